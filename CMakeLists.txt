@@ -1,0 +1,34 @@
+cmake_minimum_required(VERSION 3.18...3.30)
+project(headrace LANGUAGES C CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+find_package(JPEG)
+find_package(PNG)
+
+if(JPEG_FOUND)
+  include(CheckSymbolExists)
+  set(CMAKE_REQUIRED_INCLUDES ${JPEG_INCLUDE_DIRS})
+  set(CMAKE_REQUIRED_LIBRARIES ${JPEG_LIBRARIES})
+  unset(JPEG_CAN_CROP CACHE)
+  check_symbol_exists(jpeg_crop_scanline "stdio.h;jpeglib.h" JPEG_CAN_CROP)
+endif()
+if(NOT JPEG_CAN_CROP OR NOT PNG_FOUND)
+  message(FATAL_ERROR
+    "Headrace needs the headers of libjpeg-turbo and libpng. Install them, then try again:\n"
+    "  Debian, Ubuntu:  apt-get install libjpeg-dev libpng-dev\n"
+    "  Fedora, RHEL:    dnf install libjpeg-turbo-devel libpng-devel\n"
+    "  macOS:           brew install jpeg-turbo libpng\n")
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS native/*.cpp native/bindings/*.cpp)
+nanobind_add_module(_native NOMINSIZE ${sources})
+target_include_directories(_native PRIVATE native)
+target_link_libraries(_native PRIVATE JPEG::JPEG PNG::PNG)
+# No fused multiply-add: the SIMD, portable and NumPy paths must round floats alike.
+target_compile_options(_native PRIVATE -Wall -Wextra -ffp-contract=off)
+
+install(TARGETS _native LIBRARY DESTINATION headrace)

@@ -1,0 +1,87 @@
+#include "arrays.h"
+#include "render.h"
+
+namespace headrace {
+namespace {
+
+template <class Row>
+using Table = nb::ndarray<const int64_t, nb::shape<-1, sizeof(Row) / 8>, nb::c_contig, nb::device::cpu>;
+
+struct Header {
+  Format format;
+  int64_t orientation;
+  Size size;
+};
+
+// A table of one row stands for all images, as in NumPy.
+template <class Row>
+Row row_of(const Table<Row>& table, size_t row) {
+  if (table.shape(0) == 1) row = 0;
+  if (row >= table.shape(0)) throw std::invalid_argument("a table has too few rows");
+  return load<Row>(reinterpret_cast<const uint8_t*>(table.data()) + row * sizeof(Row));
+}
+
+template <class Row>
+Row row_or(const std::optional<Table<Row>>& table, size_t row, Row otherwise) {
+  return table ? row_of<Row>(*table, row) : otherwise;
+}
+
+Box all_of(Size size) { return {0, 0, size.height, size.width}; }
+
+auto image_headers(Blobs::Arrays arrays, bool upright) {
+  const Blobs files(arrays);
+  std::vector<int64_t> headers(files.size() * sizeof(Header) / 8);
+  for_each_row_without_gil(files.size(), [&](size_t row) {
+    const Format format = detect_format(files[row]);
+    ImageHeader stored{{0, 0}, 1};
+    if (format == Format::kJpeg) stored = read_jpeg_header(files[row], upright);
+    if (format == Format::kPng) stored = read_png_header(files[row], upright);
+    if (stored.orientation >= 5) std::swap(stored.size.height, stored.size.width);
+    const Header header{format, stored.orientation, stored.size};
+    std::memcpy(&headers[row * sizeof header / 8], &header, sizeof header);
+  });
+  return to_numpy(std::move(headers));
+}
+
+void render_images(Blobs::Arrays arrays, OutputBlobs::Arrays output_arrays, Table<Header> headers,
+                   std::optional<int> mode, size_t channels, size_t sample_bytes, std::optional<Table<Box>> boxes,
+                   std::optional<Table<Size>> resized, int interpolation, bool antialias,
+                   std::optional<Table<Box>> windows, std::optional<Table<Box>> frames, int border,
+                   const nb::bytes& fill, std::optional<Vector<bool>> flips, bool planar, double divisor,
+                   const std::vector<float>& mean, const std::vector<float>& gain) {
+  const Blobs images(arrays);
+  const OutputBlobs into(output_arrays);
+  require_rows(into.size(), images.size());
+  if (flips) require_rows(flips->size(), images.size());
+  require_rows(gain.size(), mean.size());
+  const Recipe recipe{
+      mode ? std::optional(Mode(*mode)) : std::nullopt, channels,       sample_bytes,
+      {Interpolation(interpolation), antialias},        Border(border), {fill.c_str(), fill.c_str() + fill.size()}};
+  Store store(planar, divisor, mean, gain);
+
+  for_each_row_without_gil(images.size(), [&](size_t row) {
+    const Header header = row_of<Header>(headers, row);
+    Geometry geometry{header.format, int(header.orientation), header.size, {}, {}, {}, {}, flips && (*flips)(row)};
+    geometry.box = row_or(boxes, row, all_of(geometry.size));
+    geometry.resized = row_or(resized, row, geometry.box.size());
+    geometry.window = row_or(windows, row, all_of(geometry.resized));
+    geometry.frame = row_or(frames, row, all_of(geometry.window.size()));
+    const Bytes image = images[row];
+    const size_t spare_bytes = images.buffer.data() + images.buffer.size() - (image.data() + image.size());
+    render(image, spare_bytes, geometry, recipe, store, into[row]);
+  });
+}
+
+}  // namespace
+
+void bind_images(nb::module_& module) {
+  using namespace nb::literals;
+  module.attr("MAX_PIXELS") = kMaxPixels;
+  module.def("image_headers", image_headers);
+  module.def("render_images", render_images, "images"_a, "into"_a, nb::kw_only(), "headers"_a, "mode"_a.none(),
+             "channels"_a, "sample_bytes"_a, "boxes"_a.none(), "resized"_a.none(), "interpolation"_a, "antialias"_a,
+             "windows"_a.none(), "frames"_a.none(), "border"_a, "fill"_a, "flips"_a.none(), "planar"_a, "divisor"_a,
+             "mean"_a, "gain"_a);
+}
+
+}  // namespace headrace

@@ -1,0 +1,44 @@
+// These take microseconds, so they keep the GIL: getting it back could take longer than the work.
+#include "keyed.h"
+
+#include "arrays.h"
+
+namespace headrace {
+namespace {
+
+using Integers = Vector<int64_t>;
+
+// Applies `compute` to each pair. An array of one value stands for all rows, as in NumPy.
+template <class Compute>
+auto pairwise(const Integers& left, const Integers& right, Compute&& compute) {
+  const size_t left_step = left.size() != 1, right_step = right.size() != 1;
+  if (left_step && right_step) require_rows(left.size(), right.size());
+  std::vector<int64_t> results(left_step ? left.size() : right.size());
+  for (size_t row = 0; row < results.size(); ++row)
+    results[row] = compute(left.data()[row * left_step], right.data()[row * right_step]);
+  return to_numpy(std::move(results));
+}
+
+}  // namespace
+
+void bind_keyed(nb::module_& module) {
+  module.def("fold", [](Integers keys, Integers values) { return pairwise(keys, values, fold); });
+
+  module.def("uniform", [](Integers keys, size_t count) {
+    std::vector<double> draws(keys.size() * count);
+    for (size_t row = 0; row < keys.size(); ++row)
+      for (size_t draw = 0; draw < count; ++draw)
+        draws[row * count + draw] = to_unit_interval(fold(keys.data()[row], draw));
+    return to_numpy(std::move(draws));
+  });
+
+  module.def("permute", [](Integers keys, Integers positions, uint64_t length) {
+    Permutations permutations(length);
+    return pairwise(keys, positions, [&](uint64_t key, uint64_t position) {
+      if (position >= length) throw std::out_of_range("a position lies outside the permutation");
+      return permutations.at(key, position);
+    });
+  });
+}
+
+}  // namespace headrace

@@ -1,0 +1,39 @@
+#include <bit>
+
+#include "arrays.h"
+#include "mapped.h"
+
+static_assert(std::endian::native == std::endian::little, "the kernels assume a little-endian CPU");
+
+using namespace headrace;
+
+namespace {
+
+void translate_failures(const std::exception_ptr& thrown, void*) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const RowFailure& failure) {
+    // Decoders may quote damaged bytes in their messages.
+    const nb::object message = nb::bytes(failure.message.c_str()).attr("decode")("utf-8", "replace");
+    const nb::object cause = failure.code ? nb::handle(PyExc_OSError)(failure.code, message) : message;
+    const nb::object row_error = nb::module_::import_("headrace._errors").attr("RowError");
+    PyErr_SetObject(row_error.ptr(), row_error(failure.row, cause).ptr());
+  } catch (const IoFailure& failure) {
+    PyErr_SetObject(PyExc_OSError, nb::make_tuple(failure.code, failure.what()).ptr());
+  } catch (const BadData& failure) {
+    PyErr_SetString(PyExc_ValueError, failure.what());
+  }
+}
+
+}  // namespace
+
+NB_MODULE(_native, module) {
+  install_mapping_guard();
+  nb::register_exception_translator(translate_failures);
+  module.def("use_simd", use_simd);
+  module.def("allow_simd", [](bool allowed) { simd_allowed = allowed; });
+  bind_keyed(module);
+  bind_storage(module);
+  bind_records(module);
+  bind_images(module);
+}

@@ -1,0 +1,27 @@
+// Decoders. What they return lives in the calling thread's scratch memory until its next call.
+#pragma once
+
+#include <optional>
+
+#include "image.h"
+
+namespace headrace {
+
+// The orientation is 1 unless `with_orientation`.
+ImageHeader read_jpeg_header(Bytes file, bool with_orientation);
+ImageHeader read_png_header(Bytes file, bool with_orientation);
+
+// Exactly the pixels that decoding everything and then cutting out `box` would give.
+ImageView decode_jpeg(Bytes file, Mode mode, std::optional<Box> box);
+ImageView decode_png(Bytes file, Mode mode, size_t sample_bytes);
+
+int exif_orientation(Bytes tiff);
+ImageView turn_upright(const ImageView& image, int orientation);
+
+inline Format detect_format(Bytes file) {
+  if (file.size() >= 3 && !std::memcmp(file.data(), "\xFF\xD8\xFF", 3)) return Format::kJpeg;
+  if (file.size() >= 8 && !std::memcmp(file.data(), "\x89PNG\r\n\x1A\n", 8)) return Format::kPng;
+  return Format::kOther;
+}
+
+}  // namespace headrace

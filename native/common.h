@@ -1,0 +1,80 @@
+// What every kernel shares: byte spans, the two kinds of failure, and the SIMD switch.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#if defined(__x86_64__)
+#define HEADRACE_X86 1
+#define HEADRACE_AVX2 __attribute__((target("avx2")))
+#include <immintrin.h>
+#else
+#define HEADRACE_AVX2
+#endif
+
+namespace headrace {
+
+using Bytes = std::span<const uint8_t>;
+
+// The bytes are wrong. Reading them again will not help.
+struct BadData : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// The bytes could not be fetched.
+struct IoFailure : std::runtime_error {
+  IoFailure(int code, const std::string& message) : std::runtime_error(message), code(code) {}
+  explicit IoFailure(int code) : IoFailure(code, std::strerror(code)) {}
+  int code;
+};
+
+// Either of the above, with the row of the chunk that caused it. `code` is 0 for bad data.
+struct RowFailure {
+  size_t row;
+  std::string message;
+  int code;
+};
+
+template <class Body>
+void for_each_row(size_t rows, Body&& body) {
+  size_t row = 0;
+  try {
+    for (; row < rows; ++row) body(row);
+  } catch (const BadData& error) {
+    throw RowFailure{row, error.what(), 0};
+  } catch (const IoFailure& error) {
+    throw RowFailure{row, error.what(), error.code};
+  }
+}
+
+template <class T>
+T load(const uint8_t* at) {
+  T value;
+  std::memcpy(&value, at, sizeof value);
+  return value;
+}
+
+// Grows a reusable buffer. Never shrinks, so a thread pays for its pages once.
+template <class T>
+T* grown(std::vector<T>& scratch, size_t count) {
+  if (scratch.size() < count) scratch = std::vector<T>(count + count / 4);
+  return scratch.data();
+}
+
+inline std::atomic<bool> simd_allowed{true};
+
+// Every CPU with AVX2 also has the CRC-32C instruction, so one test covers both.
+inline bool use_simd() {
+#ifdef HEADRACE_X86
+  return simd_allowed.load(std::memory_order_relaxed) && __builtin_cpu_supports("avx2");
+#else
+  return false;
+#endif
+}
+
+}  // namespace headrace

@@ -1,0 +1,98 @@
+#include "files.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <optional>
+
+#include "mapped.h"
+
+#ifdef __APPLE__
+#define st_mtim st_mtimespec
+#endif
+
+namespace headrace {
+
+OpenFile::OpenFile(const char* path) : descriptor_(open(path, O_RDONLY | O_CLOEXEC)) {
+  if (descriptor_ < 0) throw IoFailure(errno);
+}
+
+OpenFile::~OpenFile() { close(descriptor_); }
+
+void OpenFile::read(int64_t offset, std::span<uint8_t> into) const {
+  while (!into.empty()) {
+    const ssize_t count = pread(descriptor_, into.data(), into.size(), offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) throw IoFailure(errno);
+    if (count == 0) throw IoFailure(EIO, "the file was truncated while it was being read");
+    into = into.subspan(count);
+    offset += count;
+  }
+}
+
+int64_t regular_file_size(const char* path) {
+  struct stat status;
+  if (stat(path, &status)) throw IoFailure(errno);
+  if (!S_ISREG(status.st_mode)) throw BadData("this is not a regular file");
+  return status.st_size;
+}
+
+FileSet::FileSet(std::vector<std::string> paths, std::vector<int64_t> sizes, std::vector<int64_t> modified_ns,
+                 bool mapped)
+    : paths_(std::move(paths)),
+      sizes_(std::move(sizes)),
+      modified_ns_(std::move(modified_ns)),
+      mappings_(mapped ? paths_.size() : 0) {
+  if (sizes_.size() != paths_.size() || modified_ns_.size() != paths_.size())
+    throw std::invalid_argument("each path needs a size and a time");
+}
+
+FileSet::~FileSet() {
+  for (size_t file = 0; file < mappings_.size(); ++file)
+    if (mappings_[file]) munmap(mappings_[file], sizes_[file]);
+}
+
+void FileSet::require_unchanged(size_t file, const OpenFile& opened) const {
+  struct stat status;
+  if (fstat(opened.descriptor(), &status)) throw IoFailure(errno);
+  if (status.st_size != sizes_[file] ||
+      status.st_mtim.tv_sec * int64_t(1'000'000'000) + status.st_mtim.tv_nsec != modified_ns_[file])
+    throw IoFailure(ESTALE, "the file changed after the dataset was made; make the dataset again");
+}
+
+const uint8_t* FileSet::mapping(size_t file) {
+  uint8_t* known = mappings_[file].load();
+  if (known) return known;
+  const OpenFile opened(paths_[file].c_str());
+  require_unchanged(file, opened);
+  void* fresh = mmap(nullptr, sizes_[file], PROT_READ, MAP_PRIVATE, opened.descriptor(), 0);
+  if (fresh == MAP_FAILED) throw IoFailure(errno);
+  if (mappings_[file].compare_exchange_strong(known, static_cast<uint8_t*>(fresh))) return mappings_[file];
+  munmap(fresh, sizes_[file]);
+  return known;
+}
+
+void FileSet::read(std::span<const Range> ranges) {
+  for (const auto& [file, offset, into] : ranges)
+    if (file >= paths_.size() || offset < 0 || offset > sizes_[file] - int64_t(into.size()))
+      throw std::out_of_range("a range lies outside its file");
+
+  std::optional<OpenFile> opened;
+  for_each_row(ranges.size(), [&](size_t row) {
+    const auto& [file, offset, into] = ranges[row];
+    if (mappings_.empty()) {
+      if (row == 0 || file != ranges[row - 1].file) require_unchanged(file, opened.emplace(paths_[file].c_str()));
+      return opened->read(offset, into);
+    }
+    if (row + kPrefetchRows < ranges.size()) {
+      const Range& later = ranges[row + kPrefetchRows];
+      if (const uint8_t* known = mappings_[later.file]) prefetch(known + later.offset, later.into.size());
+    }
+    copy_mapped(into.data(), mapping(file) + offset, into.size());
+  });
+}
+
+}  // namespace headrace

@@ -1,0 +1,45 @@
+// Byte ranges of local files. No descriptor outlives a call, so any number of files fits any limit.
+#pragma once
+
+#include "common.h"
+
+namespace headrace {
+
+class OpenFile {
+ public:
+  explicit OpenFile(const char* path);
+  OpenFile(const OpenFile&) = delete;
+  ~OpenFile();
+  void read(int64_t offset, std::span<uint8_t> into) const;
+  int descriptor() const { return descriptor_; }
+
+ private:
+  int descriptor_;
+};
+
+int64_t regular_file_size(const char* path);
+
+struct Range {
+  size_t file;
+  int64_t offset;
+  std::span<uint8_t> into;
+};
+
+// Files as they were when they were indexed. One that has changed since is refused.
+class FileSet {
+ public:
+  FileSet(std::vector<std::string> paths, std::vector<int64_t> sizes, std::vector<int64_t> modified_ns, bool mapped);
+  FileSet(const FileSet&) = delete;
+  ~FileSet();
+  void read(std::span<const Range> ranges);
+
+ private:
+  void require_unchanged(size_t file, const OpenFile& opened) const;
+  const uint8_t* mapping(size_t file);
+
+  std::vector<std::string> paths_;
+  std::vector<int64_t> sizes_, modified_ns_;
+  std::vector<std::atomic<uint8_t*>> mappings_;  // Empty unless mapped. No mutex, so a fork cannot hang.
+};
+
+}  // namespace headrace

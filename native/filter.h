@@ -1,0 +1,31 @@
+// The weights of a resize along one axis.
+#pragma once
+
+#include "common.h"
+
+namespace headrace {
+
+enum class Interpolation { kNearest, kBilinear, kBicubic };
+
+struct Resampling {
+  Interpolation interpolation;
+  bool antialias;
+};
+
+// Output i is the sum of `count[i]` inputs from `first[i]` on, times weights [i * taps, ...).
+struct Filter {
+  // Covers outputs [start, start + length) of a resize from `from` samples to `to`. Each output's weights
+  // are the same for any range, which is what makes a crop after a resize exact when the two are fused.
+  void build(int64_t from, int64_t to, int64_t start, int64_t length, Resampling how);
+  // Moves the origin to the first input that is used, and returns how far it moved.
+  int64_t rebase();
+  int64_t inputs() const { return first.back() + count.back(); }
+
+  size_t taps;  // A multiple of four; unused weights are zero.
+  int shift;    // `fixed` weights sum to 1 << shift.
+  std::vector<int32_t> first, count;
+  std::vector<float> weights;
+  std::vector<int16_t> fixed;
+};
+
+}  // namespace headrace

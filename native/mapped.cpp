@@ -1,0 +1,43 @@
+#include "mapped.h"
+
+#include <cerrno>
+#include <csetjmp>
+#include <csignal>
+
+namespace headrace {
+namespace {
+
+thread_local sigjmp_buf* volatile escape = nullptr;
+struct sigaction previous_action;
+
+void on_bus_error(int number, siginfo_t* info, void* context) {
+  if (escape) siglongjmp(*escape, 1);
+  if (previous_action.sa_flags & SA_SIGINFO) return previous_action.sa_sigaction(number, info, context);
+  sigaction(number, &previous_action, nullptr);
+  raise(number);
+}
+
+}  // namespace
+
+void install_mapping_guard() {
+  struct sigaction action = {};
+  action.sa_sigaction = on_bus_error;
+  // SA_NODEFER leaves the signal unblocked, so the jump need not restore the mask with a system call.
+  action.sa_flags = SA_SIGINFO | SA_NODEFER;
+  sigaction(SIGBUS, &action, &previous_action);
+}
+
+void copy_mapped(uint8_t* to, const uint8_t* from, size_t size) {
+  sigjmp_buf landing;
+  if (sigsetjmp(landing, 0)) {
+    escape = nullptr;
+    throw IoFailure(EIO, "the file was truncated, or its storage failed, while it was being read");
+  }
+  escape = &landing;
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  std::memcpy(to, from, size);
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  escape = nullptr;
+}
+
+}  // namespace headrace

@@ -1,0 +1,75 @@
+#include "render.h"
+
+namespace headrace {
+namespace {
+
+// Widens 8-bit samples to 16: colours to the full range, indices as they are.
+ImageView widen(const ImageView& image, Mode mode) {
+  thread_local std::vector<uint8_t> scratch;
+  const Canvas wide(scratch, image.size, image.channels, 2);
+  const uint16_t factor = mode == Mode::kIndex ? 1 : 257;
+  for (int64_t y = 0; y < image.size.height; ++y)
+    for (size_t i = 0; i < image.row_bytes(); ++i) ((uint16_t*)wide.row(y))[i] = image.row(y)[i] * factor;
+  return wide;
+}
+
+ImageView decode(Bytes file, const Geometry& geometry, const Recipe& recipe, Box box) {
+  const Mode mode = recipe.mode.value();
+  const bool only_box = geometry.format == Format::kJpeg && geometry.orientation == 1;
+  ImageView image = geometry.format == Format::kPng ? decode_png(file, mode, recipe.sample_bytes)
+                    : only_box                      ? decode_jpeg(file, mode, box)
+                                                    : decode_jpeg(file, mode, std::nullopt);
+  if (geometry.orientation != 1) image = turn_upright(image, geometry.orientation);
+  if (!only_box && image.size != geometry.size) throw std::invalid_argument("the image has another size");
+  if (!only_box) image = image.crop(box);
+  if (image.sample_bytes < recipe.sample_bytes) image = widen(image, mode);
+  if (image.pixel_bytes() != recipe.channels * recipe.sample_bytes)
+    throw std::invalid_argument("the mode gives other pixels than the recipe says");
+  return image;
+}
+
+ImageView raw_pixels(Bytes bytes, Size size, const Recipe& recipe) {
+  const size_t stride = size.width * recipe.channels * recipe.sample_bytes;
+  if (bytes.size() != size.height * stride) throw std::invalid_argument("the pixels do not fill their size");
+  return {bytes.data(), size, stride, recipe.channels, recipe.sample_bytes};
+}
+
+ImageView with_slack(const ImageView& image) {
+  thread_local std::vector<uint8_t> scratch;
+  const Canvas copy(scratch, image.size, image.channels, image.sample_bytes);
+  for (int64_t y = 0; y < image.size.height; ++y) std::memcpy(copy.row(y), image.row(y), image.row_bytes());
+  return copy;
+}
+
+void require_consistent(const Geometry& geometry) {
+  const auto& [format, orientation, size, box, resized, window, frame, flip] = geometry;
+  for (const Size part : {size, box.size(), resized, window.size(), frame.size()})
+    if (part.height < 1 || part.width < 1) throw BadData("the image has no pixels");
+  if (format == Format::kOther && size == frame.size()) return;  // No step can need more memory than it has.
+  require_within_limit(window.size());
+  require_within_limit(frame.size());
+}
+
+}  // namespace
+
+void render(Bytes bytes, size_t spare_bytes, const Geometry& geometry, const Recipe& recipe, Store& store,
+            std::span<uint8_t> into) {
+  thread_local Resizer resizer;
+  const auto& [format, orientation, size, box, resized, window, frame, flip] = geometry;
+  require_consistent(geometry);
+  if (!box.inside(size) || !window.inside(resized)) throw std::out_of_range("a crop lies outside its image");
+  if (into.size() != store.bytes_for(frame.size(), recipe.channels, recipe.sample_bytes))
+    throw std::invalid_argument("the output has another size than the image");
+
+  const bool resizes = resized != box.size(), is_raw = format == Format::kOther;
+  Box needed = resizes ? resizer.prepare(box.size(), resized, window, recipe.resampling) : window;
+  needed.top += box.top;
+  needed.left += box.left;
+
+  ImageView image = is_raw ? raw_pixels(bytes, size, recipe).crop(needed) : decode(bytes, geometry, recipe, needed);
+  if (resizes) image = resizer.run(is_raw && spare_bytes < kSlack ? with_slack(image) : image);
+  image = frame.inside(image.size) ? image.crop(frame) : pad(image, frame, recipe.border, recipe.fill);
+  store.write(image, flip, into.data());
+}
+
+}  // namespace headrace

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "filter.h"
+#include "image.h"
+
+namespace headrace {
+
+// A resize of which only `window` is computed. Samples are uint8, uint16 or float32 by their size, or
+// anything for nearest-neighbour.
+class Resizer {
+ public:
+  // Returns the part of the input that the window depends on.
+  Box prepare(Size from, Size to, Box window, Resampling how);
+  // Takes that part, followed by kSlack readable bytes. The result is valid until the next call.
+  ImageView run(const ImageView& image);
+
+ private:
+  Filter down_, across_;
+  Interpolation interpolation_;
+  bool rows_first_;
+  std::vector<uint8_t> halfway_, finished_;
+};
+
+#ifdef HEADRACE_X86
+// For uint8. The second takes up to four channels.
+void resize_down_avx2(const ImageView& from, const Filter& filter, const Canvas& to);
+void resize_across_avx2(const ImageView& from, const Filter& filter, const Canvas& to);
+#endif
+
+}  // namespace headrace

@@ -1,0 +1,111 @@
+// Both passes pair up two taps as 16-bit values, so that one multiply-add serves both.
+#include <algorithm>
+
+#include "resize.h"
+
+#ifdef HEADRACE_X86
+
+namespace headrace {
+namespace {
+
+HEADRACE_AVX2 __m256i weight_pair(const int16_t* weights) {
+  return _mm256_set1_epi32(load<int32_t>(reinterpret_cast<const uint8_t*>(weights)));
+}
+
+HEADRACE_AVX2 __m256i add_products(__m256i total, __m256i samples, __m256i weights) {
+  return _mm256_add_epi32(total, _mm256_madd_epi16(samples, weights));
+}
+
+HEADRACE_AVX2 __m256i to_bytes(const __m256i (&totals)[4], __m256i shift) {
+  return _mm256_packus_epi16(
+      _mm256_packs_epi32(_mm256_srav_epi32(totals[0], shift), _mm256_srav_epi32(totals[1], shift)),
+      _mm256_packs_epi32(_mm256_srav_epi32(totals[2], shift), _mm256_srav_epi32(totals[3], shift)));
+}
+
+// A shuffle, the same in both lanes, that takes byte i of each lane from `source(i)`; -1 gives zero.
+template <class Source>
+HEADRACE_AVX2 __m256i lane_shuffle(Source source) {
+  int8_t bytes[32];
+  for (int i = 0; i < 32; ++i) bytes[i] = int8_t(source(i % 16));
+  return _mm256_loadu_si256(reinterpret_cast<const __m256i*>(bytes));
+}
+
+}  // namespace
+
+// The last store of a row runs into the next one, which is written afterwards.
+HEADRACE_AVX2 void resize_down_avx2(const ImageView& from, const Filter& filter, const Canvas& to) {
+  const __m256i zero = _mm256_setzero_si256(), shift = _mm256_set1_epi32(filter.shift);
+  const __m256i half = _mm256_set1_epi32(1 << (filter.shift - 1));
+  const size_t stride = from.stride, row_bytes = to.row_bytes();
+  for (int64_t y = 0; y < to.size.height; ++y) {
+    const int16_t* weights = &filter.fixed[y * filter.taps];
+    const int32_t count = filter.count[y];
+    const uint8_t* top = from.row(filter.first[y]);
+    uint8_t* out = to.row(y);
+    for (size_t x = 0; x < row_bytes; x += 32) {
+      __m256i totals[4] = {half, half, half, half};
+      for (int32_t tap = 0; tap < count; tap += 2) {
+        const uint8_t* in = top + tap * stride + x;
+        const __m256i upper = _mm256_loadu_si256((const __m256i*)in);
+        const __m256i lower = _mm256_loadu_si256((const __m256i*)(tap + 1 < count ? in + stride : in));
+        const __m256i pair = weight_pair(weights + tap);
+        const __m256i left = _mm256_unpacklo_epi8(upper, lower), right = _mm256_unpackhi_epi8(upper, lower);
+        totals[0] = add_products(totals[0], _mm256_unpacklo_epi8(left, zero), pair);
+        totals[1] = add_products(totals[1], _mm256_unpackhi_epi8(left, zero), pair);
+        totals[2] = add_products(totals[2], _mm256_unpacklo_epi8(right, zero), pair);
+        totals[3] = add_products(totals[3], _mm256_unpackhi_epi8(right, zero), pair);
+      }
+      _mm256_storeu_si256((__m256i*)(out + x), to_bytes(totals, shift));
+    }
+  }
+}
+
+// Four output pixels of two rows at a time: a row per lane, a channel per 32-bit element.
+HEADRACE_AVX2 void resize_across_avx2(const ImageView& from, const Filter& filter, const Canvas& to) {
+  const int channels = int(from.channels);
+  const auto taps_from = [=](int tap) {
+    return [=](int i) { return i % 2 || i / 4 >= channels ? -1 : (tap + i % 4 / 2) * channels + i / 4; };
+  };
+  const __m256i first_taps = lane_shuffle(taps_from(0)), last_taps = lane_shuffle(taps_from(2));
+  const __m256i close_up = lane_shuffle([=](int i) { return i / channels * 4 + i % channels; });
+  const __m256i shift = _mm256_set1_epi32(filter.shift), half = _mm256_set1_epi32(1 << (filter.shift - 1));
+  const auto [height, width] = to.size;
+  const size_t taps = filter.taps, row_bytes = to.row_bytes();
+  const int32_t *first = filter.first.data(), *count = filter.count.data();
+  const int16_t* fixed = filter.fixed.data();
+
+  for (int64_t y = 0; y < height; y += 2) {
+    const int64_t next_y = std::min(y + 1, height - 1);
+    const uint8_t *upper = from.row(y), *lower = from.row(next_y);
+    uint8_t *upper_out = to.row(y), *lower_out = to.row(next_y);
+    for (int64_t x = 0; x < width; x += 4) {
+      __m256i totals[4];
+#pragma GCC unroll 4
+      for (int64_t k = 0; k < 4; ++k) {
+        const int64_t column = std::min(x + k, width - 1);
+        const int16_t* weights = fixed + column * taps;
+        size_t at = size_t(first[column]) * channels;
+        totals[k] = half;
+        for (int32_t left = count[column]; left > 0; left -= 4, weights += 4, at += 4 * channels) {
+          const __m256i pixels = _mm256_loadu2_m128i((const __m128i*)(lower + at), (const __m128i*)(upper + at));
+          totals[k] = add_products(totals[k], _mm256_shuffle_epi8(pixels, first_taps), weight_pair(weights));
+          totals[k] = add_products(totals[k], _mm256_shuffle_epi8(pixels, last_taps), weight_pair(weights + 2));
+        }
+      }
+      const __m256i bytes = _mm256_shuffle_epi8(to_bytes(totals, shift), close_up);
+      const size_t at = x * channels;
+      if (at + 16 <= row_bytes) {
+        _mm256_storeu2_m128i((__m128i*)(lower_out + at), (__m128i*)(upper_out + at), bytes);
+      } else {
+        uint8_t tail[32];
+        _mm256_storeu_si256((__m256i*)tail, bytes);
+        std::memcpy(upper_out + at, tail, row_bytes - at);
+        std::memcpy(lower_out + at, tail + 16, row_bytes - at);
+      }
+    }
+  }
+}
+
+}  // namespace headrace
+
+#endif

@@ -1,0 +1,92 @@
+// Plain loops that the compiler vectorises, compiled once for the baseline CPU and once for AVX2.
+#include "store.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace headrace {
+namespace {
+
+constexpr size_t kPatternPixels = 256;
+
+// Calls body(n) with a compile-time constant for the usual small values.
+template <class Body>
+[[gnu::always_inline]] inline void specialise(size_t n, Body&& body) {
+  if (n == 1) return body(std::integral_constant<size_t, 1>());
+  if (n == 3) return body(std::integral_constant<size_t, 3>());
+  if (n == 4) return body(std::integral_constant<size_t, 4>());
+  body(n);
+}
+
+void mirror(const uint8_t* __restrict line, size_t pixels, size_t pixel_bytes, uint8_t* __restrict to) {
+  specialise(pixel_bytes, [&](auto size) {
+    for (size_t x = 0; x < pixels; ++x) std::memcpy(to + x * size, line + (pixels - 1 - x) * size, size);
+  });
+}
+
+}  // namespace
+
+// x * coarse is exact, so x * coarse + x * fine is the correctly rounded quotient, without a division.
+Store::Store(bool planar, double divisor, const std::vector<float>& mean, const std::vector<float>& gain)
+    : planar_(planar), coarse_(std::floor(65536 / divisor) / 65536), fine_(1 / divisor - coarse_) {
+  for (size_t pixel = 0; pixel < kPatternPixels; ++pixel) {
+    mean_.insert(mean_.end(), mean.begin(), mean.end());
+    gain_.insert(gain_.end(), gain.begin(), gain.end());
+  }
+}
+
+inline void Store::write_line(const uint8_t* __restrict line, size_t pixels, const ImageView& image,
+                              uint8_t* __restrict to, size_t offset) const {
+  const size_t channels = image.channels, area = image.size.height * image.size.width;
+  const bool planar = planar_ && channels > 1;
+  const auto scaled = [coarse = coarse_, fine = fine_](float x) { return x * coarse + x * fine; };
+  float* __restrict floats = reinterpret_cast<float*>(to);
+  const float* __restrict mean = mean_.data(), * __restrict gain = gain_.data();
+
+  if (mean_.empty() && !planar) {
+    std::memcpy(to + offset * image.pixel_bytes(), line, pixels * image.pixel_bytes());
+  } else if (mean_.empty()) {
+    specialise(image.sample_bytes, [&](auto size) {
+      specialise(channels, [&](auto step) {
+        for (size_t c = 0; c < step; ++c) {
+          uint8_t* __restrict plane = to + (c * area + offset) * size;
+          for (size_t x = 0; x < pixels; ++x) std::memcpy(plane + x * size, line + (x * step + c) * size, size);
+        }
+      });
+    });
+  } else if (planar) {
+    specialise(channels, [&](auto step) {
+      for (size_t c = 0; c < step; ++c) {
+        float* __restrict plane = floats + c * area + offset;
+        for (size_t x = 0; x < pixels; ++x) plane[x] = (scaled(line[x * step + c]) - mean[c]) * gain[c];
+      }
+    });
+  } else {
+    floats += offset * channels;
+    for (size_t left = pixels * channels, count; left; left -= count, line += count, floats += count) {
+      count = std::min(left, mean_.size());
+      for (size_t i = 0; i < count; ++i) floats[i] = (scaled(line[i]) - mean[i]) * gain[i];
+    }
+  }
+}
+
+[[gnu::flatten]] HEADRACE_AVX2 void Store::write_line_avx2(const uint8_t* line, size_t pixels, const ImageView& image,
+                                                           uint8_t* to, size_t offset) const {
+  write_line(line, pixels, image, to, offset);
+}
+
+void Store::write(const ImageView& image, bool flip, uint8_t* to) {
+  if (!mean_.empty() && (image.sample_bytes != 1 || mean_.size() != image.channels * kPatternPixels))
+    throw std::invalid_argument("normalising needs uint8, and a mean and a gain for each channel");
+  const auto write = use_simd() ? &Store::write_line_avx2 : &Store::write_line;
+  const auto [height, width] = image.size;
+  if (!flip && image.stride == image.row_bytes()) return (this->*write)(image.data, height * width, image, to, 0);
+
+  uint8_t* mirrored = grown(mirrored_, image.row_bytes());
+  for (int64_t y = 0; y < height; ++y) {
+    if (flip) mirror(image.row(y), width, image.pixel_bytes(), mirrored);
+    (this->*write)(flip ? mirrored : image.row(y), width, image, to, y * width);
+  }
+}
+
+}  // namespace headrace

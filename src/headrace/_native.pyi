@@ -1,0 +1,78 @@
+"""The C++ core. A failure in one row of a chunk is raised as `RowError`."""
+
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+_Array: TypeAlias = NDArray[Any]
+_Blobs: TypeAlias = tuple[_Array, _Array, _Array]
+
+MAX_PIXELS: int
+
+def use_simd() -> bool: ...
+def allow_simd(allowed: bool, /) -> None: ...
+
+# Keyed randomness. An array of one value stands for all rows.
+def fold(keys: _Array, values: _Array, /) -> _Array: ...
+def uniform(keys: _Array, count: int, /) -> _Array: ...
+def permute(keys: _Array, positions: _Array, length: int, /) -> _Array: ...
+
+# Storage.
+class FileSet:
+    def __init__(self, paths: _Blobs, sizes: list[int], modified_ns: list[int], mapped: bool, /) -> None: ...
+    def read(self, files: _Array, offsets: _Array, into: _Blobs, /) -> None: ...
+
+def file_sizes(paths: _Blobs, /) -> _Array: ...
+def read_files(paths: _Blobs, into: _Blobs, /) -> None: ...
+def gather(blobs: _Blobs, into: _Array, /) -> None: ...
+def to_bytes_objects(blobs: _Blobs, /) -> list[bytes]: ...
+
+# Records.
+def masked_crc32c(data: bytes, /) -> int: ...
+def scan_records(path: bytes, offset: int, pause: int, size: int, digest: int, /) -> tuple[_Array, int, str]:
+    """Returns the records' ends, the updated digest, and what is wrong with the next record, if anything."""
+
+def check_frames(frames: _Blobs, verify_payloads: bool, /) -> None: ...
+def parse_examples(
+    records: _Blobs, columns: list[tuple[bytes, bytes, int, _Array | None]], /
+) -> tuple[list[tuple[_Array, _Array, _Array, _Array]], _Array]:
+    """Takes each column's context key, feature-list key, kind, and destination if its size is fixed.
+
+    Returns each column's counts, value bytes, steps and step counts; and the rows that hold other keys.
+    """
+
+def survey_examples(records: _Blobs, /) -> tuple[int, list[tuple[bytes, bool, int, int, int, int]]]:
+    """Returns how many records parsed, and each feature's key, is-list, kind, records, fewest and most."""
+
+def tensor_headers(tensors: _Blobs, /) -> _Array:
+    """Returns 20 numbers a tensor: dtype code, content start, content bytes, rank, and 16 sizes."""
+
+def repeated_numbers(message: bytes, field: int, wire_type: int, /) -> _Array: ...
+def repeated_bytes(message: bytes, field: int, /) -> list[bytes]: ...
+
+# Images.
+def image_headers(files: _Blobs, upright: bool, /) -> _Array:
+    """Returns four numbers an image: format (0 if not JPEG or PNG), orientation, height and width."""
+
+def render_images(
+    images: _Blobs,
+    into: _Blobs,
+    *,
+    headers: _Array,
+    mode: int | None,
+    channels: int,
+    sample_bytes: int,
+    boxes: _Array | None,
+    resized: _Array | None,
+    interpolation: int,
+    antialias: bool,
+    windows: _Array | None,
+    frames: _Array | None,
+    border: int,
+    fill: bytes,
+    flips: _Array | None,
+    planar: bool,
+    divisor: float,
+    mean: list[float],
+    gain: list[float],
+) -> None: ...
