@@ -1,0 +1,73 @@
+"""A column of byte strings with no Python object per row."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace import _native
+from headrace._memory import Array, Memory
+
+
+class Blobs:
+    """Row `i` is `buffer[starts[i]:][:lengths[i]]`. Rows may lie anywhere in the buffer, in any order."""
+
+    __slots__ = ("buffer", "lengths", "starts")
+
+    def __init__(self, buffer: Array, starts: Array, lengths: Array) -> None:
+        self.buffer, self.starts, self.lengths = buffer, starts, lengths
+
+    @classmethod
+    def end_to_end(cls, buffer: Array, lengths: Array) -> "Blobs":
+        return cls(buffer, lengths.cumsum() - lengths, lengths)
+
+    @classmethod
+    def empty(cls, lengths: Array, memory: Memory) -> "Blobs":
+        return cls.end_to_end(memory.scratch(int(lengths.sum())), lengths)
+
+    @classmethod
+    def of(cls, values: Sequence[Any]) -> "Blobs":
+        """Copies bytes objects, or flat uint8 arrays, into one buffer."""
+        lengths = np.fromiter(map(len, values), np.int64, len(values))
+        return cls.end_to_end(np.frombuffer(b"".join(values), np.uint8), lengths)
+
+    @classmethod
+    def rows_of(cls, array: Array, rows: Array | None = None) -> "Blobs":
+        """Views all rows of a contiguous array, or some, as bytes."""
+        rows = np.arange(len(array)) if rows is None else rows
+        row_bytes = array.nbytes // len(array)
+        return cls(array.reshape(-1).view(np.uint8), rows * row_bytes, np.full(len(rows), row_bytes))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Blobs"], memory: Memory) -> "Blobs":
+        joined = cls.empty(np.concatenate([part.lengths for part in parts]), memory)
+        written = 0
+        for part in parts:
+            part.copy_to(joined.buffer[written:])
+            written += int(part.lengths.sum())
+        return joined
+
+    @property
+    def arrays(self) -> tuple[Array, Array, Array]:
+        """As the C++ core takes them."""
+        return self.buffer, self.starts, self.lengths
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, rows: slice | Array) -> "Blobs":
+        return Blobs(self.buffer, self.starts[rows], self.lengths[rows])
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self.tolist())
+
+    def view(self, row: int) -> Array:
+        return self.buffer[self.starts[row] :][: self.lengths[row]]
+
+    def tolist(self) -> list[bytes]:
+        return _native.to_bytes_objects(self.arrays)
+
+    def copy_to(self, array: Array) -> Array:
+        """Writes the rows end to end into a contiguous array, and returns it."""
+        _native.gather(self.arrays, array.reshape(-1).view(np.uint8))
+        return array

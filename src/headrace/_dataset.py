@@ -1,0 +1,240 @@
+"""`Dataset`: the chain that users build."""
+
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Unpack
+
+from headrace._engine.options import DeliveryOptions, Options
+from headrace._engine.preview import batch_at, observed_schema
+from headrace._errors import optional_whole_number, whole_number
+from headrace._loader import Loader
+from headrace._order.order import Order, require_finite
+from headrace._order.repeat import Repeat
+from headrace._order.selection import Skip, Subset, Take, checked_indices
+from headrace._order.shuffle import Shuffle
+from headrace._order.split import SplitPart, part_sizes
+from headrace._plan.batching import Batching, as_batch_function, checked_pad
+from headrace._plan.explain import explain
+from headrace._plan.leaks import require_distinct_records, require_stable_order
+from headrace._plan.nodes import Apply, Node, Reorder
+from headrace._plan.plan import Plan
+from headrace._plan.stages import Map, MapRows, Rename, Select, Stage
+from headrace._plan.transform import Transform
+from headrace._schema import Feature, as_schema
+
+
+class Dataset:
+    """An immutable description of samples. Each method returns a new dataset; none reads any data.
+
+    Make one with a source such as `hr.read_tfrecord`, and iterate it with `to_numpy` or `to_torch`.
+    """
+
+    def __init__(self, node: Node, batching: Batching | None = None) -> None:
+        self._node, self._batching = node, batching
+
+    # Order
+
+    def shuffle(self, window: int | None = None, seed: int | None = None, reshuffle: bool = True) -> "Dataset":
+        """Permutes all samples, anew each epoch. There is no buffer to fill.
+
+        Args:
+            window: Keeps reads local, by mixing only about this many samples at a time.
+            seed: Replaces the loader's seed.
+            reshuffle: If False, every epoch has the same order.
+        """
+        self._require_samples("shuffle", "or the same samples would always share a batch")
+        window, seed = optional_whole_number("window", window, 1), optional_whole_number("seed", seed)
+        return self._reordered(Shuffle(window, seed, bool(reshuffle)))
+
+    def repeat(self, count: int | None = None) -> "Dataset":
+        """Goes through the samples `count` times in each epoch, or without end. Each round shuffles anew."""
+        whole = self._whole_batches()
+        if whole._batching and (whole._node.length or 0) % whole._batching.size:
+            self._require_samples("repeat", "so that no short batch falls in the middle, or pass drop_last=True")
+        return whole._reordered(Repeat(optional_whole_number("count", count)))
+
+    def take(self, count: int) -> "Dataset":
+        """Keeps the first `count` samples, or batches after `batch`."""
+        return self._reordered(Take(whole_number("count", count) * self._samples_per_item))
+
+    def skip(self, count: int) -> "Dataset":
+        """Leaves out the first `count` samples, or batches after `batch`."""
+        require_stable_order(self._node, "skip")
+        return self._reordered(Skip(whole_number("count", count) * self._samples_per_item))
+
+    def subset(self, indices: Iterable[int]) -> "Dataset":
+        """Keeps the samples at these indices, in this order, or those where a mask is true."""
+        self._require_samples("subset")
+        return self._reordered(Subset(checked_indices(indices, self._node.length)))
+
+    def split(self, *fractions: float, seed: int = 0) -> tuple["Dataset", ...]:
+        """Divides the samples at random into disjoint parts, which depend on this seed alone."""
+        self._require_samples("split")
+        require_stable_order(self._node, "split")
+        require_distinct_records(self._node)
+        sizes = part_sizes(fractions, require_finite(self._node.length, "split()"))
+        seed = whole_number("seed", seed)
+        return tuple(self._reordered(SplitPart(sizes, part, seed)) for part in range(len(sizes)))
+
+    # Content
+
+    def transform(self, columns: str | Sequence[str], *ops: Any) -> "Dataset":
+        """Applies ops from `headrace.transforms`, or functions, in turn. Several columns share each draw."""
+        if self._batching and (self._batching.calls_functions or self._batching.pad is not None):
+            self._require_samples("transform", "since it works on single samples")
+        names = _names("transform", [columns])
+        if not ops:
+            raise TypeError("transform takes a column and then at least one op, as in transform('image', op).")
+        return self._applied(Transform.of(names, ops, self._node.features))
+
+    def map(self, fn: Callable[..., Any], *, features: Mapping[str, Feature] | None = None) -> "Dataset":
+        """Replaces each sample by `fn(sample)`, a dict. If `fn` has a parameter `rng`, it gets a keyed generator.
+
+        `features` declares the result, so that a column of varying length is a `Ragged` in every batch.
+        """
+        self._require_samples("map", "or use map_batches for a function of whole batches")
+        declared = None if features is None else as_schema(features, "features")
+        return self._applied(Map(_function("map", fn), declared))
+
+    def map_batches(self, fn: Callable[[dict[str, Any]], Mapping[str, Any]]) -> "Dataset":
+        """Replaces each batch by `fn(batch)`, a dict. Before `batch`, it must keep the number of rows."""
+        if self._batching is None:
+            return self._applied(MapRows(_function("map_batches", fn)))
+        functions = (*self._batching.functions, _function("map_batches", fn))
+        return Dataset(self._node, replace(self._batching, functions=functions))
+
+    def select_columns(self, *columns: str | Sequence[str]) -> "Dataset":
+        """Keeps these columns. The others are not read."""
+        return self._relabelled(Select(_names("select_columns", columns)))
+
+    def rename_columns(self, mapping: Mapping[str, str] | None = None, **new_names: str) -> "Dataset":
+        """Takes old names to new ones, as a mapping or as keywords."""
+        return self._relabelled(Rename({**(mapping or {}), **new_names}))
+
+    # Grouping
+
+    def batch(
+        self,
+        size: int,
+        drop_last: bool = False,
+        pad: float | Mapping[str, float] | None = None,
+        collate: Callable[[list[dict[str, Any]]], Mapping[str, Any]] | None = None,
+    ) -> "Dataset":
+        """Groups `size` samples for each rank.
+
+        Args:
+            drop_last: Leaves out a last step that is not full.
+            pad: Pads values of unequal shape with this number, or with one for each named column.
+            collate: Makes the batch, a dict, from a list of samples.
+        """
+        if self._batching:
+            raise ValueError("This dataset is already batched.")
+        if collate is not None and pad is not None:
+            raise ValueError("collate makes the whole batch, so pad would have no effect. Pass one of them.")
+        size, pad = whole_number("size", size, 1), checked_pad(pad, self._node.schema)
+        return Dataset(self._node, Batching(size, bool(drop_last), pad, collate and _function("collate", collate)))
+
+    # Looking
+
+    @cached_property
+    def _plan(self) -> Plan:
+        return Plan(self._node, self._batching)
+
+    @property
+    def _length(self) -> int | None:
+        return self._batching.steps(self._node.length) if self._batching else self._node.length
+
+    def __len__(self) -> int:
+        """The number of samples, or of batches on one rank."""
+        if self._length is None:
+            raise TypeError("An endless dataset has no len().")
+        return self._length
+
+    def __bool__(self) -> bool:
+        return self._length != 0
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        """One sample or batch, as NumPy, with seed 0 in epoch 0."""
+        if not hasattr(index, "__index__"):
+            raise TypeError(f"Index with a number, not {index!r}. See also subset, take and select_columns.")
+        step = operator.index(index) + ((self._length or 0) if index < 0 else 0)
+        if step < 0 or (self._length is not None and step >= self._length):
+            raise IndexError(f"The index {index} is outside a dataset of length {self._length}.")
+        return batch_at(self._plan, step)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        """All samples or batches, as NumPy, with seed 0 in epoch 0, on every rank."""
+        return iter(self.to_numpy(rank=0, world_size=1))
+
+    @cached_property
+    def schema(self) -> Mapping[str, Feature]:
+        """Each column of one sample. After a function of yours, a few samples are computed to find out."""
+        return observed_schema(self._plan)
+
+    @property
+    def classes(self) -> list[str] | None:
+        """The name of each label, if the source has them."""
+        return None if self._node.classes is None else list(self._node.classes)
+
+    def explain(self, columns: str | Sequence[str] | None = None) -> str:
+        """The plan that would deliver these columns, and what it guarantees."""
+        return explain(Plan(self._node, self._batching, Options(columns).names))
+
+    def __repr__(self) -> str:
+        return f"<headrace.Dataset {self._plan.description}{f'.{self._batching}' if self._batching else ''}>"
+
+    # Delivery
+
+    def to_numpy(self, columns: str | Sequence[str] | None = None, **options: Unpack[DeliveryOptions]) -> Loader:
+        """A loader of NumPy batches: dicts, or tuples of `columns`. docs/loader.md lists the options."""
+        return Loader(self, Options(columns, **options))
+
+    def to_torch(self, columns: str | Sequence[str] | None = None, **options: Unpack[DeliveryOptions]) -> Loader:
+        """Like `to_numpy`, with tensors that use the batch's memory without a copy."""
+        from headrace._frameworks.torch import to_tensor
+
+        return Loader(self, Options(columns, **options), to_tensor)
+
+    # Building
+
+    @property
+    def _samples_per_item(self) -> int:
+        return self._batching.size if self._batching else 1
+
+    def _unbatched(self) -> "Dataset":
+        return Dataset(self._node) if self._batching else self
+
+    def _whole_batches(self) -> "Dataset":
+        """Without the samples that `drop_last` leaves out."""
+        drops = self._batching and self._batching.drop_last and self._length is not None
+        return self.take(len(self)) if drops else self
+
+    def _require_samples(self, method: str, reason: str = "") -> None:
+        if self._batching:
+            raise ValueError(f"Call {method}() before batch(){', ' if reason else ''}{reason}.")
+
+    def _reordered(self, order: Order) -> "Dataset":
+        return Dataset(Reorder(self._node, order), self._batching)
+
+    def _applied(self, stage: Stage) -> "Dataset":
+        return Dataset(Apply(self._node, stage), self._batching)
+
+    def _relabelled(self, stage: Stage) -> "Dataset":
+        if self._batching and (self._batching.calls_functions or isinstance(self._batching.pad, Mapping)):
+            return self.map_batches(as_batch_function(stage))
+        return self._applied(stage)
+
+
+def _names(method: str, groups: Iterable[str | Sequence[str]]) -> tuple[str, ...]:
+    names = tuple(name for group in groups for name in (group if isinstance(group, list | tuple) else [group]))
+    if not names or not all(isinstance(name, str) for name in names) or len(set(names)) != len(names):
+        raise TypeError(f"{method} takes a column's name or a list of different names; got {list(names)}.")
+    return names  # type: ignore[return-value]
+
+
+def _function(method: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    if not callable(function):
+        raise TypeError(f"{method} takes a function, not {function!r}. For ops, use transform(column, op).")
+    return function

@@ -1,0 +1,73 @@
+"""`headrace demo`: makes a small data set and streams it through the native path."""
+
+import io
+import os
+import struct
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import headrace as hr
+import headrace.transforms as T
+from headrace import _native
+from headrace._memory import Array
+
+_PHOTOS, _DIGITS = 128, 20_000
+
+
+def run_demo(seconds: float, say: Callable[[str], None]) -> None:
+    with tempfile.TemporaryDirectory(prefix="headrace-demo-") as folder:
+        os.environ["HEADRACE_CACHE"] = folder  # So that nothing is left behind, not even an index.
+        rng = np.random.default_rng(0)
+        photos = _write_shard(Path(folder, "photos.tfrecord"), (_made_up_photo(rng) for _ in range(_PHOTOS)))
+        digits = _write_shard(Path(folder, "digits.tfrecord"), (rng.bytes(28 * 28) for _ in range(_DIGITS)))
+
+        crop = T.DecodeImage(), T.RandomResizedCrop(224), T.RandomHorizontalFlip(), T.Normalize(), T.ChannelsFirst()
+        raw = T.DecodeRaw("uint8", (28, 28, 1)), T.Normalize()
+        for title, path, ops in (("Photos, 500 x 375 JPEG", photos, crop), ("Small records, 28 x 28", digits, raw)):
+            dataset = hr.read_tfrecord(path).shuffle().repeat().transform("image", *ops).batch(64)
+            say(f"{title}\n")
+            say("".join(f"  {line}\n" for line in dataset.explain().split("\n\n")[0].splitlines()))
+            say(f"  {_measure(dataset, seconds / 2)}\n")
+
+
+def _measure(dataset: hr.Dataset, seconds: float) -> str:
+    with dataset.to_numpy("image", rank=0, world_size=1) as loader:
+        samples, start = 0, time.perf_counter()
+        for images in loader:
+            samples += len(images)
+            if (elapsed := time.perf_counter() - start) >= seconds:
+                break
+    batches = f"{images.dtype} batches of {' x '.join(map(str, images.shape))}"
+    return f"{samples / elapsed:,.0f} samples a second on {loader.report().threads} threads, as {batches}"
+
+
+def _made_up_photo(rng: np.random.Generator) -> bytes:
+    """Soft shapes with some grain, which compress about as a photograph does."""
+    shapes = Image.fromarray(rng.integers(0, 232, (9, 12, 3), np.uint8)).resize((500, 375), Image.Resampling.BILINEAR)
+    pixels: Array = np.asarray(shapes) + rng.integers(0, 24, (375, 500, 1), np.uint8)
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "JPEG", quality=90)
+    return file.getvalue()
+
+
+def _write_shard(path: Path, images: Iterable[bytes]) -> Path:
+    with path.open("wb") as file:
+        for image in images:
+            example = _field(1, _field(1, _field(1, b"image") + _field(2, _field(1, _field(1, image)))))
+            for part in (struct.pack("<Q", len(example)), example):
+                file.write(part + struct.pack("<I", _native.masked_crc32c(part)))
+    return path
+
+
+def _field(number: int, content: bytes) -> bytes:
+    """A length-delimited protobuf field."""
+    head, length = [number << 3 | 2], len(content)
+    while length > 0x7F:
+        head.append(length & 0x7F | 0x80)
+        length >>= 7
+    return bytes([*head, length]) + content

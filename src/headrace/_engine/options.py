@@ -1,0 +1,74 @@
+"""The options that every kind of delivery takes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, TypedDict
+
+from headrace._engine.producer import VALID
+from headrace._errors import optional_whole_number, require_choice, whole_number
+
+
+class DeliveryOptions(TypedDict, total=False):
+    """For type checkers. `Options` has the defaults, and docs/loader.md the meanings."""
+
+    seed: int
+    epoch: int | None
+    steps_per_epoch: int | None
+    threads: int | None
+    prefetch: int | None
+    rank: int | Literal["auto"] | None
+    world_size: int | None
+    remainder: Literal["wrap", "mask", "drop"] | None
+    on_error: Literal["raise", "replace", "mask"]
+    max_errors: int | None
+    executor: Literal["threads"]
+
+
+@dataclass
+class Options:
+    columns: Sequence[str] | str | None = None
+    seed: int = 0
+    epoch: int | None = None
+    steps_per_epoch: int | None = None
+    threads: int | None = None
+    prefetch: int | None = None
+    rank: int | str | None = None
+    world_size: int | None = None
+    remainder: str | None = None
+    on_error: str = "raise"
+    max_errors: int | None = 100
+    executor: str = "threads"
+
+    def __post_init__(self) -> None:
+        self.seed = whole_number("seed", self.seed)
+        for name in ("epoch", "threads", "prefetch", "max_errors"):
+            setattr(self, name, optional_whole_number(name, getattr(self, name)))
+        for name in ("steps_per_epoch", "world_size"):
+            setattr(self, name, optional_whole_number(name, getattr(self, name), 1))
+        require_choice("remainder", self.remainder, (None, "wrap", "mask", "drop"))
+        require_choice("on_error", self.on_error, ("raise", "replace", "mask"))
+        require_choice("executor", self.executor, ("threads",))
+        self._check_rank()
+        if self.columns is not None and not isinstance(self.columns, str):
+            if isinstance(self.columns, set | frozenset) or not self.columns:
+                raise ValueError(f"columns must be a name, or names in the order wanted; got {self.columns!r}.")
+            self.columns = tuple(self.columns)
+        if self.masks and self.columns is not None and VALID not in self.names:
+            raise ValueError(f"Masking needs {VALID!r} among the columns, or masked samples would count as real.")
+
+    def _check_rank(self) -> None:
+        if self.rank == "auto":
+            return
+        self.rank = optional_whole_number('rank, unless "auto",', self.rank)
+        if (self.rank is None) != (self.world_size is None):
+            raise ValueError('Pass both rank and world_size, or rank="auto".')
+        if self.rank is not None and self.world_size is not None and self.rank >= self.world_size:
+            raise ValueError(f"rank must be below world_size={self.world_size}; got {self.rank}.")
+
+    @property
+    def masks(self) -> bool:
+        return "mask" in (self.remainder, self.on_error)
+
+    @property
+    def names(self) -> Sequence[str]:
+        return (self.columns,) if isinstance(self.columns, str) else self.columns or ()

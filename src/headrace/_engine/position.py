@@ -1,0 +1,69 @@
+"""Where a loader is: where its delivery stopped, and where its next iteration begins."""
+
+from dataclasses import dataclass
+
+from headrace._order.schedule import Cursor, Schedule
+
+
+@dataclass(slots=True)
+class Run:
+    """One iteration."""
+
+    schedule: Schedule
+    start: Cursor
+    steps: int | None
+    delivered: int = 0
+
+
+class Position:
+    def __init__(self, pinned_epoch: int | None) -> None:
+        self._pinned_epoch = pinned_epoch
+        self._next: Cursor | None = None
+        self._keeps_finished_epoch = False
+        self.latest: Run | None = None
+        """The iteration that delivered last, unless the position was set since."""
+
+    def _upcoming(self, schedule: Schedule) -> Cursor:
+        return self._next or schedule.start_of(self._pinned_epoch or 0)
+
+    def _following(self, schedule: Schedule, cursor: Cursor) -> Cursor:
+        return schedule.start_of(cursor.epoch + (self._pinned_epoch is None), cursor)
+
+    def stopped(self, schedule: Schedule) -> Cursor:
+        run = self.latest
+        return self._upcoming(schedule) if run is None else run.schedule.after(run.start, run.delivered)
+
+    def begin(self, schedule: Schedule) -> Run:
+        """Changes nothing that a peek could spoil."""
+        start = self._upcoming(schedule)
+        if start.delivered and schedule.steps_left(start) == 0:  # Restored at the end of an epoch.
+            if self._keeps_finished_epoch:
+                self._keeps_finished_epoch = False
+            else:
+                start = self._following(schedule, start)
+        return Run(schedule, start, schedule.steps_left(start))
+
+    def commit(self, run: Run) -> None:
+        """The run is more than a peek, so the next one starts a new epoch."""
+        self._next, self._keeps_finished_epoch = self._following(run.schedule, run.start), False
+
+    def move_to(self, cursor: Cursor) -> None:
+        if self._pinned_epoch not in (None, cursor.epoch):
+            raise ValueError(f"This loader is pinned to epoch {self._pinned_epoch}, not {cursor.epoch}.")
+        self._next, self._keeps_finished_epoch, self.latest = cursor, False, None
+
+    def set_epoch(self, schedule: Schedule, epoch: int) -> None:
+        if self._pinned_epoch is not None:
+            return
+        upcoming = self._upcoming(schedule)
+        known = upcoming if upcoming.epoch <= epoch else self.stopped(schedule)
+        self.move_to(upcoming if upcoming.epoch == epoch else schedule.start_of(epoch, known))
+        # A script that asks for the epoch that its checkpoint had just finished must not get the next one.
+        self._keeps_finished_epoch = True
+
+    def seek(self, schedule: Schedule, step: int) -> None:
+        stopped = self.stopped(schedule)
+        steps = schedule.steps_left(Cursor(0))
+        epochs, step = divmod(step, steps) if steps else (0, step if steps is None else 0)
+        epoch = stopped.epoch + (epochs if self._pinned_epoch is None else 0)
+        self.move_to(schedule.after(schedule.start_of(epoch, stopped), step))

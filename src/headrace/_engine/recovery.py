@@ -1,0 +1,109 @@
+"""Fetches a chunk in spite of damaged records and flaky storage."""
+
+import time
+from dataclasses import dataclass, field
+
+from headrace._columns import Columns
+from headrace._errors import RecordError, RowError
+from headrace._order.keys import Purpose, integers_below, uniform
+from headrace._order.request import Request
+from headrace._plan.nodes import Node
+from headrace._sources.source import UnknownRow
+
+_RETRY_PAUSES = (0.02, 0.1, 0.5)
+_REPLACEMENT_DRAWS = 64
+# An endless dataset computes any position directly, so replacements are drawn from this many.
+_ENDLESS_SPAN = 2**40
+
+
+@dataclass
+class Fetched:
+    """The chunk's rows in order, up to the first that failed for good."""
+
+    pieces: list[Columns] = field(default_factory=list)
+    sizes: list[int] = field(default_factory=list)
+    replaced: list[tuple[int, RecordError]] = field(default_factory=list)
+    failure: BaseException | None = None
+
+    def add(self, piece: Columns, size: int) -> None:
+        self.pieces.append(piece)
+        self.sizes.append(size)
+
+
+def name_record(root: Node, request: Request, error: RowError) -> Exception:
+    return error.naming(root.origins(request.rows(slice(error.row, error.row + 1)), error.column))
+
+
+class Fetcher:
+    """Operators stop at their first bad row. This goes back for the rows around it."""
+
+    def __init__(self, root: Node, replaces: bool) -> None:
+        self._root, self._replaces = root, replaces
+
+    def fetch(self, request: Request) -> Fetched:
+        fetched = Fetched()
+        try:
+            self._fetch_into(fetched, request)
+        except BaseException as failure:  # Even SystemExit belongs to the thread that asked.
+            fetched.failure = failure
+        return fetched
+
+    def _attempt(self, request: Request) -> Columns | RowError | UnknownRow:
+        request.raise_if_stopped()
+        try:
+            return self._root.fetch(request)
+        except (RowError, UnknownRow) as error:
+            return error.with_traceback(None)  # Its frames hold the chunk's buffers.
+
+    def _fetch_into(self, fetched: Fetched, request: Request) -> None:
+        rows = len(request.positions)
+        outcome = self._attempt(request) if rows else None
+        if isinstance(outcome, RowError):
+            self._fetch_into(fetched, request.rows(slice(outcome.row)))
+            self._recover(fetched, request.rows(slice(outcome.row, outcome.row + 1)), outcome)
+            self._fetch_halves(fetched, request.rows(slice(outcome.row + 1, None)))
+        elif isinstance(outcome, UnknownRow):
+            replaced, cause = len(fetched.replaced), outcome.__cause__
+            self._fetch_halves(fetched, request)
+            if len(fetched.replaced) == replaced and cause and not isinstance(cause, OSError):
+                raise cause  # No single record repeats it, but it did happen.
+        elif outcome is not None:
+            fetched.add(outcome, rows)
+
+    def _fetch_halves(self, fetched: Fetched, request: Request) -> None:
+        """Halving keeps many bad rows in one chunk from costing quadratic time."""
+        middle = len(request.positions) // 2
+        self._fetch_into(fetched, request.rows(slice(middle)))
+        self._fetch_into(fetched, request.rows(slice(middle, None)))
+
+    def _recover(self, fetched: Fetched, row: Request, error: RowError) -> None:
+        outcome = self._retried(row, error)
+        if isinstance(outcome, RowError):
+            damage = outcome.naming(self._root.origins(row, outcome.column))
+            if not self._replaces or not isinstance(damage, RecordError):
+                raise damage
+            outcome = self._replacement(row, damage)
+            fetched.replaced.append((sum(fetched.sizes), damage))
+        fetched.add(outcome, 1)
+
+    def _retried(self, row: Request, outcome: Columns | RowError | UnknownRow) -> Columns | RowError:
+        """Tries one row again for as long as its failure is one of I/O."""
+        for pause in _RETRY_PAUSES:
+            if isinstance(outcome, RowError) and outcome.is_io_failure:
+                row.stopped.wait(pause) if row.stopped else time.sleep(pause)
+                outcome = self._attempt(row)
+        assert not isinstance(outcome, UnknownRow), "a read of one record knows its row"
+        return outcome
+
+    def _replacement(self, row: Request, damage: RecordError) -> Columns:
+        """Another sample of the same dataset, drawn by the damaged one's position and augmented as it would be."""
+        draws = uniform(row.keys(Purpose.REPLACE, 0), _REPLACEMENT_DRAWS).reshape(-1, 1)
+        for position in integers_below(draws, self._root.length or _ENDLESS_SPAN):
+            other = row.at(position)
+            outcome = self._retried(other, self._attempt(other))
+            if not isinstance(outcome, RowError):
+                return outcome
+            if outcome.is_io_failure:
+                raise name_record(self._root, other, outcome)
+        damage.add_note(f"{_REPLACEMENT_DRAWS} other samples were drawn to replace it, and all failed too.")
+        raise damage

@@ -1,0 +1,43 @@
+"""How much work goes into one task, from what earlier tasks cost. Batches never depend on it."""
+
+import math
+from typing import NamedTuple
+
+# A task should dwarf its fixed cost: a hand-off between threads, and the Python around each native call.
+_GROUP_CPU_SECONDS = 0.004
+_SMALLEST_PART_SECONDS = 0.002
+# And end soon enough that stopping is prompt, and no core idles long behind the last part of a batch.
+_LONGEST_TASK_SECONDS = 0.04
+# A kept batch keeps its whole group alive, and a group should stay in the CPU's cache until it is used.
+_GROUP_BYTES = 4 * 2**20
+_MAX_GROUP_STEPS = 256
+_SMOOTHING = 0.25
+
+
+class JobSize(NamedTuple):
+    """Light batches are grouped into one task; a heavy one is split into parts."""
+
+    steps: int
+    parts: int
+
+
+class CostModel:
+    """CPU time says how much work a row is. Wall time also sees waits for storage, and for the GIL."""
+
+    def __init__(self) -> None:
+        self._per_row: tuple[float, ...] | None = None
+
+    def record(self, rows: int, cpu_seconds: float, wall_seconds: float, size: int) -> None:
+        latest = (max(cpu_seconds, 1e-9) / rows, max(wall_seconds, 1e-9) / rows, max(size, 1) / rows)
+        earlier = self._per_row or latest
+        self._per_row = tuple(old + _SMOOTHING * (new - old) for old, new in zip(earlier, latest, strict=True))
+
+    def job_size(self, batch_size: int, threads: int) -> JobSize:
+        if self._per_row is None:
+            return JobSize(1, min(threads, batch_size))
+        cpu, wall, size = (cost * batch_size for cost in self._per_row)
+        steps = min(_GROUP_CPU_SECONDS / cpu, _LONGEST_TASK_SECONDS / wall, _GROUP_BYTES / size, _MAX_GROUP_STEPS)
+        if steps >= 1:
+            return JobSize(2 ** int(math.log2(steps)), 1)  # Few distinct sizes, so that buffers are reused.
+        parts = max(min(threads, int(cpu / _SMALLEST_PART_SECONDS)), math.ceil(wall / _LONGEST_TASK_SECONDS))
+        return JobSize(1, min(parts, batch_size))

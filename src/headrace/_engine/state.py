@@ -1,0 +1,51 @@
+"""A loader's saved state. Its format is given in docs/formats.md."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from headrace._errors import whole_number
+from headrace._order.schedule import Cursor, Schedule
+from headrace._plan.plan import Plan
+
+VERSION = 1
+_KEYS = {"version", "seed", "epoch", "delivered", "fingerprint"}
+
+
+def encode_state(plan: Plan, schedule: Schedule, seed: int, cursor: Cursor) -> dict[str, Any]:
+    state = {
+        "version": VERSION,
+        "seed": seed,
+        "epoch": cursor.epoch,
+        "delivered": cursor.delivered,
+        "fingerprint": plan.fingerprint,
+        "dataset": plan.description,
+    }
+    return state if schedule.steps_per_epoch is None else {**state, "stream_start": cursor.stream_start}
+
+
+def decode_state(plan: Plan, schedule: Schedule, state: Mapping[str, Any]) -> tuple[int, Cursor]:
+    """Returns the seed and the cursor."""
+    if isinstance(state, Mapping) and state.get("version", VERSION) != VERSION:
+        raise ValueError(
+            f"The state has format version {state['version']!r}, and this Headrace reads version {VERSION}. "
+            f"Upgrade Headrace."
+        )
+    if not isinstance(state, Mapping) or not state.keys() >= _KEYS:
+        raise ValueError(f"This is not what Loader.state_dict() returns, which has the keys {sorted(_KEYS)}.")
+    if state["fingerprint"] != plan.fingerprint:
+        saved = state.get("dataset", "another dataset")
+        ours = "one with other content" if saved == plan.description else plan.description
+        raise ValueError(
+            f"The state was saved from a different dataset: {saved}, while this loader reads {ours}. "
+            f"To go on with this data, call set_epoch({state['epoch']}) instead of loading the state."
+        )
+    if ("stream_start" in state) != (schedule.steps_per_epoch is not None):
+        saved = "with" if "stream_start" in state else "without"
+        raise ValueError(f"The state was saved {saved} steps_per_epoch, so make this loader {saved} it too.")
+
+    names = ("seed", "epoch", "delivered", "stream_start")
+    seed, *numbers = (whole_number(f"The state's {name}", state.get(name, 0)) for name in names)
+    cursor = Cursor(*numbers)
+    if schedule.steps_per_epoch is None and schedule.length is not None and cursor.delivered > schedule.length:
+        raise ValueError(f"The state has delivered {cursor.delivered} samples of only {schedule.length}.")
+    return seed, cursor

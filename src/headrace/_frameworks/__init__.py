@@ -1,0 +1,1 @@
+"""The only modules that import a framework. Each is imported only when it is used."""

@@ -1,0 +1,34 @@
+"""The interface of an order operator."""
+
+from abc import ABC, abstractmethod
+
+from headrace._order.request import Request
+
+
+class Order(ABC):
+    """Maps positions in its output to positions in its input. A length of None means endless."""
+
+    selects = False
+    """Whether it keeps only a part of its input."""
+
+    @abstractmethod
+    def length(self, available: int | None) -> int | None:
+        """The length of the output. Raises if the operator cannot apply to such an input."""
+
+    @abstractmethod
+    def map(self, request: Request, available: int | None) -> Request:
+        """The request to pass on to the input."""
+
+    @abstractmethod
+    def __str__(self) -> str:
+        """The call that made it."""
+
+    def identity(self) -> str:
+        """Everything that decides the order. It is part of saved states, so its form must never change."""
+        return str(self)
+
+
+def require_finite(available: int | None, operation: str) -> int:
+    if available is None:
+        raise ValueError(f"{operation} needs a dataset that ends. Call it before repeat(), or use take(n).")
+    return available

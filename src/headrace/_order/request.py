@@ -1,0 +1,56 @@
+"""A chunk of rows to produce, with all that its content may depend on."""
+
+import threading
+from typing import NamedTuple
+
+import numpy as np
+
+from headrace._memory import HEAP, Array, Memory
+from headrace._order.keys import Purpose, fold, key_of
+
+_FIRST_CYCLE = np.zeros(1, np.int64)
+
+
+class Cancelled(BaseException):
+    """Nobody waits for this chunk any more."""
+
+
+class Request(NamedTuple):
+    """Travels from the end of a chain to its sources. `epochs` and `cycles` may hold one value for all."""
+
+    seed: int
+    epochs: Array
+    places: Array
+    """Each row's final position in its epoch, which keys its random ops."""
+    positions: Array
+    """Each row's position in the node that is being asked. Order nodes rewrite it; sources see record ids."""
+    cycles: Array = _FIRST_CYCLE
+    """Which round of the `repeat`s further down the chain each row belongs to."""
+    memory: Memory = HEAP
+    stopped: threading.Event | None = None
+
+    def rows(self, rows: slice | Array) -> "Request":
+        """A request for some of these rows."""
+        return self._replace(
+            epochs=self.epochs if len(self.epochs) == 1 else self.epochs[rows],
+            places=self.places[rows],
+            positions=self.positions[rows],
+            cycles=self.cycles if len(self.cycles) == 1 else self.cycles[rows],
+            memory=self.memory.private(),
+        )
+
+    def at(self, positions: Array) -> "Request":
+        return self._replace(positions=positions)
+
+    def keys(self, purpose: Purpose, ordinal: int) -> Array:
+        """A key for each row that depends on its final position, and on nothing about the machinery."""
+        return fold(fold(key_of(purpose, self.seed, ordinal), self.epochs), self.places)
+
+    def raise_if_stopped(self) -> None:
+        """For loops over users' functions, which may take arbitrarily long."""
+        if self.stopped is not None and self.stopped.is_set():
+            raise Cancelled
+
+
+def request_for(positions: Array, seed: int = 0, epoch: int = 0) -> Request:
+    return Request(seed, np.array([epoch]), positions, positions)

@@ -1,0 +1,55 @@
+"""`shuffle`: a keyed permutation of the whole input, or one that keeps reads local."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from headrace._memory import Array
+from headrace._order.keys import Purpose, fold, integers_below, key_of, permute, permute_within_blocks, uniform
+from headrace._order.order import Order, require_finite
+from headrace._order.request import Request
+
+_BLOCKS_PER_WINDOW = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Shuffle(Order):
+    window: int | None
+    seed: int | None
+    reshuffle: bool
+    ordinal: int = 0
+    """Tells apart the shuffles of one chain that share the loader's seed."""
+
+    def length(self, available: int | None) -> int:
+        return require_finite(available, "shuffle()")
+
+    def map(self, request: Request, available: int | None) -> Request:
+        length = self.length(available)
+        keys = key_of(Purpose.SHUFFLE, request.seed if self.seed is None else self.seed, self.ordinal)
+        if self.reshuffle:
+            keys = fold(fold(keys, request.epochs), request.cycles)
+        if self.window is None or self.window >= length:
+            return request.at(permute(keys, request.positions, length))
+        return request.at(_shuffle_locally(keys, request.positions, self.window, length))
+
+    def __str__(self) -> str:
+        arguments = [] if self.window is None else [f"window={self.window}"]
+        arguments += [] if self.seed is None else [f"seed={self.seed}"]
+        arguments += [] if self.reshuffle else ["reshuffle=False"]
+        return f"shuffle({', '.join(arguments)})"
+
+    def identity(self) -> str:
+        return f"{self}#{self.ordinal}"
+
+
+def _shuffle_locally(keys: Array, positions: Array, window: int, length: int) -> Array:
+    """Shuffles blocks of neighbouring records, then the records within each window of blocks."""
+    block = max(1, window // _BLOCKS_PER_WINDOW)
+    window_keys, block_keys, turn_keys = (fold(keys, np.array([part])) for part in range(3))
+    slots = permute_within_blocks(window_keys, positions, window // block * block, length)
+    blocks, within = np.divmod(slots, block)
+    whole_blocks = length // block
+    moved = permute(block_keys, np.minimum(blocks, whole_blocks - 1), whole_blocks)
+    # A short last block stays last. Turning the whole input gives it other records each epoch.
+    turn = integers_below(uniform(turn_keys, 1)[:, 0], length)
+    return (np.where(blocks < whole_blocks, moved, blocks) * block + within + turn) % length

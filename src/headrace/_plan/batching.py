@@ -1,0 +1,75 @@
+"""`batch`, and what follows it in a chain."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from headrace._columns import Columns, as_numpy, samples_from
+from headrace._errors import require_columns
+from headrace._order.request import request_for
+from headrace._plan.collation import collate
+from headrace._plan.stages import Stage, call_on_batch
+from headrace._schema import Schema
+from headrace.transforms._op import name_of
+
+
+@dataclass(frozen=True)
+class Batching:
+    size: int
+    drop_last: bool = False
+    pad: Any = None
+    collate: Callable[[list[dict[str, Any]]], Any] | None = None
+    functions: tuple[Callable[..., Any], ...] = ()
+    """From `map_batches`."""
+
+    @property
+    def calls_functions(self) -> bool:
+        return bool(self.collate or self.functions)
+
+    def steps(self, samples: int | None) -> int | None:
+        return None if samples is None else samples // self.size if self.drop_last else -(-samples // self.size)
+
+    def form(self, columns: Columns, rows: int, schema: Schema | None) -> dict[str, Any]:
+        if self.collate:
+            return _as_batch(call_on_batch(self.collate, samples_from(columns, rows)))
+        return collate(columns, schema, self.pad)
+
+    def apply_functions(self, batch: dict[str, Any]) -> dict[str, Any]:
+        for function in self.functions:
+            batch = _as_batch(call_on_batch(function, batch))
+        return batch
+
+    def __str__(self) -> str:
+        options = [str(self.size)] + ["drop_last=True"] * self.drop_last
+        options += [] if self.pad is None else [f"pad={self.pad!r}"]
+        options += [f"collate={name_of(self.collate)}"] if self.collate else []
+        return f"batch({', '.join(options)})"
+
+
+def checked_pad(pad: Any, schema: Schema | None) -> Any:
+    if isinstance(pad, Mapping):
+        require_columns(pad, pad if schema is None else schema)
+        return {name: checked_pad(value, None) for name, value in pad.items()}
+    if pad is not None and not isinstance(pad, int | float | np.number):
+        raise TypeError(f"pad must be a number, or a mapping of columns to numbers; got {pad!r}.")
+    return None if pad is False else 0 if pad is True else pad
+
+
+def as_batch_function(stage: Stage) -> Callable[[dict[str, Any]], Any]:
+    """For selecting and renaming after a function has made the batch."""
+
+    def function(batch: dict[str, Any]) -> Any:
+        return stage.run(batch, None, request_for(np.arange(0)))
+
+    function.__name__ = str(stage)
+    return function
+
+
+def _as_batch(columns: dict[str, Any]) -> dict[str, Any]:
+    """Arrays as every framework can take them: contiguous and writable."""
+    values = {name: as_numpy(value) if hasattr(value, "__array__") else value for name, value in columns.items()}
+    return {
+        name: np.require(v, requirements=["C", "W"]) if isinstance(v, np.ndarray) else v for name, v in values.items()
+    }

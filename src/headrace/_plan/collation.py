@@ -1,0 +1,73 @@
+"""Gives the columns of one batch the form that users get."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace._blobs import Blobs
+from headrace._columns import Column, Columns, is_numbers
+from headrace._errors import RowError
+from headrace._memory import Array
+from headrace._ragged import Ragged, ragged_from
+from headrace._schema import UNKNOWN, Feature, Schema, is_ragged
+
+
+def collate(columns: Columns, schema: Schema | None, pad: Any = None) -> dict[str, Any]:
+    """`pad` is None, a value for all columns, or a mapping of columns to values."""
+    batch = {}
+    for name, column in columns.items():
+        fill = pad.get(name) if isinstance(pad, Mapping) else pad
+        batch[name] = _form(name, column, schema.get(name, UNKNOWN) if schema else UNKNOWN, fill)
+    return batch
+
+
+def is_ready(column: Column, feature: Feature) -> bool:
+    """Whether any slice of the column already has its final form."""
+    return isinstance(column, np.ndarray) and not is_ragged(feature)
+
+
+def _form(name: str, column: Column, feature: Feature, fill: Any) -> Any:
+    if isinstance(column, Blobs):
+        return column.tolist()
+    if isinstance(column, Ragged):
+        return column if fill is None else _padded(name, list(column), fill)
+    if isinstance(column, np.ndarray):
+        if is_ready(column, feature) or fill is not None or column.ndim < 2:
+            return column
+        values = column.reshape(len(column) * column.shape[1], *column.shape[2:])
+        return Ragged(values, np.arange(len(column) + 1) * column.shape[1])
+    if all(isinstance(value, Ragged) for value in column):
+        return _form(name, ragged_from(column), feature, fill)
+    if not all(map(is_numbers, column)):
+        # An empty list was taken for numbers before its neighbours were known.
+        return [[] if is_numbers(value) and value.shape == (0,) else value for value in column]
+    return _form_numbers(name, column, feature, fill)
+
+
+def _form_numbers(name: str, rows: list[Array], feature: Feature, fill: Any) -> Any:
+    if all(row.shape == rows[0].shape for row in rows):
+        return _form(name, np.stack(rows), feature, fill)
+    model = next(row for row in [*rows, rows[0]] if row.shape != (0,))
+    if fill is not None and all(row.ndim == model.ndim or row.shape == (0,) for row in rows):
+        return _padded(name, rows, fill)
+    # Images of one width but different heights are a mistake, not sequences.
+    may_be_ragged = is_ragged(feature) or (feature.shape is None and model.ndim in (1, 2))
+    if may_be_ragged and all(row.ndim and (row.shape[1:] == model.shape[1:] or row.shape == (0,)) for row in rows):
+        return ragged_from(rows)
+    odd = next(index for index, row in enumerate(rows) if row.shape != rows[0].shape)
+    cause = f"its shape is {rows[odd].shape}, but the batch began with {rows[0].shape}"
+    raise RowError(odd, f"{cause}. Resize or crop to one size, or use batch(pad=0)", name)
+
+
+def _padded(name: str, rows: Sequence[Any], fill: Any) -> Array:
+    rows = [_padded(name, list(row), fill) if isinstance(row, Ragged) else row for row in rows]
+    present = [row for row in rows if row.size] or rows or [np.empty(0)]
+    dtype = np.result_type(*{row.dtype for row in present})
+    if dtype.kind in "iub" and not (np.isfinite(fill) and np.array(fill).astype(dtype) == fill):
+        raise ValueError(f"The column {name!r} is {dtype}, which cannot be padded with {fill!r}.")
+    padded = np.full((len(rows), *np.max([row.shape for row in present], axis=0)), fill, dtype)
+    for index, row in enumerate(rows):
+        if row.size:
+            padded[index][tuple(map(slice, row.shape))] = row
+    return padded

@@ -1,0 +1,128 @@
+"""Nodes with several inputs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace._columns import Columns, join, take
+from headrace._errors import Origin, RowError
+from headrace._memory import Array
+from headrace._order.request import Request
+from headrace._plan.nodes import Node
+from headrace._ragged import offsets_from
+from headrace._schema import Schema, common_feature
+
+
+class Concat(Node):
+    def __init__(self, inputs: Sequence[Node]) -> None:
+        # Flat, so that concatenating in a loop does not make a deep tree.
+        self.inputs = tuple(n for node in inputs for n in (node.inputs if isinstance(node, Concat) else [node]))
+        if any(node.length is None for node in self.inputs[:-1]):
+            raise ValueError("Only the last dataset of a concat can be endless.")
+        self._starts = offsets_from([node.length for node in self.inputs[:-1]])
+        last = self.inputs[-1].length
+        self.length = None if last is None else int(self._starts[-1]) + last
+        self.schema = _common_schema([node for node in self.inputs if node.length != 0] or self.inputs[:1])
+        named = {tuple(node.classes) for node in self.inputs if node.classes is not None}
+        if len(named) > 1:
+            raise ValueError(
+                "The datasets have different classes, so one label would mean different things. "
+                "Read them all with the same classes=."
+            )
+        self.classes = list(named.pop()) if named else None
+
+    def _input_of(self, positions: Array) -> Array:
+        return self._starts.searchsorted(positions, side="right") - 1
+
+    def _shifted(self, request: Request, index: int) -> Request:
+        return request.at(request.positions - self._starts[index])
+
+    def fetch(self, request: Request) -> Columns:
+        owners = self._input_of(request.positions)
+        if (owners == owners[0]).all():
+            return self.inputs[owners[0]].fetch(self._shifted(request, owners[0]))
+        order = owners.argsort(kind="stable")
+        groups = np.split(order, np.flatnonzero(np.diff(owners[order])) + 1)
+        chunks = []
+        for rows in groups:
+            index = owners[rows[0]]
+            try:
+                chunks.append(self.inputs[index].fetch(self._shifted(request.rows(rows), index)))
+            except RowError as error:
+                error.row = int(rows[error.row])
+                raise
+        try:
+            grouped = join(chunks, [len(rows) for rows in groups], request.memory.private())
+        except RowError as error:
+            error.row = int(order[error.row])
+            raise
+        back = order.argsort()
+        return {name: take(column, back, request.memory) for name, column in grouped.items()}
+
+    def origins(self, request: Request, column: str | None) -> list[Origin]:
+        index = self._input_of(request.positions)[0]
+        return self.inputs[index].origins(self._shifted(request, index), column)
+
+    def over(self, inputs: Sequence[Node]) -> Node:
+        return Concat(inputs)
+
+    def __str__(self) -> str:
+        return "concat"
+
+
+def _common_schema(nodes: Sequence[Node]) -> Schema | None:
+    schemas = [node.schema for node in nodes if node.schema is not None]
+    common = dict(schemas[0]) if schemas else {}
+    for schema in schemas[1:]:
+        if schema.keys() != common.keys():
+            raise ValueError(
+                f"concat needs the same columns in each dataset, but got {list(common)} and {list(schema)}. "
+                f"Use select_columns or rename_columns."
+            )
+        for name, feature in schema.items():
+            if (merged := common_feature(common[name], feature)) is None:
+                raise ValueError(f"concat: the column {name!r} is both {common[name]} and {feature}.")
+            common[name] = merged
+    return common if len(schemas) == len(nodes) else None
+
+
+class Zip(Node):
+    def __init__(self, inputs: Sequence[Node]) -> None:
+        self.inputs = tuple(inputs)
+        lengths = [node.length for node in inputs if node.length is not None]
+        if len(set(lengths)) > 1:
+            raise ValueError(
+                f"zip needs datasets of one length, but got {lengths}. "
+                f"Shorten the longer with take({min(lengths)}), or repeat() the shorter."
+            )
+        self.length = lengths[0] if lengths else None
+        known = _side_by_side([node.schema or {} for node in inputs])
+        self.schema = known if all(node.schema is not None for node in inputs) else None
+        self.classes = next((node.classes for node in inputs if node.classes is not None), None)
+
+    @property
+    def features(self) -> Schema:
+        return {name: feature for node in self.inputs for name, feature in node.features.items()}
+
+    def fetch(self, request: Request) -> Columns:
+        return _side_by_side([node.fetch(request) for node in self.inputs])
+
+    def origins(self, request: Request, column: str | None) -> list[Origin]:
+        holders = [node for node in self.inputs if column in (node.schema or ())]
+        return [origin for node in holders or self.inputs for origin in node.origins(request, column)]
+
+    def over(self, inputs: Sequence[Node]) -> Node:
+        return Zip(inputs)
+
+    def __str__(self) -> str:
+        return "zip"
+
+
+def _side_by_side(parts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for part in parts:
+        if shared := [name for name in part if name in merged]:
+            raise ValueError(f"zip got the columns {shared} from more than one dataset. Use rename_columns.")
+        merged.update(part)
+    return merged

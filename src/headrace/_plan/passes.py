@@ -1,0 +1,84 @@
+"""The fixed passes that lower a chain: number, prune, fuse. Only the first can change what a sample is."""
+
+from dataclasses import replace
+from itertools import count
+
+from headrace._order.order import Order
+from headrace._order.shuffle import Shuffle
+from headrace._plan.combining import Concat
+from headrace._plan.nodes import Apply, Node, Read, Reorder
+from headrace._plan.stages import Keep, Rename, Stage, Wanted
+from headrace._plan.transform import Transform
+
+
+def number(root: Node) -> Node:
+    """Gives each shuffle and each random op its ordinal, counting from the sources.
+
+    A dataset that is used twice in one chain keeps its ordinals, so that its two uses stay aligned.
+    """
+    shuffle_ordinals, op_ordinals = count(), count()
+    shuffles: dict[Shuffle, Shuffle] = {}
+    stages: dict[Stage, Stage] = {}
+
+    def number_order(order: Order, is_selected_from: bool) -> Order:
+        if not isinstance(order, Shuffle) or order.seed is not None:
+            return order
+        if is_selected_from and not order.reshuffle:
+            return replace(order, seed=0)  # Or two loaders with different seeds would get overlapping parts.
+        if order not in shuffles:
+            shuffles[order] = replace(order, ordinal=next(shuffle_ordinals))
+        return shuffles[order]
+
+    def visit(node: Node, is_selected_from: bool) -> Node:
+        selects = isinstance(node, Reorder) and node.order.selects
+        inputs = [visit(below, is_selected_from or selects) for below in node.inputs]
+        if isinstance(node, Reorder):
+            return Reorder(inputs[0], number_order(node.order, is_selected_from))
+        if isinstance(node, Apply):
+            if node.stage not in stages:
+                stages[node.stage] = node.stage.numbered(op_ordinals)
+            return Apply(inputs[0], stages[node.stage])
+        return node.over(inputs)
+
+    return visit(root, False)
+
+
+def prune(node: Node, wanted: Wanted) -> Node:
+    """Drops the reads and transforms of columns that nothing uses."""
+    if isinstance(node, Read):
+        return Read(node.source, [name for name in node.columns if wanted is None or name in wanted])
+    if isinstance(node, Apply):
+        stage, needed = node.stage.pruned(wanted)
+        below = prune(node.below, needed)
+        if needed is not None and isinstance(stage, Rename):
+            below = Apply(below, Keep(needed))  # A spare column that lost its renaming could collide.
+        return below if stage is None else Apply(below, stage)
+    inputs = [prune(below, wanted) for below in node.inputs]
+    if wanted is not None and isinstance(node, Concat):
+        # A joint transform or a function may leave spare columns in one input that the others now lack.
+        inputs = [Apply(below, Keep(wanted)) for below in inputs]
+    return node.over(inputs)
+
+
+def fuse(node: Node) -> Node:
+    """Moves order before content, which changes no sample, and merges the transforms that then meet."""
+    inputs = [fuse(below) for below in node.inputs]
+    if isinstance(node, Reorder):
+        return _reorder_first(inputs[0], node.order)
+    if isinstance(node, Apply) and isinstance(node.stage, Transform):
+        return _merged(inputs[0], node.stage) or node.over(inputs)
+    return node.over(inputs)
+
+
+def _reorder_first(node: Node, order: Order) -> Node:
+    return Apply(_reorder_first(node.below, order), node.stage) if isinstance(node, Apply) else Reorder(node, order)
+
+
+def _merged(node: Node, later: Transform) -> Node | None:
+    """Finds an earlier transform of the same columns, past any transforms of other columns."""
+    if not (isinstance(node, Apply) and isinstance(earlier := node.stage, Transform)):
+        return None
+    if earlier.names == later.names:
+        return Apply(node.below, earlier.followed_by(later))
+    below = _merged(node.below, later) if set(earlier.names).isdisjoint(later.names) else None
+    return below and Apply(below, earlier)

@@ -1,0 +1,52 @@
+"""A chain, lowered and ready to run."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import cached_property
+
+from headrace._errors import require_columns
+from headrace._plan import passes
+from headrace._plan.batching import Batching
+from headrace._plan.nodes import Apply, Node, Read, Reorder
+from headrace._plan.stages import Select
+
+
+class Plan:
+    def __init__(self, chain: Node, batching: Batching | None, columns: Sequence[str] | None = None) -> None:
+        self.chain, self.batching = chain, batching
+        self._numbered = root = passes.number(chain)
+        # A function on batches may use any column, and make new ones.
+        if columns and not (batching and batching.calls_functions):
+            require_columns(columns, columns if root.schema is None else root.schema)
+            root = Apply(root, Select(tuple(dict.fromkeys(columns))))
+        self.root = passes.fuse(passes.prune(root, None))
+        self.is_per_sample = all(node.stage.is_per_sample for node in self.root.walk() if isinstance(node, Apply))
+        """Whether the executor may split and group batches as it likes."""
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of the sources and the order. Transforms are left out, so a run may change them when it resumes."""
+        return hashlib.sha256(_identity(self._numbered).encode()).hexdigest()[:32]
+
+    @cached_property
+    def description(self) -> str:
+        return _describe(self._numbered)
+
+
+def _identity(node: Node) -> str:
+    """Saved states depend on this text, so its form must never change."""
+    if isinstance(node, Read):
+        return f"{node.source.fingerprint}[{node.length}]"
+    inputs = ",".join(map(_identity, node.inputs))
+    if isinstance(node, Apply):
+        return inputs
+    return f"{inputs}.{node.order.identity()}" if isinstance(node, Reorder) else f"{node}({inputs})"
+
+
+def _describe(node: Node) -> str:
+    if isinstance(node, Read):
+        return f"{node}[{node.length} records]"
+    inputs = ", ".join([*map(_describe, node.inputs[:3]), *["..."] * (len(node.inputs) > 3)])
+    if isinstance(node, Apply):
+        return inputs
+    return f"{inputs}.{node}" if isinstance(node, Reorder) else f"{node}({inputs})"

@@ -1,0 +1,192 @@
+"""Stages change the content of rows, and never their number or order."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias
+
+from headrace._columns import Columns, columns_from, copy_of, samples_from
+from headrace._errors import RowError, require_columns
+from headrace._order.keys import Purpose, generators
+from headrace._order.request import Request
+from headrace._plan.collation import collate
+from headrace._ragged import Ragged
+from headrace._schema import Schema, conformed
+from headrace.transforms._op import name_of, takes_rng
+
+Wanted: TypeAlias = frozenset[str] | None
+"""The columns that something further down the chain uses. None means all."""
+
+
+class Stage(ABC):
+    is_per_sample = True
+    """Whether a row's result is independent of which rows share its chunk."""
+
+    @abstractmethod
+    def output(self, schema: Schema | None) -> Schema | None:
+        """Raises if the stage cannot take this input. None is a schema known only by running the chain."""
+
+    @abstractmethod
+    def run(self, columns: Columns, schema: Schema | None, request: Request) -> Columns: ...
+
+    @abstractmethod
+    def __str__(self) -> str: ...
+
+    def known_features(self, known: Schema) -> Schema:
+        """Like `output`, for an input of which only some columns are known."""
+        return known
+
+    def numbered(self, ordinals: Iterator[int]) -> Self:
+        """Takes an ordinal for each random op."""
+        return self
+
+    def pruned(self, wanted: Wanted) -> tuple["Stage | None", Wanted]:
+        """What is left of the stage if only these columns are used, and the columns that it then needs."""
+        return self, None
+
+
+@dataclass(frozen=True, eq=False)
+class Select(Stage):
+    names: tuple[str, ...]
+
+    def output(self, schema: Schema | None) -> Schema | None:
+        return None if schema is None else self._select(schema)
+
+    def run(self, columns: Columns, schema: Schema | None, request: Request) -> Columns:
+        return self._select(columns)
+
+    def _select(self, columns: Mapping[str, Any]) -> dict[str, Any]:
+        require_columns(self.names, columns)
+        return {name: columns[name] for name in self.names}
+
+    def pruned(self, wanted: Wanted) -> tuple[Stage, Wanted]:
+        names = tuple(name for name in self.names if wanted is None or name in wanted)
+        return Select(names), frozenset(names)
+
+    def __str__(self) -> str:
+        return f"select_columns({', '.join(self.names)})"
+
+
+@dataclass(frozen=True, eq=False)
+class Rename(Stage):
+    new_names: Mapping[str, str]
+
+    def output(self, schema: Schema | None) -> Schema | None:
+        return None if schema is None else self._rename(schema)
+
+    def run(self, columns: Columns, schema: Schema | None, request: Request) -> Columns:
+        return self._rename(columns)
+
+    def known_features(self, known: Schema) -> Schema:
+        return {self.new_names.get(name, name): feature for name, feature in known.items()}
+
+    def _rename(self, columns: Mapping[str, Any]) -> dict[str, Any]:
+        require_columns(self.new_names, columns)
+        renamed = {self.new_names.get(name, name): value for name, value in columns.items()}
+        if len(renamed) < len(columns):
+            raise ValueError(f"{self} would give two of the columns {list(columns)} the same name.")
+        return renamed
+
+    def pruned(self, wanted: Wanted) -> tuple[Stage, Wanted]:
+        if wanted is None:
+            return self, None
+        kept = {old: new for old, new in self.new_names.items() if new in wanted}
+        return Rename(kept), wanted.difference(self.new_names).union(kept)
+
+    def __str__(self) -> str:
+        return f"rename_columns({', '.join(f'{old} -> {new}' for old, new in self.new_names.items())})"
+
+
+@dataclass(frozen=True, eq=False)
+class Keep(Stage):
+    """Drops spare columns. Unlike `Select`, it does not mind names that belong to another input of a zip."""
+
+    names: frozenset[str]
+
+    def output(self, schema: Schema | None) -> Schema | None:
+        return None if schema is None else {name: schema[name] for name in schema if name in self.names}
+
+    def run(self, columns: Columns, schema: Schema | None, request: Request) -> Columns:
+        return {name: columns[name] for name in columns if name in self.names}
+
+    def __str__(self) -> str:
+        return "drop unused columns"
+
+
+@dataclass(frozen=True, eq=False)
+class Map(Stage):
+    function: Callable[..., Any]
+    features: Schema | None
+    ordinal: int | None = None
+
+    def output(self, schema: Schema | None) -> Schema | None:
+        return self.features
+
+    def known_features(self, known: Schema) -> Schema:
+        return {}
+
+    def numbered(self, ordinals: Iterator[int]) -> Self:
+        return replace(self, ordinal=next(ordinals)) if takes_rng(self.function) else self
+
+    def run(self, columns: Columns, schema: Schema | None, request: Request) -> Columns:
+        samples = samples_from(columns, len(request.positions))
+        rngs = None if self.ordinal is None else generators(request.keys(Purpose.AUGMENT, self.ordinal))
+        # The function may change its dict, so what it was given is remembered apart.
+        given = {name: [sample[name] for sample in samples] for name in columns if isinstance(columns[name], Ragged)}
+        results = []
+        for row, sample in enumerate(samples):
+            request.raise_if_stopped()
+            try:
+                result = self.function(sample, rng=rngs[row]) if rngs else self.function(sample)
+                results.append(self._checked(result))
+            except Exception as error:
+                raise RowError(row, error) from None
+        mapped = columns_from(results, request.memory)
+        for name, values in given.items():  # Rows that pass through stay ragged, even if equally long.
+            if all(result.get(name) is value for result, value in zip(results, values, strict=True)):
+                mapped[name] = columns[name]
+        return mapped
+
+    def _checked(self, result: Any) -> dict[str, Any]:
+        if not isinstance(result, Mapping):
+            raise TypeError(f"{self} must return a dict of columns, not {type(result).__name__}")
+        if self.features is None:
+            return dict(result)
+        if result.keys() != self.features.keys():
+            raise ValueError(f"{self} returned the columns {list(result)}, but declares {list(self.features)}")
+        return {name: conformed(name, result[name], feature) for name, feature in self.features.items()}
+
+    def __str__(self) -> str:
+        return f"map({name_of(self.function)})"
+
+
+@dataclass(frozen=True, eq=False)
+class MapRows(Stage):
+    """`map_batches` before `batch`: the function gets the rows of a batch, and must keep their number."""
+
+    function: Callable[..., Any]
+    is_per_sample = False
+
+    def output(self, schema: Schema | None) -> None:
+        return None
+
+    def known_features(self, known: Schema) -> Schema:
+        return {}
+
+    def run(self, columns: Columns, schema: Schema | None, request: Request) -> Columns:
+        rows = len(request.positions)
+        result = call_on_batch(self.function, collate(columns, schema))
+        for name, values in result.items():
+            if not hasattr(values, "__len__") or len(values) != rows:
+                raise ValueError(f"Before batch(), {self} must return {rows} rows of {name!r}, as it was given.")
+        return {name: copy_of(values, request.memory) for name, values in result.items()}
+
+    def __str__(self) -> str:
+        return f"map_batches({name_of(self.function)})"
+
+
+def call_on_batch(function: Callable[..., Any], batch: Any) -> dict[str, Any]:
+    result = function(batch)
+    if not isinstance(result, Mapping):
+        raise TypeError(f"{name_of(function)} must return a dict of columns, not {type(result).__name__}.")
+    return dict(result)

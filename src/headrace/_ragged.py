@@ -1,0 +1,65 @@
+"""Rows of different lengths, stored end to end."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Ragged:
+    """A batch of variable-length rows: row `i` is `values[offsets[i]:offsets[i + 1]]`.
+
+    `values` is another `Ragged` when the steps of a sequence vary in length too.
+    """
+
+    __slots__ = ("offsets", "values")
+
+    def __init__(self, values: Any, offsets: Any) -> None:
+        self.values = np.asarray(values) if isinstance(values, list | tuple) else values
+        self.offsets = np.asarray(offsets, np.int64) if isinstance(offsets, list | tuple) else offsets
+
+    @property
+    def lengths(self) -> Any:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, index: int | slice) -> Any:
+        rows = range(len(self))[index]
+        if isinstance(rows, int):
+            return self.values[int(self.offsets[rows]) : int(self.offsets[rows + 1])]
+        if rows.step != 1:
+            raise IndexError("A Ragged can only be sliced with a step of 1.")
+        offsets = self.offsets[rows.start : rows.start + len(rows) + 1]
+        return Ragged(self.values[int(offsets[0]) : int(offsets[-1])], offsets - offsets[0])
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self.values[start:stop] for start, stop in pairwise(self.offsets.tolist()))
+
+    def tolist(self) -> list[Any]:
+        return [row.tolist() for row in self]
+
+    def __repr__(self) -> str:
+        return f"hr.Ragged(values={self.values!r}, offsets={self.offsets!r})"
+
+
+def offsets_from(lengths: Any) -> NDArray[np.int64]:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def concatenate(parts: Sequence[Any]) -> Any:
+    """Joins arrays, or Raggeds, along their first axis."""
+    if isinstance(parts[0], Ragged):
+        lengths = np.concatenate([part.lengths for part in parts])
+        return Ragged(concatenate([part.values for part in parts]), offsets_from(lengths))
+    # An empty Python list becomes float64 of rank 1, which must not decide the dtype or shape of the rest.
+    return np.concatenate([part for part in parts if len(part)] or parts[:1])
+
+
+def ragged_from(rows: Sequence[Any]) -> Ragged:
+    return Ragged(concatenate(rows), offsets_from([len(row) for row in rows]))

@@ -1,0 +1,96 @@
+"""The functions that start a chain."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+from headrace._dataset import Dataset
+from headrace._errors import whole_number
+from headrace._plan.combining import Concat, Zip
+from headrace._plan.nodes import Node, Read
+from headrace._schema import Feature, as_schema
+from headrace._sources.arrays import ArraySource
+from headrace._sources.idx import IdxSource
+from headrace._sources.image_folder import ImageFolderSource
+from headrace._sources.sequence import SequenceSource
+from headrace._sources.source import Source
+from headrace._sources.tfrecord.source import TFRecordSource
+from headrace._storage.paths import PathLike
+
+
+def from_arrays(mapping: Mapping[str, Any]) -> Dataset:
+    """Columns held in memory: arrays, CPU tensors, lists or `Ragged`s of one length. Arrays are not copied."""
+    return Dataset(Read(ArraySource(mapping)))
+
+
+def from_sequence(obj: Any, names: Sequence[str] | str | None = None, *, concurrent: bool = True) -> Dataset:
+    """Anything with `len` and indexing, such as a PyTorch dataset.
+
+    Args:
+        obj: Its items are dicts, tuples or single values.
+        names: The columns. By default a dict's keys, `item_0`, `item_1`, ... for a tuple, or `item`.
+        concurrent: Pass False if `obj` must not be indexed by several threads at once, as when it seeks in
+            one open file.
+    """
+    return Dataset(Read(SequenceSource(obj, names, concurrent)))
+
+
+def from_source(source: Source) -> Dataset:
+    """The records of your own `Source`."""
+    if not isinstance(source, Source):
+        raise TypeError(f"from_source takes an instance of hr.Source, not {source!r}. See also from_sequence.")
+    name = type(source).__name__
+    as_schema(source.schema, f"{name}.schema")
+    whole_number(f"{name}.length", source.length)
+    if not isinstance(source.fingerprint, str):
+        raise TypeError(f"{name}.fingerprint must be a string, not {source.fingerprint!r}.")
+    return Dataset(Read(source))
+
+
+def read_idx(mapping: Mapping[str, PathLike]) -> Dataset:
+    """IDX files such as MNIST's, plain or gzipped, one for each column."""
+    return Dataset(Read(IdxSource(mapping)))
+
+
+def read_images(folder: PathLike, classes: Sequence[str] | None = None) -> Dataset:
+    """Images in a subfolder for each class, as the columns `image` (still encoded), `label` and `path`.
+
+    Args:
+        folder: If it has no subfolders, there is no `label`.
+        classes: The subfolders in the order of their labels. By default they are sorted.
+    """
+    return Dataset(Read(ImageFolderSource(folder, classes)))
+
+
+def read_tfrecord(
+    paths: PathLike | Iterable[PathLike],
+    features: Mapping[str, Feature] | Literal["raw"] | None = None,
+    *,
+    verify: bool = True,
+) -> Dataset:
+    """TFRecord files of Example or SequenceExample records: plain, GZIP or ZLIB.
+
+    Args:
+        paths: A file, a folder, a glob, or a list of them.
+        features: The columns to read. Inferred by default; `"raw"` gives each payload as the column `record`.
+        verify: Whether to check each payload's checksum.
+    """
+    return Dataset(Read(TFRecordSource(paths, features, verify)))
+
+
+def concat(datasets: Iterable[Dataset]) -> Dataset:
+    """One dataset after another. They must have the same columns."""
+    return Dataset(Concat(_nodes("concat", datasets)))
+
+
+def zip(datasets: Iterable[Dataset]) -> Dataset:
+    """The columns of several datasets of one length, side by side."""
+    return Dataset(Zip(_nodes("zip", datasets)))
+
+
+def _nodes(function: str, datasets: Iterable[Dataset]) -> list[Node]:
+    listed = [] if isinstance(datasets, Dataset) else list(datasets)
+    if not listed or not all(isinstance(dataset, Dataset) for dataset in listed):
+        raise TypeError(f"{function} takes a list of one or more datasets.")
+    for dataset in listed:
+        dataset._require_samples(f"hr.{function}")
+    return [dataset._node for dataset in listed]

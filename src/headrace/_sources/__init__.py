@@ -1,0 +1,1 @@
+"""One module per format. Each turns an array of record ids into columns."""

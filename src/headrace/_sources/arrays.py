@@ -1,0 +1,70 @@
+"""Arrays and lists in memory. They are not copied."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from headrace._columns import Column, Columns, column_from, is_numbers, take
+from headrace._errors import blaming_column
+from headrace._order.request import Request
+from headrace._ragged import Ragged
+from headrace._schema import Feature
+from headrace._sources.sampling import digest, feature_for, spread
+from headrace._sources.source import BuiltInSource
+
+_FINGERPRINTED_ROWS = 256
+
+
+class ArraySource(BuiltInSource):
+    def __init__(self, arrays: Mapping[str, Any], name: str = "from_arrays") -> None:
+        if not isinstance(arrays, Mapping) or not arrays:
+            raise TypeError(f"{name} takes a mapping of column names to their data, such as {{'x': ...}}.")
+        self._name = name
+        self._columns: dict[str, Any] = {}
+        self.schema = schema = {}
+        for column, values in arrays.items():
+            self._columns[column], schema[column] = _adopt(column, values)
+        lengths = {column: len(values) for column, values in self._columns.items()}
+        if len(set(lengths.values())) > 1:
+            raise ValueError(f"The columns given to {name} have different lengths: {lengths}.")
+        self.length = lengths.popitem()[1]
+
+    @cached_property
+    def fingerprint(self) -> str:  # type: ignore[override]
+        rows = spread(self.length, _FINGERPRINTED_ROWS).tolist()
+        return digest(self._columns[name][row] for name in sorted(self._columns) for row in rows)
+
+    def __str__(self) -> str:
+        return f"{self._name}({', '.join(self._columns)})"
+
+    def _fetch(self, request: Request, columns: Sequence[str]) -> Columns:
+        return {name: self._fetch_column(name, request) for name in columns}
+
+    def _fetch_column(self, name: str, request: Request) -> Column:
+        with blaming_column(name):
+            rows = take(self._columns[name], request.positions, request.memory)
+            return column_from(rows, request.memory) if isinstance(rows, list) else rows
+
+
+def _adopt(name: str, values: Any) -> tuple[Column, Feature]:
+    if not isinstance(name, str):
+        raise TypeError(f"Column names must be strings, not {name!r}.")
+    if isinstance(values, Ragged):
+        inner = (None,) if isinstance(values.values, Ragged) else values.values.shape[1:]
+        return values, Feature(getattr(values.values, "dtype", None), (None, *inner))
+    if not isinstance(values, list | tuple):
+        values = np.asarray(values)
+        if values.ndim == 0:
+            raise TypeError(f"The column {name!r} is a single value. It needs one row for each sample.")
+        if is_numbers(values):
+            return values, Feature(values.dtype, values.shape[1:])
+        if values.dtype.kind not in "OSTU":
+            raise TypeError(f"The column {name!r} has dtype {values.dtype}. Convert it to numbers or text.")
+        values = values.tolist()
+    if values and all(isinstance(value, int | float | np.number) for value in values):
+        numbers = np.asarray(values)
+        if is_numbers(numbers):
+            return numbers, Feature(numbers.dtype)
+    return list(values), feature_for(values)

@@ -1,0 +1,65 @@
+"""The interface of a source."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from headrace._columns import Columns, copy_of
+from headrace._errors import Origin, RowError
+from headrace._order.request import Request, request_for
+from headrace._schema import Feature
+
+
+class Source(ABC):
+    """Records that can be read by number. Subclass it, and pass an instance to `hr.from_source`."""
+
+    schema: Mapping[str, Feature]
+    """The columns."""
+    length: int
+    """The number of records."""
+    fingerprint: str
+    """Identifies the data in saved states. It should be the same wherever the data is mounted."""
+    classes: Sequence[str] | None = None
+    """The names that the column `label` counts through, if any."""
+
+    @abstractmethod
+    def read(self, ids: NDArray[np.int64], columns: Sequence[str]) -> Mapping[str, Any]:
+        """Returns, for each named column, an array, a `Ragged` or a list with one row for each id.
+
+        Several threads call this at once. An `OSError` is retried; any other exception is a damaged record.
+        """
+
+    def __str__(self) -> str:
+        return type(self).__name__
+
+    def _origin(self, record: int) -> Origin:
+        return Origin(str(self), record)
+
+    def _fetch(self, request: Request, columns: Sequence[str]) -> Columns:
+        try:
+            values = self.read(request.positions.copy(), columns)
+        except Exception as error:
+            if len(request.positions) == 1:
+                raise RowError(0, error) from None
+            raise UnknownRow from error
+        for name in columns:
+            if name not in values or len(values[name]) != len(request.positions):
+                raise ValueError(f"{self}.read must return the column {name!r} with one row for each id.")
+        return {name: copy_of(values[name], request.memory) for name in columns}
+
+
+class UnknownRow(Exception):
+    """A read of several records failed, for the reason in `__cause__`. The engine finds out which one."""
+
+
+class BuiltInSource(Source):
+    """Writes straight into the request's memory, and says itself which row failed."""
+
+    @abstractmethod
+    def _fetch(self, request: Request, columns: Sequence[str]) -> Columns: ...
+
+    def read(self, ids: NDArray[np.int64], columns: Sequence[str]) -> Mapping[str, Any]:
+        return self._fetch(request_for(ids), columns)

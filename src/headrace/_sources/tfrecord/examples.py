@@ -1,0 +1,193 @@
+"""Example and SequenceExample records as columns. The C++ core counts and copies; mismatches are judged here."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from headrace import _native
+from headrace._blobs import Blobs
+from headrace._columns import Column, Columns
+from headrace._errors import RowError
+from headrace._memory import Array, Memory
+from headrace._ragged import Ragged, offsets_from
+from headrace._schema import Feature, Schema, is_fixed, is_numeric, is_ragged
+from headrace._sources.tfrecord.inference import KINDS, LIST_SUFFIX, features_to_paste, format_features, infer_schema
+
+_ABSENT, _WRONG_KIND = -1, -2
+_NO_KEY = b"\xff"  # Not UTF-8, so no feature has it.
+NOT_AN_EXAMPLE = 'If the records are not tf.train.Example, read their bytes with features="raw".'
+
+
+class _Misfit(RowError):
+    """A record's values do not have the declared shape."""
+
+
+class ExampleParser:
+    def __init__(self, schema: Schema, inferred: bool) -> None:
+        self._schema, self._inferred = schema, inferred
+        self._fields = {name: _Field(name, feature, schema) for name, feature in schema.items()}
+
+    def parse(self, records: Blobs, columns: Sequence[str], memory: Memory) -> Columns:
+        fields = [self._fields[name] for name in columns]
+        destinations = [field.destination(len(records), memory) for field in fields]
+        requests = [(*field.request, rows) for field, rows in zip(fields, destinations, strict=True)]
+        try:
+            results, rows_with_other_keys = _native.parse_examples(records.arrays, requests)
+        except RowError as error:
+            raise RowError(error.row, f"{error.cause}. {NOT_AN_EXAMPLE}") from None
+        if self._inferred and len(columns) == len(self._schema) and len(rows_with_other_keys):
+            self._refuse_new_features(records, rows_with_other_keys)
+
+        parsed: Columns = {}
+        for field, rows, (counts, values, steps, step_counts) in zip(fields, destinations, results, strict=True):
+            try:
+                if rows is not None:
+                    parsed[field.name] = field.fixed(records, rows, counts)
+                else:
+                    parsed[field.name] = field.variable(records, values, counts, steps, step_counts)
+            except _Misfit as misfit:
+                raise self._explain(records, misfit.row, field.name, str(misfit.cause)) from None
+        return parsed
+
+    def _refuse_new_features(self, records: Blobs, rows: Array) -> None:
+        for row in rows.tolist():
+            if new := [name for name in infer_schema(records[row : row + 1]) if name not in self._schema]:
+                paste = features_to_paste(self._schema, records[row : row + 1], new)
+                raise RowError(row, f"the records that gave the schema had no {new}. Pass\n{paste}", new[0])
+
+    def _explain(self, records: Blobs, row: int, name: str, cause: str) -> RowError:
+        record, feature = records[row : row + 1], self._schema[name]
+        expected = f"{'the records that gave the schema fit' if self._inferred else 'it is declared as'} {feature}"
+        if cause:
+            paste = features_to_paste(self._schema, record, [name])
+            return RowError(row, f"{cause}, but {expected}. Pass\n{paste}", name)
+        found = infer_schema(record).get(name.removesuffix(LIST_SUFFIX))
+        others = format_features({other: kept for other, kept in self._schema.items() if other != name})
+        cause = f"the record holds {found.dtype if found else 'other'} values, but {expected}"
+        return RowError(row, f"{cause}. Declare the stored dtype or, if it varies, pass\n{others}", name)
+
+
+class _Field:
+    """Reads one feature."""
+
+    def __init__(self, name: str, feature: Feature, schema: Schema) -> None:
+        self.name, self._feature = name, feature
+        self._stored = _stored_dtype(name, feature)
+        self._shape: Any = feature.shape
+        self._default = _checked_default(name, feature)
+        key = name.encode(errors="surrogateescape")
+        if name.endswith(LIST_SUFFIX) and name.removesuffix(LIST_SUFFIX) in schema:
+            keys = _NO_KEY, key[: -len(LIST_SUFFIX)]
+        else:
+            keys = key, _NO_KEY if name + LIST_SUFFIX in schema else key
+        self.request = *keys, KINDS[self._stored]
+
+    def destination(self, rows: int, memory: Memory) -> Array | None:
+        if not is_fixed(self._feature):
+            return None
+        if self._stored == "bytes":
+            return np.zeros((rows, *self._shape, 2), np.int64)
+        return memory.column((rows, *self._shape), self._stored)
+
+    def fixed(self, records: Blobs, rows: Array, counts: Array) -> Column:
+        size = math.prod(self._shape)
+        unfilled = counts != size
+        defaulted = np.flatnonzero(unfilled) if unfilled.any() else counts[:0]
+        if len(defaulted):
+            _refuse(unfilled if self._default is None else unfilled & (counts != _ABSENT), counts)
+        if self._stored != "bytes":
+            rows[defaulted] = 0
+            numbers = self._cast(rows, np.full(len(rows), size))
+            if len(defaulted):
+                numbers[defaulted] = self._default
+            return numbers
+        strings = _strings(records, rows)
+        if not self._shape and not len(defaulted) and self._feature.dtype == "bytes":
+            return strings
+        listed = self._listed(strings, np.full(len(rows), size)).reshape(len(rows), *self._shape)
+        listed[defaulted] = self._default
+        return listed.tolist()
+
+    def variable(self, records: Blobs, data: Array, counts: Array, steps: Array, step_counts: Array) -> Column:
+        _refuse(counts == _WRONG_KIND, counts)
+        counts = np.maximum(counts, 0)
+        if self._stored == "bytes":
+            values = self._listed(_strings(records, data.view(np.int64)), counts)
+        else:
+            values = self._cast(data.view(self._stored), counts)
+
+        if is_ragged(self._feature):
+            step = math.prod(self._shape[1:])
+            if (odd_steps := np.flatnonzero(step_counts != step)).size:
+                row = _row_holding(odd_steps[0], np.maximum(steps, 0))
+                raise _Misfit(row, f"a step of the feature list holds {step_counts[odd_steps[0]]} values")
+            _refuse(counts % step != 0, counts)
+            ragged = Ragged(values.reshape(-1, *self._shape[1:]), offsets_from(counts // step))
+        else:
+            _refuse((steps == _ABSENT) & (counts > 0), counts)
+            ragged = Ragged(Ragged(values, offsets_from(step_counts)), offsets_from(np.maximum(steps, 0)))
+        return ragged.tolist() if self._stored == "bytes" else ragged
+
+    def _cast(self, values: Array, counts: Array) -> Array:
+        """Gives numbers the declared dtype. An integer that it cannot hold is an error."""
+        if values.dtype == self._feature.dtype:
+            return values
+        cast = values.astype(self._feature.dtype)
+        if self._stored == "int64" and (changed := np.flatnonzero(cast.astype(np.int64) != values)).size:
+            cause = f"{values.flat[changed[0]]} does not fit the declared dtype {cast.dtype}"
+            raise RowError(_row_holding(changed[0], counts), cause, self.name)
+        return cast
+
+    def _listed(self, strings: Blobs, counts: Array) -> Array:
+        listed = np.array(strings.tolist(), object)
+        if self._feature.dtype == "str":
+            for row, (start, stop) in enumerate(pairwise(offsets_from(counts).tolist())):
+                try:
+                    listed[start:stop] = [value.decode() for value in listed[start:stop]]
+                except UnicodeDecodeError as error:
+                    raise RowError(row, error, self.name) from None
+        return listed
+
+
+def _strings(records: Blobs, spans: Array) -> Blobs:
+    starts, lengths = np.ascontiguousarray(spans.reshape(-1, 2).T)
+    return Blobs(records.buffer, starts, lengths)
+
+
+def _row_holding(index: int, counts: Array) -> int:
+    return int(counts.cumsum().searchsorted(index, side="right"))
+
+
+def _refuse(misfits: Array, counts: Array) -> None:
+    if misfits.any():
+        row = int(misfits.argmax())
+        causes = {_ABSENT: "the record lacks this feature", _WRONG_KIND: ""}
+        raise _Misfit(row, causes.get(counts[row], f"the record holds {counts[row]} values"))
+
+
+def _stored_dtype(name: str, feature: Feature) -> str:
+    kind = feature.dtype.kind if is_numeric(feature) else feature.dtype
+    stored = {"b": "int64", "i": "int64", "u": "int64", "f": "float32", "bytes": "bytes", "str": "bytes"}
+    if kind not in stored:
+        raise ValueError(f"The feature {name!r} must hold integers, floats, 'bytes' or 'str'; got {feature}.")
+    if not (is_fixed(feature) or feature.shape == (None, None) or (is_ragged(feature) and 0 not in feature.shape)):  # type: ignore[operator]
+        raise ValueError(f"The feature {name!r} may vary only in its first size, or be (None, None): {feature}.")
+    return stored[kind]
+
+
+def _checked_default(name: str, feature: Feature) -> Array | None:
+    if feature.default is None:
+        return None
+    if not is_fixed(feature):
+        raise ValueError(f"The feature {name!r} varies in length, so absent means empty. Drop its default.")
+    shape: Any = feature.shape
+    try:
+        default = np.array(feature.default, feature.dtype if is_numeric(feature) else object)
+        if feature.dtype == "bytes":
+            default = np.array([v.encode() if isinstance(v, str) else v for v in default.flat], object)
+        return np.broadcast_to(default.reshape(()), shape) if default.size == 1 else default.reshape(shape)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise ValueError(f"The default of the feature {name!r} does not fit {feature}: {error}") from None

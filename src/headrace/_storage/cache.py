@@ -1,0 +1,71 @@
+"""The cache folder: things derived from a source file, which can always be made again."""
+
+import hashlib
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+_EDGE_BYTES = 4096
+
+
+class Stamp(NamedTuple):
+    """Changes whenever a file does, even if its size is kept and its time is set back."""
+
+    size: int
+    modified_ns: int
+    changed_ns: int
+    edges_crc: int
+
+
+def stamp_of(path: str) -> Stamp:
+    with open(path, "rb", buffering=0) as file:
+        status = os.fstat(file.fileno())
+        head = file.read(_EDGE_BYTES)
+        file.seek(max(0, status.st_size - _EDGE_BYTES))
+        edges_crc = zlib.crc32(head + file.read(_EDGE_BYTES))
+    return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, edges_crc)
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("HEADRACE_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    import platformdirs
+
+    return platformdirs.user_cache_path("headrace")
+
+
+def entry_for(source: str, kind: str) -> Path:
+    """The stem of a source's entries. It ignores the source's version, so a new entry replaces the old."""
+    return cache_folder() / kind / hashlib.sha256(os.fsencode(os.path.realpath(source))).hexdigest()[:32]
+
+
+@contextmanager
+def building(entry: Path) -> Iterator[None]:
+    """Lets one process at a time build an entry. The system frees the lock if that process is killed."""
+    import filelock  # Slow to import, and not needed once the entry exists.
+
+    entry.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(entry.with_suffix(".lock")):
+        yield
+
+
+@contextmanager
+def written_whole(path: Path) -> Iterator[BinaryIO]:
+    """A file that appears only when it is complete. Use it while `building`: the draft's name is fixed."""
+    draft = path.with_name(path.name + ".draft")
+    try:
+        with draft.open("wb") as file:
+            yield file
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def cache_failure(source: str, error: OSError) -> str:
+    return (
+        f"While preparing {source}, the cache folder {cache_folder()} could not be written ({error}). "
+        f"Set HEADRACE_CACHE to a writable folder with enough room."
+    )

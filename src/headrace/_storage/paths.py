@@ -1,0 +1,67 @@
+"""Turns what users type into a list of files."""
+
+import glob
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypeAlias
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+# What operating systems, archivers and file servers leave beside data. So does any name with a leading dot.
+_CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found", "thumbs.db", "desktop.ini"}
+# What people and tools put beside shards. Any other file is read, so a damaged shard is never passed over.
+_COMPANION_NAMES = {"_success", "readme", "license", "licence"}
+_COMPANION_SUFFIXES = (
+    *(".csv", ".html", ".idx", ".index", ".ipynb", ".json", ".log", ".md", ".md5", ".pbtxt", ".py"),
+    *(".sh", ".sha256", ".tfindex", ".tsv", ".txt", ".yaml", ".yml"),
+)
+
+
+def is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _CLUTTER
+
+
+def absolute(path: PathLike) -> str:
+    """The same file even after the program changes its working directory."""
+    if "://" in os.fspath(path):
+        raise ValueError(f"Only local files can be read, and {os.fspath(path).split('://')[0]}:// is remote.")
+    return str(Path(path).expanduser().absolute())
+
+
+def find_files(paths: PathLike | Iterable[PathLike]) -> list[str]:
+    """Expands a path, a folder, a glob or a list of them. A list keeps its order; the rest is sorted."""
+    patterns = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    if not patterns:
+        raise FileNotFoundError("The list of files is empty. Did its glob match nothing?")
+    return [file for pattern in patterns for file in _expand(absolute(pattern))]
+
+
+def _expand(pattern: str) -> list[str]:
+    if os.path.isfile(pattern):
+        return [pattern]
+    if os.path.isdir(pattern):
+        files = _shards(os.path.join(pattern, name) for name in os.listdir(pattern))
+        if not files:
+            raise FileNotFoundError(
+                f"The folder {pattern} holds no data files. To look in its subfolders, use a glob: "
+                f"{os.path.join(pattern, '**', '*.tfrecord')}"
+            )
+        return files
+    # Brackets in the name of a folder that exists are not a pattern.
+    root = next(folder for folder in Path(pattern).parents if folder.is_dir())
+    found = glob.glob(str(Path(pattern).relative_to(root)), root_dir=root, recursive=True)
+    matches = [os.path.join(root, match) for match in found]
+    files = _shards(matches) or sorted(filter(os.path.isfile, matches))
+    if not files:
+        raise FileNotFoundError(f"No file matches {pattern}")
+    return files
+
+
+def _shards(paths: Iterable[str]) -> list[str]:
+    def is_shard(path: str) -> bool:
+        name = os.path.basename(path).lower()
+        is_companion = name in _COMPANION_NAMES or name.endswith(_COMPANION_SUFFIXES)
+        return not (is_companion or is_clutter(name) or os.path.isdir(path))
+
+    return sorted(filter(is_shard, paths))

@@ -1,0 +1,64 @@
+"""`DecodeImage`."""
+
+from typing import Any
+
+import numpy as np
+
+from headrace import _native
+from headrace._blobs import Blobs
+from headrace._errors import RowError, require_choice
+from headrace._memory import Array
+from headrace._schema import Feature, as_dtype
+from headrace.transforms._inputs import as_blobs, require_bytes
+from headrace.transforms._op import BuiltInOp, Chunk, Pending
+from headrace.transforms._pixels import Pixels
+
+_CHANNELS = {"RGB": 3, "GRAY": 1, "RGBA": 4, "INDEX": 1}  # In the order of the C++ core's modes.
+_MODE_ALIASES = {"L": "GRAY", "GREY": "GRAY", "RGB_ALPHA": "RGBA", "P": "INDEX"}
+
+
+class DecodeImage(BuiltInOp):
+    """Decodes image files to height x width x channel. The bytes choose the decoder, not the file's name.
+
+    Args:
+        mode: `"RGB"`, `"GRAY"`, `"RGBA"`, or `"INDEX"` for the stored values of a palette or grey image,
+            such as the classes of a mask. Alpha is dropped, not blended.
+        apply_exif_orientation: Turns photos upright. Later crops then refer to the upright image.
+        dtype: `"uint8"` or `"uint16"`. Colours are scaled to its full range.
+    """
+
+    _role = "decode"
+
+    def __init__(self, mode: Any = "RGB", apply_exif_orientation: bool = False, *, dtype: Any = "uint8") -> None:
+        name = str(getattr(mode, "name", mode)).upper()
+        self._mode = _MODE_ALIASES.get(name, name)
+        self._upright, self._dtype = bool(apply_exif_orientation), as_dtype(dtype)
+        require_choice("mode", self._mode, _CHANNELS)
+        require_choice("dtype", str(self._dtype), ("uint8", "uint16"))
+
+    def output(self, feature: Feature) -> Feature:
+        require_bytes(self, feature)
+        return Feature(self._dtype, (None, None, _CHANNELS[self._mode]))
+
+    def _run_column(self, column: Pending, feature: Feature, chunk: Chunk) -> Pixels:
+        files = as_blobs(column)
+        headers = _native.image_headers(files.arrays, self._upright).reshape(-1, 4)
+        if not headers[:, 0].all():
+            files = self._decode_other_formats(files, headers, chunk)
+        mode = list(_CHANNELS).index(self._mode)
+        return Pixels(files, headers, (_CHANNELS[self._mode],), self._dtype, chunk.request.memory, mode)
+
+    def _decode_other_formats(self, files: Blobs, headers: Array, chunk: Chunk) -> Blobs:
+        """Puts raw pixels in place of each file that the C++ core does not know, and notes their sizes."""
+        from headrace.transforms._pillow import decode
+
+        contents = [files.view(row) for row in range(len(files))]
+        for row in np.flatnonzero(headers[:, 0] == 0).tolist():
+            chunk.request.raise_if_stopped()
+            try:
+                image = decode(contents[row].tobytes(), self._mode, self._dtype, self._upright)
+            except Exception as error:  # Pillow's decoders raise many types; none of them is I/O here.
+                raise RowError(row, f"the image cannot be decoded: {error}") from None
+            headers[row, 2:] = image.shape[:2]
+            contents[row] = image.reshape(-1).view(np.uint8)
+        return Blobs.of(contents)

@@ -1,0 +1,79 @@
+"""Checks that a column is what an op needs: when the chain is built, if known, and again when it runs."""
+
+from typing import Any
+
+import numpy as np
+
+from headrace._blobs import Blobs
+from headrace._columns import is_numbers
+from headrace._errors import RowError
+from headrace._memory import Memory
+from headrace._schema import Feature, is_numeric
+from headrace.transforms._op import Op, Pending, settle
+from headrace.transforms._pixels import Pixels
+
+_DECODE_FIRST = "Decode it first, with T.DecodeImage(), T.DecodeRaw() or T.DecodeTensor()"
+
+
+def require_bytes(op: Op, feature: Feature) -> None:
+    if feature.dtype is not None and (str(feature.dtype) != "bytes" or feature.shape not in ((), None)):
+        raise TypeError(f"{op} needs one bytes value for each sample, but the column is {feature}.")
+
+
+def require_numbers(op: Op, feature: Feature) -> None:
+    if feature.dtype is not None and not is_numeric(feature):
+        raise TypeError(f"{op} needs numbers, but the column is {feature}. {_DECODE_FIRST}.")
+
+
+def require_image(op: Op, feature: Feature) -> None:
+    require_numbers(op, feature)
+    if feature.channels_first:
+        raise TypeError(f"{op} needs height x width x channel images. Put it before T.ChannelsFirst().")
+    if feature.shape is not None and (fault := _image_fault(feature.shape)):
+        raise TypeError(f"{op}: {fault}.")
+
+
+def as_blobs(column: Pending) -> Blobs:
+    if isinstance(column, Blobs):
+        return column
+    values = list(settle(column))
+    for row, value in enumerate(values):
+        if not isinstance(value, bytes | bytearray):
+            raise RowError(row, f"decoding needs bytes, not {type(value).__name__}")
+    return Blobs.of(values)
+
+
+def as_pixels(column: Pending, memory: Memory) -> Pixels:
+    if isinstance(column, Pixels):
+        return column
+    images: list[Any] = [column[0]] if isinstance(column, np.ndarray) else list(column)
+    first = images[0]
+    for row, image in enumerate(images):
+        require_numbers_in(row, image)
+        if fault := _image_fault(image.shape):
+            raise RowError(row, fault)
+        if image.shape[2:] != first.shape[2:] or image.dtype != first.dtype:
+            cause = f"the image is {image.dtype} {image.shape}, but another is {first.dtype} {first.shape}"
+            raise RowError(row, f"{cause}. Give them the same dtype and channels")
+    if isinstance(column, np.ndarray):
+        return Pixels.of_array(column, memory)
+    packed = Blobs.of([np.ascontiguousarray(image).reshape(-1).view(np.uint8) for image in images])
+    return Pixels.raw(packed, np.array([image.shape[:2] for image in images]), first.shape[2:], first.dtype, memory)
+
+
+def require_numbers_in(row: int, value: Any) -> None:
+    if not is_numbers(value):
+        raise RowError(row, f"the value is {type(value).__name__}, not numbers. {_DECODE_FIRST}")
+
+
+def is_image_shape(shape: tuple[int | None, ...]) -> bool:
+    return _image_fault(shape) is None
+
+
+def _image_fault(shape: tuple[int | None, ...]) -> str | None:
+    if len(shape) not in (2, 3) or 0 in shape:
+        return f"an image is height x width x channel, or height x width, but the shape is {shape}"
+    # Treating such an array as height x width x channel would flip and crop the wrong axes, silently.
+    if len(shape) == 3 and shape[0] in (1, 3) and (shape[2] or 0) > 4:
+        return f"the shape {shape} looks like channel x height x width; move the channels last"
+    return None

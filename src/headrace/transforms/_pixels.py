@@ -1,0 +1,206 @@
+"""Images with work still to be done on them. This is how ops fuse.
+
+An op only notes its part. `render` then does, for each image and in one native call:
+decode, crop (`boxes`), resize, crop (`windows`), pad (`frames`), flip, normalise, lay out.
+An op that does not fit that order renders what is noted so far and starts afresh, so the pixels are always
+those that the ops would give one by one.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from headrace import _native
+from headrace._blobs import Blobs
+from headrace._errors import RowError
+from headrace._memory import Array, Memory
+
+INTERPOLATIONS = ("nearest", "bilinear", "bicubic")
+BORDERS = ("constant", "edge", "reflect", "symmetric")
+_RESIZABLE = ("uint8", "uint16", "float32")
+
+
+class Resampling(NamedTuple):
+    interpolation: str = "bilinear"
+    antialias: bool = True
+
+
+class Border(NamedTuple):
+    mode: str = "constant"
+    fill: tuple[float, ...] = (0,)
+
+
+class Scaling(NamedTuple):
+    """Turns uint8 into the float32 `(x / divisor - mean) * gain`. One mean and gain, or one per channel."""
+
+    divisor: float
+    mean: tuple[float, ...] = (0.0,)
+    gain: tuple[float, ...] = (1.0,)
+
+
+class Pixels:
+    """Sizes are rows of (height, width), and boxes of (top, left, height, width). One row may stand for all."""
+
+    def __init__(
+        self, images: Blobs, headers: Array, pixel: tuple[int, ...], dtype: Any, memory: Memory, mode: int | None
+    ) -> None:
+        self.pixel = pixel
+        """The shape of a pixel: `(channels,)`, or `()` for images without a channel axis."""
+        self._memory = memory
+        self._planar = False
+        self._start(images, headers, np.dtype(dtype), mode)
+
+    def _start(self, images: Blobs, headers: Array, dtype: np.dtype[Any], mode: int | None) -> None:
+        self._images, self._headers, self._dtype, self._mode = images, headers, dtype, mode
+        self.sizes: Array = headers[:, 2:]
+        self._boxes: Array | None = None
+        self._resized: Array | None = None
+        self._windows: Array | None = None
+        self._frames: Array | None = None
+        self._flips: Array | None = None
+        self._scaling: Scaling | None = None
+        self._resampling, self._border = Resampling(), Border()
+
+    @classmethod
+    def raw(cls, images: Blobs, sizes: Array, pixel: tuple[int, ...], dtype: Any, memory: Memory) -> "Pixels":
+        return cls(images, raw_headers(sizes), pixel, dtype, memory, None)
+
+    @classmethod
+    def of_array(cls, images: Array, memory: Memory) -> "Pixels":
+        rows = Blobs.rows_of(np.ascontiguousarray(images))
+        return cls.raw(rows, np.array([images.shape[1:3]]), images.shape[3:], images.dtype, memory)
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    @property
+    def channels(self) -> int:
+        return self.pixel[0] if self.pixel else 1
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float32) if self._scaling else self._dtype
+
+    def crop(self, boxes: Array, border: Border | None = None) -> None:
+        """With a border, the boxes may reach past the image."""
+        pads = border is not None and bool((boxes < 0).any() or (boxes[:, :2] + boxes[:, 2:] > self.sizes).any())
+        if self._frames is not None or (pads and self._scaling):
+            self._flush()
+        if self._flips is not None:
+            boxes = np.array(np.broadcast_to(boxes, (len(self), 4)))
+            boxes[:, 1] = np.where(self._flips, self.sizes[:, 1] - boxes[:, 1] - boxes[:, 3], boxes[:, 1])
+        if pads and border:
+            self._frames, self._border = boxes, border
+        elif self._resized is None:
+            self._boxes = _within(self._boxes, boxes)
+        else:
+            self._windows = _within(self._windows, boxes)
+        self.sizes = boxes[:, 2:]
+
+    def resize(self, sizes: Array, resampling: Resampling) -> None:
+        if any(step is not None for step in (self._resized, self._frames, self._flips, self._scaling)):
+            self._flush()
+        if resampling.interpolation != "nearest" and self._dtype.name not in _RESIZABLE:
+            cause = f"{self._dtype} cannot be interpolated. Use T.ToDtype('float32') first, or 'nearest'"
+            raise RowError(0, cause)
+        self.sizes = self._resized = sizes
+        self._resampling = resampling
+
+    def flip(self, flips: Array) -> None:
+        self._flips = flips if self._flips is None else self._flips ^ flips
+
+    def try_scale(self, scaling: Scaling) -> bool:
+        """Notes the scaling if the C++ core can do it."""
+        earlier = self._scaling
+        if earlier is None and self._dtype == np.uint8:
+            self._scaling = scaling
+        elif earlier is not None and earlier == Scaling(earlier.divisor) and scaling.divisor == 1:
+            self._scaling = scaling._replace(divisor=earlier.divisor)
+        return self._scaling is not earlier
+
+    def put_channels_first(self) -> None:
+        self._planar = True
+
+    def render(self) -> Array | list[Array]:
+        """One array if the sizes agree, and otherwise a list of images."""
+        self._require_within_limit()
+        if len(self.sizes) == 1 or (self.sizes == self.sizes[0]).all():
+            by_design = len(self.sizes) < len(self) or self._resized is not None
+            memory = self._memory if by_design else self._memory.for_chance_shape(len(self))
+            column = memory.column((len(self), *self._shape(self.sizes[0].tolist())), self.dtype)
+            self._render_into(Blobs.rows_of(column))
+            return column
+        images = self._render_apart()
+        shapes = map(self._shape, self.sizes.tolist())
+        return [images.view(row).view(self.dtype).reshape(shape) for row, shape in enumerate(shapes)]
+
+    def _shape(self, size: list[int]) -> tuple[int, ...]:
+        return (self.channels, *size) if self._planar else (*size, *self.pixel)
+
+    def _require_within_limit(self) -> None:
+        areas = self.sizes.prod(axis=1, dtype=float)
+        if areas.max() > _native.MAX_PIXELS:
+            row = int(areas.argmax())
+            size = " x ".join(map(str, self.sizes[row]))
+            raise RowError(row, f"an image of {size} is above the limit of {_native.MAX_PIXELS:,} pixels")
+
+    def _flush(self) -> None:
+        self._require_within_limit()
+        self._start(self._render_apart(), raw_headers(self.sizes), self.dtype, None)
+
+    def _render_apart(self) -> Blobs:
+        lengths = self.sizes.prod(axis=1) * self.channels * self.dtype.itemsize
+        images = Blobs.empty(np.broadcast_to(lengths, len(self)).copy(), self._memory)
+        self._render_into(images)
+        return images
+
+    def _render_into(self, output: Blobs) -> None:
+        scaling = self._scaling
+        _native.render_images(
+            self._images.arrays,
+            output.arrays,
+            headers=self._headers,
+            mode=self._mode,
+            channels=self.channels,
+            sample_bytes=self._dtype.itemsize,
+            boxes=self._boxes,
+            resized=self._resized,
+            interpolation=INTERPOLATIONS.index(self._resampling.interpolation),
+            antialias=self._resampling.antialias,
+            windows=self._windows,
+            frames=self._frames,
+            border=BORDERS.index(self._border.mode),
+            fill=b"" if self._frames is None else self._fill_pixel(),
+            flips=self._flips,
+            planar=self._planar,
+            divisor=scaling.divisor if scaling else 1,
+            mean=self._per_channel("mean", scaling.mean) if scaling else [],
+            gain=self._per_channel("std", scaling.gain) if scaling else [],
+        )
+
+    def _fill_pixel(self) -> bytes:
+        try:
+            return np.array(self._per_channel("fill", self._border.fill), self._dtype).tobytes()
+        except OverflowError:
+            raise RowError(0, f"fill={self._border.fill} does not fit {self._dtype}") from None
+
+    def _per_channel(self, name: str, values: tuple[float, ...]) -> list[float]:
+        if len(values) not in (1, self.channels):
+            raise RowError(0, f"{name} has {len(values)} values, but the image has {self.channels} channels")
+        return list(values) * (self.channels // len(values))
+
+
+def raw_headers(sizes: Array) -> Array:
+    headers = np.empty((len(sizes), 4), np.int64)
+    headers[:, :2], headers[:, 2:] = (0, 1), sizes
+    return headers
+
+
+def boxes_from(corners: Array, sizes: Any) -> Array:
+    boxes = np.empty((len(corners), 4), np.int64)
+    boxes[:, :2], boxes[:, 2:] = corners, sizes
+    return boxes
+
+
+def _within(outer: Array | None, inner: Array) -> Array:
+    return inner if outer is None else inner + outer * (1, 1, 0, 0)

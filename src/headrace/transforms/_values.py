@@ -1,0 +1,185 @@
+"""Ops that change values and layout. On uint8 they run natively; NumPy gives the same bits for the rest."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from headrace._columns import Column, is_numbers
+from headrace._errors import RowError
+from headrace._memory import Array, Memory
+from headrace._ragged import Ragged
+from headrace._schema import Feature, as_dtype
+from headrace.transforms._inputs import as_pixels, is_image_shape, require_image, require_numbers, require_numbers_in
+from headrace.transforms._op import BuiltInOp, Chunk, Pending, settle
+from headrace.transforms._pixels import Pixels, Scaling
+
+_FULL_SCALE = {"uint8": 255, "uint16": 65535}
+# No image in [0, 1] has such a spread, so it is meant for [0, 255].
+_IMPLAUSIBLE_STD = 10
+
+
+class _ValueOp(BuiltInOp):
+    _role = "value"
+
+    def _result_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+        """Raises ValueError if the op cannot take this dtype."""
+        raise NotImplementedError
+
+    def _scaling(self, dtype: np.dtype[Any]) -> Scaling | None:
+        """The op as the C++ core can do it, if it can."""
+        raise NotImplementedError
+
+    def _compute(self, rows: Array, into: Array, channels_first: bool) -> None:
+        raise NotImplementedError
+
+    def output(self, feature: Feature) -> Feature:
+        require_numbers(self, feature)
+        dtype = None if feature.dtype is None else self._result_dtype(feature.dtype)
+        return replace(feature, dtype=dtype, default=None)
+
+    def _run_column(self, column: Pending, feature: Feature, chunk: Chunk) -> Pending:
+        memory = chunk.request.memory
+        if isinstance(column, Pixels) or (isinstance(column, np.ndarray) and column.dtype == np.uint8):
+            _blaming(0, lambda: self._result_dtype(column.dtype))
+            scaled = self._natively(column, feature, memory)
+            if scaled is not None:
+                return scaled
+        return self._with_numpy(settle(column), feature.channels_first, memory)
+
+    def _natively(self, column: Pixels | Array, feature: Feature, memory: Memory) -> Pending | None:
+        scaling = self._scaling(column.dtype)
+        if scaling is None:
+            return None
+        is_uniform = len(scaling.mean) == 1
+        if not isinstance(column, Pixels):
+            if feature.channels_first or not is_image_shape(column.shape[1:]):
+                if not (is_uniform and column.size):
+                    return None
+                flat = Pixels.of_array(column.reshape(len(column), 1, -1), memory)
+                flat.try_scale(scaling)
+                return np.reshape(flat.render(), column.shape)
+            column = Pixels.of_array(column, memory)
+        return column if (is_uniform or column.pixel) and column.try_scale(scaling) else None
+
+    def _with_numpy(self, column: Column, channels_first: bool, memory: Memory) -> Any:
+        if isinstance(column, Ragged):
+            return Ragged(self._with_numpy(column.values, channels_first, memory.private()), column.offsets)
+        if is_numbers(column):
+            return _blaming(0, lambda: self._computed(np.asarray(column), channels_first, memory))
+        results = []
+        for row, value in enumerate(column):
+            require_numbers_in(row, value)
+            results.append(_blaming(row, lambda v=value: self._computed(v[None], channels_first, memory.private())[0]))
+        return results
+
+    def _computed(self, rows: Array, channels_first: bool, memory: Memory) -> Array:
+        result = memory.column(rows.shape, self._result_dtype(rows.dtype))
+        self._compute(rows, result, channels_first)
+        return result
+
+
+def _blaming(row: int, work: Callable[..., Any]) -> Any:
+    try:
+        return work()
+    except ValueError as error:
+        raise RowError(row, str(error)) from None
+
+
+class Normalize(_ValueOp):
+    """Computes `(x - mean) / std`, with one mean and std, or one for each channel.
+
+    uint8 and uint16 are first scaled to [0, 1], as `ToTensor` does. Integers become float32.
+    """
+
+    def __init__(self, mean: float | Sequence[float] = 0, std: float | Sequence[float] = 1) -> None:
+        means, stds = np.ravel(np.asarray(mean, float)), np.ravel(np.asarray(std, float))
+        if not (means.size and stds.size) or (means.size != stds.size and 1 not in (means.size, stds.size)):
+            raise ValueError(f"mean and std must be numbers, or have the same length; got {mean} and {std}.")
+        if not (np.isfinite(means).all() and np.isfinite(stds).all() and stds.all()):
+            raise ValueError(f"mean and std must be finite, and std not zero; got {mean} and {std}.")
+        self._mean, self._gain = np.broadcast_arrays(means, 1 / stds)
+        self._is_for_unit_range = means.max() <= 1 and stds.max() < _IMPLAUSIBLE_STD
+
+    def output(self, feature: Feature) -> Feature:
+        result = super().output(feature)
+        if feature.shape is not None:
+            self._require_channels(feature.shape, feature.channels_first)
+        return result
+
+    def _require_channels(self, shape: tuple[int | None, ...], channels_first: bool) -> None:
+        channels = shape[0 if channels_first else -1] if shape else 1
+        if len(self._mean) > 1 and channels not in (len(self._mean), None):
+            raise ValueError(f"{self} has {len(self._mean)} means, but the shape {shape} has {channels} channels.")
+
+    def _result_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+        if dtype.name in _FULL_SCALE and not self._is_for_unit_range:
+            raise ValueError(
+                f"{self} first scales {dtype} to [0, 1], so divide its mean and std by {_FULL_SCALE[dtype.name]}. "
+                f"To keep the stored range, put T.ToDtype('float32') before it."
+            )
+        return dtype if dtype.kind in "fc" else np.dtype(np.float32)
+
+    def _scaling(self, dtype: np.dtype[Any]) -> Scaling:
+        return Scaling(_FULL_SCALE.get(dtype.name, 1), tuple(self._mean.tolist()), tuple(self._gain.tolist()))
+
+    def _compute(self, rows: Array, into: Array, channels_first: bool) -> None:
+        self._require_channels(rows.shape[1:], channels_first)
+        working = np.promote_types(into.dtype, np.float32)
+        along = (-1, *[1] * (rows.ndim - 2)) if channels_first else (-1,)
+        values = np.divide(rows, _FULL_SCALE.get(rows.dtype.name, 1), dtype=working)
+        values -= self._mean.astype(working).reshape(along)
+        np.multiply(values, self._gain.astype(working).reshape(along), out=into)
+
+
+class ToDtype(_ValueOp):
+    """Converts to `dtype`. With `scale`, the range is converted too: [0, 1] for floats, [0, max] for integers."""
+
+    def __init__(self, dtype: Any, scale: bool = False) -> None:
+        self._dtype, self._scale = as_dtype(dtype), scale
+        if not isinstance(self._dtype, np.dtype):
+            raise TypeError(f"ToDtype needs a numeric dtype, not {dtype!r}.")
+
+    def output(self, feature: Feature) -> Feature:
+        return replace(super().output(feature), dtype=self._dtype)
+
+    def _result_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+        if self._scale and not (dtype.kind in "iuf" and self._dtype.kind in "iuf"):
+            raise ValueError(f"{self} cannot scale {dtype}: only integers and floats have a range.")
+        return self._dtype
+
+    def _scaling(self, dtype: np.dtype[Any]) -> Scaling | None:
+        return Scaling(255 if self._scale else 1) if dtype == np.uint8 and self._dtype == np.float32 else None
+
+    def _compute(self, rows: Array, into: Array, channels_first: bool) -> None:
+        from_float, to_float = rows.dtype.kind == "f", into.dtype.kind == "f"
+        if not self._scale or (from_float and to_float):
+            np.copyto(into, rows, casting="unsafe")
+        elif to_float:
+            np.divide(rows, np.iinfo(rows.dtype).max, out=into, dtype=np.promote_types(into.dtype, np.float32))
+        elif from_float:
+            # Every integer gets an equal share of [0, 1], as in torchvision.
+            top = np.nextafter(np.iinfo(into.dtype).max + 1 - 1e-3, 0)
+            np.copyto(into, rows.clip(0, 1).astype(np.float64) * top, casting="unsafe")
+        else:
+            shift = np.iinfo(into.dtype).max.bit_length() - np.iinfo(rows.dtype).max.bit_length()
+            np.copyto(into, rows.astype(into.dtype) << shift if shift > 0 else rows >> -shift, casting="unsafe")
+
+
+class ChannelsFirst(BuiltInOp):
+    """Turns height x width x channel into channel x height x width. An image without channels gets one."""
+
+    _role = "layout"
+
+    def output(self, feature: Feature) -> Feature:
+        if feature.channels_first:
+            raise TypeError("The channels of this column are already first.")
+        require_image(self, feature)
+        shape = feature.shape and (*(feature.shape[2:] or (1,)), *feature.shape[:2])
+        return Feature(feature.dtype, shape, channels_first=True)
+
+    def _run_column(self, column: Pending, feature: Feature, chunk: Chunk) -> Pixels:
+        pixels = as_pixels(column, chunk.request.memory)
+        pixels.put_channels_first()
+        return pixels
