@@ -13,7 +13,7 @@ from headrace._blobs import Blobs
 from headrace._errors import RowError, blaming_column
 from headrace._memory import Array, Memory
 from headrace._ragged import Ragged, concatenate, ragged_from
-from headrace._schema import NUMERIC_KINDS
+from headrace._schema import NUMERIC_KINDS, UNKNOWN, Feature, Schema, is_numeric
 
 Column: TypeAlias = Array | Ragged | Blobs | list[Any]
 Columns: TypeAlias = dict[str, Column]
@@ -42,12 +42,12 @@ def have_one_layout(values: Sequence[Any]) -> bool:
     return all(is_numbers(v) and v.shape == first.shape and v.dtype == first.dtype for v in values)
 
 
-def column_from(values: Sequence[Any], memory: Memory) -> Column:
+def column_from(values: Sequence[Any], memory: Memory, feature: Feature = UNKNOWN) -> Column:
     """Makes a column of one value per sample. It shares no array with the caller."""
     converted = []
     for row, value in enumerate(values):
         try:
-            converted.append(as_numpy(value))
+            converted.append(_no_values(feature) if isinstance(value, list | tuple) and not value else as_numpy(value))
         except Exception as error:  # A lazy PIL image is decoded only here.
             raise RowError(row, error) from None
     if not have_one_layout(converted):
@@ -59,21 +59,28 @@ def column_from(values: Sequence[Any], memory: Memory) -> Column:
     return column
 
 
-def copy_of(values: Any, memory: Memory) -> Column:
+def _no_values(feature: Feature) -> Any:
+    """An empty list has no dtype of its own."""
+    if is_numeric(feature) and feature.shape:
+        return np.empty((0, *(size or 0 for size in feature.shape[1:])), feature.dtype)
+    return np.empty(0) if feature.dtype is None else []
+
+
+def copy_of(values: Any, memory: Memory, feature: Feature = UNKNOWN) -> Column:
     """Makes a column of one that users' code returned, and may keep or reuse."""
     if is_numbers(values) or isinstance(values, Ragged):
         return take(values, np.arange(len(values)), memory)
-    return column_from(values, memory)
+    return column_from(values, memory, feature)
 
 
-def columns_from(samples: Sequence[Mapping[str, Any]], memory: Memory) -> Columns:
+def columns_from(samples: Sequence[Mapping[str, Any]], memory: Memory, known: Schema) -> Columns:
     for row, sample in enumerate(samples):
         if sample.keys() != samples[0].keys():
             raise _different_columns(row, sample, samples[0])
     columns = {}
     for name in samples[0]:
         with blaming_column(name):
-            columns[name] = column_from([sample[name] for sample in samples], memory)
+            columns[name] = column_from([sample[name] for sample in samples], memory, known.get(name, UNKNOWN))
     return columns
 
 

@@ -52,7 +52,7 @@ def _form_numbers(name: str, rows: list[Array], feature: Feature, fill: Any) -> 
     if fill is not None and all(row.ndim == model.ndim or row.shape == (0,) for row in rows):
         return _padded(name, rows, fill)
     # Images of one width but different heights are a mistake, not sequences.
-    may_be_ragged = is_ragged(feature) or (feature.shape is None and model.ndim in (1, 2))
+    may_be_ragged = is_ragged(feature) or model.ndim == 1 or (feature.shape is None and model.ndim == 2)
     if may_be_ragged and all(row.ndim and (row.shape[1:] == model.shape[1:] or row.shape == (0,)) for row in rows):
         return ragged_from(rows)
     odd = next(index for index, row in enumerate(rows) if row.shape != rows[0].shape)

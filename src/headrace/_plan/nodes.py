@@ -96,7 +96,7 @@ class Apply(Node):
         self.schema = stage.output(below.schema)
 
     def fetch(self, request: Request) -> Columns:
-        return self.stage.run(self.below.fetch(request), self.below.schema, request)
+        return self.stage.run(self.below.fetch(request), self.below.features, request)
 
     @property
     def features(self) -> Schema:

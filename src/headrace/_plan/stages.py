@@ -141,7 +141,7 @@ class Map(Stage):
                 results.append(self._checked(result))
             except Exception as error:
                 raise RowError(row, error) from None
-        mapped = columns_from(results, request.memory)
+        mapped = columns_from(results, request.memory, self.features or schema or {})
         for name, values in given.items():  # Rows that pass through stay ragged, even if equally long.
             if all(result.get(name) is value for result, value in zip(results, values, strict=True)):
                 mapped[name] = columns[name]

@@ -45,7 +45,7 @@ class ArraySource(BuiltInSource):
     def _fetch_column(self, name: str, request: Request) -> Column:
         with blaming_column(name):
             rows = take(self._columns[name], request.positions, request.memory)
-            return column_from(rows, request.memory) if isinstance(rows, list) else rows
+            return column_from(rows, request.memory, self.schema[name]) if isinstance(rows, list) else rows
 
 
 def _adopt(name: str, values: Any) -> tuple[Column, Feature]:

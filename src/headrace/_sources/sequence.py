@@ -63,7 +63,7 @@ class SequenceSource(BuiltInSource):
             except Exception as error:
                 raise RowError(row, error) from None
             samples.append({name: sample[name] for name in columns})
-        return columns_from(samples, request.memory)
+        return columns_from(samples, request.memory, self.schema)
 
     def _as_sample(self, item: Any) -> Mapping[str, Any]:
         if isinstance(item, Mapping):

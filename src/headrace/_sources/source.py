@@ -48,7 +48,7 @@ class Source(ABC):
         for name in columns:
             if name not in values or len(values[name]) != len(request.positions):
                 raise ValueError(f"{self}.read must return the column {name!r} with one row for each id.")
-        return {name: copy_of(values[name], request.memory) for name in columns}
+        return {name: copy_of(values[name], request.memory, self.schema[name]) for name in columns}
 
 
 class UnknownRow(Exception):

@@ -1,0 +1,132 @@
+"""The chains that `test_conformance` holds to the promises. A new source or op adds one line here."""
+
+import gzip
+from functools import cached_property
+
+import numpy as np
+from support import encoded, example, picture, sequence_example, tensorflow, write_idx, write_records
+
+import headrace as hr
+import headrace.transforms as T
+
+COUNT = 23
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+class Squares(hr.Source):
+    schema = {"id": hr.Feature("int64"), "square": hr.Feature("float32", (2,)), "name": hr.Feature("str")}  # noqa: RUF012
+    length = COUNT
+    fingerprint = "squares"
+
+    def read(self, ids, columns):
+        return {"id": ids, "square": np.float32(ids[:, None] ** [2, 3]), "name": [f"n{id}" for id in ids]}
+
+
+class AddNoise(T.Op):
+    def draw(self, rng, value):
+        return rng.integers(0, 9, value.shape, np.uint8)
+
+    def apply(self, value, parameters):
+        return value // 2 + parameters
+
+
+def jitter(sample, rng):
+    return {**sample, "noise": rng.normal(size=2), "name": f"sample {sample['id']}"}
+
+
+class Data:
+    """Files and datasets of COUNT records each."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.pixels = np.stack([picture(12, 14, seed=index) for index in range(COUNT)])
+        self.tokens = [list(range(index % 4)) for index in range(COUNT)]
+        self.arrays = hr.from_arrays({"id": np.arange(COUNT), "x": self.pixels})
+
+    def shards(self, name, payloads, compression=""):
+        parts = payloads[:9], [], payloads[9:]
+        return [write_records(self.folder / f"{name}-{n}", part, compression) for n, part in enumerate(parts)]
+
+    def examples(self, compression):
+        rows = enumerate(zip(self.pixels, self.tokens, strict=True))
+        payloads = [
+            example(id=id, x=x.tobytes(), tokens=t, pair=[0.5, float(id)], words=[b"w"] * len(t)) for id, (x, t) in rows
+        ]
+        return self.shards(f"examples{compression}", payloads, compression)
+
+    @cached_property
+    def records(self):
+        return hr.read_tfrecord(self.examples(""))
+
+    @cached_property
+    def sequences(self):
+        payloads = [
+            sequence_example({"id": id}, flat=t, pairs=[[v, v] for v in t], nested=[t[:v] for v in t])
+            for id, t in enumerate(self.tokens)
+        ]
+        return hr.read_tfrecord(self.shards("sequences", payloads))
+
+    @cached_property
+    def tensors(self):
+        serialize = tensorflow().io.serialize_tensor
+        return hr.from_arrays({"x": [serialize(np.float32(image)).numpy() for image in self.pixels]})
+
+    @cached_property
+    def idx(self):
+        packed = self.folder / "images.gz"
+        packed.write_bytes(gzip.compress(write_idx(self.folder / "images", self.pixels[..., 0]).read_bytes()))
+        return hr.read_idx({"x": packed, "id": write_idx(self.folder / "ids", np.arange(COUNT, dtype=np.int16))})
+
+    @cached_property
+    def photos(self):
+        for index in range(COUNT):
+            format = ("JPEG", "JPEG", "PNG", "WEBP")[index % 4]
+            path = self.folder / "photos" / f"class{index % 3}" / f"{index}.{format}"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(encoded(picture(30 + index, 60 - index, seed=index), format))
+        return hr.read_images(self.folder / "photos")
+
+    def decoded(self, *ops):
+        return self.photos.transform("image", T.DecodeImage(), *ops)
+
+    def transformed(self, *ops):
+        return self.arrays.transform("x", *ops)
+
+
+CASES = {
+    "from_arrays": lambda d: hr.from_arrays(
+        {"x": d.pixels, "tokens": d.tokens, "text": list("abcdefghijklmnopqrstuvw")}
+    ),
+    "from_sequence": lambda d: hr.from_sequence(list(zip(d.pixels, range(COUNT), d.tokens, strict=True))),
+    "from_source": lambda d: hr.from_source(Squares()),
+    "read_idx": lambda d: d.idx,
+    "read_images": lambda d: d.photos,
+    "read_tfrecord": lambda d: d.records,
+    "read_tfrecord gzip": lambda d: hr.read_tfrecord(d.examples("GZIP")),
+    "read_tfrecord zlib raw": lambda d: hr.read_tfrecord(d.examples("ZLIB"), "raw"),
+    "read_tfrecord sequences": lambda d: d.sequences,
+    "shuffle window": lambda d: d.arrays.shuffle(window=6),
+    "repeat": lambda d: d.transformed(T.RandomCrop(5)).take(8).shuffle().repeat(3),
+    "skip": lambda d: d.arrays.skip(3),
+    "subset": lambda d: d.arrays.subset([*range(20, 0, -1), 4, 4]),
+    "split": lambda d: d.records.split(0.1, 0.9)[1],
+    "concat": lambda d: hr.concat([d.transformed(T.RandomCrop(5)).take(9), d.transformed(T.Resize((5, 5))).skip(9)]),
+    "concat ragged": lambda d: hr.concat([d.records.take(9), d.records.skip(12).shuffle()]),
+    "zip": lambda d: hr.zip([d.transformed(T.RandomCrop(5)).shuffle(), d.decoded(T.RandomCrop(7)).shuffle()]),
+    "select and rename": lambda d: d.records.select_columns("tokens", "id").rename_columns(id="key"),
+    "map": lambda d: d.records.map(jitter),
+    "function": lambda d: d.transformed(lambda x, rng: x[::-1] * rng.random()),
+    "joint": lambda d: hr.from_arrays({"x": d.pixels, "y": d.pixels[..., 0]}).transform(["x", "y"], T.RandomCrop(6)),
+    "Op": lambda d: d.transformed(AddNoise()),
+    "DecodeRaw": lambda d: d.records.transform("x", T.DecodeRaw("uint8", (12, 14, 3)), T.Normalize()),
+    "DecodeRaw int16": lambda d: d.records.transform("x", T.DecodeRaw("int16", (-1, 4))),
+    "DecodeTensor": lambda d: d.tensors.transform("x", T.DecodeTensor(), T.RandomResizedCrop(6)),
+    "Resize": lambda d: d.decoded(T.Resize((16, 20))),
+    "CenterCrop": lambda d: d.decoded(T.Resize(20), T.CenterCrop(16)),
+    "RandomCrop": lambda d: d.decoded(T.RandomCrop(40, padding=2, pad_if_needed=True, padding_mode="reflect")),
+    "RandomResizedCrop": lambda d: d.decoded(T.RandomResizedCrop(16)),
+    "RandomHorizontalFlip": lambda d: d.idx.transform("x", T.RandomHorizontalFlip()),
+    "Normalize": lambda d: d.decoded(T.RandomResizedCrop(16), T.RandomHorizontalFlip(), T.Normalize(MEAN, STD)),
+    "ToDtype": lambda d: d.transformed(T.ToDtype("float32", scale=True), T.Normalize(MEAN, STD), T.ToDtype("float16")),
+    "ChannelsFirst": lambda d: d.decoded(T.RandomCrop(9), T.ChannelsFirst(), T.Normalize(MEAN, STD)),
+}

@@ -1,0 +1,102 @@
+from itertools import islice
+
+import pytest
+from support import example, ids, numbers, write_records
+
+import headrace as hr
+from headrace._cpus import available_cpus
+
+
+def steps_of(dataset, world_size, state=None, **options):
+    loaders = [dataset.to_numpy(rank=rank, world_size=world_size, **options) for rank in range(world_size)]
+    for loader in loaders if state else ():
+        loader.load_state_dict(state)
+    return list(zip(*loaders, strict=True))
+
+
+def test_one_file_on_two_ranks(tmp_path):
+    dataset = hr.read_tfrecord(write_records(tmp_path / "only", [example(id=id) for id in range(8)])).batch(2)
+    assert [[ids([batch]) for batch in step] for step in steps_of(dataset, 2)] == [[[0, 1], [2, 3]], [[4, 5], [6, 7]]]
+
+
+def test_the_last_step_wraps_masks_or_is_dropped():
+    dataset = numbers(21).batch(4)
+    assert ids(steps_of(dataset, 2)[-1]) == [16, 17, 18, 19, 20, 0, 1, 2]
+    masked = [batch for step in steps_of(dataset, 2, remainder="mask") for batch in step]
+    assert [id for batch in masked for id in batch["id"][batch["valid"]]] == list(range(21))
+    assert len(steps_of(dataset, 2, remainder="drop")) == len(steps_of(numbers(21).batch(4, True), 2)) == 2
+
+
+def test_fewer_samples_than_ranks():
+    assert [ids(step) for step in steps_of(numbers(2).batch(1), 5)] == [[0, 1, 0, 1, 0]]
+
+
+def test_masking_needs_its_column_delivered():
+    with pytest.raises(ValueError, match="'valid' among the columns"):
+        numbers(3).batch(2).to_numpy("id", remainder="mask")
+    assert list(numbers(3).batch(2).to_numpy(("id", "valid"), remainder="mask"))[-1][1].tolist() == [True, False]
+
+
+def test_two_ranks_resume_on_three():
+    dataset = numbers(40).shuffle()
+    loader = dataset.batch(3).to_numpy(rank=1, world_size=2)
+    list(islice(loader, 2))
+    unbroken = steps_of(dataset.batch(3), 2)[2:]
+    assert list(map(ids, steps_of(dataset.batch(2), 3, loader.state_dict()))) == list(map(ids, unbroken))
+
+
+def test_what_training_scripts_reach_for():
+    alone, shared = numbers(21).batch(4).to_numpy(), numbers(21).batch(4).to_numpy(rank=1, world_size=2)
+    assert (len(alone), len(alone.dataset), len(alone.sampler), alone.batch_size) == (6, 21, 21, 4)
+    assert (len(shared), len(shared.dataset), len(shared.sampler)) == (3, 21, 12)
+
+
+def test_a_multi_process_job_must_say_how_to_share(monkeypatch):
+    dataset = numbers(4).batch(1)
+    unsaid, auto = dataset.to_numpy(), dataset.to_numpy(rank="auto")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "1")
+    with pytest.raises(RuntimeError, match='rank="auto"'):
+        iter(unsaid)
+    assert ids(auto) == [1, 3]
+    assert ids(dataset) == ids(dataset.to_numpy(rank=0, world_size=1)) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"rank": 1},
+        {"world_size": 2},
+        {"rank": 2, "world_size": 2},
+        {"remainder": "pad"},
+        {"on_error": "skip"},
+        {"threads": -1},
+        {"seed": 0.5},
+    ],
+    ids=str,
+)
+def test_unusable_options_are_refused(options):
+    with pytest.raises((TypeError, ValueError), match=next(iter(options))):
+        numbers(3).to_numpy(**options)
+
+
+@pytest.mark.parametrize(
+    ("allowed", "ranks", "files", "expected"),
+    [
+        (64, 1, {}, 64),
+        (64, 8, {}, 8),
+        (8, 8, {}, 8),
+        (32, 8, {}, 4),
+        (64, 2, {"sys/fs/cgroup/cpu.max": "max 100000", "sys/fs/cgroup/job/cpu.max": "600000 100000"}, 3),
+        (64, 1, {"sys/fs/cgroup/cpu/cpu.cfs_quota_us": "150000", "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000"}, 2),
+        (64, 1, {"sys/fs/cgroup/cpu/cpu.cfs_quota_us": "-1", "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000"}, 64),
+    ],
+)
+def test_threads_follow_affinity_quota_and_ranks_on_the_node(tmp_path, monkeypatch, allowed, ranks, files, expected):
+    for name, content in {"proc/self/cgroup": "0::/job/task\n", **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content)
+    monkeypatch.setattr("os.cpu_count", lambda: 64)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(allowed), raising=False)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", str(ranks))
+    assert available_cpus(tmp_path) == expected
