@@ -126,7 +126,10 @@ void ExampleParser::read_column(ExampleColumn& column, Entries entries, size_t r
   const size_t size = column.values.size() - start;
   column.counts.push_back(conflict ? kWrongKind : present ? size / value_bytes(column.kind) : kAbsent);
   if (!is_fixed) return column.steps.push_back(is_list ? steps : kAbsent);
-  if (size == column.row_bytes) std::copy_n(column.values.data(), size, column.rows.data() + row * size);
+  if (size == column.row_bytes && column.counts.back() >= 0) {
+    std::copy_n(column.values.data(), size, column.rows.data() + row * size);
+    ++column.rows_filled;
+  }
   column.values.clear();
 }
 

@@ -24,6 +24,7 @@ struct ExampleColumn {
   std::span<uint8_t> rows;  // Where fixed-size rows go. Without it, values are appended to `values`.
   size_t row_bytes = 0;
 
+  size_t rows_filled = 0;
   std::vector<uint8_t> values;
   std::vector<int64_t> counts;       // Values in each record.
   std::vector<int64_t> steps;        // Steps in each record, or kAbsent. Not for fixed-size rows.

@@ -136,8 +136,9 @@ ImageView decode_jpeg(Bytes file, Mode mode, std::optional<Box> wanted) {
   // A file with no end marker may be cut short below the crop, which only decoding all of it can tell.
   const bool looks_complete = load<uint16_t>(file.last(2).data()) == 0xD9FF;
   const Box rows = looks_complete && !is_smoothed(info) ? box : whole;
-  JDIMENSION left = std::max<int64_t>(0, rows.left - kChromaMargin);
-  JDIMENSION width = std::min(size.width, rows.left + rows.width + kChromaMargin) - left;
+  const int64_t margin = info.max_h_samp_factor > 1 ? kChromaMargin : 0;
+  JDIMENSION left = std::max<int64_t>(0, rows.left - margin);
+  JDIMENSION width = std::min(size.width, rows.left + rows.width + margin) - left;
   decoder.attempt([&] {
     if (width < size.width) jpeg_crop_scanline(&info, &left, &width);
     if (rows.top) jpeg_skip_scanlines(&info, rows.top);

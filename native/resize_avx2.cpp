@@ -60,8 +60,12 @@ HEADRACE_AVX2 void resize_down_avx2(const ImageView& from, const Filter& filter,
   }
 }
 
+namespace {
+
 // Four output pixels of two rows at a time: a row per lane, a channel per 32-bit element.
-HEADRACE_AVX2 void resize_across_avx2(const ImageView& from, const Filter& filter, const Canvas& to) {
+// `taps` is a compile-time constant for the usual filter widths, which unrolls the innermost loop.
+template <class Taps>
+HEADRACE_AVX2 void resize_across(const ImageView& from, const Filter& filter, const Canvas& to, Taps taps) {
   const int channels = int(from.channels);
   const auto taps_from = [=](int tap) {
     return [=](int i) { return i % 2 || i / 4 >= channels ? -1 : (tap + i % 4 / 2) * channels + i / 4; };
@@ -70,40 +74,51 @@ HEADRACE_AVX2 void resize_across_avx2(const ImageView& from, const Filter& filte
   const __m256i close_up = lane_shuffle([=](int i) { return i / channels * 4 + i % channels; });
   const __m256i shift = _mm256_set1_epi32(filter.shift), half = _mm256_set1_epi32(1 << (filter.shift - 1));
   const auto [height, width] = to.size;
-  const size_t taps = filter.taps, row_bytes = to.row_bytes();
-  const int32_t *first = filter.first.data(), *count = filter.count.data();
-  const int16_t* fixed = filter.fixed.data();
+  const size_t row_bytes = to.row_bytes(), last_group = (from.size.width - 1) * channels;
+  // Three more columns, of no weight, complete the last four.
+  std::vector<size_t> starts(width + 3);
+  std::vector<int16_t> fixed(filter.fixed);
+  fixed.resize((width + 3) * taps);
+  for (int64_t x = 0; x < width; ++x) starts[x] = size_t(filter.first[x]) * channels;
 
   for (int64_t y = 0; y < height; y += 2) {
     const int64_t next_y = std::min(y + 1, height - 1);
     const uint8_t *upper = from.row(y), *lower = from.row(next_y);
     uint8_t *upper_out = to.row(y), *lower_out = to.row(next_y);
-    for (int64_t x = 0; x < width; x += 4) {
-      __m256i totals[4];
+    const int16_t* weights = fixed.data();
+    const size_t* start = starts.data();
+    for (size_t written = 0; written < row_bytes; written += 4 * channels) {
+      __m256i totals[4] = {half, half, half, half};
 #pragma GCC unroll 4
-      for (int64_t k = 0; k < 4; ++k) {
-        const int64_t column = std::min(x + k, width - 1);
-        const int16_t* weights = fixed + column * taps;
-        size_t at = size_t(first[column]) * channels;
-        totals[k] = half;
-        for (int32_t left = count[column]; left > 0; left -= 4, weights += 4, at += 4 * channels) {
+      for (__m256i& total : totals) {
+        for (size_t tap = 0; tap < taps; tap += 4, weights += 4) {
+          // Taps past the row have no weight, but wide filters have so many that they could pass the slack.
+          const size_t at = tap < 8 ? *start + tap * channels : std::min(*start + tap * channels, last_group);
           const __m256i pixels = _mm256_loadu2_m128i((const __m128i*)(lower + at), (const __m128i*)(upper + at));
-          totals[k] = add_products(totals[k], _mm256_shuffle_epi8(pixels, first_taps), weight_pair(weights));
-          totals[k] = add_products(totals[k], _mm256_shuffle_epi8(pixels, last_taps), weight_pair(weights + 2));
+          total = add_products(total, _mm256_shuffle_epi8(pixels, first_taps), weight_pair(weights));
+          total = add_products(total, _mm256_shuffle_epi8(pixels, last_taps), weight_pair(weights + 2));
         }
+        ++start;
       }
       const __m256i bytes = _mm256_shuffle_epi8(to_bytes(totals, shift), close_up);
-      const size_t at = x * channels;
-      if (at + 16 <= row_bytes) {
-        _mm256_storeu2_m128i((__m128i*)(lower_out + at), (__m128i*)(upper_out + at), bytes);
+      if (written + 16 <= row_bytes) {
+        _mm256_storeu2_m128i((__m128i*)(lower_out + written), (__m128i*)(upper_out + written), bytes);
       } else {
         uint8_t tail[32];
         _mm256_storeu_si256((__m256i*)tail, bytes);
-        std::memcpy(upper_out + at, tail, row_bytes - at);
-        std::memcpy(lower_out + at, tail + 16, row_bytes - at);
+        std::memcpy(upper_out + written, tail, row_bytes - written);
+        std::memcpy(lower_out + written, tail + 16, row_bytes - written);
       }
     }
   }
+}
+
+}  // namespace
+
+HEADRACE_AVX2 void resize_across_avx2(const ImageView& from, const Filter& filter, const Canvas& to) {
+  if (filter.taps == 4) return resize_across(from, filter, to, std::integral_constant<size_t, 4>());
+  if (filter.taps == 8) return resize_across(from, filter, to, std::integral_constant<size_t, 8>());
+  resize_across(from, filter, to, filter.taps);
 }
 
 }  // namespace headrace

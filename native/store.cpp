@@ -20,7 +20,10 @@ template <class Body>
 
 void mirror(const uint8_t* __restrict line, size_t pixels, size_t pixel_bytes, uint8_t* __restrict to) {
   specialise(pixel_bytes, [&](auto size) {
-    for (size_t x = 0; x < pixels; ++x) std::memcpy(to + x * size, line + (pixels - 1 - x) * size, size);
+    const uint8_t* last = line + (pixels - 1) * size;
+    std::memcpy(to, last, size);
+    // One move of four bytes beats two for three. The next pixel, or the buffer's slack, takes the extra one.
+    for (size_t x = 1; x < pixels; ++x) std::memcpy(to + x * size, last - x * size, size == 3 ? 4 : size_t(size));
   });
 }
 
@@ -82,7 +85,7 @@ void Store::write(const ImageView& image, bool flip, uint8_t* to) {
   const auto [height, width] = image.size;
   if (!flip && image.stride == image.row_bytes()) return (this->*write)(image.data, height * width, image, to, 0);
 
-  uint8_t* mirrored = grown(mirrored_, image.row_bytes());
+  uint8_t* mirrored = grown(mirrored_, image.row_bytes() + kSlack);
   for (int64_t y = 0; y < height; ++y) {
     if (flip) mirror(image.row(y), width, image.pixel_bytes(), mirrored);
     (this->*write)(flip ? mirrored : image.row(y), width, image, to, y * width);

@@ -57,12 +57,13 @@ Scan scan_records(const OpenFile& file, int64_t offset, int64_t pause, int64_t s
   return scan;
 }
 
-void check_frame(Bytes frame, bool verify_payload) {
+Bytes checked_payload(Bytes frame, bool verify_payload) {
   if (frame.size() < kFramingBytes || payload_length(frame.data()) != frame.size() - kFramingBytes)
     throw BadData("the record's length differs from the index");
   const Bytes payload = frame.subspan(kHeaderBytes, frame.size() - kFramingBytes);
   if (verify_payload && masked_crc32c(payload) != load<uint32_t>(frame.last(4).data()))
     throw BadData("the payload's checksum is wrong, so the file is damaged");
+  return payload;
 }
 
 }  // namespace headrace

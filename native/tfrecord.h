@@ -18,6 +18,6 @@ struct Scan {
 Scan scan_records(const OpenFile& file, int64_t offset, int64_t pause, int64_t size, uint64_t digest);
 
 // Throws BadData unless `frame` is exactly one record.
-void check_frame(Bytes frame, bool verify_payload);
+Bytes checked_payload(Bytes frame, bool verify_payload);
 
 }  // namespace headrace

@@ -22,9 +22,16 @@ nb::tuple scan(const nb::bytes& path, int64_t offset, int64_t pause, int64_t siz
   return nb::make_tuple(to_numpy(std::move(found.ends)), found.digest, found.fault);
 }
 
-void check_frames(Blobs::Arrays arrays, bool verify_payloads) {
+// Returns the starts and lengths of the payloads.
+nb::tuple unframe(Blobs::Arrays arrays, bool verify_payloads) {
   const Blobs frames(arrays);
-  for_each_row_without_gil(frames.size(), [&](size_t row) { check_frame(frames[row], verify_payloads); });
+  std::vector<int64_t> starts(frames.size()), lengths(frames.size());
+  for_each_row_without_gil(frames.size(), [&](size_t row) {
+    const Bytes payload = checked_payload(frames[row], verify_payloads);
+    starts[row] = payload.data() - frames.buffer.data();
+    lengths[row] = payload.size();
+  });
+  return nb::make_tuple(to_numpy(std::move(starts)), to_numpy(std::move(lengths)));
 }
 
 using ColumnRequest = std::tuple<nb::bytes, nb::bytes, int, std::optional<Output>>;
@@ -50,8 +57,9 @@ nb::tuple parse_examples(Blobs::Arrays arrays, const std::vector<ColumnRequest>&
 
   nb::list results;
   for (ExampleColumn& column : columns)
-    results.append(nb::make_tuple(to_numpy(std::move(column.counts)), to_numpy(std::move(column.values)),
-                                  to_numpy(std::move(column.steps)), to_numpy(std::move(column.step_counts))));
+    results.append(nb::make_tuple(column.rows_filled, to_numpy(std::move(column.counts)),
+                                  to_numpy(std::move(column.values)), to_numpy(std::move(column.steps)),
+                                  to_numpy(std::move(column.step_counts))));
   return nb::make_tuple(results, to_numpy(std::move(rows_with_other_keys)));
 }
 
@@ -107,7 +115,7 @@ nb::list repeated_bytes(const nb::bytes& message, uint32_t number) {
 void bind_records(nb::module_& module) {
   module.def("masked_crc32c", [](const nb::bytes& data) { return masked_crc32c(as_span(data)); });
   module.def("scan_records", scan);
-  module.def("check_frames", check_frames);
+  module.def("unframe", unframe);
   module.def("parse_examples", parse_examples);
   module.def("survey_examples", survey_examples);
   module.def("tensor_headers", tensor_headers);

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <numeric>
+
 #include "arrays.h"
 #include "files.h"
 #include "mapped.h"
@@ -33,20 +36,52 @@ void read_files(Blobs::Arrays path_arrays, OutputBlobs::Arrays arrays) {
                            [&](size_t row) { OpenFile(as_string(paths[row]).c_str()).read(0, into[row]); });
 }
 
-// Copies the blobs end to end.
-void gather(Blobs::Arrays arrays, Output output) {
-  constexpr size_t kWorthReleasingGil = 1 << 16;
-  const Blobs blobs(arrays);
+// Copies source(0), source(1), ... end to end.
+template <class Source>
+void copy_rows(size_t rows, const Output& output, Source&& source) {
+  constexpr size_t kWorthReleasingGil = 1 << 17;
   const auto into = bytes_of(output);
   std::optional<nb::gil_scoped_release> released;
   if (into.size() >= kWorthReleasingGil) released.emplace();
   size_t written = 0;
-  for_each_row(blobs.size(), [&](size_t row) {
-    const Bytes later = blobs[std::min(row + kPrefetchRows, blobs.size() - 1)], blob = blobs[row];
+  for_each_row(rows, [&](size_t row) {
+    const Bytes later = source(std::min(row + kPrefetchRows, rows - 1)), bytes = source(row);
     prefetch(later.data(), later.size());
-    copy_mapped(checked_subspan(into, written, blob.size()).data(), blob.data(), blob.size());
-    written += blob.size();
+    copy_mapped(checked_subspan(into, written, bytes.size()).data(), bytes.data(), bytes.size());
+    written += bytes.size();
   });
+}
+
+void gather(Blobs::Arrays arrays, Output output) {
+  const Blobs blobs(arrays);
+  copy_rows(blobs.size(), output, [&](size_t row) { return blobs[row]; });
+}
+
+void gather_rows(Input array, Vector<int64_t> rows, Output output) {
+  const int64_t row_bytes = output.nbytes() / std::max<size_t>(rows.size(), 1);
+  const Bytes whole = bytes_of(array);
+  copy_rows(rows.size(), output, [&](size_t row) { return checked_subspan(whole, rows(row) * row_bytes, row_bytes); });
+}
+
+auto running_total(Vector<int64_t> lengths) {
+  std::vector<int64_t> totals(lengths.size() + 1);
+  std::partial_sum(lengths.data(), lengths.data() + lengths.size(), totals.begin() + 1);
+  return to_numpy(std::move(totals));
+}
+
+// Record i spans [offsets[i], offsets[i + 1]) of all files laid end to end. Returns its file, offset and length.
+nb::tuple locate_records(Vector<int64_t> offsets, Vector<int64_t> first_records, Vector<int64_t> ids) {
+  const int64_t *first = first_records.data(), *last = first + first_records.size();
+  std::vector<int64_t> files(ids.size()), starts(ids.size()), lengths(ids.size());
+  for (size_t row = 0; row < ids.size(); ++row) {
+    const int64_t id = ids(row);
+    files[row] = std::upper_bound(first, last, id) - first - 1;
+    if (files[row] < 0 || first[files[row]] < 0 || id + 1 >= int64_t(offsets.size()))
+      throw std::out_of_range("there is no such record");
+    starts[row] = offsets(id) - offsets(first[files[row]]);
+    lengths[row] = offsets(id + 1) - offsets(id);
+  }
+  return nb::make_tuple(to_numpy(std::move(files)), to_numpy(std::move(starts)), to_numpy(std::move(lengths)));
 }
 
 nb::list to_bytes_objects(Blobs::Arrays arrays) {
@@ -72,6 +107,9 @@ void bind_storage(nb::module_& module) {
   module.def("file_sizes", file_sizes);
   module.def("read_files", read_files);
   module.def("gather", gather);
+  module.def("gather_rows", gather_rows);
+  module.def("running_total", running_total);
+  module.def("locate_records", locate_records);
   module.def("to_bytes_objects", to_bytes_objects);
 }
 

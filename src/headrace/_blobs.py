@@ -1,6 +1,7 @@
 """A column of byte strings with no Python object per row."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,11 +20,12 @@ class Blobs:
 
     @classmethod
     def end_to_end(cls, buffer: Array, lengths: Array) -> "Blobs":
-        return cls(buffer, lengths.cumsum() - lengths, lengths)
+        return cls(buffer, _native.running_total(lengths)[:-1], lengths)
 
     @classmethod
     def empty(cls, lengths: Array, memory: Memory) -> "Blobs":
-        return cls.end_to_end(memory.scratch(int(lengths.sum())), lengths)
+        offsets = _native.running_total(lengths)
+        return cls(memory.scratch(int(offsets[-1])), offsets[:-1], lengths)
 
     @classmethod
     def of(cls, values: Sequence[Any]) -> "Blobs":
@@ -32,11 +34,9 @@ class Blobs:
         return cls.end_to_end(np.frombuffer(b"".join(values), np.uint8), lengths)
 
     @classmethod
-    def rows_of(cls, array: Array, rows: Array | None = None) -> "Blobs":
-        """Views all rows of a contiguous array, or some, as bytes."""
-        rows = np.arange(len(array)) if rows is None else rows
-        row_bytes = array.nbytes // len(array)
-        return cls(array.reshape(-1).view(np.uint8), rows * row_bytes, np.full(len(rows), row_bytes))
+    def rows_of(cls, array: Array) -> "Blobs":
+        """Views the rows of a contiguous array as bytes."""
+        return cls(bytes_of(array), *_equal_rows(len(array), array.nbytes // len(array)))
 
     @classmethod
     def concatenate(cls, parts: Sequence["Blobs"], memory: Memory) -> "Blobs":
@@ -69,5 +69,15 @@ class Blobs:
 
     def copy_to(self, array: Array) -> Array:
         """Writes the rows end to end into a contiguous array, and returns it."""
-        _native.gather(self.arrays, array.reshape(-1).view(np.uint8))
+        _native.gather(self.arrays, bytes_of(array))
         return array
+
+
+def bytes_of(array: Array) -> Array:
+    return array.reshape(-1).view(np.uint8)
+
+
+@lru_cache(maxsize=8)
+def _equal_rows(rows: int, row_bytes: int) -> tuple[Array, Array]:
+    """Remembered, because each NumPy call on a long array hands the GIL to another thread."""
+    return np.arange(rows) * row_bytes, np.full(rows, row_bytes)

@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from headrace._blobs import Blobs
+from headrace import _native
+from headrace._blobs import Blobs, bytes_of
 from headrace._errors import RowError, blaming_column
 from headrace._memory import Array, Memory
 from headrace._ragged import Ragged, concatenate, ragged_from
@@ -110,8 +111,9 @@ def take(column: Column, rows: Array, memory: Memory) -> Column:
         return [column[row] for row in rows.tolist()]
     taken = memory.column((len(rows), *column.shape[1:]), column.dtype.newbyteorder("="))
     if column.flags.c_contiguous and column.dtype.isnative:
-        return Blobs.rows_of(column, rows).copy_to(taken)
-    taken[...] = column[rows]
+        _native.gather_rows(bytes_of(column), rows, bytes_of(taken))
+    else:
+        taken[...] = column[rows]
     return taken
 
 

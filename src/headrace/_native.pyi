@@ -25,6 +25,13 @@ class FileSet:
 def file_sizes(paths: _Blobs, /) -> _Array: ...
 def read_files(paths: _Blobs, into: _Blobs, /) -> None: ...
 def gather(blobs: _Blobs, into: _Array, /) -> None: ...
+def gather_rows(array: _Array, rows: _Array, into: _Array, /) -> None: ...
+def running_total(lengths: _Array, /) -> _Array:
+    """Returns 0, then each partial sum."""
+
+def locate_records(offsets: _Array, first_records: _Array, ids: _Array, /) -> tuple[_Array, _Array, _Array]:
+    """Returns each record's file, offset in it, and length."""
+
 def to_bytes_objects(blobs: _Blobs, /) -> list[bytes]: ...
 
 # Records.
@@ -32,13 +39,15 @@ def masked_crc32c(data: bytes, /) -> int: ...
 def scan_records(path: bytes, offset: int, pause: int, size: int, digest: int, /) -> tuple[_Array, int, str]:
     """Returns the records' ends, the updated digest, and what is wrong with the next record, if anything."""
 
-def check_frames(frames: _Blobs, verify_payloads: bool, /) -> None: ...
+def unframe(frames: _Blobs, verify_payloads: bool, /) -> tuple[_Array, _Array]:
+    """Returns the payloads' starts and lengths."""
+
 def parse_examples(
     records: _Blobs, columns: list[tuple[bytes, bytes, int, _Array | None]], /
-) -> tuple[list[tuple[_Array, _Array, _Array, _Array]], _Array]:
+) -> tuple[list[tuple[int, _Array, _Array, _Array, _Array]], _Array]:
     """Takes each column's context key, feature-list key, kind, and destination if its size is fixed.
 
-    Returns each column's counts, value bytes, steps and step counts; and the rows that hold other keys.
+    Returns each column's rows filled, counts, value bytes, steps and step counts; and the rows that hold other keys.
     """
 
 def survey_examples(records: _Blobs, /) -> tuple[int, list[tuple[bytes, bool, int, int, int, int]]]:

@@ -4,12 +4,12 @@ import math
 from typing import NamedTuple
 
 # A task should dwarf its fixed cost: a hand-off between threads, and the Python around each native call.
-_GROUP_CPU_SECONDS = 0.004
+_GROUP_CPU_SECONDS = 0.008
 _SMALLEST_PART_SECONDS = 0.002
 # And end soon enough that stopping is prompt, and no core idles long behind the last part of a batch.
 _LONGEST_TASK_SECONDS = 0.04
 # A kept batch keeps its whole group alive, and a group should stay in the CPU's cache until it is used.
-_GROUP_BYTES = 4 * 2**20
+_GROUP_BYTES = 8 * 2**20
 _MAX_GROUP_STEPS = 256
 _SMOOTHING = 0.25
 

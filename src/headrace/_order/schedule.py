@@ -68,8 +68,9 @@ class Schedule:
     def rows(self, cursor: Cursor, first_step: int, steps: int) -> Rows:
         """This rank's rows for `steps` steps, beginning `first_step` steps after the cursor."""
         first = cursor.delivered + first_step * self.global_batch + self.rank * self.batch_size
-        starts = np.arange(first, first + steps * self.global_batch, self.global_batch)
-        places = (starts[:, None] + np.arange(self.batch_size)).reshape(-1)
+        places = np.arange(first, first + steps * self.batch_size)
+        if self.world_size > 1:  # Each step passes over the other ranks' rows.
+            places += (places - first) // self.batch_size * (self.global_batch - self.batch_size)
         if self.steps_per_epoch is not None:
             places += cursor.stream_start
             epochs, places = np.divmod(places, self.length) if self.length else (np.array([0]), places)

@@ -42,10 +42,12 @@ class ExampleParser:
             self._refuse_new_features(records, rows_with_other_keys)
 
         parsed: Columns = {}
-        for field, rows, (counts, values, steps, step_counts) in zip(fields, destinations, results, strict=True):
+        for field, rows, (filled, counts, values, steps, step_counts) in zip(
+            fields, destinations, results, strict=True
+        ):
             try:
                 if rows is not None:
-                    parsed[field.name] = field.fixed(records, rows, counts)
+                    parsed[field.name] = field.fixed(records, rows, counts if filled < len(rows) else None)
                 else:
                     parsed[field.name] = field.variable(records, values, counts, steps, step_counts)
             except _Misfit as misfit:
@@ -89,27 +91,25 @@ class _Field:
         if not is_fixed(self._feature):
             return None
         if self._stored == "bytes":
-            return np.zeros((rows, *self._shape, 2), np.int64)
+            return np.empty((rows, *self._shape, 2), np.int64)
         return memory.column((rows, *self._shape), self._stored)
 
-    def fixed(self, records: Blobs, rows: Array, counts: Array) -> Column:
-        size = math.prod(self._shape)
-        unfilled = counts != size
-        defaulted = np.flatnonzero(unfilled) if unfilled.any() else counts[:0]
-        if len(defaulted):
-            _refuse(unfilled if self._default is None else unfilled & (counts != _ABSENT), counts)
+    def fixed(self, records: Blobs, rows: Array, counts: Array | None) -> Column:
+        """`counts` is needed only if some row was not filled."""
+        size, absent = math.prod(self._shape), None
+        if counts is not None:
+            absent = counts == _ABSENT
+            _refuse(counts != size if self._default is None else (counts != size) & ~absent, counts)
+            rows[absent] = 0
         if self._stored != "bytes":
-            rows[defaulted] = 0
-            numbers = self._cast(rows, np.full(len(rows), size))
-            if len(defaulted):
-                numbers[defaulted] = self._default
-            return numbers
-        strings = _strings(records, rows)
-        if not self._shape and not len(defaulted) and self._feature.dtype == "bytes":
-            return strings
-        listed = self._listed(strings, np.full(len(rows), size)).reshape(len(rows), *self._shape)
-        listed[defaulted] = self._default
-        return listed.tolist()
+            values = self._cast(rows, size)
+        elif self._shape or absent is not None or self._feature.dtype == "str":
+            values = self._listed(_strings(records, rows), np.full(len(rows), size)).reshape(rows.shape[:-1])
+        else:
+            return _strings(records, rows)
+        if absent is not None:
+            values[absent] = self._default
+        return values.tolist() if self._stored == "bytes" else values
 
     def variable(self, records: Blobs, data: Array, counts: Array, steps: Array, step_counts: Array) -> Column:
         _refuse(counts == _WRONG_KIND, counts)
@@ -131,14 +131,16 @@ class _Field:
             ragged = Ragged(Ragged(values, offsets_from(step_counts)), offsets_from(np.maximum(steps, 0)))
         return ragged.tolist() if self._stored == "bytes" else ragged
 
-    def _cast(self, values: Array, counts: Array) -> Array:
+    def _cast(self, values: Array, counts: Array | int) -> Array:
         """Gives numbers the declared dtype. An integer that it cannot hold is an error."""
         if values.dtype == self._feature.dtype:
             return values
         cast = values.astype(self._feature.dtype)
         if self._stored == "int64" and (changed := np.flatnonzero(cast.astype(np.int64) != values)).size:
             cause = f"{values.flat[changed[0]]} does not fit the declared dtype {cast.dtype}"
-            raise RowError(_row_holding(changed[0], counts), cause, self.name)
+            raise RowError(
+                _row_holding(changed[0], counts) if np.ndim(counts) else changed[0] // counts, cause, self.name
+            )
         return cast
 
     def _listed(self, strings: Blobs, counts: Array) -> Array:
@@ -157,7 +159,7 @@ def _strings(records: Blobs, spans: Array) -> Blobs:
     return Blobs(records.buffer, starts, lengths)
 
 
-def _row_holding(index: int, counts: Array) -> int:
+def _row_holding(index: int, counts: Any) -> int:
     return int(counts.cumsum().searchsorted(index, side="right"))
 
 

@@ -19,8 +19,7 @@ from headrace._storage import cache
 from headrace._storage.compression import DamagedStream, inflate, looks_compressed
 from headrace._storage.local import FileVersion, current_version
 
-HEADER_BYTES, FRAMING_BYTES = 12, 16
-
+_HEADER_BYTES = 12
 # The layout is given in docs/formats.md.
 _MAGIC = b"HRINDEX\x01"
 _FIELDS = struct.Struct("<qqqqQq")
@@ -113,7 +112,7 @@ def _build(path: str, advance: Callable[[int], None]) -> Shard:
 
 def _is_compressed(path: str) -> bool:
     with open(path, "rb") as file:
-        head = file.read(HEADER_BYTES)
+        head = file.read(_HEADER_BYTES)
     # A length can begin like a compressed stream, so the checksum is asked first.
     is_header = _native.masked_crc32c(head[:8]).to_bytes(4, "little") == head[8:]
     return not is_header and looks_compressed(head)

@@ -18,7 +18,7 @@ from headrace._ragged import offsets_from
 from headrace._schema import Feature, Schema, as_schema
 from headrace._sources.source import BuiltInSource
 from headrace._sources.tfrecord.examples import NOT_AN_EXAMPLE, ExampleParser
-from headrace._sources.tfrecord.index import FRAMING_BYTES, HEADER_BYTES, open_shards
+from headrace._sources.tfrecord.index import open_shards
 from headrace._sources.tfrecord.inference import infer_schema
 from headrace._storage.local import LocalFiles
 from headrace._storage.paths import PathLike, find_files
@@ -35,13 +35,13 @@ class TFRecordSource(BuiltInSource):
         self._paths, self._verify = find_files(paths), verify
         shards = open_shards(self._paths)
         self._first_records = offsets_from([len(shard.records.ends) for shard in shards])
-        self._first_bytes = offsets_from([shard.records.size for shard in shards])
+        first_bytes = offsets_from([shard.records.size for shard in shards])
         self.length = int(self._first_records[-1])
         self.fingerprint = hashlib.sha256(repr([shard.records.digest for shard in shards]).encode()).hexdigest()
         self._files = LocalFiles([shard.plain for shard in shards], self.length)
         # As if the files were one: record i spans [offsets[i], offsets[i + 1]).
         self._offsets = np.zeros(self.length + 1, np.int64)
-        for shard, record, byte in zip(shards, self._first_records, self._first_bytes, strict=False):
+        for shard, record, byte in zip(shards, self._first_records, first_bytes, strict=False):
             np.add(shard.records.ends, byte, out=self._offsets[record + 1 :][: len(shard.records.ends)])
 
         self._parser = None
@@ -56,24 +56,19 @@ class TFRecordSource(BuiltInSource):
         return f"read_tfrecord({os.path.basename(self._paths[0])}{others})"
 
     def _origin(self, record: int) -> Origin:
-        file = int(self._file_of(np.array(record)))
-        offset = int(self._offsets[record] - self._first_bytes[file])
-        return Origin(str(self), record - int(self._first_records[file]), self._paths[file], offset)
-
-    def _file_of(self, ids: Array) -> Array:
-        return self._first_records[1:].searchsorted(ids, side="right")
+        (file,), (offset,), _ = _native.locate_records(self._offsets, self._first_records, np.array([record]))
+        return Origin(str(self), record - int(self._first_records[file]), self._paths[file], int(offset))
 
     def _fetch(self, request: Request, columns: Sequence[str]) -> Columns:
-        frames = self._frames(request.positions, request.memory)
-        _native.check_frames(frames.arrays, self._verify)
-        if self._parser is None:
-            return {"record": _payloads(frames)}
-        return self._parser.parse(_payloads(frames), columns, request.memory)
+        payloads = self._payloads(self._frames(request.positions, request.memory))
+        return self._parser.parse(payloads, columns, request.memory) if self._parser else {"record": payloads}
 
     def _frames(self, ids: Array, memory: Memory) -> Blobs:
-        files, starts = self._file_of(ids), self._offsets[ids]
-        frames = Blobs.empty(self._offsets[ids + 1] - starts, memory)
-        return self._files.read(files, starts - self._first_bytes[files], frames)
+        files, offsets, lengths = _native.locate_records(self._offsets, self._first_records, ids)
+        return self._files.read(files, offsets, Blobs.empty(lengths, memory))
+
+    def _payloads(self, frames: Blobs) -> Blobs:
+        return Blobs(frames.buffer, *_native.unframe(frames.arrays, self._verify))
 
     def _infer(self) -> dict[str, Feature]:
         if not self.length:
@@ -83,7 +78,7 @@ class TFRecordSource(BuiltInSource):
             frames = self._frames(ids, HEAP)
         except RowError as error:
             raise error.naming([self._origin(int(ids[error.row]))]) from None
-        schema = infer_schema(_payloads(frames[self._intact_rows(frames, ids)]))
+        schema = infer_schema(self._payloads(frames[self._intact_rows(frames, ids)]))
         if not schema:
             raise ValueError(f"Found no features in {', '.join(self._paths[:3])}. {NOT_AN_EXAMPLE}")
         return schema
@@ -105,14 +100,10 @@ class TFRecordSource(BuiltInSource):
         intact, start = np.ones(len(frames), bool), 0
         while True:
             try:
-                _native.check_frames(frames[start:].arrays, self._verify)
+                self._payloads(frames[start:])
                 return np.flatnonzero(intact)
             except RowError as error:
                 start += error.row + 1
                 intact[start - 1] = False
                 if start == len(frames) and not intact.any():
                     raise error.naming([self._origin(int(ids[0]))]) from None
-
-
-def _payloads(frames: Blobs) -> Blobs:
-    return Blobs(frames.buffer, frames.starts + HEADER_BYTES, frames.lengths - FRAMING_BYTES)

@@ -1,0 +1,112 @@
+"""Runs contenders side by side: each in a process of its own, taking turns, so that drift hits all alike."""
+
+import multiprocessing
+import os
+import platform
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from importlib import metadata
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+Contender = Callable[[], Iterable[tuple[Any, Any]]]
+"""Builds something that yields one epoch of (images, labels) each time that it is iterated."""
+
+SPAWN = multiprocessing.get_context("spawn")
+
+
+@contextmanager
+def workspace() -> Iterator[Path]:
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    with tempfile.TemporaryDirectory(prefix="headrace-benchmark-") as folder:
+        os.environ["HEADRACE_CACHE"] = os.path.join(folder, "cache")
+        yield Path(folder)
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    from concurrent.futures import ProcessPoolExecutor
+
+    with ProcessPoolExecutor(1, SPAWN) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def describe_machine() -> str:
+    cpu_info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+    models = [line.split(":")[1].strip() for line in cpu_info.splitlines() if line.startswith("model name")]
+    installed = {package.name.lower(): package.version for package in metadata.distributions()}
+    peers = ("headrace", "numpy", "torch", "torchvision", "pillow", "tensorflow", "tensorflow-cpu", "tensorflow_cpu")
+    versions = ", ".join(f"{name} {installed[name]}" for name in peers if name in installed)
+    cpu = models[0] if models else platform.machine()
+    return f"{os.cpu_count()} cores of {cpu}; Python {platform.python_version()}; {versions}"
+
+
+def _one_epoch(epochs: Iterable[tuple[Any, Any]]) -> tuple[float, int]:
+    samples, start = 0, time.perf_counter()
+    for images, _ in epochs:
+        samples += images.shape[0]
+    return time.perf_counter() - start, samples
+
+
+def _output_of(epochs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
+    """What shows that contenders do the same work. The epoch that this takes also warms them up."""
+    import numpy as np
+
+    forms, label_sum, pixel_sum, samples = set(), 0, 0.0, 0
+    for images, labels in epochs:
+        images, labels = np.asarray(images), np.asarray(labels)
+        forms.add((images.dtype.name, *sorted(images.shape[1:])))
+        label_sum, samples = label_sum + int(labels.sum()), samples + len(labels)
+        pixel_sum += float(images.mean(dtype=float)) * len(labels)
+    return {"exact": (sorted(forms), samples, label_sum), "mean": pixel_sum / samples}
+
+
+def _serve(contender: Contender, seconds: float, driver: Connection) -> None:
+    epochs = contender()
+    driver.send(_output_of(epochs))
+    while driver.recv():
+        elapsed = samples = 0.0
+        while elapsed < seconds:
+            more_seconds, more_samples = _one_epoch(epochs)
+            elapsed, samples = elapsed + more_seconds, samples + more_samples
+        driver.send(samples / elapsed)
+
+
+def race(contenders: Mapping[str, Contender], rounds: int, seconds: float) -> dict[str, list[float]]:
+    """Returns each contender's samples a second in each round. A turn is whole epochs for at least `seconds`."""
+    connections, processes, outputs = {}, [], {}
+    for name, contender in contenders.items():
+        connections[name], theirs = SPAWN.Pipe()
+        processes.append(SPAWN.Process(target=_serve, args=(contender, seconds, theirs)))
+        processes[-1].start()
+        theirs.close()
+        outputs[name] = connections[name].recv()
+    try:
+        first = next(iter(outputs.values()))
+        for name, output in outputs.items():
+            if output["exact"] != first["exact"] or abs(output["mean"] / first["mean"] - 1) > 0.03:
+                raise RuntimeError(f"{name} does other work than the first contender: {output} against {first}")
+        rates: dict[str, list[float]] = {name: [] for name in contenders}
+        for _ in range(rounds):
+            for name, connection in connections.items():
+                connection.send(True)
+                rates[name].append(connection.recv())
+        return rates
+    finally:
+        for connection, process in zip(connections.values(), processes, strict=True):
+            connection.send(False)
+            process.join()
+
+
+def print_rates(title: str, rates: Mapping[str, list[float]]) -> None:
+    """The first contender is compared with each of the others, round by round."""
+    ours = next(iter(rates.values()))
+    print(f"\n{title}\n\n| Loader | Samples a second | Range | Headrace is |\n|---|--:|--:|--:|")
+    for name, values in rates.items():
+        median = statistics.median(values)
+        ratios = [our / their for our, their in zip(ours, values, strict=True)]
+        ratio = "" if values is ours else f"{statistics.median(ratios):.2f}x"
+        print(f"| {name} | {median:,.0f} | {min(values):,.0f} to {max(values):,.0f} | {ratio} |", flush=True)

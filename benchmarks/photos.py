@@ -1,0 +1,92 @@
+"""Photos with a random resized crop to 224 and a flip, as uint8, in batches of 64."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from harness import Contender
+
+BATCH, SIZE = 64, 224
+# A small folder is gone through several times an epoch, so that starting an epoch is not what is measured.
+SMALLEST_EPOCH = 1920
+
+
+def listing(folder: Path) -> tuple[list[str], list[int], int]:
+    import headrace as hr
+
+    dataset = hr.read_images(folder)
+    paths, labels = next(iter(dataset.batch(len(dataset)).to_numpy(("path", "label"))))
+    return paths, labels.tolist(), -(-SMALLEST_EPOCH // len(paths))
+
+
+def headrace(folder: Path) -> Any:
+    import headrace as hr
+    import headrace.transforms as T
+
+    photos = hr.read_images(folder).repeat(listing(folder)[2]).shuffle()
+    photos = photos.transform("image", T.DecodeImage(), T.RandomResizedCrop(SIZE), T.RandomHorizontalFlip())
+    return photos.batch(BATCH).to_torch(("image", "label"))
+
+
+def tf_data(folder: Path, same_crops: bool = False, same_pixels: bool = False) -> Any:
+    """By default TensorFlow draws smaller crops, uses the fast, less exact DCT, and does not antialias."""
+    import tensorflow as tf
+
+    def load(path: Any, label: Any, crop: Any = None) -> Any:
+        file = tf.io.read_file(path)
+        crop = random_crop(tf, tf.io.extract_jpeg_shape(file)) if crop is None else crop
+        image = tf.io.decode_and_crop_jpeg(file, crop, channels=3, dct_method="INTEGER_ACCURATE" if same_pixels else "")
+        image = tf.cast(tf.image.resize(image, (SIZE, SIZE), antialias=same_pixels), tf.uint8)
+        return tf.image.random_flip_left_right(image), label
+
+    paths, labels, repeats = listing(folder)
+    crops = [torchvision_crops(paths * repeats)] if same_crops else []
+    files = tf.data.Dataset.from_tensor_slices((paths * repeats, labels * repeats, *crops))
+    files = files.shuffle(len(paths) * repeats)
+    images = files.map(load, num_parallel_calls=tf.data.AUTOTUNE, deterministic=False)
+    return images.batch(BATCH).prefetch(tf.data.AUTOTUNE)
+
+
+def random_crop(tf: Any, shape: Any) -> Any:
+    """TensorFlow's own sampler, in one op."""
+    corner, size, _ = tf.image.sample_distorted_bounding_box(
+        shape,
+        tf.zeros((1, 0, 4)),
+        min_object_covered=0,
+        aspect_ratio_range=(3 / 4, 4 / 3),
+        area_range=(0.08, 1.0),
+        max_attempts=10,
+        use_image_if_no_bounding_boxes=True,
+    )
+    return tf.concat([corner[:2], size[:2]], 0)
+
+
+def torchvision_crops(paths: list[str]) -> list[tuple[int, int, int, int]]:
+    """Drawn beforehand, so they cost tf.data nothing."""
+    import torch
+    from PIL import Image
+    from torchvision.transforms import RandomResizedCrop
+
+    torch.manual_seed(0)
+    shapes = (torch.empty(Image.open(path).size[::-1], device="meta") for path in paths)
+    return [RandomResizedCrop.get_params(shape, (0.08, 1.0), (3 / 4, 4 / 3)) for shape in shapes]
+
+
+def data_loader(folder: Path, workers: int) -> Any:
+    from torch.utils import data
+    from torchvision import datasets
+    from torchvision.transforms import v2
+
+    recipe = v2.Compose([v2.RandomResizedCrop(SIZE), v2.RandomHorizontalFlip(), v2.PILToTensor()])
+    photos = data.ConcatDataset([datasets.ImageFolder(folder, recipe)] * listing(folder)[2])
+    return data.DataLoader(photos, BATCH, shuffle=True, num_workers=workers, persistent_workers=True)
+
+
+def contenders(folder: Path, cores: int) -> dict[str, Contender]:
+    return {
+        "Headrace": partial(headrace, folder),
+        "tf.data, `decode_and_crop_jpeg`": partial(tf_data, folder),
+        "tf.data, given crops as large as Headrace's": partial(tf_data, folder, same_crops=True),
+        "tf.data, also with exact DCT and antialiasing": partial(tf_data, folder, same_crops=True, same_pixels=True),
+        f"DataLoader with Pillow, {cores} workers": partial(data_loader, folder, cores),
+    }

@@ -1,0 +1,49 @@
+"""Measures Headrace beside its peers and prints Markdown tables. Nothing else should run meanwhile."""
+
+import argparse
+import os
+from pathlib import Path
+
+import fashion_mnist
+import memory
+import photos
+import startup
+from harness import describe_machine, in_new_process, print_rates, race, workspace
+
+BENCHMARKS = ("arrays", "tfrecord", "photos", "startup", "memory")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("benchmarks", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; default: all")
+    parser.add_argument("--photos", type=Path, help="a folder of JPEGs with a subfolder for each class")
+    parser.add_argument("--fashion-mnist", type=Path, default=fashion_mnist.FOLDER, help="the folder of its IDX files")
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--seconds", type=float, default=1, help="the shortest turn in a round")
+    options = parser.parse_args()
+    chosen, cores = set(options.benchmarks or BENCHMARKS), os.cpu_count() or 1
+    if unknown := chosen.difference(BENCHMARKS):
+        parser.error(f"there is no benchmark {unknown.pop()!r}")
+    if chosen - {"arrays", "tfrecord"} and not options.photos:
+        parser.error("photos, startup and memory need --photos")
+
+    print(describe_machine())
+    with workspace() as folder:
+        needs_shards = chosen - {"arrays", "photos"}
+        shards = in_new_process(fashion_mnist.write_tfrecords, options.fashion_mnist, folder) if needs_shards else []
+        races = {
+            "arrays": ("Fashion-MNIST arrays", fashion_mnist.array_contenders(options.fashion_mnist, cores)),
+            "tfrecord": ("Fashion-MNIST TFRecords", fashion_mnist.tfrecord_contenders(shards)),
+            "photos": ("Photos", photos.contenders(options.photos, cores)),
+        }
+        for name, (title, contenders) in races.items():
+            if name in chosen:
+                print_rates(title, race(contenders, options.rounds, options.seconds))
+        if "startup" in chosen:
+            startup.run(shards, options.photos, options.rounds)
+        if "memory" in chosen:
+            memory.run(shards, options.photos, folder)
+
+
+if __name__ == "__main__":
+    main()

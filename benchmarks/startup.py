@@ -1,0 +1,54 @@
+"""How long an import takes, and the first batch from data that is already indexed. Each in a new process."""
+
+import importlib
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+import fashion_mnist
+import photos
+from harness import Contender, in_new_process
+
+
+def import_seconds(module: str) -> float:
+    code = f"import time; start = time.perf_counter(); import {module}; print(time.perf_counter() - start)"
+    return float(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout)
+
+
+def first_batch_seconds(framework: str, contender: Contender) -> float:
+    """From building the pipeline to holding a batch. Importing and starting the framework are not counted."""
+    importlib.import_module("headrace")
+    module = importlib.import_module(framework)
+    module.zeros(1)
+    start = time.perf_counter()
+    batches = iter(contender())
+    next(batches)
+    return time.perf_counter() - start
+
+
+def compare(title: str, measures: Mapping[str, Callable[[], float]], rounds: int) -> None:
+    for measure in measures.values():  # Builds the index, and fills the page cache.
+        measure()
+    seconds = [[measure() for measure in measures.values()] for _ in range(rounds)]
+    medians = [statistics.median(column) for column in zip(*seconds, strict=True)]
+    print(f"\n{title}\n\n| | Milliseconds | Headrace takes |\n|---|--:|--:|")
+    for index, (name, median) in enumerate(zip(measures, medians, strict=True)):
+        print(f"| {name} | {1000 * median:,.0f} | {f'{medians[0] / median:.2f}x' if index else ''} |", flush=True)
+
+
+def run(shards: list[str], photo_folder: Path, rounds: int) -> None:
+    compare("Import", {name: partial(import_seconds, name) for name in ("headrace", "torch", "numpy")}, rounds)
+    workloads = {
+        "Fashion-MNIST TFRecords": fashion_mnist.tfrecord_contenders(shards),
+        "photos": dict(list(photos.contenders(photo_folder, 1).items())[:2]),
+    }
+    for workload, contenders in workloads.items():
+        measures = {
+            name: partial(in_new_process, first_batch_seconds, "torch" if name == "Headrace" else "tensorflow", build)
+            for name, build in contenders.items()
+        }
+        compare(f"First batch of {workload}", measures, rounds)

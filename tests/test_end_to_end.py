@@ -1,0 +1,55 @@
+import re
+import subprocess
+import sys
+
+from support import ROOT, needs_fashion_mnist, run_python
+
+import headrace as hr
+
+
+@needs_fashion_mnist
+def test_a_convnet_learns_from_tensorflows_records_without_tensorflow(tmp_path):
+    subprocess.run([sys.executable, ROOT / "examples/write_fashion_mnist.py", tmp_path], check=True, timeout=300)
+    code = """
+        import pathlib, runpy, sys
+        accuracy = runpy.run_path(sys.argv[1])["train"](pathlib.Path(sys.argv[2]), epochs=3)
+        print(accuracy, "tensorflow" in sys.modules)
+    """
+    accuracy, imported = run_python(code, ROOT / "examples/fashion_mnist.py", tmp_path).stdout.split()[-2:]
+    assert float(accuracy) > 0.88
+    assert imported == "False"
+
+
+def test_importing_loads_nothing_heavy():
+    heavy = '{"torch", "tensorflow", "jax", "keras", "PIL", "rich", "typer", "filelock"}'
+    assert run_python(f"import sys, headrace; print(*{heavy} & set(sys.modules))").stdout == "\n"
+
+
+def test_the_demo_prints_rates_and_leaves_nothing_behind(tmp_path):
+    code = """
+        import runpy, sys
+        sys.modules.update(torch=None, tensorflow=None, jax=None)
+        runpy.run_module("headrace", run_name="__main__")
+    """
+    places = {"TMPDIR": str(tmp_path), "HEADRACE_CACHE": str(tmp_path)}
+    output = run_python(code, "demo", "--seconds", "0.1", environment=places, cwd=tmp_path).stdout
+    assert len(re.findall(r"[1-9][\d,]* samples a second", output)) == output.count("one native pass") == 2
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_missing_framework_says_what_to_install():
+    code = """
+        import sys, headrace
+        sys.modules["torch"] = None
+        try:
+            headrace.from_arrays({"x": [1]}).to_torch()
+        except ImportError as error:
+            print(error)
+    """
+    assert "pip install torch" in run_python(code).stdout
+
+
+def test_the_version_is_the_packages():
+    from importlib import metadata
+
+    assert hr.__version__ == metadata.version("headrace")
