@@ -1,5 +1,6 @@
 """How long an import takes, and the first batch from data that is already indexed. Each in a new process."""
 
+import compileall
 import importlib
 import statistics
 import subprocess
@@ -41,6 +42,8 @@ def compare(title: str, measures: Mapping[str, Callable[[], float]], rounds: int
 
 
 def run(shards: list[str], photo_folder: Path, rounds: int) -> None:
+    # pip compiles the packages that it installs, but not an editable one.
+    compileall.compile_dir(Path(importlib.import_module("headrace").__file__).parent, quiet=1)
     compare("Import", {name: partial(import_seconds, name) for name in ("headrace", "torch", "numpy")}, rounds)
     workloads = {
         "Fashion-MNIST TFRecords": fashion_mnist.tfrecord_contenders(shards),

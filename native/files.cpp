@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <chrono>
 #include <optional>
 
 #include "mapped.h"
@@ -33,6 +34,12 @@ void OpenFile::read(int64_t offset, std::span<uint8_t> into) const {
   }
 }
 
+struct stat OpenFile::status() const {
+  struct stat status;
+  if (fstat(descriptor_, &status)) throw IoFailure(errno);
+  return status;
+}
+
 int64_t regular_file_size(const char* path) {
   struct stat status;
   if (stat(path, &status)) throw IoFailure(errno);
@@ -52,25 +59,33 @@ FileSet::FileSet(std::vector<std::string> paths, std::vector<int64_t> sizes, std
 
 FileSet::~FileSet() {
   for (size_t file = 0; file < mappings_.size(); ++file)
-    if (mappings_[file]) munmap(mappings_[file], sizes_[file]);
+    if (mappings_[file].data) munmap(mappings_[file].data, sizes_[file]);
 }
 
-void FileSet::require_unchanged(size_t file, const OpenFile& opened) const {
-  struct stat status;
-  if (fstat(opened.descriptor(), &status)) throw IoFailure(errno);
+void FileSet::require_unchanged(size_t file, const struct stat& status) const {
   if (status.st_size != sizes_[file] ||
       status.st_mtim.tv_sec * int64_t(1'000'000'000) + status.st_mtim.tv_nsec != modified_ns_[file])
     throw IoFailure(ESTALE, "the file changed after the dataset was made; make the dataset again");
 }
 
-const uint8_t* FileSet::mapping(size_t file) {
-  uint8_t* known = mappings_[file].load();
-  if (known) return known;
+const uint8_t* FileSet::mapping(size_t file, int64_t now_ns) {
+  auto& [data, inode, checked_ns] = mappings_[file];
+  uint8_t* known = data.load();
+  if (known) {
+    // A mapping shows writes in place. A few files are checked in each call, and many once a second.
+    if (now_ns - checked_ns > (paths_.size() <= 16 ? 0 : 1'000'000'000)) {
+      struct stat status;
+      if (!stat(paths_[file].c_str(), &status) && int64_t(status.st_ino) == inode) require_unchanged(file, status);
+      checked_ns = now_ns;
+    }
+    return known;
+  }
   const OpenFile opened(paths_[file].c_str());
-  require_unchanged(file, opened);
+  require_unchanged(file, opened.status());
+  inode = opened.status().st_ino;
   void* fresh = mmap(nullptr, sizes_[file], PROT_READ, MAP_PRIVATE, opened.descriptor(), 0);
   if (fresh == MAP_FAILED) throw IoFailure(errno);
-  if (mappings_[file].compare_exchange_strong(known, static_cast<uint8_t*>(fresh))) return mappings_[file];
+  if (data.compare_exchange_strong(known, static_cast<uint8_t*>(fresh))) return data;
   munmap(fresh, sizes_[file]);
   return known;
 }
@@ -80,18 +95,20 @@ void FileSet::read(std::span<const Range> ranges) {
     if (file >= paths_.size() || offset < 0 || offset > sizes_[file] - int64_t(into.size()))
       throw std::out_of_range("a range lies outside its file");
 
+  const int64_t now_ns = std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
   std::optional<OpenFile> opened;
   for_each_row(ranges.size(), [&](size_t row) {
     const auto& [file, offset, into] = ranges[row];
     if (mappings_.empty()) {
-      if (row == 0 || file != ranges[row - 1].file) require_unchanged(file, opened.emplace(paths_[file].c_str()));
+      if (row == 0 || file != ranges[row - 1].file)
+        require_unchanged(file, opened.emplace(paths_[file].c_str()).status());
       return opened->read(offset, into);
     }
     if (row + kPrefetchRows < ranges.size()) {
       const Range& later = ranges[row + kPrefetchRows];
-      if (const uint8_t* known = mappings_[later.file]) prefetch(known + later.offset, later.into.size());
+      if (const uint8_t* known = mappings_[later.file].data) prefetch(known + later.offset, later.into.size());
     }
-    copy_mapped(into.data(), mapping(file) + offset, into.size());
+    copy_mapped(into.data(), mapping(file, now_ns) + offset, into.size());
   });
 }
 

@@ -1,6 +1,8 @@
 // Byte ranges of local files. No descriptor outlives a call, so any number of files fits any limit.
 #pragma once
 
+#include <sys/stat.h>
+
 #include "common.h"
 
 namespace headrace {
@@ -11,6 +13,7 @@ class OpenFile {
   OpenFile(const OpenFile&) = delete;
   ~OpenFile();
   void read(int64_t offset, std::span<uint8_t> into) const;
+  struct stat status() const;
   int descriptor() const { return descriptor_; }
 
  private:
@@ -34,12 +37,17 @@ class FileSet {
   void read(std::span<const Range> ranges);
 
  private:
-  void require_unchanged(size_t file, const OpenFile& opened) const;
-  const uint8_t* mapping(size_t file);
+  void require_unchanged(size_t file, const struct stat& status) const;
+  const uint8_t* mapping(size_t file, int64_t now_ns);
 
   std::vector<std::string> paths_;
   std::vector<int64_t> sizes_, modified_ns_;
-  std::vector<std::atomic<uint8_t*>> mappings_;  // Empty unless mapped. No mutex, so a fork cannot hang.
+  // Atomics and no mutex, so that a fork cannot hang.
+  struct Mapping {
+    std::atomic<uint8_t*> data;
+    std::atomic<int64_t> inode, checked_ns;
+  };
+  std::vector<Mapping> mappings_;  // Empty unless mapped.
 };
 
 }  // namespace headrace

@@ -18,6 +18,8 @@ constexpr int kMaxScans = 500;
 // Chroma is interpolated from its neighbours, so the edge columns of a partial decode differ from a whole one.
 constexpr int64_t kChromaMargin = 4;
 
+constexpr size_t kPaddingBytes = 2;
+
 class Decoder {
  public:
   explicit Decoder(Bytes file) : file_(file) {
@@ -150,6 +152,11 @@ ImageView decode_jpeg(Bytes file, Mode mode, std::optional<Box> wanted) {
   decoder.attempt([&] {
     for (int64_t y = 0; y < rows.height;) y += jpeg_read_scanlines(&info, lines + y, rows.height - y);
   });
+
+  // An interrupted download may end in zeros, which decode without complaint, to grey.
+  if (!looks_complete && !info.unread_marker && info.src->bytes_in_buffer > kPaddingBytes &&
+      !memmem(info.src->next_input_byte, info.src->bytes_in_buffer, "\xFF\xD9", 2))
+    throw BadData("the JPEG cannot be decoded: it has no end marker, so it is damaged");
 
   canvas.channels = channels_of(mode);
   for (int64_t y = 0; y < rows.height; ++y) {

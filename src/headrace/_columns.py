@@ -20,6 +20,19 @@ Column: TypeAlias = Array | Ragged | Blobs | list[Any]
 Columns: TypeAlias = dict[str, Column]
 
 
+class _Missing:
+    def __repr__(self) -> str:
+        return "MISSING"
+
+
+MISSING = _Missing()
+"""Stands for a column that only other samples of the chunk have, so that each batch is judged alone."""
+
+
+class RaggedRow(np.ndarray[Any, Any]):
+    """A row of a `Ragged` that passed through a function. Its batch stays ragged, even if the rows agree."""
+
+
 def is_numbers(value: Any) -> bool:
     return isinstance(value, np.ndarray | np.generic) and value.dtype.kind in NUMERIC_KINDS
 
@@ -32,19 +45,43 @@ def as_numpy(value: Any) -> Any:
     if not array_like and not isinstance(value, int | float | complex | list | tuple):
         return value
     try:
-        array = np.asarray(value)
+        array = np.asarray(value) if array_like else exact_array(value)
     except ValueError:  # Nested lists of different lengths.
         return value
     return array[()] if is_numbers(array) else value
 
 
+def exact_array(values: Any) -> Array:
+    """Like `np.asarray`, except that integers on both sides of 2**63 are not rounded to floats."""
+    array = np.asarray(values)
+    if array.dtype != np.float64 or not (array >= 2**63).any():
+        return array
+    objects = np.array(values, object)
+    if not all(isinstance(value, int | np.integer) for value in objects.flat):
+        return array
+    return objects.astype(np.uint64) if array.min() >= 0 else objects
+
+
+def detached(value: Any) -> Any:
+    """A copy that shares nothing changeable with a value that users' code may keep or reuse."""
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if type(value) in (list, tuple, set):
+        return type(value)(map(detached, value))
+    if type(value) is dict:
+        return {key: detached(item) for key, item in value.items()}
+    return value.clone() if hasattr(value, "__dlpack__") and hasattr(value, "clone") else value
+
+
 def have_one_layout(values: Sequence[Any]) -> bool:
     first = values[0]
-    return all(is_numbers(v) and v.shape == first.shape and v.dtype == first.dtype for v in values)
+    return all(
+        is_numbers(v) and type(v) is not RaggedRow and v.shape == first.shape and v.dtype == first.dtype for v in values
+    )
 
 
 def column_from(values: Sequence[Any], memory: Memory, feature: Feature = UNKNOWN) -> Column:
-    """Makes a column of one value per sample. It shares no array with the caller."""
+    """Makes a column of one value per sample."""
     converted = []
     for row, value in enumerate(values):
         try:
@@ -52,7 +89,7 @@ def column_from(values: Sequence[Any], memory: Memory, feature: Feature = UNKNOW
         except Exception as error:  # A lazy PIL image is decoded only here.
             raise RowError(row, error) from None
     if not have_one_layout(converted):
-        return [value.copy() if isinstance(value, np.ndarray) else value for value in converted]
+        return converted
     first, rows = converted[0], len(converted)
     column = memory.for_chance_shape(rows).column((rows, *first.shape), first.dtype.newbyteorder("="))
     for row, value in enumerate(converted):
@@ -71,34 +108,40 @@ def copy_of(values: Any, memory: Memory, feature: Feature = UNKNOWN) -> Column:
     """Makes a column of one that users' code returned, and may keep or reuse."""
     if is_numbers(values) or isinstance(values, Ragged):
         return take(values, np.arange(len(values)), memory)
-    return column_from(values, memory, feature)
+    return column_from([detached(value) for value in values], memory, feature)
 
 
 def columns_from(samples: Sequence[Mapping[str, Any]], memory: Memory, known: Schema) -> Columns:
-    for row, sample in enumerate(samples):
-        if sample.keys() != samples[0].keys():
-            raise _different_columns(row, sample, samples[0])
     columns = {}
-    for name in samples[0]:
+    for name in _all_names(samples):
         with blaming_column(name):
-            columns[name] = column_from([sample[name] for sample in samples], memory, known.get(name, UNKNOWN))
+            values = [sample.get(name, MISSING) for sample in samples]
+            columns[name] = column_from(values, memory, known.get(name, UNKNOWN))
     return columns
 
 
 def samples_from(columns: Columns, rows: int) -> list[dict[str, Any]]:
-    if not columns:
-        return [{} for _ in range(rows)]
-    return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+    samples: list[dict[str, Any]] = [{} for _ in range(rows)]
+    for name, column in columns.items():
+        for sample, value in zip(samples, column, strict=True):
+            if value is not MISSING:
+                sample[name] = np.asarray(value) if type(value) is RaggedRow else value
+    return samples
 
 
 def join(chunks: Sequence[Columns], sizes: Sequence[int], memory: Memory) -> Columns:
     """Puts chunks end to end, without a copy where they were written side by side."""
     if len(chunks) == 1:
         return chunks[0]
-    for index, chunk in enumerate(chunks):
-        if chunk.keys() != chunks[0].keys():
-            raise _different_columns(sum(sizes[:index]), chunk, chunks[0])
-    return {name: _join_column([chunk[name] for chunk in chunks], memory) for name in chunks[0]}
+    sized = list(zip(chunks, sizes, strict=True))
+    return {
+        name: _join_column([chunk[name] if name in chunk else [MISSING] * size for chunk, size in sized], memory)
+        for name in _all_names(chunks)
+    }
+
+
+def _all_names(mappings: Sequence[Mapping[str, Any]]) -> dict[str, None]:
+    return dict.fromkeys(name for mapping in mappings for name in mapping)
 
 
 def take(column: Column, rows: Array, memory: Memory) -> Column:
@@ -129,7 +172,3 @@ def _join_column(parts: list[Any], memory: Memory) -> Column:
         whole = memory.private().column((sum(map(len, parts)), *parts[0].shape[1:]), parts[0].dtype)
         np.concatenate(parts, out=whole)
     return whole
-
-
-def _different_columns(row: int, found: Mapping[str, Any], expected: Mapping[str, Any]) -> RowError:
-    return RowError(row, f"it has the columns {list(found)}, but the sample before it has {list(expected)}")

@@ -56,7 +56,7 @@ class Dataset:
         return whole._reordered(Repeat(optional_whole_number("count", count)))
 
     def take(self, count: int) -> "Dataset":
-        """Keeps the first `count` samples, or batches after `batch`."""
+        """Keeps the first `count` samples. After `batch` it counts batches, of all ranks together."""
         return self._reordered(Take(whole_number("count", count) * self._samples_per_item))
 
     def skip(self, count: int) -> "Dataset":
@@ -189,13 +189,13 @@ class Dataset:
 
     def to_numpy(self, columns: str | Sequence[str] | None = None, **options: Unpack[DeliveryOptions]) -> Loader:
         """A loader of NumPy batches: dicts, or tuples of `columns`. docs/loader.md lists the options."""
-        return Loader(self, Options(columns, **options))
+        return Loader(self, Options.given(columns, options))
 
     def to_torch(self, columns: str | Sequence[str] | None = None, **options: Unpack[DeliveryOptions]) -> Loader:
         """Like `to_numpy`, with tensors that use the batch's memory without a copy."""
         from headrace._frameworks.torch import to_tensor
 
-        return Loader(self, Options(columns, **options), to_tensor)
+        return Loader(self, Options.given(columns, options), to_tensor)
 
     # Building
 

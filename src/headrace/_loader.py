@@ -37,11 +37,10 @@ class Loader:
         self._plan = Plan(dataset._node, dataset._batching, wanted)
         self._output = Output(options.columns, convert, options.masks)
         self._threads = min(available_cpus(), _MAX_DEFAULT_THREADS) if options.threads is None else options.threads
-        self._pool = BufferPool(max_idle=16 + 4 * self._threads)
         self._costs = CostModel()
         self._position = Position(options.epoch)
         self._tally = Tally(options.on_error, options.max_errors)
-        self._executors: weakref.WeakSet[ThreadExecutor] = weakref.WeakSet()
+        self._start_empty()
         if options.steps_per_epoch and self._plan.root.length == 0:
             raise ValueError("steps_per_epoch cannot be filled from an empty dataset.")
 
@@ -135,6 +134,18 @@ class Loader:
         for executor in list(self._executors):
             executor.stop()
         self._pool.clear()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, as for a spawned process, has the position but no threads and no memory."""
+        return {name: value for name, value in vars(self).items() if name not in ("_pool", "_executors")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start_empty()
+
+    def _start_empty(self) -> None:
+        self._pool = BufferPool(max_idle=16 + 4 * self._threads)
+        self._executors: weakref.WeakSet[ThreadExecutor] = weakref.WeakSet()
 
     def __enter__(self) -> Self:
         return self

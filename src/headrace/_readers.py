@@ -22,14 +22,13 @@ def from_arrays(mapping: Mapping[str, Any]) -> Dataset:
     return Dataset(Read(ArraySource(mapping)))
 
 
-def from_sequence(obj: Any, names: Sequence[str] | str | None = None, *, concurrent: bool = True) -> Dataset:
+def from_sequence(obj: Any, names: Sequence[str] | str | None = None, *, concurrent: bool | None = None) -> Dataset:
     """Anything with `len` and indexing, such as a PyTorch dataset.
 
     Args:
         obj: Its items are dicts, tuples or single values.
         names: The columns. By default a dict's keys, `item_0`, `item_1`, ... for a tuple, or `item`.
-        concurrent: Pass False if `obj` must not be indexed by several threads at once, as when it seeks in
-            one open file.
+        concurrent: Whether several threads may index `obj` at once. By default they do, unless it holds an open file.
     """
     return Dataset(Read(SequenceSource(obj, names, concurrent)))
 

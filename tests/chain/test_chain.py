@@ -112,7 +112,7 @@ def test_a_function_that_returns_no_columns_is_told_so():
         numbers(2).map(lambda sample: None)[0]
     with pytest.raises(hr.RecordError, match="must return a tuple"):
         TABLE.transform(["image", "label"], lambda image, label: image)[0]
-    with pytest.raises(hr.RecordError, match=r"record 1: it has the columns \['k1'\]"):
+    with pytest.raises(hr.RecordError, match="record 1, column 'k0': it lacks this column"):
         numbers(2).map(lambda sample: {f"k{sample['id']}": 0}).batch(2)[0]
 
 
@@ -173,3 +173,36 @@ def test_ragged_rows_slices_and_tensors():
     tensors = next(iter(hr.from_arrays({"x": ragged}).batch(3).to_torch("x")))
     assert isinstance(tensors.values, torch.Tensor)
     assert plain(tensors) == plain(ragged)
+
+
+@pytest.mark.parametrize("prefetch", [None, 1])
+def test_the_form_of_a_batch_does_not_depend_on_grouping(prefetch):
+    rows = hr.from_arrays({"t": [[0] * (9 if index % 50 == 0 else 3) for index in range(2000)]})
+    clipped = rows.map(lambda sample: {"t": sample["t"][:8]} if len(sample["t"]) > 8 else sample).map(dict)
+    assert {type(batch) for batch in clipped.batch(4).to_numpy("t", prefetch=prefetch)} == {hr.Ragged}
+    padded = rows.map(lambda sample: {"t": np.resize(sample["t"], 5)})
+    assert {type(batch) for batch in padded.batch(4).to_numpy("t", prefetch=prefetch)} == {np.ndarray}
+
+
+@pytest.mark.parametrize("prefetch", [None, 1])
+def test_an_odd_column_fails_only_its_own_batch(prefetch):
+    dataset, delivered = numbers(700).map(lambda s: {**s, "extra": 1} if s["id"] == 642 else s).batch(8), []
+    with pytest.raises(hr.RecordError, match="record 642, column 'extra': it has this column, unlike"):
+        delivered.extend(dataset.to_numpy(prefetch=prefetch))
+    assert [list(batch) for batch in delivered] == [["id"]] * 80
+
+
+def test_pixels_of_two_ranges_do_not_share_a_batch():
+    dataset = TABLE.transform(["image", "label"], lambda image, label: (image / 255 if label == 3 else image, label))
+    with pytest.raises(hr.RecordError, match=r"record 3, .*float64, but the batch began with uint8"):
+        dataset.batch(5)[0]
+
+
+def test_an_augmented_dataset_used_twice_gives_two_views_or_stays_aligned():
+    grid = np.arange(20 * 81).reshape(20, 9, 9)
+    crops = hr.from_arrays({"a": grid, "b": grid}).shuffle().transform(["a", "b"], T.RandomCrop(2))
+    aligned = hr.zip([crops.select_columns("a"), crops.select_columns("b")]).batch(20)[0]
+    views = hr.zip([crops.select_columns("a"), crops.select_columns("a").rename_columns(a="b")]).batch(20)[0]
+    assert (aligned["a"] == aligned["b"]).all()
+    assert (views["a"] // 81 == views["b"] // 81).all()
+    assert (views["a"] != views["b"]).any()

@@ -1,6 +1,7 @@
 """Epochs, peeks, resuming and seeking."""
 
 import json
+import pickle
 import shutil
 from itertools import islice
 
@@ -173,3 +174,17 @@ def test_state_ignores_mount_paths_and_transforms_but_not_content(tmp_path):
     (tmp_path / "there" / "cats" / "1.jpg").write_bytes(encoded(picture(9, 30)))
     write_records(tmp_path / "there" / "shard", [example(id=2)])
     assert all(a != b for a, b in zip(states(tmp_path / "here"), states(tmp_path / "there"), strict=True))
+
+
+def test_a_peek_does_not_move_what_seek_counts_from():
+    loader = loader_of()
+    list(loader)
+    next(iter(loader))
+    loader.seek(1)
+    assert ids(loader) == EPOCHS[0][4:]
+
+
+def test_a_copy_for_another_process_has_the_position():
+    loader = loader_of(state=state_after(1))
+    next(iter(loader))
+    assert ids(pickle.loads(pickle.dumps(loader))) == EPOCHS[0][4:]

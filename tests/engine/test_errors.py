@@ -1,5 +1,7 @@
+import gc
 import io
 import traceback
+import weakref
 from collections import Counter
 
 import numpy as np
@@ -121,3 +123,19 @@ def test_a_sources_other_errors_are_traced_to_their_record():
 def test_pillows_oserror_is_damage_not_io():
     dataset = numbers(4).transform("id", lambda id: Image.open(io.BytesIO(b"junk")) if id == 1 else id)
     assert 1 not in ids(dataset.to_numpy(on_error="replace"))
+
+
+def test_replacing_leaves_no_chunk_for_the_garbage_collector():
+    seen = []
+
+    def fail_often(sample):
+        seen.append(weakref.ref(sample["x"].base))
+        return {"x": 1 // int(sample["id"] % 9)}
+
+    dataset = hr.from_arrays({"id": np.arange(90), "x": np.zeros((90, 4), int)}).map(fail_often)
+    gc.disable()
+    try:
+        list(dataset.batch(10).to_numpy(on_error="replace"))
+        assert not any(reference() is not None for reference in seen)
+    finally:
+        gc.enable()

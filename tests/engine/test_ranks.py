@@ -100,3 +100,14 @@ def test_threads_follow_affinity_quota_and_ranks_on_the_node(tmp_path, monkeypat
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(allowed), raising=False)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", str(ranks))
     assert available_cpus(tmp_path) == expected
+
+
+def test_a_function_that_drops_rows_must_keep_the_mask_itself():
+    dataset = numbers(5).batch(4).map_batches(lambda batch: {"id": batch["id"][:2]})
+    with pytest.raises(ValueError, match="must return 'valid' too"):
+        list(dataset.to_numpy(remainder="mask"))
+
+
+def test_dataloaders_options_point_to_their_place():
+    with pytest.raises(TypeError, match=r"dataset\.batch\(size\)"):
+        numbers(3).to_numpy(batch_size=2)

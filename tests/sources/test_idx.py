@@ -61,3 +61,11 @@ def test_fashion_mnist():
 def test_mnist_labels():
     labels = hr.read_idx({"label": SHARED / "corpus/tensorflow-io/t10k-labels-idx1-ubyte.gz"})
     assert (len(labels), labels.batch(5)[0]["label"].tolist()) == (10_000, [7, 2, 1, 0, 4])
+
+
+def test_a_file_rewritten_under_a_dataset_is_an_error(tmp_path):
+    dataset = hr.read_idx({"x": write_idx(tmp_path / "x", np.full(100, 7, np.uint8))})
+    assert dataset[0]["x"] == 7
+    write_idx(tmp_path / "x", np.full(10, 3, np.uint8))
+    with pytest.raises(hr.ReadError, match="changed after the dataset was made"):
+        dataset[50]

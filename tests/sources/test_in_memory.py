@@ -158,3 +158,65 @@ def test_a_source_that_returns_too_few_rows_is_named():
     source.read = lambda ids, columns: {"id": ids[1:]}
     with pytest.raises(ValueError, match=r"Counting\.read must return the column 'id'"):
         hr.from_source(source)[0]
+
+
+def test_lists_in_a_sample_are_the_functions_own():
+    items = [{"words": ["a"], "meta": {"seen": []}}]
+
+    def extend(sample):
+        sample["words"].append("end")
+        sample["meta"]["seen"].append(1)
+        return sample
+
+    for dataset in (hr.from_sequence(items), hr.from_arrays({name: [value] for name, value in items[0].items()})):
+        assert dataset.map(extend)[0] == dataset.map(extend)[0] == {"words": ["a", "end"], "meta": {"seen": [1]}}
+
+
+def test_users_code_may_reuse_its_buffer():
+    buffer = np.zeros(1, np.int64)
+
+    def fill(value):
+        buffer[0] = value
+        return buffer
+
+    class Reusing:
+        __len__, __getitem__ = lambda self: 9, lambda self, index: fill(index)
+
+    counting = hr.from_arrays({"id": np.arange(9)})
+    for dataset in (
+        hr.from_sequence(Reusing(), "id"),
+        counting.transform("id", fill),
+        counting.map(lambda s: {"id": fill(s["id"])}),
+    ):
+        assert ids(dataset.batch(9).to_numpy(threads=0)) == list(range(9))
+
+
+def test_unsigned_hashes_are_not_rounded():
+    hashes = [2**63 + 12345, 1234567890123456789]
+    for dataset in (hr.from_arrays({"id": hashes}), hr.from_sequence(hashes, "id"), hr.from_sequence([hashes], "id")):
+        assert ids(dataset.batch(2)) == hashes
+
+
+def test_a_sequence_that_opens_a_file_is_read_in_turns(tmp_path):
+    (tmp_path / "bytes").write_bytes(bytes(range(60)))
+
+    class OpensLazily:
+        file = None
+
+        def __len__(self):
+            return 60
+
+        def __getitem__(self, index):
+            self.file = self.file or (tmp_path / "bytes").open("rb")
+            self.file.seek(index)
+            time.sleep(0.0005)
+            return self.file.read(1)[0]
+
+    wrapped = torch.utils.data.Subset(OpensLazily(), range(60))
+    assert ids(hr.from_sequence(wrapped, "id").batch(8).to_numpy(threads=4)) == list(range(60))
+    wrapped.dataset.file.close()
+
+
+def test_a_key_that_the_first_item_lacks_is_not_dropped_silently():
+    with pytest.raises(hr.RecordError, match=r"record 1: .*\['a', 'b'\]"):
+        list(hr.from_sequence([{"a": 1}, {"a": 2, "b": 3}]))

@@ -175,3 +175,8 @@ def test_one_foreign_payload_fails_only_its_own_step(read):
 def test_unusable_features_are_refused_at_once(read, features):
     with pytest.raises((TypeError, ValueError), match="feature"):
         read([example(x=1)], features)
+
+
+def test_a_misspelt_feature_lists_the_keys_that_exist(read):
+    with pytest.raises(hr.RecordError, match=r"'lable': the record lacks .*other keys are \['label'\]"):
+        read([example(label=1)], {"lable": F("int64")})[0]

@@ -238,3 +238,10 @@ def test_an_index_of_version_1_still_opens():
     decoded = index.Index.decode(golden)
     assert (*decoded[:3], decoded.ends.tolist()) == ((40, 1, 2, 3), 2**63 + 4, True, [17, 40])
     assert decoded.encode() == golden
+
+
+def test_new_permissions_do_not_disturb_a_running_job(tmp_path):
+    path = numbered(tmp_path / "a", compression="GZIP", padding=bytes(50_000))
+    running = hr.read_tfrecord(path)
+    path.chmod(0o640)
+    assert ids(hr.read_tfrecord(path)) == ids(running)

@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
-from support import SHARED, applied, encoded, needs_shared, picture, pillow_pixels, shared_files
+from support import SHARED, applied, encoded, needs_shared, picture, pillow_pixels, plain, shared_files
 
 import headrace as hr
 import headrace.transforms as T
@@ -185,3 +185,33 @@ def test_a_claim_of_billions_of_pixels_is_refused():
 def test_postscript_is_not_run():
     with pytest.raises(hr.RecordError, match="no known format"):
         applied(encoded(PHOTO, "EPS"), T.DecodeImage())
+
+
+def test_a_download_that_ends_in_zeros_is_not_grey():
+    file = encoded(picture(240, 320), quality=95)
+    with pytest.raises(hr.RecordError, match="cannot be decoded"):
+        applied(file[: len(file) // 2].ljust(len(file), b"\0"), T.DecodeImage(), T.CenterCrop(8))
+
+
+def test_verify_finds_damage_that_shows_only_below_the_crop():
+    file = encoded(picture(240, 320))
+    gap = file[: len(file) // 3] + file[len(file) // 3 + 2048 :]
+    assert plain(applied(file, T.DecodeImage(verify=True), T.CenterCrop(9))) == plain(
+        applied(file, T.DecodeImage(), T.CenterCrop(9))
+    )
+    with pytest.raises(hr.RecordError, match="cannot be decoded"):
+        applied(gap, T.DecodeImage(verify=True), T.CenterCrop(9))
+
+
+@pytest.mark.parametrize(
+    ("file", "op", "message"),
+    [
+        (b"P5 2 1 20\n\x01\x02", T.DecodeImage("INDEX"), "rescaled"),
+        (b"P6 1 1 65535\n" + bytes(6), T.DecodeImage(dtype="uint16"), "8 of its 16 bits"),
+        (encoded(np.int32([[0, 100]]), "TIFF"), T.DecodeImage(), "no known range"),
+    ],
+    ids=["pgm", "ppm", "tiff"],
+)
+def test_values_that_pillow_would_alter_are_refused(file, op, message):
+    with pytest.raises(hr.RecordError, match=message):
+        applied(file, op)

@@ -112,3 +112,14 @@ def test_torchvision_transforms_all_columns_of_a_joint_transform():
     pair = hr.from_arrays({"a": IMAGE[None], "b": IMAGE[None]}).transform(["a", "b"], v2.RandomCrop(5))[0]
     assert pair["a"].shape == (5, 5, 3)
     np.testing.assert_array_equal(pair["a"], pair["b"])
+
+
+def test_channels_first_is_recognised_after_a_function():
+    ops = T.ChannelsFirst(), np.copy
+    np.testing.assert_array_equal(applied(IMAGE, *ops, v2.RandomHorizontalFlip(1)), IMAGE[:, ::-1].transpose(2, 0, 1))
+    assert plain(applied(IMAGE, *ops, T.Normalize(MEAN, STD))) == plain(applied(IMAGE, T.Normalize(MEAN, STD), *ops))
+
+
+def test_pixels_stored_as_int64_are_not_left_unscaled():
+    with pytest.raises(ValueError, match=r"T\.ToDtype\('uint8'\)"):
+        applied(IMAGE.astype(np.int64), T.Normalize(MEAN, STD))

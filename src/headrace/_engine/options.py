@@ -1,11 +1,20 @@
 """The options that every kind of delivery takes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from headrace._engine.producer import VALID
 from headrace._errors import optional_whole_number, require_choice, whole_number
+
+_INSTEAD = {
+    "batch_size": "dataset.batch(size)",
+    "drop_last": "dataset.batch(size, drop_last=True)",
+    "shuffle": "dataset.shuffle()",
+    "collate_fn": "dataset.batch(size, collate=fn)",
+    "num_workers": "threads=, or leave the choice to Headrace",
+    "prefetch_factor": "prefetch=, or leave the choice to Headrace",
+}
 
 
 class DeliveryOptions(TypedDict, total=False):
@@ -38,6 +47,13 @@ class Options:
     on_error: str = "raise"
     max_errors: int | None = 100
     executor: str = "threads"
+
+    @classmethod
+    def given(cls, columns: Sequence[str] | str | None, options: Mapping[str, Any]) -> "Options":
+        for name in options.keys() - DeliveryOptions.__annotations__.keys():
+            instead = _INSTEAD.get(name, f"one of {', '.join(DeliveryOptions.__annotations__)}")
+            raise TypeError(f"A loader has no option {name!r}. Use {instead}.")
+        return cls(columns, **options)
 
     def __post_init__(self) -> None:
         self.seed = whole_number("seed", self.seed)

@@ -19,6 +19,7 @@ class Position:
     def __init__(self, pinned_epoch: int | None) -> None:
         self._pinned_epoch = pinned_epoch
         self._next: Cursor | None = None
+        self._current: Cursor | None = None
         self._keeps_finished_epoch = False
         self.latest: Run | None = None
         """The iteration that delivered last, unless the position was set since."""
@@ -45,12 +46,14 @@ class Position:
 
     def commit(self, run: Run) -> None:
         """The run is more than a peek, so the next one starts a new epoch."""
-        self._next, self._keeps_finished_epoch = self._following(run.schedule, run.start), False
+        self._current, self._next = run.start, self._following(run.schedule, run.start)
+        self._keeps_finished_epoch = False
 
     def move_to(self, cursor: Cursor) -> None:
         if self._pinned_epoch not in (None, cursor.epoch):
             raise ValueError(f"This loader is pinned to epoch {self._pinned_epoch}, not {cursor.epoch}.")
-        self._next, self._keeps_finished_epoch, self.latest = cursor, False, None
+        self._current = self._next = cursor
+        self._keeps_finished_epoch, self.latest = False, None
 
     def set_epoch(self, schedule: Schedule, epoch: int) -> None:
         if self._pinned_epoch is not None:
@@ -62,8 +65,8 @@ class Position:
         self._keeps_finished_epoch = True
 
     def seek(self, schedule: Schedule, step: int) -> None:
-        stopped = self.stopped(schedule)
+        current = self._current or self._upcoming(schedule)
         steps = schedule.steps_left(Cursor(0))
         epochs, step = divmod(step, steps) if steps else (0, step if steps is None else 0)
-        epoch = stopped.epoch + (epochs if self._pinned_epoch is None else 0)
-        self.move_to(schedule.after(schedule.start_of(epoch, stopped), step))
+        epoch = current.epoch + (epochs if self._pinned_epoch is None else 0)
+        self.move_to(schedule.after(schedule.start_of(epoch, current), step))

@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from operator import length_hint
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,8 +100,8 @@ class Producer:
             batch = {name: column[start : start + size] for name, column in columns.items()}
             if batching.calls_functions or not plain:
                 batch = batching.apply_functions(batching.form(batch, min(size, rows - start), schema))
-                if self._output.has_valid:
-                    batch.setdefault(VALID, valid[start : start + size])
+                if self._output.has_valid and VALID not in batch:
+                    batch[VALID] = _still_aligned(valid[start : start + size], batch)
             produced.batches.append(self._deliverable(batch))
 
     def _deliverable(self, batch: dict[str, Any]) -> Any:
@@ -114,6 +115,12 @@ class Producer:
         except KeyError:
             require_columns([names] if isinstance(names, str) else names or (), batch)
             raise
+
+
+def _still_aligned(valid: Array, batch: dict[str, Any]) -> Array:
+    if not any(getattr(column, "ndim", 1) and length_hint(column) == len(valid) for column in batch.values()):
+        raise ValueError(f"A function changed the rows of a masked batch, so it must return {VALID!r} too.")
+    return valid
 
 
 def _approximate_bytes(column: Any) -> int:

@@ -1,6 +1,7 @@
 """Fetches a chunk in spite of damaged records and flaky storage."""
 
 import time
+import traceback
 from dataclasses import dataclass, field
 
 from headrace._columns import Columns
@@ -82,7 +83,8 @@ class Fetcher:
             damage = outcome.naming(self._root.origins(row, outcome.column))
             if not self._replaces or not isinstance(damage, RecordError):
                 raise damage
-            outcome = self._replacement(row, damage)
+            damaged, outcome = outcome, self._replacement(row, damage)
+            damage.add_note(_forget_traceback(damaged))
             fetched.replaced.append((sum(fetched.sizes), damage))
         fetched.add(outcome, 1)
 
@@ -105,5 +107,17 @@ class Fetcher:
                 return outcome
             if outcome.is_io_failure:
                 raise name_record(self._root, other, outcome)
+            _forget_traceback(outcome)
         damage.add_note(f"{_REPLACEMENT_DRAWS} other samples were drawn to replace it, and all failed too.")
         raise damage
+
+
+def _forget_traceback(error: RowError) -> str:
+    """Returns it as text. Its frames refer to the error in turn, and would keep the chunk's buffers alive."""
+    if isinstance(error.cause, str):
+        return ""
+    text = "".join(traceback.format_tb(error.cause.__traceback__))
+    cause: BaseException | None = error.cause
+    while cause is not None and cause.__traceback__ is not None:
+        cause.__traceback__, cause = None, cause.__cause__ or cause.__context__
+    return text

@@ -1,6 +1,5 @@
 """What a loader has done so far."""
 
-import logging
 from dataclasses import dataclass
 
 from headrace._errors import RecordError
@@ -39,6 +38,8 @@ class Tally:
 
     def count_damage(self, errors: list[RecordError]) -> None:
         """A record counts once, so a few bad files do not end a long run by coming back each epoch."""
+        import logging  # Slow to import, and rarely needed.
+
         for error in errors:
             if error._origins not in self._errors:
                 if self._max_errors is not None and len(self._errors) >= self._max_errors:

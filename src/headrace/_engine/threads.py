@@ -125,7 +125,7 @@ class ThreadExecutor:
             steps = min(steps, max(1, self._prefetch // (self._max_threads + 1)))
         if self._steps is not None:
             steps = min(steps, self._steps - self._submitted)
-        return JobSize(steps, parts)
+        return JobSize(steps, parts if self._max_threads else 1)
 
     def _start(self, size: JobSize) -> None:
         rows = self._rows(self._submitted, size.steps)

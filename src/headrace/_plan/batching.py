@@ -70,6 +70,7 @@ def as_batch_function(stage: Stage) -> Callable[[dict[str, Any]], Any]:
 def _as_batch(columns: dict[str, Any]) -> dict[str, Any]:
     """Arrays as every framework can take them: contiguous and writable."""
     values = {name: as_numpy(value) if hasattr(value, "__array__") else value for name, value in columns.items()}
+    values = {n: v.tolist() if isinstance(v, np.ndarray) and v.dtype.kind in "OSTU" else v for n, v in values.items()}
     return {
         name: np.require(v, requirements=["C", "W"]) if isinstance(v, np.ndarray) else v for name, v in values.items()
     }

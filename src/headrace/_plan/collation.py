@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from headrace._blobs import Blobs
-from headrace._columns import Column, Columns, is_numbers
+from headrace._columns import MISSING, Column, Columns, RaggedRow, exact_array, is_numbers
 from headrace._errors import RowError
 from headrace._memory import Array
 from headrace._ragged import Ragged, ragged_from
@@ -17,6 +17,11 @@ def collate(columns: Columns, schema: Schema | None, pad: Any = None) -> dict[st
     """`pad` is None, a value for all columns, or a mapping of columns to values."""
     batch = {}
     for name, column in columns.items():
+        if isinstance(column, list) and any(lacking := [value is MISSING for value in column]):
+            if all(lacking):
+                continue
+            cause = f"it {'has' if lacking[0] else 'lacks'} this column, unlike the first sample of its batch"
+            raise RowError(lacking.index(not lacking[0]), cause, name)
         fill = pad.get(name) if isinstance(pad, Mapping) else pad
         batch[name] = _form(name, column, schema.get(name, UNKNOWN) if schema else UNKNOWN, fill)
     return batch
@@ -46,13 +51,19 @@ def _form(name: str, column: Column, feature: Feature, fill: Any) -> Any:
 
 
 def _form_numbers(name: str, rows: list[Array], feature: Feature, fill: Any) -> Any:
+    if len(dtypes := {row.dtype.name for row in rows}) > 1 and dtypes & {"uint8", "uint16"} and rows[0].ndim:
+        odd = next(index for index, row in enumerate(rows) if row.dtype != rows[0].dtype)
+        raise RowError(odd, f"it is {rows[odd].dtype}, but the batch began with {rows[0].dtype}", name)
+    stays_ragged = any(type(row) is RaggedRow for row in rows)
     if all(row.shape == rows[0].shape for row in rows):
-        return _form(name, np.stack(rows), feature, fill)
+        stacked = exact_array([row.tolist() for row in rows]) if dtypes == {"int64", "uint64"} else np.stack(rows)
+        return _form(name, stacked.view(np.ndarray), Feature(None, (None,)) if stays_ragged else feature, fill)
+    rows = [np.asarray(row) for row in rows]
     model = next(row for row in [*rows, rows[0]] if row.shape != (0,))
     if fill is not None and all(row.ndim == model.ndim or row.shape == (0,) for row in rows):
         return _padded(name, rows, fill)
     # Images of one width but different heights are a mistake, not sequences.
-    may_be_ragged = is_ragged(feature) or model.ndim == 1 or (feature.shape is None and model.ndim == 2)
+    may_be_ragged = stays_ragged or is_ragged(feature) or model.ndim == 1 or (feature.shape is None and model.ndim == 2)
     if may_be_ragged and all(row.ndim and (row.shape[1:] == model.shape[1:] or row.shape == (0,)) for row in rows):
         return ragged_from(rows)
     odd = next(index for index, row in enumerate(rows) if row.shape != rows[0].shape)

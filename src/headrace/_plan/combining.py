@@ -52,11 +52,7 @@ class Concat(Node):
             except RowError as error:
                 error.row = int(rows[error.row])
                 raise
-        try:
-            grouped = join(chunks, [len(rows) for rows in groups], request.memory.private())
-        except RowError as error:
-            error.row = int(order[error.row])
-            raise
+        grouped = join(chunks, [len(rows) for rows in groups], request.memory.private())
         back = order.argsort()
         return {name: take(column, back, request.memory) for name, column in grouped.items()}
 

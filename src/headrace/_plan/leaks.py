@@ -2,6 +2,7 @@
 
 from headrace._order.repeat import Repeat
 from headrace._order.shuffle import Shuffle
+from headrace._plan.combining import Concat
 from headrace._plan.nodes import Node, Reorder
 
 
@@ -17,5 +18,6 @@ def require_stable_order(chain: Node, method: str) -> None:
 
 def require_distinct_records(chain: Node) -> None:
     orders = [node.order for node in chain.walk() if isinstance(node, Reorder)]
-    if any(isinstance(order, Repeat) and order.count != 1 for order in orders):
-        raise ValueError("split() after repeat() would put copies of one sample in several parts. Split first.")
+    doubled = any(isinstance(node, Concat) and len(set(node.inputs)) < len(node.inputs) for node in chain.walk())
+    if doubled or any(isinstance(order, Repeat) and order.count != 1 for order in orders):
+        raise ValueError("split() of repeated data would put copies of one sample in several parts. Split first.")

@@ -14,11 +14,12 @@ from headrace._plan.transform import Transform
 def number(root: Node) -> Node:
     """Gives each shuffle and each random op its ordinal, counting from the sources.
 
-    A dataset that is used twice in one chain keeps its ordinals, so that its two uses stay aligned.
+    A dataset that is used twice in one chain keeps its ordinals, so that its two uses stay aligned. Only if
+    both use the same column of a random op, as for two views of an image, does the second draw anew.
     """
     shuffle_ordinals, op_ordinals = count(), count()
     shuffles: dict[Shuffle, Shuffle] = {}
-    stages: dict[Stage, Stage] = {}
+    stages: dict[Stage, tuple[Stage, Wanted]] = {}
 
     def number_order(order: Order, is_selected_from: bool) -> Order:
         if not isinstance(order, Shuffle) or order.seed is not None:
@@ -29,18 +30,26 @@ def number(root: Node) -> Node:
             shuffles[order] = replace(order, ordinal=next(shuffle_ordinals))
         return shuffles[order]
 
-    def visit(node: Node, is_selected_from: bool) -> Node:
-        selects = isinstance(node, Reorder) and node.order.selects
-        inputs = [visit(below, is_selected_from or selects) for below in node.inputs]
-        if isinstance(node, Reorder):
-            return Reorder(inputs[0], number_order(node.order, is_selected_from))
-        if isinstance(node, Apply):
-            if node.stage not in stages:
-                stages[node.stage] = node.stage.numbered(op_ordinals)
-            return Apply(inputs[0], stages[node.stage])
-        return node.over(inputs)
+    def number_stage(stage: Stage, wanted: Wanted) -> Stage:
+        if isinstance(stage, Transform):
+            wanted = frozenset(name for name in stage.names if wanted is None or name in wanted)
+        numbered, used = stages.get(stage, (None, None))
+        if numbered is None or used is None or wanted is None or used & wanted:
+            stages[stage] = stage.numbered(op_ordinals), wanted
+        else:
+            stages[stage] = numbered, used | wanted
+        return stages[stage][0]
 
-    return visit(root, False)
+    def visit(node: Node, is_selected_from: bool, wanted: Wanted) -> Node:
+        if isinstance(node, Reorder):
+            below = visit(node.below, is_selected_from or node.order.selects, wanted)
+            return Reorder(below, number_order(node.order, is_selected_from))
+        if isinstance(node, Apply):
+            below = visit(node.below, is_selected_from, node.stage.pruned(wanted)[1])
+            return Apply(below, number_stage(node.stage, wanted))
+        return node.over([visit(below, is_selected_from, wanted) for below in node.inputs])
+
+    return visit(root, False, None)
 
 
 def prune(node: Node, wanted: Wanted) -> Node:

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
-from headrace._columns import Columns, columns_from, copy_of, samples_from
+import numpy as np
+
+from headrace._columns import Column, Columns, RaggedRow, columns_from, copy_of, detached, samples_from
 from headrace._errors import RowError, require_columns
 from headrace._order.keys import Purpose, generators
 from headrace._order.request import Request
 from headrace._plan.collation import collate
-from headrace._ragged import Ragged
-from headrace._schema import Schema, conformed
+from headrace._schema import UNKNOWN, Feature, Schema, conformed, is_ragged
 from headrace.transforms._op import name_of, takes_rng
 
 Wanted: TypeAlias = frozenset[str] | None
@@ -131,21 +132,21 @@ class Map(Stage):
     def run(self, columns: Columns, schema: Schema | None, request: Request) -> Columns:
         samples = samples_from(columns, len(request.positions))
         rngs = None if self.ordinal is None else generators(request.keys(Purpose.AUGMENT, self.ordinal))
-        # The function may change its dict, so what it was given is remembered apart.
-        given = {name: [sample[name] for sample in samples] for name in columns if isinstance(columns[name], Ragged)}
         results = []
         for row, sample in enumerate(samples):
             request.raise_if_stopped()
+            given = dict(sample)  # The function may change its dict.
             try:
-                result = self.function(sample, rng=rngs[row]) if rngs else self.function(sample)
-                results.append(self._checked(result))
+                result = self._checked(self.function(sample, rng=rngs[row]) if rngs else self.function(sample))
             except Exception as error:
                 raise RowError(row, error) from None
-        mapped = columns_from(results, request.memory, self.features or schema or {})
-        for name, values in given.items():  # Rows that pass through stay ragged, even if equally long.
-            if all(result.get(name) is value for result, value in zip(results, values, strict=True)):
-                mapped[name] = columns[name]
-        return mapped
+            for name, value in result.items():
+                if value is not given.get(name):
+                    result[name] = detached(value)
+                elif isinstance(value, np.ndarray) and _is_ragged_row(columns[name], row, (schema or {}).get(name)):
+                    result[name] = value.view(RaggedRow)
+            results.append(result)
+        return columns_from(results, request.memory, self.features or schema or {})
 
     def _checked(self, result: Any) -> dict[str, Any]:
         if not isinstance(result, Mapping):
@@ -158,6 +159,10 @@ class Map(Stage):
 
     def __str__(self) -> str:
         return f"map({name_of(self.function)})"
+
+
+def _is_ragged_row(column: Column, row: int, feature: Feature | None) -> bool:
+    return is_ragged(feature or UNKNOWN) or (isinstance(column, list) and type(column[row]) is RaggedRow)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace._columns import Column, Columns, column_from, is_numbers, take
+from headrace._columns import Column, Columns, copy_of, exact_array, is_numbers, take
 from headrace._errors import blaming_column
 from headrace._order.request import Request
 from headrace._ragged import Ragged
@@ -45,7 +45,7 @@ class ArraySource(BuiltInSource):
     def _fetch_column(self, name: str, request: Request) -> Column:
         with blaming_column(name):
             rows = take(self._columns[name], request.positions, request.memory)
-            return column_from(rows, request.memory, self.schema[name]) if isinstance(rows, list) else rows
+            return copy_of(rows, request.memory, self.schema[name]) if isinstance(rows, list) else rows
 
 
 def _adopt(name: str, values: Any) -> tuple[Column, Feature]:
@@ -64,7 +64,7 @@ def _adopt(name: str, values: Any) -> tuple[Column, Feature]:
             raise TypeError(f"The column {name!r} has dtype {values.dtype}. Convert it to numbers or text.")
         values = values.tolist()
     if values and all(isinstance(value, int | float | np.number) for value in values):
-        numbers = np.asarray(values)
+        numbers = exact_array(values)
         if is_numbers(numbers):
             return numbers, Feature(numbers.dtype)
     return list(values), feature_for(values)

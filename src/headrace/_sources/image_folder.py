@@ -24,6 +24,7 @@ _SUFFIXES = (
     *(".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm"),
     *(".ppm", ".tif", ".tiff", ".webp"),
 )
+_UNREADABLE_SUFFIXES = (".heic", ".heif", ".jxl", ".dng", ".exr", ".dcm")
 _FINGERPRINTED_NAMES = 1024
 _FINGERPRINTED_SIZES = 16
 
@@ -128,6 +129,9 @@ def _list(folder: str) -> tuple[list[str], list[str]]:
                 subfolders.append(entry.name)
             elif entry.name.lower().endswith(_SUFFIXES):
                 images.append(entry.name)
+            elif entry.name.lower().endswith(_UNREADABLE_SUFFIXES):  # Python shows each distinct warning once.
+                suffix = os.path.splitext(entry.name)[1].lower()
+                warnings.warn(f"read_images leaves out {suffix} files, which it cannot decode.", stacklevel=1)
     return sorted(subfolders), sorted(images)
 
 

@@ -26,6 +26,8 @@ def digest(values: Iterable[Any]) -> str:
         if is_numbers(value):
             hashed.update(f"{value.dtype.name}{value.shape}".encode())
             hashed.update(value.flat[spread(value.size, _HASHED_VALUES)].astype(value.dtype.name).tobytes())
+        elif isinstance(value, list | tuple):
+            hashed.update(digest(value[:_HASHED_VALUES]).encode())
         elif isinstance(value, bytes):
             hashed.update(b"%d:" % len(value) + value[: 4 * _HASHED_VALUES])
         elif isinstance(value, str):  # It may be a path, of which only the last part is stable.

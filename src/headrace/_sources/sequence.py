@@ -1,27 +1,36 @@
 """Anything with `len` and indexing, such as a list or a PyTorch dataset."""
 
+import io
+import mmap
+import os
 import threading
+import weakref
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from functools import cached_property
+from itertools import islice
+from types import ModuleType
 from typing import Any
 
-from headrace._columns import Columns, columns_from
+import numpy as np
+
+from headrace._columns import Columns, columns_from, detached
 from headrace._errors import RowError, require_columns
 from headrace._order.request import Request
 from headrace._schema import UNKNOWN
 from headrace._sources.sampling import digest, feature_for, spread
 from headrace._sources.source import BuiltInSource
 
-_INSPECTED_ITEMS = 1024
+_INSPECTED_ITEMS, _INSPECTED_PARTS = 1024, 32
 
 
 class SequenceSource(BuiltInSource):
-    def __init__(self, items: Any, names: Sequence[str] | str | None, concurrent: bool) -> None:
+    def __init__(self, items: Any, names: Sequence[str] | str | None, concurrent: bool | None) -> None:
         if not hasattr(items, "__len__") or not hasattr(items, "__getitem__"):
             raise TypeError(f"from_sequence needs len() and indexing, which {type(items).__name__} lacks.")
-        self._items = items
-        self._turn: AbstractContextManager[Any] = nullcontext() if concurrent else threading.Lock()
+        if isinstance(items, Mapping) and 0 not in items:
+            raise TypeError("from_sequence takes items that are numbered from 0. For columns, use from_arrays.")
+        self._items, self._concurrent, self._names_are_all = items, concurrent, names is None
         self.length = len(items)
         if names is None:
             names = _default_names(items[0]) if self.length else ()
@@ -35,7 +44,7 @@ class SequenceSource(BuiltInSource):
 
     def _free_samples(self) -> list[Mapping[str, Any]]:
         """Some samples, if looking costs nothing. Another object's items may be slow, or random."""
-        if type(self._items) not in (list, tuple, range):
+        if type(self._items) not in (list, tuple, range, np.ndarray):
             return []
         samples = []
         for index in spread(self.length, _INSPECTED_ITEMS).tolist():
@@ -58,22 +67,48 @@ class SequenceSource(BuiltInSource):
         for row, index in enumerate(request.positions.tolist()):
             request.raise_if_stopped()
             try:
-                with self._turn:
-                    sample = self._as_sample(self._items[index])
+                samples.append(self._read(index, columns))
             except Exception as error:
                 raise RowError(row, error) from None
-            samples.append({name: sample[name] for name in columns})
         return columns_from(samples, request.memory, self.schema)
+
+    def _read(self, index: int, columns: Sequence[str]) -> dict[str, Any]:
+        with nullcontext() if self._concurrent else _turn_of(self):
+            sample = self._as_sample(self._items[index])
+            if self._concurrent is None:  # Judged after one read, as files are often opened by the first.
+                self._concurrent = not _holds_open_file(self._items, depth=4)
+            return {name: detached(sample[name]) for name in columns}
 
     def _as_sample(self, item: Any) -> Mapping[str, Any]:
         if isinstance(item, Mapping):
             require_columns(self._names, item)
+            if self._names_are_all and len(item) > len(self._names):
+                raise ValueError(f"the item has the keys {list(item)}, but the first has {self._names}. Pass names=")
             return item
         if len(self._names) == 1 and not (isinstance(item, tuple) and len(item) == 1):
             return {self._names[0]: item}
         if not isinstance(item, tuple | list) or len(item) != len(self._names):
             raise ValueError(f"the item is not a tuple with one value for each of {self._names}")
         return dict(zip(self._names, item, strict=True))
+
+
+_turns: "weakref.WeakKeyDictionary[SequenceSource, threading.Lock]" = weakref.WeakKeyDictionary()
+os.register_at_fork(after_in_child=_turns.clear)  # A lock's holder does not live on in the child.
+
+
+def _turn_of(source: SequenceSource) -> "threading.Lock":
+    return _turns.setdefault(source, threading.Lock())
+
+
+def _holds_open_file(owner: Any, depth: int) -> bool:
+    """Threads that seek in one file would silently get each other's bytes."""
+    if isinstance(owner, io.IOBase | mmap.mmap):
+        return not owner.closed and (isinstance(owner, mmap.mmap) or owner.readable())
+    if depth == 0 or isinstance(owner, np.ndarray | type | ModuleType):
+        return False
+    parts = owner.values() if isinstance(owner, dict) else getattr(owner, "__dict__", {}).values()
+    inspected = list(islice(owner if isinstance(owner, list | tuple) else parts, _INSPECTED_PARTS))
+    return any(_holds_open_file(part, depth - 1) for part in inspected)
 
 
 def _default_names(item: Any) -> Sequence[str]:

@@ -24,14 +24,15 @@ def is_clutter(name: str) -> bool:
 
 def absolute(path: PathLike) -> str:
     """The same file even after the program changes its working directory."""
-    if "://" in os.fspath(path):
-        raise ValueError(f"Only local files can be read, and {os.fspath(path).split('://')[0]}:// is remote.")
+    path = os.fsdecode(path)
+    if "://" in path:
+        raise ValueError(f"Only local files can be read, and {path.split('://')[0]}:// is remote.")
     return str(Path(path).expanduser().absolute())
 
 
 def find_files(paths: PathLike | Iterable[PathLike]) -> list[str]:
     """Expands a path, a folder, a glob or a list of them. A list keeps its order; the rest is sorted."""
-    patterns = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    patterns = [paths] if isinstance(paths, str | bytes | os.PathLike) else list(paths)
     if not patterns:
         raise FileNotFoundError("The list of files is empty. Did its glob match nothing?")
     return [file for pattern in patterns for file in _expand(absolute(pattern))]

@@ -25,11 +25,13 @@ class DecodeImage(BuiltInOp):
             such as the classes of a mask. Alpha is dropped, not blended.
         apply_exif_orientation: Turns photos upright. Later crops then refer to the upright image.
         dtype: `"uint8"` or `"uint16"`. Colours are scaled to its full range.
+        verify: Decodes all of each JPEG, even under a crop, to find damage that shows only further down.
     """
 
-    _role = "decode"
-
-    def __init__(self, mode: Any = "RGB", apply_exif_orientation: bool = False, *, dtype: Any = "uint8") -> None:
+    def __init__(
+        self, mode: Any = "RGB", apply_exif_orientation: bool = False, *, dtype: Any = "uint8", verify: bool = False
+    ) -> None:
+        self._verify, self._role = verify, "array" if verify else "decode"
         name = str(getattr(mode, "name", mode)).upper()
         self._mode = _MODE_ALIASES.get(name, name)
         self._upright, self._dtype = bool(apply_exif_orientation), as_dtype(dtype)
@@ -40,13 +42,16 @@ class DecodeImage(BuiltInOp):
         require_bytes(self, feature)
         return Feature(self._dtype, (None, None, _CHANNELS[self._mode]))
 
-    def _run_column(self, column: Pending, feature: Feature, chunk: Chunk) -> Pixels:
+    def _run_column(self, column: Pending, feature: Feature, chunk: Chunk) -> Pending:
         files = as_blobs(column)
         headers = _native.image_headers(files.arrays, self._upright).reshape(-1, 4)
         if not headers[:, 0].all():
             files = self._decode_other_formats(files, headers, chunk)
         mode = list(_CHANNELS).index(self._mode)
-        return Pixels(files, headers, (_CHANNELS[self._mode],), self._dtype, chunk.request.memory, mode)
+        pixels = Pixels(files, headers, (_CHANNELS[self._mode],), self._dtype, chunk.request.memory, mode)
+        if self._verify:
+            pixels.flush()
+        return pixels
 
     def _decode_other_formats(self, files: Blobs, headers: Array, chunk: Chunk) -> Blobs:
         """Puts raw pixels in place of each file that the C++ core does not know, and notes their sizes."""

@@ -133,7 +133,7 @@ class RandomCrop(_RandomCropOp):
         left, top, right, bottom = sides * (4 // len(sides))
         self._before, self._after = np.array([top, left]), np.array([bottom, right])
         require_choice("padding_mode", padding_mode, BORDERS)
-        self._border = Border(padding_mode, tuple(np.ravel(fill).tolist()))
+        self._border = Border(padding_mode, tuple(np.ravel(0 if fill is None else fill).tolist()))
 
     def _move(self, pixels: Pixels, keys: Array) -> None:
         spare = pixels.sizes + self._before + self._after - np.array(self._size)
@@ -215,7 +215,7 @@ def _resampling(interpolation: Any, antialias: bool) -> Resampling:
     """Takes a name, or the constant of torchvision or Pillow."""
     name = getattr(interpolation, "value", interpolation)
     name = _INTERPOLATION_ALIASES.get(name, name)
-    require_choice("interpolation", name, INTERPOLATIONS)
+    require_choice("interpolation", name if name in INTERPOLATIONS else interpolation, INTERPOLATIONS)
     return Resampling(name, bool(antialias))
 
 

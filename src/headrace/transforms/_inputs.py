@@ -16,6 +16,11 @@ _DECODE_FIRST = "Decode it first, with T.DecodeImage(), T.DecodeRaw() or T.Decod
 
 
 def require_bytes(op: Op, feature: Feature) -> None:
+    if str(feature.dtype) == "bytes" and feature.shape == (None,):
+        raise TypeError(
+            f"{op} needs one bytes value for each sample, but some records hold none or several. Declare the "
+            f"column as hr.Feature('bytes') in features=; those records are then named, and on_error applies."
+        )
     if feature.dtype is not None and (str(feature.dtype) != "bytes" or feature.shape not in ((), None)):
         raise TypeError(f"{op} needs one bytes value for each sample, but the column is {feature}.")
 
@@ -70,10 +75,14 @@ def is_image_shape(shape: tuple[int | None, ...]) -> bool:
     return _image_fault(shape) is None
 
 
+def looks_channels_first(shape: tuple[int | None, ...]) -> bool:
+    return len(shape) == 3 and shape[0] in (1, 2, 3, 4) and (shape[2] or 0) > 4
+
+
 def _image_fault(shape: tuple[int | None, ...]) -> str | None:
     if len(shape) not in (2, 3) or 0 in shape:
         return f"an image is height x width x channel, or height x width, but the shape is {shape}"
     # Treating such an array as height x width x channel would flip and crop the wrong axes, silently.
-    if len(shape) == 3 and shape[0] in (1, 3) and (shape[2] or 0) > 4:
+    if looks_channels_first(shape):
         return f"the shape {shape} looks like channel x height x width; move the channels last"
     return None

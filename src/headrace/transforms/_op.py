@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from headrace._columns import Column, column_from
+from headrace._columns import MISSING, Column, column_from, detached
 from headrace._errors import RowError, blaming_column
 from headrace._memory import Array
 from headrace._order.keys import generators
@@ -128,7 +128,10 @@ def run_per_sample(
     for row, (values, rng) in enumerate(zip(zip(*settled, strict=True), rngs, strict=True)):
         chunk.request.raise_if_stopped()
         try:
-            results.append(transform(values, rng))
+            if any(value is MISSING for value in values):
+                raise ValueError("the sample lacks this column")
+            pairs = zip(transform(values, rng), values, strict=True)
+            results.append([new if new is old else detached(new) for new, old in pairs])
         except Exception as error:
             raise RowError(row, error, ", ".join(chunk.names)) from None
     return [column_from(values, chunk.request.memory) for values in zip(*results, strict=True)]

@@ -85,7 +85,7 @@ class Pixels:
         """With a border, the boxes may reach past the image."""
         pads = border is not None and bool((boxes < 0).any() or (boxes[:, :2] + boxes[:, 2:] > self.sizes).any())
         if self._frames is not None or (pads and self._scaling):
-            self._flush()
+            self.flush()
         if self._flips is not None:
             boxes = np.array(np.broadcast_to(boxes, (len(self), 4)))
             boxes[:, 1] = np.where(self._flips, self.sizes[:, 1] - boxes[:, 1] - boxes[:, 3], boxes[:, 1])
@@ -99,7 +99,7 @@ class Pixels:
 
     def resize(self, sizes: Array, resampling: Resampling) -> None:
         if any(step is not None for step in (self._resized, self._frames, self._flips, self._scaling)):
-            self._flush()
+            self.flush()
         if resampling.interpolation != "nearest" and self._dtype.name not in _RESIZABLE:
             cause = f"{self._dtype} cannot be interpolated. Use T.ToDtype('float32') first, or 'nearest'"
             raise RowError(0, cause)
@@ -144,7 +144,8 @@ class Pixels:
             size = " x ".join(map(str, self.sizes[row]))
             raise RowError(row, f"an image of {size} is above the limit of {_native.MAX_PIXELS:,} pixels")
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
+        """Does the work noted so far, and starts afresh from its result."""
         self._require_within_limit()
         self._start(self._render_apart(), raw_headers(self.sizes), self.dtype, None)
 
@@ -179,10 +180,10 @@ class Pixels:
         )
 
     def _fill_pixel(self) -> bytes:
-        try:
-            return np.array(self._per_channel("fill", self._border.fill), self._dtype).tobytes()
-        except OverflowError:
-            raise RowError(0, f"fill={self._border.fill} does not fit {self._dtype}") from None
+        fill = np.array(self._per_channel("fill", self._border.fill))
+        if self._dtype.kind in "biu" and (fill.astype(self._dtype) != fill).any():
+            raise RowError(0, f"fill={self._border.fill} does not fit {self._dtype}")
+        return fill.astype(self._dtype).tobytes()
 
     def _per_channel(self, name: str, values: tuple[float, ...]) -> list[float]:
         if len(values) not in (1, self.channels):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from headrace._schema import Feature
-from headrace.transforms._inputs import require_numbers
+from headrace.transforms._inputs import looks_channels_first, require_numbers
 from headrace.transforms._op import Chunk, Op, Pending, run_per_sample
 
 _TENSOR_MAKERS = ("ToTensor", "PILToTensor", "ToImage")
@@ -40,7 +40,10 @@ class Torchvision(Op):
         def transform(images: tuple[Any, ...], rng: None) -> list[Any]:
             if self._makes_tensor:
                 return call_to_make_tensors(self._op, images, as_pil=self._takes_pil)
-            return call_on_tensors(self._op, images, [feature.channels_first for feature in chunk.features])
+            layouts = zip(chunk.features, images, strict=True)
+            return call_on_tensors(
+                self._op, images, [f.channels_first or looks_channels_first(i.shape) for f, i in layouts]
+            )
 
         return run_per_sample(transform, columns, chunk, is_random=False)
 

@@ -10,8 +10,15 @@ from headrace._columns import Column, is_numbers
 from headrace._errors import RowError
 from headrace._memory import Array, Memory
 from headrace._ragged import Ragged
-from headrace._schema import Feature, as_dtype
-from headrace.transforms._inputs import as_pixels, is_image_shape, require_image, require_numbers, require_numbers_in
+from headrace._schema import Feature, as_dtype, is_numeric
+from headrace.transforms._inputs import (
+    as_pixels,
+    is_image_shape,
+    looks_channels_first,
+    require_image,
+    require_numbers,
+    require_numbers_in,
+)
 from headrace.transforms._op import BuiltInOp, Chunk, Pending, settle
 from headrace.transforms._pixels import Pixels, Scaling
 
@@ -105,13 +112,22 @@ class Normalize(_ValueOp):
     def output(self, feature: Feature) -> Feature:
         result = super().output(feature)
         if feature.shape is not None:
-            self._require_channels(feature.shape, feature.channels_first)
+            self._channels_first(feature.shape, feature.channels_first)
+        is_wide_integer = is_numeric(feature) and feature.dtype.kind in "iu" and feature.dtype.name not in _FULL_SCALE
+        if is_wide_integer and len(feature.shape or ()) > 1 and ((self._mean > 0) & (self._mean < 1)).all():
+            raise ValueError(
+                f"{self} scales only uint8 and uint16 to [0, 1], and this is {feature.dtype}. Put "
+                f"T.ToDtype('uint8') before it for pixels, or T.ToDtype('float32') to keep the stored range."
+            )
         return result
 
-    def _require_channels(self, shape: tuple[int | None, ...], channels_first: bool) -> None:
-        channels = shape[0 if channels_first else -1] if shape else 1
-        if len(self._mean) > 1 and channels not in (len(self._mean), None):
-            raise ValueError(f"{self} has {len(self._mean)} means, but the shape {shape} has {channels} channels.")
+    def _channels_first(self, shape: tuple[int | None, ...], declared: bool) -> bool:
+        """Whether the means belong to the first axis. Raises if they fit neither end."""
+        count = len(self._mean)
+        first = declared or (looks_channels_first(shape) and shape[0] == count)
+        if count > 1 and (shape[0 if first else -1] if shape else 1) not in (count, None):
+            raise ValueError(f"{self} has {count} means, but the shape {shape} has no such channel axis.")
+        return first
 
     def _result_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
         if dtype.name in _FULL_SCALE and not self._is_for_unit_range:
@@ -125,7 +141,7 @@ class Normalize(_ValueOp):
         return Scaling(_FULL_SCALE.get(dtype.name, 1), tuple(self._mean.tolist()), tuple(self._gain.tolist()))
 
     def _compute(self, rows: Array, into: Array, channels_first: bool) -> None:
-        self._require_channels(rows.shape[1:], channels_first)
+        channels_first = self._channels_first(rows.shape[1:], channels_first)
         working = np.promote_types(into.dtype, np.float32)
         along = (-1, *[1] * (rows.ndim - 2)) if channels_first else (-1,)
         values = np.divide(rows, _FULL_SCALE.get(rows.dtype.name, 1), dtype=working)

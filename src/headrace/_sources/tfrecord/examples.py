@@ -63,13 +63,19 @@ class ExampleParser:
     def _explain(self, records: Blobs, row: int, name: str, cause: str) -> RowError:
         record, feature = records[row : row + 1], self._schema[name]
         expected = f"{'the records that gave the schema fit' if self._inferred else 'it is declared as'} {feature}"
+        held = infer_schema(record)
+        if not self._inferred and name.removesuffix(LIST_SUFFIX) not in held:
+            unread = [key for key in held if key not in self._schema]
+            advice = f"Its other keys are {unread}; if the name is right, give the feature a default"
+            return RowError(row, f"{cause}, but {expected}. {advice}", name)
         if cause:
             paste = features_to_paste(self._schema, record, [name])
             return RowError(row, f"{cause}, but {expected}. Pass\n{paste}", name)
-        found = infer_schema(record).get(name.removesuffix(LIST_SUFFIX))
-        others = format_features({other: kept for other, kept in self._schema.items() if other != name})
-        cause = f"the record holds {found.dtype if found else 'other'} values, but {expected}"
-        return RowError(row, f"{cause}. Declare the stored dtype or, if it varies, pass\n{others}", name)
+        found = held.get(name) or held.get(name.removesuffix(LIST_SUFFIX), feature)
+        # Inferred from other records, the kind varies, and no dtype can read the column.
+        corrected = {**self._schema, name: Feature(found.dtype, feature.shape)}
+        paste = format_features({key: kept for key, kept in corrected.items() if key != name or not self._inferred})
+        return RowError(row, f"the record holds {found.dtype} values, but {expected}. Pass\n{paste}", name)
 
 
 class _Field:

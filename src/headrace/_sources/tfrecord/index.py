@@ -98,8 +98,7 @@ def _build(path: str, advance: Callable[[int], None]) -> Shard:
         with cache.building(entry):
             if shard := _load(path):  # Another rank was first.
                 return shard
-            entry.with_suffix(".index").unlink(missing_ok=True)
-            index = (_inflate_and_scan if compressed else _scan)(path, stamp, advance)
+            index = (_reinflate if compressed else _scan)(path, stamp, advance)
             with cache.written_whole(entry.with_suffix(".index")) as file:
                 file.write(index.encode())
     except OSError as error:
@@ -124,6 +123,18 @@ def _scan(path: str, stamp: cache.Stamp, advance: Callable[[int], None]) -> Inde
         scanner.follow(path, pause + _SCAN_STEP_BYTES, stamp.size)
         advance(min(_SCAN_STEP_BYTES, stamp.size - pause))
     return Index(stamp, scanner.digest, False, scanner.finish(stamp.size))
+
+
+def _reinflate(path: str, stamp: cache.Stamp, advance: Callable[[int], None]) -> Index:
+    """If only the stamp changed, as after chmod, the copy keeps its time, so that running jobs still accept it."""
+    stored, inflated = _entry(path).with_suffix(".index"), _entry(path).with_suffix(".inflated")
+    earlier = Index.decode(stored.read_bytes()) if stored.exists() and inflated.exists() else None
+    modified_ns = inflated.stat().st_mtime_ns if earlier else 0
+    stored.unlink(missing_ok=True)
+    index = _inflate_and_scan(path, stamp, advance)
+    if earlier and earlier.digest == index.digest:
+        os.utime(inflated, ns=(modified_ns, modified_ns))
+    return index
 
 
 def _inflate_and_scan(path: str, stamp: cache.Stamp, advance: Callable[[int], None]) -> Index:

@@ -1,0 +1,57 @@
+"""Runs the Python examples of each page, in order, beside small stand-ins for the files that they name."""
+
+import gzip
+import re
+
+import numpy as np
+import pytest
+from support import ROOT, encoded, example, picture, write_idx, write_records
+
+import headrace as hr
+import headrace.transforms as T
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples_in(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture
+def named_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("train-0", "train-1", "test-0"):
+        write_records(f"{name}.tfrecord", [example(image=bytes(784), label=n % 10) for n in range(50)])
+    for name, shape in (("images-idx3", (5, 28, 28)), ("labels-idx1", 5)):
+        content = write_idx(tmp_path / "idx", np.zeros(shape, np.uint8)).read_bytes()
+        (tmp_path / f"train-{name}-ubyte.gz").write_bytes(gzip.compress(content))
+    for folder in ("train/cat", "train/dog", "val/dog"):
+        (tmp_path / "photos" / folder).mkdir(parents=True)
+        (tmp_path / "photos" / folder / "1.jpg").write_bytes(encoded(picture(60, 80)))
+
+
+@pytest.mark.usefixtures("named_files")
+@pytest.mark.parametrize("page", [page for page in PAGES if examples_in(page)], ids=lambda page: page.name)
+def test_examples_run(page):
+    names = {}
+    for code in examples_in(page):
+        exec(compile(code, page.name, "exec"), names)
+    datasets = [value for value in names.values() if isinstance(value, hr.Dataset)]
+    assert datasets
+    assert all(dataset[0] for dataset in datasets)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, heading in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if heading:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert heading in [text.lower().replace(" ", "-") for text in headings]
+
+
+def test_every_public_name_is_documented():
+    manual = "".join(page.read_text() for page in PAGES)
+    methods = [name for owner in (hr.Dataset, hr.Loader, hr.Ragged) for name in dir(owner) if not name.startswith("_")]
+    assert [name for name in (*hr.__all__, *T.__all__, *methods) if not re.search(rf"\b{name}\b", manual)] == []
