@@ -45,10 +45,11 @@ def describe_machine() -> str:
 
 
 def _one_epoch(epochs: Iterable[tuple[Any, Any]]) -> tuple[float, int]:
+    """Until the last batch. Closing a tf.data iterator can wait a second or more for its autotuner's nap."""
     samples, start = 0, time.perf_counter()
     for images, _ in epochs:
-        samples += images.shape[0]
-    return time.perf_counter() - start, samples
+        samples, end = samples + images.shape[0], time.perf_counter()
+    return end - start, samples
 
 
 def _output_of(epochs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
