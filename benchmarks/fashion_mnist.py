@@ -21,11 +21,11 @@ def load_arrays(folder: Path) -> tuple[Any, Any]:
     return images, read("train-labels-idx1-ubyte.gz", 8).astype(np.int64)
 
 
-def write_tfrecords(folder: Path, destination: Path) -> list[str]:
+def write_tfrecords(folder: Path, destination: Path, count: int | None = None) -> list[str]:
     import tensorflow as tf
 
-    images, labels = load_arrays(folder)
-    paths = [str(destination / f"train-{shard}.tfrecord") for shard in range(SHARDS)]
+    images, labels = (array[:count] for array in load_arrays(folder))
+    paths = [str(destination / f"train-{count}-{shard}.tfrecord") for shard in range(SHARDS)]
     for shard, path in enumerate(paths):
         with tf.io.TFRecordWriter(path) as writer:
             for image, label in zip(images[shard::SHARDS], labels[shard::SHARDS], strict=True):

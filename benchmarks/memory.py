@@ -69,6 +69,7 @@ def growth_for_one_epoch(folder: str) -> int:
     def epoch() -> None:
         drain(hr.read_tfrecord(folder).shuffle().transform("image", T.DecodeRaw("uint8", 16), T.Normalize()).batch(64))
 
+    dir(hr)  # Loads all of it.
     before = anonymous_bytes()
     return peak_during(epoch) - before
 

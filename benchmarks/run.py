@@ -7,10 +7,12 @@ from pathlib import Path
 import fashion_mnist
 import memory
 import photos
+import resnet
 import startup
+import training
 from harness import describe_machine, in_new_process, print_rates, race, workspace
 
-BENCHMARKS = ("arrays", "tfrecord", "photos", "startup", "memory")
+BENCHMARKS = ("arrays", "tfrecord", "photos", "startup", "memory", "training", "resnet")
 
 
 def main() -> None:
@@ -18,18 +20,19 @@ def main() -> None:
     parser.add_argument("benchmarks", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; default: all")
     parser.add_argument("--photos", type=Path, help="a folder of JPEGs with a subfolder for each class")
     parser.add_argument("--fashion-mnist", type=Path, default=fashion_mnist.FOLDER, help="the folder of its IDX files")
+    parser.add_argument("--trainers", nargs="+", choices=training.TRAINERS, help="for training; default: all")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--seconds", type=float, default=1, help="the shortest turn in a round")
     options = parser.parse_args()
     chosen, cores = set(options.benchmarks or BENCHMARKS), os.cpu_count() or 1
     if unknown := chosen.difference(BENCHMARKS):
         parser.error(f"there is no benchmark {unknown.pop()!r}")
-    if chosen - {"arrays", "tfrecord"} and not options.photos:
-        parser.error("photos, startup and memory need --photos")
+    if chosen - {"arrays", "tfrecord", "training"} and not options.photos:
+        parser.error("photos, startup, memory and resnet need --photos")
 
     print(describe_machine())
     with workspace() as folder:
-        needs_shards = chosen - {"arrays", "photos"}
+        needs_shards = chosen & {"tfrecord", "startup", "memory"}
         shards = in_new_process(fashion_mnist.write_tfrecords, options.fashion_mnist, folder) if needs_shards else []
         races = {
             "arrays": ("Fashion-MNIST arrays", fashion_mnist.array_contenders(options.fashion_mnist, cores)),
@@ -43,6 +46,10 @@ def main() -> None:
             startup.run(shards, options.photos, options.rounds)
         if "memory" in chosen:
             memory.run(shards, options.photos, folder)
+        if "training" in chosen:
+            training.run(options.fashion_mnist, folder, options.rounds, options.trainers or training.TRAINERS)
+        if "resnet" in chosen:
+            in_new_process(resnet.run, options.photos, options.rounds)
 
 
 if __name__ == "__main__":

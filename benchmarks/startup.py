@@ -15,14 +15,14 @@ import photos
 from harness import Contender, in_new_process
 
 
-def import_seconds(module: str) -> float:
-    code = f"import time; start = time.perf_counter(); import {module}; print(time.perf_counter() - start)"
+def import_seconds(statement: str) -> float:
+    code = f"import time; start = time.perf_counter(); {statement}; print(time.perf_counter() - start)"
     return float(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout)
 
 
 def first_batch_seconds(framework: str, contender: Contender) -> float:
     """From building the pipeline to holding a batch. Importing and starting the framework are not counted."""
-    importlib.import_module("headrace")
+    dir(importlib.import_module("headrace"))  # Loads all of it.
     module = importlib.import_module(framework)
     module.zeros(1)
     start = time.perf_counter()
@@ -36,15 +36,16 @@ def compare(title: str, measures: Mapping[str, Callable[[], float]], rounds: int
         measure()
     seconds = [[measure() for measure in measures.values()] for _ in range(rounds)]
     medians = [statistics.median(column) for column in zip(*seconds, strict=True)]
-    print(f"\n{title}\n\n| | Milliseconds | Headrace takes |\n|---|--:|--:|")
-    for index, (name, median) in enumerate(zip(measures, medians, strict=True)):
-        print(f"| {name} | {1000 * median:,.0f} | {f'{medians[0] / median:.2f}x' if index else ''} |", flush=True)
+    print(f"\n{title}\n\n| | Milliseconds | Of the first |\n|---|--:|--:|")
+    for name, median in zip(measures, medians, strict=True):
+        print(f"| {name} | {1000 * median:,.0f} | {median / medians[0]:.3f} |", flush=True)
 
 
 def run(shards: list[str], photo_folder: Path, rounds: int) -> None:
     # pip compiles the packages that it installs, but not an editable one.
     compileall.compile_dir(Path(importlib.import_module("headrace").__file__).parent, quiet=1)
-    compare("Import", {name: partial(import_seconds, name) for name in ("headrace", "torch", "numpy")}, rounds)
+    statements = ("import torch", "import headrace", "from headrace import *", "import numpy")
+    compare("Import", {f"`{statement}`": partial(import_seconds, statement) for statement in statements}, rounds)
     workloads = {
         "Fashion-MNIST TFRecords": fashion_mnist.tfrecord_contenders(shards),
         "photos": dict(list(photos.contenders(photo_folder, 1).items())[:2]),

@@ -7,25 +7,19 @@ python examples/fashion_mnist.py records
 import argparse
 from pathlib import Path
 
+import digits
 import torch
 from torch import nn
 
-import headrace as hr
-import headrace.transforms as T
-
-
-def images(pattern: Path) -> hr.Dataset:
-    decode = T.DecodeRaw("uint8", (28, 28, 1)), T.Normalize(mean=0.286, std=0.353), T.ChannelsFirst()
-    return hr.read_tfrecord(pattern).transform("image", *decode)
-
 
 def train(folder: Path, epochs: int) -> float:
-    training = images(folder / "train-*").shuffle().batch(64).to_torch(("image", "label"), seed=0)
-    test = images(folder / "test-*").batch(500).to_torch(("image", "label"))
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    training = digits.read(folder, "train", channels_first=True).shuffle().batch(64)
+    training = training.to_torch(("image", "label"), device=device, seed=0)
+    test = digits.read(folder, "test", channels_first=True).batch(500).to_torch(("image", "label"), device=device)
 
     torch.manual_seed(0)
-    convolutions = nn.Conv2d(1, 32, 3, stride=2), nn.ReLU(), nn.Conv2d(32, 64, 3, stride=2), nn.ReLU()
-    model = nn.Sequential(*convolutions, nn.Flatten(), nn.Linear(64 * 6 * 6, 10))
+    model = digits.torch_convnet().to(device)
     optimizer = torch.optim.NAdam(model.parameters())
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs * len(training))
 

@@ -2,6 +2,7 @@
 
 import io
 import os
+import socket
 import subprocess
 import sys
 import textwrap
@@ -129,10 +130,29 @@ def worker_threads():
     return [thread for thread in threading.enumerate() if thread.name == "headrace"]
 
 
-def run_python(code, *arguments, environment=None, **options):
-    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
-    result = subprocess.run(
-        command, capture_output=True, text=True, timeout=300, env={**os.environ, **(environment or {})}, **options
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
+def run(*arguments, environment=None, **options):
+    """Runs Python, and fails with its output unless it succeeds."""
+    command, environment = [sys.executable, *map(str, arguments)], {**os.environ, **(environment or {})}
+    result = subprocess.run(command, capture_output=True, text=True, timeout=600, env=environment, **options)
+    assert result.returncode == 0, result.stdout[-8000:] + result.stderr[-8000:]
     return result
+
+
+def run_python(code, *arguments, **options):
+    return run("-c", textwrap.dedent(code), *arguments, **options)
+
+
+def run_pytest(path, **environment):
+    return run("-m", "pytest", "-q", "--tb=short", path, environment=environment)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def torchrun(ranks, *arguments, **options):
+    launch = f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1", f"--master-port={free_port()}"
+    environment = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "CUDA_VISIBLE_DEVICES": ""}
+    return run("-m", "torch.distributed.run", *launch, *arguments, environment=environment, **options)

@@ -2,6 +2,7 @@ import re
 import subprocess
 import sys
 
+import pytest
 from support import ROOT, needs_fashion_mnist, run_python
 
 import headrace as hr
@@ -12,6 +13,7 @@ def test_a_convnet_learns_from_tensorflows_records_without_tensorflow(tmp_path):
     subprocess.run([sys.executable, ROOT / "examples/write_fashion_mnist.py", tmp_path], check=True, timeout=300)
     code = """
         import pathlib, runpy, sys
+        sys.path.insert(0, str(pathlib.Path(sys.argv[1]).parent))
         accuracy = runpy.run_path(sys.argv[1])["train"](pathlib.Path(sys.argv[2]), epochs=3)
         print(accuracy, "tensorflow" in sys.modules)
     """
@@ -22,7 +24,7 @@ def test_a_convnet_learns_from_tensorflows_records_without_tensorflow(tmp_path):
 
 def test_importing_loads_nothing_heavy():
     heavy = '{"torch", "tensorflow", "jax", "keras", "PIL", "rich", "typer", "filelock"}'
-    assert run_python(f"import sys, headrace; print(*{heavy} & set(sys.modules))").stdout == "\n"
+    assert run_python(f"import sys; from headrace import *; print(*{heavy} & set(sys.modules))").stdout == "\n"
 
 
 def test_the_demo_prints_rates_and_leaves_nothing_behind(tmp_path):
@@ -37,16 +39,17 @@ def test_the_demo_prints_rates_and_leaves_nothing_behind(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_missing_framework_says_what_to_install():
+@pytest.mark.parametrize("framework", ["torch", "jax", "tensorflow", "keras"])
+def test_a_missing_framework_says_what_to_install(framework):
     code = """
         import sys, headrace
-        sys.modules["torch"] = None
+        sys.modules[sys.argv[1]] = None
         try:
-            headrace.from_arrays({"x": [1]}).to_torch()
+            getattr(headrace.from_arrays({"x": [1]}).batch(1), f"to_{sys.argv[1]}")("x")
         except ImportError as error:
             print(error)
     """
-    assert "pip install torch" in run_python(code).stdout
+    assert f"pip install {framework}" in run_python(code, framework).stdout
 
 
 def test_the_version_is_the_packages():

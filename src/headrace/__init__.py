@@ -1,34 +1,25 @@
 """Headrace feeds training loops from the files you already have.
 
-The public interface is the names below and those of `headrace.transforms`.
+The public interface is the names in `__all__`, here and in `headrace.transforms`. They are loaded, with NumPy,
+when the first is used, so that the command line and programs that only mention Headrace start at once.
 """
 
-from headrace import transforms
-from headrace._dataset import Dataset
-from headrace._errors import ReadError, RecordError
-from headrace._loader import Loader
-from headrace._ragged import Ragged
-from headrace._readers import concat, from_arrays, from_sequence, from_source, read_idx, read_images, read_tfrecord, zip
-from headrace._schema import Feature
-from headrace._sources.source import Source
+import importlib
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "Dataset",
-    "Feature",
-    "Loader",
-    "Ragged",
-    "ReadError",
-    "RecordError",
-    "Source",
-    "concat",
-    "from_arrays",
-    "from_sequence",
-    "from_source",
-    "read_idx",
-    "read_images",
-    "read_tfrecord",
-    "transforms",
-    "zip",
-]
+if TYPE_CHECKING:
+    from headrace._public import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "__all__" or not name.startswith("_"):
+            public = importlib.import_module("headrace._public")
+            globals().update({name: getattr(public, name) for name in ("__all__", *public.__all__)})
+        if name not in globals():
+            raise AttributeError(f"module 'headrace' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return [*__getattr__("__all__"), "__version__"]

@@ -14,7 +14,7 @@ from headrace._blobs import Blobs, bytes_of
 from headrace._errors import RowError, blaming_column
 from headrace._memory import Array, Memory
 from headrace._ragged import Ragged, concatenate, ragged_from
-from headrace._schema import NUMERIC_KINDS, UNKNOWN, Feature, Schema, is_numeric
+from headrace._schema import UNKNOWN, Feature, Schema, is_numeric, kind_of
 
 Column: TypeAlias = Array | Ragged | Blobs | list[Any]
 Columns: TypeAlias = dict[str, Column]
@@ -34,7 +34,7 @@ class RaggedRow(np.ndarray[Any, Any]):
 
 
 def is_numbers(value: Any) -> bool:
-    return isinstance(value, np.ndarray | np.generic) and value.dtype.kind in NUMERIC_KINDS
+    return isinstance(value, np.ndarray | np.generic) and kind_of(value.dtype) in "biufc"
 
 
 def as_numpy(value: Any) -> Any:

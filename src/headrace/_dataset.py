@@ -7,7 +7,9 @@ from functools import cached_property
 from typing import Any, Unpack
 
 from headrace._engine.options import DeliveryOptions, Options
-from headrace._engine.preview import batch_at, observed_schema
+from headrace._engine.preview import batch_at, first_items, observed_schema
+from headrace._engine.producer import VALID
+from headrace._engine.target import Target
 from headrace._errors import optional_whole_number, whole_number
 from headrace._loader import Loader
 from headrace._order.order import Order, require_finite
@@ -21,8 +23,10 @@ from headrace._plan.leaks import require_distinct_records, require_stable_order
 from headrace._plan.nodes import Apply, Node, Reorder
 from headrace._plan.plan import Plan
 from headrace._plan.stages import Map, MapRows, Rename, Select, Stage
+from headrace._plan.streamed import over_stream, stream_of
 from headrace._plan.transform import Transform
 from headrace._schema import Feature, as_schema
+from headrace._structure import Structure, names_in
 
 
 class Dataset:
@@ -44,16 +48,20 @@ class Dataset:
             seed: Replaces the loader's seed.
             reshuffle: If False, every epoch has the same order.
         """
+        self._require_index("shuffle()")
         self._require_samples("shuffle", "or the same samples would always share a batch")
         window, seed = optional_whole_number("window", window, 1), optional_whole_number("seed", seed)
         return self._reordered(Shuffle(window, seed, bool(reshuffle)))
 
     def repeat(self, count: int | None = None) -> "Dataset":
         """Goes through the samples `count` times in each epoch, or without end. Each round shuffles anew."""
+        count = optional_whole_number("count", count)
+        if stream_of(self._node):
+            return self._reordered(Repeat(count))
         whole = self._whole_batches()
         if whole._batching and (whole._node.length or 0) % whole._batching.size:
             self._require_samples("repeat", "so that no short batch falls in the middle, or pass drop_last=True")
-        return whole._reordered(Repeat(optional_whole_number("count", count)))
+        return whole._reordered(Repeat(count))
 
     def take(self, count: int) -> "Dataset":
         """Keeps the first `count` samples. After `batch` it counts batches, of all ranks together."""
@@ -66,11 +74,13 @@ class Dataset:
 
     def subset(self, indices: Iterable[int]) -> "Dataset":
         """Keeps the samples at these indices, in this order, or those where a mask is true."""
+        self._require_index("subset()")
         self._require_samples("subset")
         return self._reordered(Subset(checked_indices(indices, self._node.length)))
 
     def split(self, *fractions: float, seed: int = 0) -> tuple["Dataset", ...]:
         """Divides the samples at random into disjoint parts, which depend on this seed alone."""
+        self._require_index("split()")
         self._require_samples("split")
         require_stable_order(self._node, "split")
         require_distinct_records(self._node)
@@ -144,12 +154,13 @@ class Dataset:
 
     @property
     def _length(self) -> int | None:
-        return self._batching.steps(self._node.length) if self._batching else self._node.length
+        samples = stream.length if (stream := stream_of(self._node)) else self._node.length
+        return self._batching.steps(samples) if self._batching else samples
 
     def __len__(self) -> int:
         """The number of samples, or of batches on one rank."""
         if self._length is None:
-            raise TypeError("An endless dataset has no len().")
+            raise TypeError("This dataset is endless, or its iterable has no len().")
         return self._length
 
     def __bool__(self) -> bool:
@@ -157,6 +168,7 @@ class Dataset:
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         """One sample or batch, as NumPy, with seed 0 in epoch 0."""
+        self._require_index("Indexing")
         if not hasattr(index, "__index__"):
             raise TypeError(f"Index with a number, not {index!r}. See also subset, take and select_columns.")
         step = operator.index(index) + ((self._length or 0) if index < 0 else 0)
@@ -178,9 +190,9 @@ class Dataset:
         """The name of each label, if the source has them."""
         return None if self._node.classes is None else list(self._node.classes)
 
-    def explain(self, columns: str | Sequence[str] | None = None) -> str:
-        """The plan that would deliver these columns, and what it guarantees."""
-        return explain(Plan(self._node, self._batching, Options(columns).names))
+    def explain(self, columns: str | Sequence[str] | None = None, *, device: Any = None) -> str:
+        """The plan that would deliver these columns, to this torch device, and what it guarantees."""
+        return explain(Plan(self._node, self._batching, Options(columns).names, str(device).startswith("cuda")))
 
     def __repr__(self) -> str:
         return f"<headrace.Dataset {self._plan.description}{f'.{self._batching}' if self._batching else ''}>"
@@ -189,13 +201,67 @@ class Dataset:
 
     def to_numpy(self, columns: str | Sequence[str] | None = None, **options: Unpack[DeliveryOptions]) -> Loader:
         """A loader of NumPy batches: dicts, or tuples of `columns`. docs/loader.md lists the options."""
-        return Loader(self, Options.given(columns, options))
+        return Loader(self, Options.given(columns, options), Target())
 
-    def to_torch(self, columns: str | Sequence[str] | None = None, **options: Unpack[DeliveryOptions]) -> Loader:
-        """Like `to_numpy`, with tensors that use the batch's memory without a copy."""
-        from headrace._frameworks.torch import to_tensor
+    def to_torch(
+        self,
+        columns: str | Sequence[str] | None = None,
+        *,
+        device: Any = None,
+        on_device: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
+        memory_format: Any = None,
+        **options: Unpack[DeliveryOptions],
+    ) -> Loader:
+        """Like `to_numpy`, with torch tensors. On the CPU they use the batch's memory without a copy.
 
-        return Loader(self, Options.given(columns, options), to_tensor)
+        Args:
+            device: For CUDA, batches are written into pinned memory and copied ahead of the step.
+            on_device: Takes each batch as a dict on that device and returns a dict, which `columns` picks from.
+            memory_format: `torch.channels_last` lays out four-dimensional columns that way.
+        """
+        from headrace._frameworks.torch import torch_target
+
+        target = torch_target(device, on_device and _function("on_device", on_device), memory_format)
+        return Loader(self, Options.given(columns, options), target)
+
+    def to_jax(
+        self,
+        columns: str | Sequence[str] | None = None,
+        *,
+        device: Any = None,
+        sharding: Any = None,
+        **options: Unpack[DeliveryOptions],
+    ) -> Loader:
+        """Like `to_numpy`, with JAX arrays that are put on their devices ahead of the step.
+
+        Args:
+            device: A device, or a platform such as `"gpu"`.
+            sharding: One for all columns, or a mapping. Over several processes it gives global arrays.
+        """
+        from headrace._frameworks.jax import JaxTarget
+
+        return Loader(self, Options.given(columns, options), JaxTarget(device, sharding))
+
+    def to_tensorflow(self, columns: str | Sequence[str] | None = None, **options: Unpack[DeliveryOptions]) -> Any:
+        """A `tf.data.Dataset` with a signature and a cardinality. Its attribute `loader` is the `Loader`."""
+        from headrace._frameworks.tensorflow import to_tensorflow
+
+        structure = columns or self._item_structure()
+        if structure is None:
+            masks = "mask" in (options.get("remainder"), options.get("on_error"))
+            structure = {name: name for name in [*self.schema, *[VALID] * masks]}
+        return to_tensorflow(self.to_numpy(list(dict.fromkeys(names_in(structure))), **options), structure)
+
+    def to_keras(self, x: Any = None, y: Any = None, sample_weight: Any = None, **options: Any) -> Any:
+        """Goes straight into `fit`, `evaluate`, `predict` and `validation_data`, on any backend.
+
+        `x`, `y` and `sample_weight` are each a column's name, or a list or dict of names. An iterable of
+        `(x, y)` needs none of them. The options are those of the backend's loader. The result has that `loader`,
+        and a `callback()` that saves the position of trained steps.
+        """
+        from headrace._frameworks.keras import KerasData
+
+        return KerasData(self, x, y, sample_weight, options)
 
     # Building
 
@@ -203,8 +269,19 @@ class Dataset:
     def _samples_per_item(self) -> int:
         return self._batching.size if self._batching else 1
 
+    def _item_structure(self) -> Structure:
+        """The form of an iterable's items, if the chain still has their columns."""
+        items = first_items(self._plan.stream) if self._plan.stream else []
+        return items[0].structure if items and set(names_in(items[0].structure)) == self.schema.keys() else None
+
     def _unbatched(self) -> "Dataset":
-        return Dataset(self._node) if self._batching else self
+        return Dataset(self._node) if self._batching and not self._batching.is_given else self
+
+    def _require_index(self, method: str) -> None:
+        if stream_of(self._node):
+            raise TypeError(
+                f"{method} needs an index, which from_iterable lacks. Do it in the iterable, or use from_sequence."
+            )
 
     def _whole_batches(self) -> "Dataset":
         """Without the samples that `drop_last` leaves out."""
@@ -216,6 +293,9 @@ class Dataset:
             raise ValueError(f"Call {method}() before batch(){', ' if reason else ''}{reason}.")
 
     def _reordered(self, order: Order) -> "Dataset":
+        if (stream := stream_of(self._node)) and isinstance(order, Take | Skip | Repeat):
+            edited = stream.edited(type(order).__name__.lower(), order.count)
+            return Dataset(over_stream(self._node, edited), self._batching)
         return Dataset(Reorder(self._node, order), self._batching)
 
     def _applied(self, stage: Stage) -> "Dataset":

@@ -2,24 +2,27 @@
 
 import time
 import weakref
-from collections.abc import Callable, Generator, Iterator, Mapping
-from functools import partial
+from collections.abc import Generator, Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 from headrace._cpus import available_cpus
 from headrace._engine.options import Options
 from headrace._engine.pool import BufferPool
-from headrace._engine.position import Position
+from headrace._engine.position import ONLY_A_PEEK, Position, Run
 from headrace._engine.producer import VALID, Output, Producer
 from headrace._engine.report import Report, Tally
-from headrace._engine.shared_rows import BatchMemory
 from headrace._engine.sizing import CostModel
 from headrace._engine.state import decode_state, encode_state
+from headrace._engine.streaming import StreamExecutor
+from headrace._engine.target import Target
 from headrace._engine.threads import ThreadExecutor
+from headrace._engine.workers import Executor
 from headrace._errors import whole_number
 from headrace._frameworks.ranks import detect_rank
 from headrace._order.schedule import Cursor, Schedule
 from headrace._plan.plan import Plan
+from headrace._sources.tape import Tape
 
 if TYPE_CHECKING:
     from headrace._dataset import Dataset
@@ -29,13 +32,19 @@ _MAX_DEFAULT_THREADS = 64
 
 
 class Loader:
-    """Iterates over a dataset, one epoch at a time. `Dataset.to_numpy` and `Dataset.to_torch` make one."""
+    """Iterates over a dataset, one epoch at a time. A dataset's `to_numpy`, `to_torch` and `to_jax` make one."""
 
-    def __init__(self, dataset: "Dataset", options: Options, convert: Callable[[Any], Any] | None = None) -> None:
+    batch_sampler = None
+    """Lightning reads this from anything that has a `sampler`."""
+    _tape: Tape | None
+    """The reading of an iterable that a peek, or a continuous stream, goes on with."""
+
+    def __init__(self, dataset: "Dataset", options: Options, target: Target) -> None:
         self._dataset, self._options, self._seed = dataset, options, options.seed
         wanted = [name for name in options.names if not (options.masks and name == VALID)]
-        self._plan = Plan(dataset._node, dataset._batching, wanted)
-        self._output = Output(options.columns, convert, options.masks)
+        wanted = [] if target.calls_function else wanted
+        self._plan = Plan(dataset._node, dataset._batching, wanted, target.runs_trailing_ops)
+        self._output = Output(options.columns, target, options.masks)
         self._threads = min(available_cpus(), _MAX_DEFAULT_THREADS) if options.threads is None else options.threads
         self._costs = CostModel()
         self._position = Position(options.epoch)
@@ -43,6 +52,8 @@ class Loader:
         self._start_empty()
         if options.steps_per_epoch and self._plan.root.length == 0:
             raise ValueError("steps_per_epoch cannot be filled from an empty dataset.")
+        if self._plan.stream and (options.on_error != "raise" or options.remainder in ("wrap", "mask")):
+            raise ValueError("An iterable has no other samples to draw from, so it cannot wrap, mask or replace.")
 
     @property
     def dataset(self) -> "Dataset":
@@ -52,6 +63,8 @@ class Loader:
     @property
     def batch_size(self) -> int | None:
         """For one rank. None if the dataset is not batched."""
+        if self._plan.stream and self._plan.stream.batched:
+            return getattr(self._plan.stream.iterable, "batch_size", None)
         return self._plan.batching.size if self._plan.batching else None
 
     @property
@@ -60,42 +73,41 @@ class Loader:
 
     def __len__(self) -> int:
         """The steps in a whole epoch."""
-        steps = self._schedule().steps_left(Cursor(0))
-        if steps is None:
-            raise TypeError("An endless loader has no len(). Pass steps_per_epoch, or give repeat() a count.")
+        if (steps := self._steps()) is None:
+            raise TypeError("This loader is endless, or its iterable has no len(). Pass steps_per_epoch.")
         return steps
 
     def __bool__(self) -> bool:
-        return self._schedule().steps_left(Cursor(0)) != 0
+        return self._steps() != 0
+
+    def _steps(self) -> int | None:
+        schedule, stream = self._schedule(), self._plan.stream
+        return (replace(schedule, length=stream.length) if stream else schedule).steps_left(Cursor(0))
 
     def __iter__(self) -> Iterator[Any]:
         """Nothing starts, and no position is taken, before the first `next`."""
         self._schedule(to_iterate=True)
         return self._iterate()
 
-    def _iterate(self) -> Generator[Any, None, None]:
-        position, tally = self._position, self._tally
-        run = position.begin(self._schedule(to_iterate=True))
-        executor = ThreadExecutor(
-            Producer(self._plan, self._seed, self._options.on_error, self._output),
-            partial(run.schedule.rows, run.start),
-            run.steps,
-            partial(BatchMemory, self._pool.allocate),
-            self._costs,
-            self._threads,
-            self._options.prefetch,
-        )
+    def _iterate(self, peek_steps: int = 1) -> Generator[Any, None, None]:
+        position, tally, receives = self._position, self._tally, self._output.target.receives
+        run = position.begin(self._schedule(to_iterate=True), peek_steps)
+        executor = self._executor_for(run)
         self._executors.add(executor)
-        no_longer_a_peek = 1 if run.steps == 1 else 2
+        no_longer_a_peek = (
+            peek_steps + 1 if run.steps is None or peek_steps == ONLY_A_PEEK else min(peek_steps + 1, run.steps)
+        )
         try:
             while run.delivered != run.steps:
                 asked = time.perf_counter()
                 produced = executor.next()
                 tally.waited_seconds += time.perf_counter() - asked
-                tally.threads = executor.threads
+                tally.threads = executor.workers.started
                 for step in range(len(produced.batches)):
                     if step in produced.replaced:
                         tally.count_damage(produced.replaced[step])
+                    if receives:
+                        produced.batches[0] = produced.batches[0]()
                     tally.batches += 1
                     run.delivered += 1
                     position.latest = run
@@ -104,13 +116,45 @@ class Loader:
                     yield produced.batches.popleft()
                 if produced.failure is not None:
                     raise produced.failure
+                if produced.has_ended:
+                    yield from self._after_end_of_stream(run)
+                    return
         finally:
             executor.stop()
+            if run.delivered >= no_longer_a_peek and run.schedule.steps_per_epoch is None:
+                self._tape = None  # Lets go of the iterable's own threads and processes.
+
+    def _executor_for(self, run: Run) -> Executor:
+        self._output.target.open(self._plan, run.schedule)
+        producer = Producer(self._plan, self._seed, self._options.on_error, self._output, self._pool.allocate)
+        if self._plan.stream is None:
+            return ThreadExecutor(producer, run, self._costs, self._threads, self._options.prefetch)
+        continuous = run.schedule.steps_per_epoch is not None
+        if run.schedule.world_size > 1 and not continuous:
+            raise ValueError(
+                "To share an iterable out, pass steps_per_epoch, so that all ranks take equally many steps. If "
+                "each rank's iterable is its own share already, pass rank=0, world_size=1."
+            )
+        position = run.start.stream_start + run.start.delivered
+        self._tape, first = self._plan.stream.tape(self._tape, run.start.epoch, position, continuous)
+        return StreamExecutor(producer, run, self._costs, self._threads, self._options.prefetch, self._tape, first)
+
+    def _after_end_of_stream(self, run: Run) -> Iterator[Any]:
+        if run.steps is not None:
+            raise RuntimeError(f"The iterable ended after {run.delivered} of this epoch's {run.steps} steps.")
+        if run.peek_steps != ONLY_A_PEEK:
+            self._position.commit(run)
+        if run.start.delivered and not run.delivered and not run.was_asked_for and run.peek_steps != ONLY_A_PEEK:
+            yield from self._iterate(run.peek_steps)  # The state was saved at the end of its epoch.
 
     def state_dict(self) -> dict[str, Any]:
         """Where delivery stopped, as a small JSON-able dict that is the same on every rank."""
         schedule = self._schedule()
         return encode_state(self._plan, schedule, self._seed, self._position.stopped(schedule))
+
+    def _state_after(self, run: Run | None, steps: int) -> dict[str, Any]:
+        schedule = self._schedule()
+        return encode_state(self._plan, schedule, self._seed, self._position.after(schedule, run, steps))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next iteration go on from there, with the state's seed. Batch size and ranks may differ."""
@@ -134,10 +178,12 @@ class Loader:
         for executor in list(self._executors):
             executor.stop()
         self._pool.clear()
+        self._output.target.close()
+        self._tape = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, as for a spawned process, has the position but no threads and no memory."""
-        return {name: value for name, value in vars(self).items() if name not in ("_pool", "_executors")}
+        return {name: value for name, value in vars(self).items() if name not in ("_pool", "_executors", "_tape")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -145,7 +191,8 @@ class Loader:
 
     def _start_empty(self) -> None:
         self._pool = BufferPool(max_idle=16 + 4 * self._threads)
-        self._executors: weakref.WeakSet[ThreadExecutor] = weakref.WeakSet()
+        self._executors: weakref.WeakSet[Executor] = weakref.WeakSet()
+        self._tape = None
 
     def __enter__(self) -> Self:
         return self
@@ -175,7 +222,7 @@ class Loader:
         remainder = options.remainder or ("wrap" if world_size > 1 else "short")
         return Schedule(
             self._plan.root.length,
-            self.batch_size or 1,
+            batching.size if batching else 1,
             "drop" if batching and batching.drop_last else remainder,
             rank,
             world_size,
@@ -194,6 +241,6 @@ class Sampler:
 
     def __len__(self) -> int:
         """The samples that this rank gets in an epoch."""
-        schedule, padded = self._loader._schedule(), len(self._loader) * (self._loader.batch_size or 1)
-        is_short = schedule.remainder == "short" and schedule.steps_per_epoch is None
-        return min(padded, schedule.length or 0) if is_short else padded
+        loader = self._loader
+        size, short = loader.batch_size or 1, loader._schedule().short_batch
+        return len(loader) * size - (size - short if short else 0)

@@ -16,8 +16,8 @@ def _from_heap(size: int) -> NDArray[np.uint8]:
 
 
 class Memory:
-    def __init__(self, allocate: Allocate = _from_heap) -> None:
-        self._allocate = allocate
+    def __init__(self, allocate: Allocate = _from_heap, allocate_columns: Allocate | None = None) -> None:
+        self._allocate, self._allocate_columns = allocate, allocate_columns or allocate
 
     def scratch(self, size: int) -> NDArray[np.uint8]:
         """Bytes for anything that is not a column of equal rows."""
@@ -25,7 +25,7 @@ class Memory:
 
     def column(self, shape: tuple[int, ...], dtype: Any) -> Array:
         """An array with one row for each row of the chunk."""
-        return self._allocate(math.prod(shape) * np.dtype(dtype).itemsize).view(dtype).reshape(shape)
+        return self._allocate_columns(math.prod(shape) * np.dtype(dtype).itemsize).view(dtype).reshape(shape)
 
     def private(self) -> "Memory":
         """Memory for rows that are not this chunk's rows in their order."""

@@ -1,6 +1,6 @@
 """Rows of different lengths, stored end to end."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -17,8 +17,8 @@ class Ragged:
     __slots__ = ("offsets", "values")
 
     def __init__(self, values: Any, offsets: Any) -> None:
-        self.values = np.asarray(values) if isinstance(values, list | tuple) else values
-        self.offsets = np.asarray(offsets, np.int64) if isinstance(offsets, list | tuple) else offsets
+        self.values: Any = np.asarray(values) if isinstance(values, list | tuple) else values
+        self.offsets: Any = np.asarray(offsets, np.int64) if isinstance(offsets, list | tuple) else offsets
 
     @property
     def lengths(self) -> Any:
@@ -42,6 +42,11 @@ class Ragged:
     def tolist(self) -> list[Any]:
         return [row.tolist() for row in self]
 
+    def to(self, *arguments: Any, **options: Any) -> "Ragged":
+        """Moves torch tensors to a device, as trainers expect of a batch's parts."""
+        values = self.values.to(*arguments, **options)
+        return Ragged(values, self.offsets.to(values.offsets.device if isinstance(values, Ragged) else values.device))
+
     def __repr__(self) -> str:
         return f"hr.Ragged(values={self.values!r}, offsets={self.offsets!r})"
 
@@ -63,3 +68,12 @@ def concatenate(parts: Sequence[Any]) -> Any:
 
 def ragged_from(rows: Sequence[Any]) -> Ragged:
     return Ragged(concatenate(rows), offsets_from([len(row) for row in rows]))
+
+
+def map_arrays(convert: Callable[..., Any], value: Any, *arguments: Any) -> Any:
+    """Converts the numbers of a column. Lists stay as they are."""
+    if isinstance(value, np.ndarray) or (isinstance(value, np.generic) and not isinstance(value, str | bytes)):
+        return convert(value, *arguments)
+    if isinstance(value, Ragged):
+        return Ragged(map_arrays(convert, value.values, *arguments), convert(value.offsets, *arguments))
+    return value

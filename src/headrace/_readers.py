@@ -5,14 +5,17 @@ from typing import Any, Literal
 
 from headrace._dataset import Dataset
 from headrace._errors import whole_number
+from headrace._plan.batching import Batching
 from headrace._plan.combining import Concat, Zip
 from headrace._plan.nodes import Node, Read
+from headrace._plan.streamed import ReadStream
 from headrace._schema import Feature, as_schema
 from headrace._sources.arrays import ArraySource
 from headrace._sources.idx import IdxSource
 from headrace._sources.image_folder import ImageFolderSource
 from headrace._sources.sequence import SequenceSource
 from headrace._sources.source import Source
+from headrace._sources.stream import Stream
 from headrace._sources.tfrecord.source import TFRecordSource
 from headrace._storage.paths import PathLike
 
@@ -31,6 +34,20 @@ def from_sequence(obj: Any, names: Sequence[str] | str | None = None, *, concurr
         concurrent: Whether several threads may index `obj` at once. By default they do, unless it holds an open file.
     """
     return Dataset(Read(SequenceSource(obj, names, concurrent)))
+
+
+def from_iterable(obj: Any, batched: bool = False, *, names: Sequence[str] | None = None) -> Dataset:
+    """A `tf.data.Dataset`, a DataLoader, a generator or any other iterable, read ahead in the background.
+
+    Args:
+        obj: An iterable, or a function that returns one. A generator object lasts for one pass only.
+        batched: Whether its items are batches already.
+        names: A column for each value of an item. Without them, batches keep the form of the items.
+    """
+    if not isinstance(obj, Iterable) and not callable(obj):
+        raise TypeError(f"from_iterable takes an iterable, or a function that returns one; got {obj!r}.")
+    stream = Stream(obj, bool(batched), None if names is None else (names,) if isinstance(names, str) else tuple(names))
+    return Dataset(ReadStream(stream), Batching(1, is_given=True) if batched else None)
 
 
 def from_source(source: Source) -> Dataset:
@@ -91,5 +108,6 @@ def _nodes(function: str, datasets: Iterable[Dataset]) -> list[Node]:
     if not listed or not all(isinstance(dataset, Dataset) for dataset in listed):
         raise TypeError(f"{function} takes a list of one or more datasets.")
     for dataset in listed:
+        dataset._require_index(f"hr.{function}()")
         dataset._require_samples(f"hr.{function}")
     return [dataset._node for dataset in listed]

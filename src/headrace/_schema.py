@@ -9,7 +9,6 @@ import numpy as np
 from headrace._errors import whole_number
 from headrace._ragged import Ragged
 
-NUMERIC_KINDS = "biufc"
 _LISTED_DTYPES = {bytes: "bytes", str: "str", object: "object", "string": "bytes"}
 
 Shape: TypeAlias = tuple[int | None, ...]
@@ -56,10 +55,19 @@ def as_dtype(dtype: Any) -> Any:
     name = dtype if isinstance(dtype, type) else getattr(dtype, "name", str(dtype).removeprefix("torch."))
     if name in _LISTED_DTYPES.values() or name in _LISTED_DTYPES:
         return _LISTED_DTYPES.get(name, name)
+    if isinstance(name, str) and name == "bfloat16":
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
     try:
         return np.dtype(name)
     except TypeError:
         raise TypeError(f"{dtype!r} is not a NumPy dtype, 'bytes' or 'str'.") from None
+
+
+def kind_of(dtype: np.dtype[Any]) -> str:
+    """NumPy's letter for the kind, with bfloat16 among the floats."""
+    return "f" if dtype.kind == "V" and dtype.name == "bfloat16" else dtype.kind
 
 
 def as_shape(shape: Any) -> Shape:

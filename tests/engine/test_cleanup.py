@@ -72,7 +72,7 @@ def test_stopping_does_not_finish_a_chunk_of_slow_samples():
     next(batches)
     inside.wait(60)
     (executor,) = loader._executors
-    threading.Thread(target=lambda: executor._stopped.wait(60) and proceed.set()).start()
+    threading.Thread(target=lambda: executor.workers.stopped.wait(60) and proceed.set()).start()
     del batches
     assert (calls, worker_threads()) == ([50], [])
 

@@ -86,6 +86,7 @@ def test_a_vanished_file_is_never_replaced(tmp_path):
 
 def test_paths_are_kept_in_flat_arrays(tmp_path):
     make(tmp_path, *(f"{index % 5}/{index:06}.jpg" for index in range(5000)), content=b"")
+    hr.read_images(tmp_path)  # So that loading code is not counted.
     tracemalloc.start()
     dataset = hr.read_images(tmp_path)
     held = tracemalloc.get_traced_memory()[0]

@@ -1,6 +1,7 @@
 """Reuses memory, since a fresh page costs a fault that is dearer than filling it."""
 
 from itertools import count
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,15 +27,21 @@ class BufferPool:
     Each change of `_idle` is one dict operation, and whoever pops a block owns it.
     """
 
-    def __init__(self, max_idle: int, new_block: Allocate = aligned_block) -> None:
+    def __init__(self, max_idle: int, new_block: Allocate = aligned_block, pools_everything: bool = False) -> None:
+        self._pools_everything = pools_everything
         self._max_idle, self._new_block = max_idle, new_block
         self._idle: dict[int, NDArray[np.uint8]] = {}
         self._clock = count()
 
     def allocate(self, size: int) -> NDArray[np.uint8]:
-        if size < _SMALLEST_POOLED:
+        if size < _SMALLEST_POOLED and not self._pools_everything:
             return np.empty(size, np.uint8)
-        return np.asarray(_Lease(self, self._block(size), size))
+        return np.asarray(_Lease(self, self._block(max(size, _ALIGNMENT)), size))
+
+    def holds(self, array: Any) -> bool:
+        while isinstance(array, np.ndarray):
+            array = array.base
+        return isinstance(array, _Lease) and array._pool is self
 
     def _block(self, size: int) -> NDArray[np.uint8]:
         for returned, block in reversed(self._idle.copy().items()):  # The latest is likeliest to be in cache.

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from headrace._order.schedule import Cursor, Schedule
 
+ONLY_A_PEEK = 2**62
+"""As `peek_steps`: the run is a peek even if it takes the whole epoch."""
+
 
 @dataclass(slots=True)
 class Run:
@@ -12,6 +15,10 @@ class Run:
     schedule: Schedule
     start: Cursor
     steps: int | None
+    peek_steps: int
+    """Up to this many batches, short of the whole epoch, are only a peek."""
+    was_asked_for: bool
+    """Whether `set_epoch` chose its epoch."""
     delivered: int = 0
 
 
@@ -34,7 +41,7 @@ class Position:
         run = self.latest
         return self._upcoming(schedule) if run is None else run.schedule.after(run.start, run.delivered)
 
-    def begin(self, schedule: Schedule) -> Run:
+    def begin(self, schedule: Schedule, peek_steps: int) -> Run:
         """Changes nothing that a peek could spoil."""
         start = self._upcoming(schedule)
         if start.delivered and schedule.steps_left(start) == 0:  # Restored at the end of an epoch.
@@ -42,7 +49,12 @@ class Position:
                 self._keeps_finished_epoch = False
             else:
                 start = self._following(schedule, start)
-        return Run(schedule, start, schedule.steps_left(start))
+        return Run(schedule, start, schedule.steps_left(start), peek_steps, self._keeps_finished_epoch)
+
+    def after(self, schedule: Schedule, run: Run | None, steps: int) -> Cursor:
+        """Where a run is after some steps, or the next run starts. An epoch's end is the next one's start."""
+        cursor = self._upcoming(schedule) if run is None else run.schedule.after(run.start, steps)
+        return self._following(schedule, cursor) if cursor.delivered and schedule.steps_left(cursor) == 0 else cursor
 
     def commit(self, run: Run) -> None:
         """The run is more than a peek, so the next one starts a new epoch."""

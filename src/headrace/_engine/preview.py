@@ -6,29 +6,64 @@ from typing import Any
 import numpy as np
 
 from headrace._engine.producer import Output, Producer
+from headrace._engine.streaming import request_for_items
 from headrace._errors import RecordError
 from headrace._memory import HEAP
+from headrace._order.request import Request
 from headrace._order.schedule import Cursor, Schedule
 from headrace._plan.plan import Plan
 from headrace._ragged import Ragged
-from headrace._schema import UNKNOWN, Feature
+from headrace._schema import UNKNOWN, Feature, common_feature
 from headrace._sources.sampling import feature_for, spread
+from headrace._sources.stream import Stream
+from headrace._sources.tape import Item
 
 _OBSERVED_SAMPLES = 8
 
 
 def batch_at(plan: Plan, step: int) -> dict[str, Any]:
-    producer = Producer(plan, 0, "raise", Output())
-    rows = Schedule(plan.root.length, producer.batch_size, "short").rows(Cursor(0), step, 1)
-    produced = producer.produce(rows, HEAP)
+    producer = _producer(plan)
+    return _only_batch(
+        producer, producer.request(Schedule(plan.root.length, producer.batch_size, "short").rows(Cursor(0), step, 1))
+    )
+
+
+def first_items(stream: Stream) -> list[Item]:
+    """They stay on the tape, so an iterator loses none."""
+    tape, start = stream.tape_to_look_at()
+    return tape.read(start, _OBSERVED_SAMPLES)
+
+
+def _producer(plan: Plan) -> Producer:
+    return Producer(plan, 0, "raise", Output(), HEAP.scratch)
+
+
+def _only_batch(producer: Producer, request: Request) -> dict[str, Any]:
+    produced = producer.finish(request, None, [producer.fetch(request)])
     if produced.failure is not None:
         raise produced.failure
     return produced.batches[0]
 
 
+def _schema_of_stream(plan: Plan, stream: Stream) -> dict[str, Feature]:
+    items, producer = [item._replace(structure=None) for item in first_items(stream)], _producer(plan)
+    groups = [[item] for item in items] if stream.batched or not plan.batching else [items] * bool(items)
+    results = [_only_batch(producer, request_for_items(producer, group, 0, None)) for group in groups]
+    if not plan.batching:
+        return {name: feature_for(result[name] for result in results) for name in (results[0] if results else ())}
+    schema: dict[str, Feature] = {}
+    for batch in results:
+        for name, column in batch.items():
+            seen = _feature_of_rows(column)
+            schema[name] = common_feature(schema.get(name, seen), seen) or UNKNOWN
+    return schema
+
+
 def observed_schema(plan: Plan) -> dict[str, Feature]:
     """The declared schema, with its gaps filled from real samples."""
     declared = plan.root.schema
+    if plan.stream:
+        return _schema_of_stream(plan, plan.stream)
     if plan.root.length == 0:
         return dict(declared or {})
     if plan.batching and plan.batching.calls_functions:

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from operator import length_hint
 from typing import Any, NamedTuple
@@ -11,13 +11,16 @@ import numpy as np
 
 from headrace._columns import Columns, join, samples_from
 from headrace._engine.recovery import Fetched, Fetcher, name_record
+from headrace._engine.shared_rows import BatchMemory
+from headrace._engine.target import Target
 from headrace._errors import RecordError, RowError, require_columns
-from headrace._memory import Array, Memory
+from headrace._memory import Allocate, Array
 from headrace._order.request import Request
 from headrace._order.schedule import Rows
 from headrace._plan.collation import is_ready
 from headrace._plan.plan import Plan
 from headrace._schema import UNKNOWN
+from headrace._structure import Structure, arrange, names_in
 
 VALID = "valid"
 
@@ -26,7 +29,7 @@ class Output(NamedTuple):
     """What the consumer wants each batch to be."""
 
     columns: Sequence[str] | str | None = None
-    convert: Callable[[Any], Any] | None = None
+    target: Target = Target()
     has_valid: bool = False
 
 
@@ -40,25 +43,26 @@ class Produced:
     failure: BaseException | None = None
     size: int = 0
     """Bytes, roughly."""
+    has_ended: bool = False
+    """Whether a stream has nothing more."""
 
 
 class Producer:
-    def __init__(self, plan: Plan, seed: int, on_error: str, output: Output) -> None:
-        self.plan, self._seed, self._output = plan, seed, output
+    def __init__(self, plan: Plan, seed: int, on_error: str, output: Output, allocate: Allocate) -> None:
+        self.plan, self._seed, self._output, self._allocate = plan, seed, output, allocate
         self.batch_size = plan.batching.size if plan.batching else 1
         self._masks_errors = on_error == "mask"
+        self._sent_names = None if output.target.calls_function else names_in(output.columns)
         self.fetch = Fetcher(plan.root, replaces=on_error != "raise").fetch
 
-    def request(self, rows: Rows, memory: Memory, stopped: threading.Event | None = None) -> Request:
+    def request(self, rows: Rows, stopped: threading.Event | None = None) -> Request:
+        memory = BatchMemory(self._allocate, self._output.target.allocate_columns, len(rows.places))
         return Request(self._seed, rows.epochs, rows.places, rows.places, memory=memory, stopped=stopped)
-
-    def produce(self, rows: Rows, memory: Memory) -> Produced:
-        request = self.request(rows, memory)
-        return self.finish(request, rows.valid, [self.fetch(request)])
 
     def finish(self, request: Request, valid: Array | None, parts: Sequence[Fetched]) -> Produced:
         """Cuts the fetched parts of a request into batches."""
         produced, whole = Produced(), Fetched()
+        size = len(request.places) if request.supplied and self.plan.batching else self.batch_size
         for part in parts:
             whole.replaced += [(sum(whole.sizes) + row, error) for row, error in part.replaced]
             whole.pieces += part.pieces
@@ -68,31 +72,32 @@ class Producer:
                 break
         valid = np.ones(len(request.places), bool) if valid is None else valid
         for row, error in whole.replaced:
-            produced.replaced.setdefault(row // self.batch_size, []).append(error)
+            produced.replaced.setdefault(row // size, []).append(error)
             valid[row] &= not self._masks_errors
 
         rows = sum(whole.sizes)
-        rows -= rows % self.batch_size if produced.failure is not None else 0
+        rows -= rows % size if produced.failure is not None else 0
         try:
             if rows:
-                self._cut(join(whole.pieces, whole.sizes, request.memory), rows, valid, produced)
+                self._cut(join(whole.pieces, whole.sizes, request.memory), rows, size, valid, produced, request)
         except RowError as error:
-            error.row += len(produced.batches) * self.batch_size
+            error.row += len(produced.batches) * size
             produced.failure = name_record(self.plan.root, request, error)
         except BaseException as error:
             produced.failure = error
         return produced
 
-    def _cut(self, columns: Columns, rows: int, valid: Array, produced: Produced) -> None:
+    def _cut(self, columns: Columns, rows: int, size: int, valid: Array, produced: Produced, request: Request) -> None:
         produced.size = sum(map(_approximate_bytes, columns.values()))
-        batching, schema, size = self.plan.batching, self.plan.root.features, self.batch_size
+        batching, schema = self.plan.batching, self.plan.root.features
+        item_structure = request.supplied[0].structure if request.supplied else None
         if self._output.has_valid:
             if VALID in columns:
                 raise ValueError(f"Masking adds the column {VALID!r}, which the data has too. Rename that one.")
             columns = {**columns, VALID: valid}
         if batching is None:
             trimmed = {name: column[:rows] for name, column in columns.items()}
-            produced.batches.extend(map(self._deliverable, samples_from(trimmed, rows)))
+            produced.batches.extend(self._deliverable(sample, item_structure) for sample in samples_from(trimmed, rows))
             return
         # Light batches come by the ten thousand a second, so plain arrays skip collation.
         plain = all(is_ready(column, schema.get(name, UNKNOWN)) for name, column in columns.items())
@@ -102,19 +107,24 @@ class Producer:
                 batch = batching.apply_functions(batching.form(batch, min(size, rows - start), schema))
                 if self._output.has_valid and VALID not in batch:
                     batch[VALID] = _still_aligned(valid[start : start + size], batch)
-            produced.batches.append(self._deliverable(batch))
+            produced.batches.append(self._deliverable(batch, item_structure))
 
-    def _deliverable(self, batch: dict[str, Any]) -> Any:
-        names, convert, _ = self._output
-        try:
-            if names is None:
-                return {name: convert(value) for name, value in batch.items()} if convert else batch
-            if isinstance(names, str):
-                return convert(batch[names]) if convert else batch[names]
-            return tuple([convert(batch[name]) if convert else batch[name] for name in names])
-        except KeyError:
-            require_columns([names] if isinstance(names, str) else names or (), batch)
-            raise
+    def _deliverable(self, batch: dict[str, Any], item_structure: Structure) -> Any:
+        """The batch, or if the target `receives`, a call that returns it in the consumer's thread."""
+        target = self._output.target
+        if self._sent_names and len(batch) > len(self._sent_names):  # A function on batches left spare columns.
+            require_columns(self._sent_names, batch)
+            batch = {name: batch[name] for name in self._sent_names}
+        sent = target.send(batch)
+        if target.receives:
+            return lambda: self._arranged(target.receive(sent), item_structure)
+        return self._arranged(sent, item_structure)
+
+    def _arranged(self, batch: dict[str, Any], item_structure: Structure) -> Any:
+        if self._output.columns is not None:
+            return arrange(self._output.columns, batch)
+        keeps_its_form = item_structure is not None and set(names_in(item_structure)) == batch.keys()
+        return arrange(item_structure, batch) if keeps_its_form else batch
 
 
 def _still_aligned(valid: Array, batch: dict[str, Any]) -> Array:

@@ -17,8 +17,8 @@ class BatchMemory(Memory):
     their rows are still their own, and `reunite` just finds nothing.
     """
 
-    def __init__(self, allocate: Allocate, rows: int) -> None:
-        super().__init__(allocate)
+    def __init__(self, allocate: Allocate, allocate_columns: Allocate | None, rows: int) -> None:
+        super().__init__(allocate, allocate_columns)
         self._rows = rows
         self._columns: dict[Any, Array] = {}
         self._lock = threading.Lock()

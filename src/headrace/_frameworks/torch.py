@@ -1,22 +1,60 @@
-"""Batches as torch tensors that share the batch's memory."""
+"""Batches as torch tensors: on the CPU in the batch's own memory, and on other devices by a plain copy."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from headrace._ragged import Ragged
+from headrace._engine.target import Target
+from headrace._frameworks import missing
+from headrace._plan.stages import call_on_batch
+from headrace._ragged import map_arrays
 
 try:
     import torch
 except ImportError as error:
-    raise ImportError("to_torch() needs PyTorch. Install it with `pip install torch`, or use to_numpy().") from error
+    raise missing("to_torch()", "PyTorch", "torch") from error
 
 
-def to_tensor(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return torch.from_numpy(value)
-    if isinstance(value, Ragged):
-        return Ragged(to_tensor(value.values), to_tensor(value.offsets))
-    if isinstance(value, np.number | np.bool_):
-        return torch.from_numpy(np.array(value))
-    return value
+def torch_target(device: Any, on_device: Callable[..., Any] | None, memory_format: Any) -> Target:
+    device = torch.device("cpu" if device is None else device)
+    if memory_format not in (None, torch.contiguous_format, torch.channels_last):
+        raise ValueError(f"memory_format must be None or torch.channels_last, not {memory_format!r}.")
+    channels_last = memory_format == torch.channels_last
+    if device.type == "cuda":
+        from headrace._frameworks.cuda import CudaTarget
+
+        return CudaTarget(device, on_device, channels_last)
+    return TorchTarget(device, on_device, channels_last)
+
+
+def to_tensor(array: Any) -> Any:
+    array = np.asarray(array)
+    if array.dtype.kind == "V":  # NumPy's bfloat16 is an extension that torch does not know.
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+class TorchTarget(Target):
+    def __init__(self, device: Any, on_device: Callable[..., Any] | None, channels_last: bool) -> None:
+        self._device, self._on_device, self._channels_last = device, on_device, channels_last
+        self.calls_function = on_device is not None
+        # Some backends, such as Apple's, must be used from one thread only.
+        self.receives = self.calls_function or device.type != "cpu"
+
+    def send(self, batch: dict[str, Any]) -> Any:
+        tensors = {name: map_arrays(to_tensor, value) for name, value in batch.items()}
+        return {name: self._laid_out(value) for name, value in tensors.items()} if self._channels_last else tensors
+
+    def _laid_out(self, value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return value
+        channels_last = self._channels_last and value.ndim == 4
+        return value.contiguous(memory_format=torch.channels_last if channels_last else torch.contiguous_format)
+
+    def receive(self, sent: Any) -> dict[str, Any]:
+        moved = {name: value.to(self._device) if hasattr(value, "to") else value for name, value in sent.items()}
+        return self._with_function(moved)
+
+    def _with_function(self, batch: dict[str, Any]) -> dict[str, Any]:
+        return call_on_batch(self._on_device, batch) if self._on_device else batch

@@ -1,7 +1,8 @@
 """A chunk of rows to produce, with all that its content may depend on."""
 
 import threading
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +29,8 @@ class Request(NamedTuple):
     """Which round of the `repeat`s further down the chain each row belongs to."""
     memory: Memory = HEAP
     stopped: threading.Event | None = None
+    supplied: Sequence[Any] = ()
+    """The items that a stream has read for these rows."""
 
     def rows(self, rows: slice | Array) -> "Request":
         """A request for some of these rows."""

@@ -39,6 +39,12 @@ class Schedule:
     def global_batch(self) -> int:
         return self.batch_size * self.world_size
 
+    @property
+    def short_batch(self) -> int:
+        """The rows of a last batch that is not full, or 0."""
+        is_short = self.remainder == "short" and self.steps_per_epoch is None
+        return (self.length or 0) % self.batch_size if is_short else 0
+
     def steps_left(self, cursor: Cursor) -> int | None:
         if self.steps_per_epoch is not None:
             return max(0, self.steps_per_epoch - cursor.delivered // self.global_batch)

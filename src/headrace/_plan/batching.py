@@ -23,6 +23,8 @@ class Batching:
     collate: Callable[[list[dict[str, Any]]], Any] | None = None
     functions: tuple[Callable[..., Any], ...] = ()
     """From `map_batches`."""
+    is_given: bool = False
+    """Whether the items of a stream are batches already. `size` is then 1, and counts items."""
 
     @property
     def calls_functions(self) -> bool:

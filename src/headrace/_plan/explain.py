@@ -6,6 +6,7 @@ from headrace._order.shuffle import Shuffle
 from headrace._plan.nodes import Apply, Node, Read, Reorder
 from headrace._plan.plan import Plan
 from headrace._plan.stages import Keep, Map, MapRows, Select
+from headrace._plan.streamed import ReadStream
 from headrace._plan.transform import Transform
 from headrace.transforms._op import Op, name_of
 from headrace.transforms._torchvision import Torchvision
@@ -19,8 +20,10 @@ def explain(plan: Plan) -> str:
     lines = list(_lines(plan.root))
     if plan.batching:
         steps = plan.batching.steps(plan.root.length)
-        lines.append(f"{plan.batching}: {'endless' if steps is None else f'{steps:,} batches'} on one rank")
+        count = "as many as there are" if plan.stream else "endless" if steps is None else f"{steps:,} batches"
+        lines += [] if plan.batching.is_given else [f"{plan.batching}: {count} on one rank"]
         lines += [f"map_batches({name_of(function)}): Python, for each batch" for function in plan.batching.functions]
+    lines += [f"on the device: the last {len(ops)} ops of {name}" for name, ops in plan.device_ops.items()]
     return "\n".join([*lines, "", *_guarantees(plan)])
 
 
@@ -31,6 +34,8 @@ def _lines(node: Node) -> Iterator[str]:
         unread = [name for name in node.source.schema if name not in node.columns]
         skips = f"; skips {', '.join(unread)}" if unread else ""
         yield f"{node}: {node.length:,} records; reads {', '.join(node.columns) or 'nothing'}{skips}"
+    elif isinstance(node, ReadStream):
+        yield f"{node}: read ahead, in order, by one thread"
     elif isinstance(node, Reorder):
         yield f"{node}: {_describe_order(node)}"
     elif isinstance(node, Apply):
@@ -82,6 +87,10 @@ def _describe_pass(roles: list[str]) -> str:
 
 
 def _guarantees(plan: Plan) -> Iterator[str]:
+    if plan.stream:
+        yield "Not indexed: resuming reads again what it skips, and several ranks need steps_per_epoch."
+        yield "Samples repeat only if the iterable does."
+        return
     yield "Indexed: resumes at once, and on any number of ranks."
     stages = [node.stage for node in plan.root.walk() if isinstance(node, Apply)]
     ops = [step.op for stage in stages if isinstance(stage, Transform) for step in stage.steps]

@@ -1,5 +1,6 @@
-"""The fixed passes that lower a chain: number, prune, fuse. Only the first can change what a sample is."""
+"""The fixed passes that lower a chain. Only the first, `number`, can change what a sample is."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import count
 
@@ -7,8 +8,8 @@ from headrace._order.order import Order
 from headrace._order.shuffle import Shuffle
 from headrace._plan.combining import Concat
 from headrace._plan.nodes import Apply, Node, Read, Reorder
-from headrace._plan.stages import Keep, Rename, Stage, Wanted
-from headrace._plan.transform import Transform
+from headrace._plan.stages import Keep, Rename, Select, Stage, Wanted
+from headrace._plan.transform import DeviceOps, Transform
 
 
 def number(root: Node) -> Node:
@@ -91,3 +92,19 @@ def _merged(node: Node, later: Transform) -> Node | None:
         return Apply(node.below, earlier.followed_by(later))
     below = _merged(node.below, later) if set(earlier.names).isdisjoint(later.names) else None
     return below and Apply(below, earlier)
+
+
+def move_to_device(node: Node, final_names: Mapping[str, str]) -> tuple[Node, DeviceOps]:
+    """Takes off the trailing ops of uint8 columns. `final_names` has the columns that nothing later touches."""
+    if not isinstance(node, Apply) or not isinstance(stage := node.stage, Select | Keep | Rename | Transform):
+        return node, {}
+    if isinstance(stage, Rename):
+        old_names = {new: old for old, new in stage.new_names.items()}
+        final_names = {old_names.get(name, name): final for name, final in final_names.items()}
+    if not isinstance(stage, Transform):
+        below, moved = move_to_device(node.below, final_names)
+        return node.over([below]), moved
+    below, moved = move_to_device(node.below, {name: final_names[name] for name in final_names.keys() - stage.names})
+    on_host, trailing = stage.without_trailing_ops() if final_names.keys() >= set(stage.names) else (stage, {})
+    moved.update({final_names[name]: steps for name, steps in trailing.items()})
+    return (Apply(below, on_host) if on_host.steps else below), moved

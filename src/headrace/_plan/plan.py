@@ -9,10 +9,14 @@ from headrace._plan import passes
 from headrace._plan.batching import Batching
 from headrace._plan.nodes import Apply, Node, Read, Reorder
 from headrace._plan.stages import Select
+from headrace._plan.streamed import ReadStream, stream_of
+from headrace._plan.transform import DeviceOps
 
 
 class Plan:
-    def __init__(self, chain: Node, batching: Batching | None, columns: Sequence[str] | None = None) -> None:
+    def __init__(
+        self, chain: Node, batching: Batching | None, columns: Sequence[str] | None = None, on_device: bool = False
+    ) -> None:
         self.chain, self.batching = chain, batching
         self._numbered = root = passes.number(chain)
         # A function on batches may use any column, and make new ones.
@@ -20,6 +24,11 @@ class Plan:
             require_columns(columns, columns if root.schema is None else root.schema)
             root = Apply(root, Select(tuple(dict.fromkeys(columns))))
         self.root = passes.fuse(passes.prune(root, None))
+        self.stream = stream_of(chain)
+        self.device_ops: DeviceOps = {}
+        # Padding and functions on batches must see the final values.
+        if on_device and batching and not batching.calls_functions and batching.pad is None:
+            self.root, self.device_ops = passes.move_to_device(self.root, {name: name for name in self.root.features})
         self.is_per_sample = all(node.stage.is_per_sample for node in self.root.walk() if isinstance(node, Apply))
         """Whether the executor may split and group batches as it likes."""
 
@@ -37,6 +46,8 @@ def _identity(node: Node) -> str:
     """Saved states depend on this text, so its form must never change."""
     if isinstance(node, Read):
         return f"{node.source.fingerprint}[{node.length}]"
+    if isinstance(node, ReadStream):
+        return f"stream({node.stream.batched}, {node.stream.edits})"
     inputs = ",".join(map(_identity, node.inputs))
     if isinstance(node, Apply):
         return inputs
@@ -46,6 +57,8 @@ def _identity(node: Node) -> str:
 def _describe(node: Node) -> str:
     if isinstance(node, Read):
         return f"{node}[{node.length} records]"
+    if isinstance(node, ReadStream):
+        return str(node)
     inputs = ", ".join([*map(_describe, node.inputs[:3]), *["..."] * (len(node.inputs) > 3)])
     if isinstance(node, Apply):
         return inputs

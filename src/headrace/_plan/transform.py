@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from itertools import takewhile
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from headrace._columns import Columns
 from headrace._errors import blaming_column, require_columns
 from headrace._order.keys import Purpose
 from headrace._order.request import Request
 from headrace._plan.stages import Stage, Wanted
-from headrace._schema import UNKNOWN, Feature, Schema
-from headrace.transforms._op import Chunk, Function, Op, Pending, settle
+from headrace._schema import UNKNOWN, Feature, Schema, is_numeric, is_ragged
+from headrace.transforms._op import Chunk, Function, Op, Pending, Rescale, ToPlanes, settle
 from headrace.transforms._torchvision import Torchvision, is_torchvision
+
+DeviceOps: TypeAlias = dict[str, list[Rescale | ToPlanes]]
 
 
 class Step(NamedTuple):
@@ -56,6 +59,18 @@ class Transform(Stage):
     def followed_by(self, later: "Transform") -> "Transform":
         return replace(later, steps=self.steps + later.steps)
 
+    def without_trailing_ops(self) -> tuple["Transform", DeviceOps]:
+        """Cuts where the columns are last uint8 images or arrays, if a device can do all that follows."""
+        for cut, step in enumerate(self.steps):
+            if all(str(f.dtype) == "uint8" and f.shape is not None and not is_ragged(f) for f in step.inputs):
+                trailing: dict[str, list[Any]] = {
+                    name: [later.op._on_device(later.inputs[index]) for later in takewhile(_is_known, self.steps[cut:])]
+                    for index, name in enumerate(self.names)
+                }
+                if all(len(ops) == len(self.steps) - cut and None not in ops for ops in trailing.values()):
+                    return Transform(self.names, self.steps[:cut], step.inputs), trailing
+        return self, {}
+
     def one_op_each(self) -> list["Transform"]:
         results = [*(step.inputs for step in self.steps[1:]), self.results]
         return [Transform(self.names, (step,), result) for step, result in zip(self.steps, results, strict=True)]
@@ -74,6 +89,10 @@ class Transform(Stage):
 
     def __str__(self) -> str:
         return f"transform({', '.join(self.names)})"
+
+
+def _is_known(step: Step) -> bool:
+    return all(map(is_numeric, step.inputs))
 
 
 def _as_op(op: Any) -> Op:

@@ -28,6 +28,19 @@ class Chunk(NamedTuple):
     """One for each row, if the op is random. The columns share them, and so share their draws."""
 
 
+class Rescale(NamedTuple):
+    """For a device: `x * scale + shift` as a float dtype, with one value or one for each channel."""
+
+    scale: tuple[float, ...]
+    shift: tuple[float, ...]
+    channels_first: bool
+    dtype: str
+
+
+class ToPlanes:
+    """For a device: `ChannelsFirst`."""
+
+
 class Op:
     """A transform of one sample. Subclass it and write `apply`; if it is random, write `draw` too."""
 
@@ -48,6 +61,10 @@ class Op:
 
     _role = "python"
     """What the op does to `Pixels`, for `explain()`."""
+
+    def _on_device(self, feature: Feature) -> Rescale | ToPlanes | None:
+        """What a device would do in its place, if the op can move there."""
+        return None
 
     @property
     def _is_random(self) -> bool:

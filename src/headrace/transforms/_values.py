@@ -10,7 +10,7 @@ from headrace._columns import Column, is_numbers
 from headrace._errors import RowError
 from headrace._memory import Array, Memory
 from headrace._ragged import Ragged
-from headrace._schema import Feature, as_dtype, is_numeric
+from headrace._schema import Feature, as_dtype, is_numeric, kind_of
 from headrace.transforms._inputs import (
     as_pixels,
     is_image_shape,
@@ -19,7 +19,7 @@ from headrace.transforms._inputs import (
     require_numbers,
     require_numbers_in,
 )
-from headrace.transforms._op import BuiltInOp, Chunk, Pending, settle
+from headrace.transforms._op import BuiltInOp, Chunk, Pending, Rescale, ToPlanes, settle
 from headrace.transforms._pixels import Pixels, Scaling
 
 _FULL_SCALE = {"uint8": 255, "uint16": 65535}
@@ -135,10 +135,17 @@ class Normalize(_ValueOp):
                 f"{self} first scales {dtype} to [0, 1], so divide its mean and std by {_FULL_SCALE[dtype.name]}. "
                 f"To keep the stored range, put T.ToDtype('float32') before it."
             )
-        return dtype if dtype.kind in "fc" else np.dtype(np.float32)
+        return dtype if kind_of(dtype) in "fc" else np.dtype(np.float32)
 
     def _scaling(self, dtype: np.dtype[Any]) -> Scaling:
         return Scaling(_FULL_SCALE.get(dtype.name, 1), tuple(self._mean.tolist()), tuple(self._gain.tolist()))
+
+    def _on_device(self, feature: Feature) -> Rescale:
+        scale = self._gain / _FULL_SCALE.get(feature.dtype.name, 1)
+        first = self._channels_first(feature.shape or (), feature.channels_first)
+        return Rescale(
+            tuple(scale.tolist()), tuple((-self._mean * self._gain).tolist()), first, self.output(feature).dtype.name
+        )
 
     def _compute(self, rows: Array, into: Array, channels_first: bool) -> None:
         channels_first = self._channels_first(rows.shape[1:], channels_first)
@@ -161,15 +168,21 @@ class ToDtype(_ValueOp):
         return replace(super().output(feature), dtype=self._dtype)
 
     def _result_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
-        if self._scale and not (dtype.kind in "iuf" and self._dtype.kind in "iuf"):
+        if self._scale and not (kind_of(dtype) in "iuf" and kind_of(self._dtype) in "iuf"):
             raise ValueError(f"{self} cannot scale {dtype}: only integers and floats have a range.")
         return self._dtype
 
     def _scaling(self, dtype: np.dtype[Any]) -> Scaling | None:
         return Scaling(255 if self._scale else 1) if dtype == np.uint8 and self._dtype == np.float32 else None
 
+    def _on_device(self, feature: Feature) -> Rescale | None:
+        if kind_of(self._dtype) != "f":
+            return None
+        scale = 1 / np.iinfo(feature.dtype).max if self._scale and feature.dtype.kind in "iu" else 1
+        return Rescale((scale,), (0,), False, self._dtype.name)
+
     def _compute(self, rows: Array, into: Array, channels_first: bool) -> None:
-        from_float, to_float = rows.dtype.kind == "f", into.dtype.kind == "f"
+        from_float, to_float = kind_of(rows.dtype) == "f", kind_of(into.dtype) == "f"
         if not self._scale or (from_float and to_float):
             np.copyto(into, rows, casting="unsafe")
         elif to_float:
@@ -194,6 +207,9 @@ class ChannelsFirst(BuiltInOp):
         require_image(self, feature)
         shape = feature.shape and (*(feature.shape[2:] or (1,)), *feature.shape[:2])
         return Feature(feature.dtype, shape, channels_first=True)
+
+    def _on_device(self, feature: Feature) -> ToPlanes:
+        return ToPlanes()
 
     def _run_column(self, column: Pending, feature: Feature, chunk: Chunk) -> Pixels:
         pixels = as_pixels(column, chunk.request.memory)

@@ -1,0 +1,34 @@
+"""Where batches go: the interface between the engine and a framework."""
+
+from typing import Any
+
+from headrace._memory import Allocate
+from headrace._order.schedule import Schedule
+from headrace._plan.plan import Plan
+
+
+class Target:
+    """Delivers NumPy. Each framework has a subclass."""
+
+    runs_trailing_ops = False
+    """Whether it does the plan's `device_ops` itself."""
+    calls_function = False
+    """Whether `receive` runs a user's function, which may use any column and make new ones."""
+    receives = False
+    """Whether it has work to do in the consumer's thread."""
+    allocate_columns: Allocate | None = None
+    """Memory that batches should be written into, if not the loader's own."""
+
+    def open(self, plan: Plan, schedule: Schedule) -> None:
+        """Called in the consumer's thread, before each iteration."""
+
+    def send(self, batch: dict[str, Any]) -> Any:
+        """Called in a worker, ahead of the step. Returns the batch, or if `receives`, anything."""
+        return batch
+
+    def receive(self, sent: Any) -> dict[str, Any]:
+        """Called in the consumer's thread, as the batch is delivered. It must not wait for a device."""
+        return sent
+
+    def close(self) -> None:
+        """Frees idle memory."""

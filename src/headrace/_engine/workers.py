@@ -1,0 +1,133 @@
+"""Threads that run jobs. They never refer to the consumer's iterator, so dropping that iterator stops them."""
+
+import atexit
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+from queue import SimpleQueue
+from typing import Protocol
+
+from headrace._engine.producer import Produced, Producer
+from headrace._engine.recovery import Fetched
+from headrace._engine.shared_rows import BatchMemory
+from headrace._engine.sizing import CostModel, JobSize
+from headrace._memory import Array
+from headrace._order.request import Request
+
+# A user's function may block for ever. Its thread is then left behind, and ends when the function does.
+_JOIN_SECONDS = 2.0
+
+
+class Executor(Protocol):
+    """Runs one iteration."""
+
+    workers: "Workers"
+
+    def next(self) -> Produced:
+        """Waits for the next batches. It must not be called past the last step."""
+
+    def stop(self) -> None: ...
+
+
+class Job:
+    """Consecutive steps, in one or more parts. The thread that ends the last part cuts them into batches."""
+
+    def __init__(self, producer: Producer, costs: CostModel, request: Request, valid: Array | None, size: JobSize):
+        self._producer, self._costs, self._request, self._valid = producer, costs, request, valid
+        rows, parts = len(request.places), min(size.parts, len(request.places))
+        self.steps = size.steps
+        self.parts = [slice(*ends) for ends in pairwise(rows * part // parts for part in range(parts + 1))]
+        self._fetched: dict[int, Fetched] = {}
+        self._cpu_seconds = self._wall_seconds = 0.0
+        self._lock = threading.Lock()
+        self.result: SimpleQueue[Produced] = SimpleQueue()
+
+    def run(self, part: slice) -> None:
+        cpu, wall = time.thread_time(), time.perf_counter()
+        request = self._request
+        if len(self.parts) > 1 and isinstance(request.memory, BatchMemory):
+            request = request.rows(part)._replace(memory=request.memory.part(part))
+        fetched = self._producer.fetch(request)
+        with self._lock:
+            self._fetched[part.start] = fetched
+            if len(self._fetched) < len(self.parts):
+                self._cpu_seconds += time.thread_time() - cpu
+                self._wall_seconds += time.perf_counter() - wall
+                return
+        parts = [self._fetched.pop(part.start) for part in self.parts]
+        produced = self._producer.finish(self._request, self._valid, parts)
+        cpu, wall = self._cpu_seconds + time.thread_time() - cpu, self._wall_seconds + time.perf_counter() - wall
+        self._costs.record(len(self._request.places), cpu, wall, produced.size)
+        self.result.put(produced)
+
+
+class Workers:
+    """Starts threads as tasks arrive, up to `limit`. With a limit of 0, whoever submits a job runs it."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.stopped = threading.Event()
+        self.started = 0
+        self._threads: list[threading.Thread] = []
+        self._tasks: SimpleQueue[tuple[Job, slice] | None] = SimpleQueue()
+        self._wake_others: list[Callable[[], None]] = []
+        self._process = os.getpid()
+        _running.add(self)
+
+    def submit(self, job: Job) -> None:
+        for part in job.parts:
+            if not self.limit or self.stopped.is_set():
+                job.run(part)
+                continue
+            self._tasks.put((job, part))
+            if self.started < self.limit:
+                self.started += 1
+                self.start_thread(partial(_work, self._tasks))
+
+    def start_thread(self, work: Callable[[], None], wake: Callable[[], None] | None = None) -> None:
+        """`wake` must make the thread notice that the workers have stopped."""
+        self._wake_others += [wake] if wake else []
+        thread = threading.Thread(target=work, name="headrace", daemon=True)
+        self._threads.append(thread)
+        thread.start()
+
+    def require_running(self) -> None:
+        if os.getpid() != self._process:
+            raise RuntimeError("This iterator's threads did not survive a fork. Call iter(loader) in the child.")
+        if self.stopped.is_set():
+            raise RuntimeError("The loader was closed while this iterator was in use.")
+
+    def stop(self) -> None:
+        """Tasks that have not begun end at once, and loops over users' functions at their next sample."""
+        if os.getpid() != self._process:
+            return
+        self.stopped.set()
+        self._tasks.put(None)
+        for wake in self._wake_others:
+            wake()
+        deadline = time.monotonic() + _JOIN_SECONDS
+        for thread in self._threads:
+            # The garbage collector may drop an iterator in one of its own workers.
+            if thread is not threading.current_thread() and thread.is_alive():
+                thread.join(max(0, deadline - time.monotonic()))
+
+
+def _work(tasks: "SimpleQueue[tuple[Job, slice] | None]") -> None:
+    while task := tasks.get():
+        task[0].run(task[1])
+        del task  # Or the job's buffers would stay leased while this thread is idle.
+    tasks.put(None)  # For the next thread.
+
+
+_running: "weakref.WeakSet[Workers]" = weakref.WeakSet()
+
+
+@atexit.register
+def _stop_all() -> None:
+    """A thread that returns from native code into a finalised interpreter can abort the process."""
+    for workers in list(_running):
+        workers.stop()

@@ -1,0 +1,90 @@
+"""Batches as JAX arrays, put on their devices ahead of the step."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from headrace._engine.target import Target
+from headrace._frameworks import missing
+from headrace._memory import Array
+from headrace._order.schedule import Schedule
+from headrace._plan.plan import Plan
+from headrace._ragged import Ragged, map_arrays
+
+try:
+    import jax
+except ImportError as error:
+    raise missing("to_jax()", "JAX", "jax") from error
+
+jax.tree_util.register_pytree_node(Ragged, lambda r: ((r.values, r.offsets), None), lambda _, parts: Ragged(*parts))
+
+
+class JaxTarget(Target):
+    def __init__(self, device: Any, sharding: Any) -> None:
+        if device is not None and sharding is not None:
+            raise ValueError("Pass device or sharding, not both.")
+        self._device, self._sharding = _device_named(device) if isinstance(device, str) else device, sharding
+        self._world_size = 1
+        self._has_64_bits = False
+
+    def open(self, plan: Plan, schedule: Schedule) -> None:
+        self._world_size = schedule.world_size
+        self._has_64_bits = jax.dtypes.canonicalize_dtype(np.int64) == np.int64
+        last = schedule.short_batch
+        shardings = self._sharding.values() if isinstance(self._sharding, Mapping) else [self._sharding]
+        for pieces in map(_pieces_of_first_axis, shardings if plan.batching and not plan.batching.is_given else ()):
+            if schedule.global_batch % pieces:
+                raise ValueError(f"A global batch of {schedule.global_batch} cannot be split over {pieces} devices.")
+            if last % pieces:
+                raise ValueError(
+                    f"The last batch has {last} samples, which cannot be split over {pieces} devices. Pass "
+                    f'remainder="wrap", "mask" or "drop".'
+                )
+
+    def send(self, batch: dict[str, Any]) -> Any:
+        return {name: map_arrays(self._put, value, name, isinstance(value, Ragged)) for name, value in batch.items()}
+
+    def _put(self, array: Array, name: str, is_ragged: bool) -> Any:
+        array = self._narrowed(name, np.asarray(array))
+        if self._sharding is None:
+            return jax.device_put(array, self._device)
+        if is_ragged:
+            raise TypeError(f"The column {name!r} is ragged, so it cannot be sharded. Use batch(pad=...).")
+        sharding = self._sharding
+        if isinstance(sharding, Mapping):
+            if name not in sharding:
+                raise ValueError(f"sharding has no entry for the column {name!r}; it has {list(sharding)}.")
+            sharding = sharding[name]
+        if sharding.is_fully_addressable:
+            return jax.device_put(array, sharding)
+        shape = (len(array) * self._world_size, *array.shape[1:])
+        return jax.make_array_from_process_local_data(sharding, array, shape)
+
+    def _narrowed(self, name: str, array: Array) -> Array:
+        """JAX narrows 64-bit integers by default, and would let large ones wrap around silently."""
+        if self._has_64_bits or array.itemsize != 8 or array.dtype.kind not in "iu":
+            return array
+        narrow = array.astype(f"{array.dtype.kind}4")
+        if (narrow != array).any():
+            raise ValueError(
+                f"The column {name!r} holds integers that need 64 bits. Leave it out with columns=, or call "
+                f"jax.config.update('jax_enable_x64', True)."
+            )
+        return narrow
+
+
+def _device_named(platform: str) -> Any:
+    try:
+        return jax.local_devices(backend=platform)[0]
+    except RuntimeError:
+        found = sorted({device.platform for device in jax.local_devices()})
+        raise RuntimeError(f"JAX has no {platform!r} device here, only {found}. Leave device out to use it.") from None
+
+
+def _pieces_of_first_axis(sharding: Any) -> int:
+    if not isinstance(sharding, jax.sharding.NamedSharding) or not sharding.spec or sharding.spec[0] is None:
+        return 1
+    axes = sharding.spec[0] if isinstance(sharding.spec[0], tuple) else (sharding.spec[0],)
+    return math.prod(sharding.mesh.shape[axis] for axis in axes)

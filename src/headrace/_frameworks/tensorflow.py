@@ -1,0 +1,84 @@
+"""A loader as a tf.data.Dataset."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from headrace._engine.producer import VALID
+from headrace._errors import require_columns
+from headrace._frameworks import missing
+from headrace._loader import Loader
+from headrace._plan.batching import Batching
+from headrace._ragged import Ragged
+from headrace._schema import Feature, is_numeric, is_ragged
+from headrace._structure import Structure, arrange
+
+try:
+    import tensorflow as tf
+except ImportError as error:
+    raise missing("to_tensorflow()", "TensorFlow", "tensorflow") from error
+
+
+def to_tensorflow(loader: Loader, structure: Structure) -> Any:
+    """The loader gives tuples of the names in `structure`."""
+    signature = signature_of(loader)
+    dataset = dataset_from(
+        lambda: (dict(zip(signature, values, strict=True)) for values in loader), signature, structure
+    )
+    steps, stream = loader._steps(), loader._plan.stream
+    if not stream or loader._options.steps_per_epoch:  # An iterable's own length may be an estimate.
+        dataset = dataset.apply(
+            tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY if steps is None else steps)
+        )
+    dataset.loader = loader
+    return dataset
+
+
+def signature_of(loader: Loader) -> dict[str, Any]:
+    """For each of the loader's columns."""
+    schema = {VALID: Feature("bool"), **loader._dataset.schema}
+    require_columns(loader._options.names, schema)
+    batching, schedule = loader._plan.batching, loader._schedule()
+    may_vary = schedule.short_batch or loader._plan.stream or (batching and batching.calls_functions)
+    rows = None if may_vary else schedule.batch_size
+    return {name: _spec(name, schema[name], batching, rows) for name in loader._options.names}
+
+
+def _spec(name: str, feature: Feature, batching: Batching | None, rows: int | None) -> Any:
+    if feature.shape is None or not (is_numeric(feature) or feature.dtype in ("bytes", "str")):
+        raise TypeError(
+            f"TensorFlow needs a dtype and a rank for the column {name!r}, which is {feature}. Leave it out with "
+            f"columns=, or declare it with map(fn, features=...)."
+        )
+    dtype = tf.as_dtype(feature.dtype) if is_numeric(feature) else tf.string
+    pad = batching and (batching.pad.get(name) if isinstance(batching.pad, Mapping) else batching.pad)
+    is_padded = batching is not None and pad is not None and is_numeric(feature)
+    varying = 0 if is_padded else 2 if feature.shape == (None, None) else int(is_ragged(feature))
+    shape, ragged_rank = ((rows, *feature.shape), varying) if batching else (feature.shape, varying - 1)
+    return tf.RaggedTensorSpec(shape, dtype, ragged_rank) if ragged_rank > 0 else tf.TensorSpec(shape, dtype)
+
+
+def dataset_from(
+    batches: Callable[[], Iterable[Mapping[str, Any]]], signature: Mapping[str, Any], structure: Structure
+) -> Any:
+    def generate() -> Iterable[Any]:
+        for batch in batches():
+            yield arrange(structure, {name: _converted(batch[name], spec) for name, spec in signature.items()})
+
+    dataset = tf.data.Dataset.from_generator(generate, output_signature=arrange(structure, signature))
+    options = tf.data.Options()
+    # The loader reads ahead already, and to it a peek with more read-ahead would look like the start of an epoch.
+    options.experimental_optimization.inject_prefetch = False
+    return dataset.with_options(options)
+
+
+def _converted(value: Any, spec: Any) -> Any:
+    if not isinstance(spec, tf.RaggedTensorSpec):
+        return np.array(value, object) if isinstance(value, list) else value
+    if isinstance(value, Ragged):
+        inner = _converted(value.values, spec) if isinstance(value.values, Ragged) else value.values
+        return tf.RaggedTensor.from_row_splits(inner, value.offsets, validate=False)
+    if isinstance(value, list):
+        return tf.ragged.constant(value, spec.dtype, spec.ragged_rank)
+    return tf.RaggedTensor.from_tensor(value, ragged_rank=spec.ragged_rank)  # Rows that happen to agree.

@@ -1,0 +1,48 @@
+"""The node that starts a chain over an iterable. Its rows come with the request, as nothing can look them up."""
+
+from collections.abc import Sequence
+
+from headrace._columns import Columns, column_from, columns_from, is_numbers, take
+from headrace._errors import Origin
+from headrace._order.request import Request
+from headrace._plan.nodes import Node
+from headrace._ragged import Ragged
+from headrace._sources.stream import Stream
+
+
+class ReadStream(Node):
+    def __init__(self, stream: Stream) -> None:
+        self.stream = stream
+        self.inputs, self.length, self.schema, self.classes = (), None, None, None
+
+    def fetch(self, request: Request) -> Columns:
+        items = request.supplied
+        rows = request.positions - items[0].first_row
+        if not self.stream.batched:
+            return columns_from([items[row].columns for row in rows.tolist()], request.memory, {})
+        columns = {}
+        for name, values in items[0].columns.items():
+            is_listed = not (is_numbers(values) or isinstance(values, Ragged))
+            taken = take(list(values) if is_listed else values, rows, request.memory)
+            columns[name] = column_from(list(taken), request.memory) if is_listed else taken
+        return columns
+
+    def origins(self, request: Request, column: str | None) -> list[Origin]:
+        return [Origin(str(self), int(request.positions[0]))]
+
+    def over(self, inputs: Sequence[Node]) -> Node:
+        return self
+
+    def __str__(self) -> str:
+        return str(self.stream)
+
+
+def stream_of(node: Node) -> Stream | None:
+    while len(node.inputs) == 1:
+        node = node.inputs[0]
+    return node.stream if isinstance(node, ReadStream) else None
+
+
+def over_stream(node: Node, stream: Stream) -> Node:
+    """The same chain over another stream."""
+    return node.over([over_stream(node.inputs[0], stream)]) if node.inputs else ReadStream(stream)

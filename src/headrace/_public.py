@@ -1,0 +1,40 @@
+"""What `headrace` offers."""
+
+import headrace.transforms as transforms
+from headrace._dataset import Dataset
+from headrace._errors import ReadError, RecordError
+from headrace._loader import Loader
+from headrace._ragged import Ragged
+from headrace._readers import (
+    concat,
+    from_arrays,
+    from_iterable,
+    from_sequence,
+    from_source,
+    read_idx,
+    read_images,
+    read_tfrecord,
+    zip,
+)
+from headrace._schema import Feature
+from headrace._sources.source import Source
+
+__all__ = [
+    "Dataset",
+    "Feature",
+    "Loader",
+    "Ragged",
+    "ReadError",
+    "RecordError",
+    "Source",
+    "concat",
+    "from_arrays",
+    "from_iterable",
+    "from_sequence",
+    "from_source",
+    "read_idx",
+    "read_images",
+    "read_tfrecord",
+    "transforms",
+    "zip",
+]

@@ -1,0 +1,74 @@
+"""One reading of an iterable. Items stay on it until they are delivered, so reading ahead loses none."""
+
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from headrace._structure import Structure
+
+USED_UP = (
+    "The iterator given to from_iterable cannot be read again. Pass something that can, such as the generator "
+    "function itself instead of its result."
+)
+
+
+class Item(NamedTuple):
+    """A sample, or a batch."""
+
+    columns: dict[str, Any]
+    structure: Structure
+    rows: int
+    first_row: int = 0
+
+
+class Tape:
+    """Items by number. `rounds(n)` starts the n-th pass, or returns None if there is to be no such pass."""
+
+    def __init__(self, rounds: Callable[[int], Iterator[Item] | None], epoch: int) -> None:
+        self.epoch = epoch
+        self.origin = 0
+        """The number of the epoch's first item."""
+        self.released = 0
+        self.failure: BaseException | None = None
+        self._rounds, self._round = rounds, 0
+        self._iterator = rounds(0)
+        self._kept: dict[int, Item] = {}
+        self._pulled = self._pulled_before_round = self._rows = 0
+        self._pulling = threading.Lock()
+
+    @property
+    def is_used_up(self) -> bool:
+        return self._iterator is None and self.released >= self._pulled > 0
+
+    def read(self, start: int, count: int, stopped: threading.Event | None = None) -> list[Item]:
+        """Fewer than `count` items mean that the tape has ended."""
+        with self._pulling:
+            while self._pulled < start + count and self._iterator and not (stopped and stopped.is_set()):
+                self._pull(self._iterator)
+            if start < self.released:
+                raise RuntimeError(f"Another iteration has already taken these items. {USED_UP}")
+            return [self._kept[number] for number in range(start, min(start + count, self._pulled))]
+
+    def _pull(self, iterator: Iterator[Item]) -> None:
+        if self.failure is not None:  # A generator that has raised would now seem to end normally.
+            raise self.failure
+        try:
+            item = next(iterator, None)
+        except Exception as failure:
+            failure.add_note(f"Raised while from_iterable read item {self._pulled - self._pulled_before_round}.")
+            self.failure = failure
+            raise
+        if item is None:
+            was_empty, self._pulled_before_round = self._pulled == self._pulled_before_round, self._pulled
+            self._round += 1
+            self._iterator = None if was_empty else self._rounds(self._round)
+            return
+        if self._pulled >= self.released:
+            self._kept[self._pulled] = item._replace(first_row=self._rows)
+        self._pulled, self._rows = self._pulled + 1, self._rows + item.rows
+
+    def release(self, end: int) -> None:
+        """Forgets the items before `end`. It takes no lock, as the reader may be waiting for the iterable."""
+        self.released = max(self.released, end)
+        for number in [number for number in self._kept.copy() if number < end]:
+            self._kept.pop(number, None)

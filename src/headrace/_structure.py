@@ -1,0 +1,26 @@
+"""Nested tuples, lists and dicts whose leaves are column names: the form in which a batch is delivered."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+from headrace._errors import require_columns
+
+Structure: TypeAlias = Any
+
+
+def names_in(structure: Structure) -> list[str]:
+    if structure is None or isinstance(structure, str):
+        return [] if structure is None else [structure]
+    parts = structure.values() if isinstance(structure, Mapping) else structure
+    return [name for part in parts for name in names_in(part)]
+
+
+def arrange(structure: Structure, columns: Mapping[str, Any]) -> Any:
+    """Puts each column in the place of its name."""
+    if isinstance(structure, str):
+        if structure not in columns:
+            require_columns([structure], columns)
+        return columns[structure]
+    if isinstance(structure, Mapping):
+        return {key: arrange(part, columns) for key, part in structure.items()}
+    return None if structure is None else tuple([arrange(part, columns) for part in structure])

@@ -1,0 +1,151 @@
+"""Run by test_keras.py once for each backend, as a process can have only one."""
+
+import json
+
+import keras
+import numpy as np
+import pytest
+
+import headrace as hr
+
+COUNT, SIZE, STEPS = 22, 4, 6
+TABLE = hr.from_arrays({"id": np.arange(COUNT), "x": np.arange(COUNT, dtype=np.float32)[:, None], "w": np.ones(COUNT)})
+SHUFFLED = TABLE.shuffle()
+STREAM = [int(id) for epoch in range(5) for id in SHUFFLED.to_numpy("id", epoch=epoch)]
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+class Recorder(keras.layers.Layer):
+    """Writes the ids that training steps see into its own weights, which works inside compiled steps too."""
+
+    def build(self, shape):
+        self.seen = self.add_weight(shape=(200,), initializer="zeros", trainable=False)
+        self.count = self.add_weight(shape=(), initializer="zeros", trainable=False, dtype="int32")
+
+    def call(self, x, training=False):
+        if training:
+            self.seen.assign(
+                keras.ops.slice_update(self.seen.value, keras.ops.reshape(self.count.value, (1,)), x[:, 0])
+            )
+            self.count.assign_add(keras.ops.shape(x)[0])
+        return x
+
+    def compute_output_shape(self, shape):
+        return shape
+
+
+def new_model(steps_per_execution=1):
+    model = keras.Sequential([Recorder(), keras.layers.Dense(1, kernel_initializer="ones")])
+    optimizer = keras.optimizers.SGD(0.0)
+    model.compile(optimizer, "mae", weighted_metrics=["mae"], steps_per_execution=steps_per_execution)
+    return model
+
+
+def trained_on(model):
+    recorder = model.layers[0]
+    return keras.ops.convert_to_numpy(recorder.seen)[: int(recorder.count.numpy())].astype(int).tolist()
+
+
+class Crash(keras.callbacks.Callback):
+    def __init__(self, executions):
+        super().__init__()
+        self.left = executions
+
+    def on_train_batch_end(self, batch, logs=None):
+        self.left -= 1
+        if not self.left:
+            raise InterruptedError
+
+
+@pytest.mark.parametrize("steps_per_execution", [1, 4, 8])
+def test_fit_gets_each_epoch_in_turn_with_validation(steps_per_execution):
+    model, data = new_model(steps_per_execution), SHUFFLED.batch(SIZE).to_keras("x", "id")
+    history = model.fit(data, validation_data=TABLE.batch(5).to_keras("x", "id"), epochs=2, verbose=0)
+    model.fit(data, verbose=0)
+    assert (trained_on(model), history.params["steps"], len(data)) == (STREAM[: 3 * COUNT], STEPS, STEPS)
+    assert history.history["val_loss"] == [0, 0]
+
+
+def test_evaluate_and_predict():
+    model = new_model()
+    assert model.predict(TABLE.batch(SIZE).to_keras("x"), verbose=0)[:, 0].tolist() == list(range(COUNT))
+    for options in ({}, {"remainder": "mask"}):
+        data = TABLE.batch(SIZE).to_keras("x", "w", sample_weight="w", **options)
+        error = model.evaluate(data, verbose=0, return_dict=True)["mae"]
+        assert error == pytest.approx(np.abs(np.arange(COUNT) - 1).mean())
+
+
+def test_steps_per_epoch_of_the_loader_or_of_fit():
+    model = new_model()
+    model.fit(SHUFFLED.batch(SIZE).to_keras("x", "id", steps_per_epoch=4), epochs=3, verbose=0)
+    assert trained_on(model) == STREAM[:48]
+    model, endless = new_model(), SHUFFLED.repeat().batch(SIZE)
+    data = endless.to_keras("x", "id")
+    position = data.callback()
+    model.fit(data, epochs=3, steps_per_epoch=4, verbose=0, callbacks=[position])
+    assert trained_on(model) == [id for batch in endless.take(12) for id in batch["id"]]
+    assert position.state_dict()["delivered"] == 48
+
+
+@pytest.mark.parametrize(("steps_per_execution", "executions"), [(1, 8), (1, 6), (2, 4)])
+def test_a_resumed_run_goes_on_from_the_trained_steps(tmp_path, steps_per_execution, executions):
+    data = SHUFFLED.batch(SIZE).to_keras("x", "id")
+    callbacks = [data.callback(tmp_path / "position.json", save_freq=2), Crash(executions)]
+    with pytest.raises(InterruptedError):
+        new_model(steps_per_execution).fit(data, epochs=3, verbose=0, callbacks=callbacks)
+
+    state = json.loads((tmp_path / "position.json").read_text())
+    model, data = new_model(steps_per_execution), SHUFFLED.batch(SIZE).to_keras("x", "id")
+    data.loader.load_state_dict(state)
+    model.fit(data, initial_epoch=state["epoch"], epochs=3, verbose=0, callbacks=[data.callback(tmp_path / "end.json")])
+    assert trained_on(model) == STREAM[COUNT + (steps_per_execution * executions - STEPS) * SIZE : 3 * COUNT]
+    assert json.loads((tmp_path / "end.json").read_text()).items() >= {"epoch": 3, "delivered": 0}.items()
+
+
+def test_the_callback_passes_initial_epoch_on():
+    model, data = new_model(), SHUFFLED.batch(SIZE).to_keras("x", "id")
+    model.fit(data, initial_epoch=2, epochs=3, verbose=0, callbacks=[data.callback()])
+    assert trained_on(model) == STREAM[2 * COUNT : 3 * COUNT]
+
+
+def test_several_inputs_by_name():
+    inputs = {name: keras.Input((1,), name=name) for name in ("first", "second")}
+    model = keras.Model(inputs, inputs["first"] + 2 * inputs["second"])
+    data = TABLE.batch(SIZE).to_keras({"first": "x", "second": "x"})
+    assert model.predict(data, verbose=0)[:, 0].tolist() == list(range(0, 3 * COUNT, 3))
+
+
+def test_an_iterable_of_pairs_needs_no_names_and_a_generator_loses_nothing():
+    pairs = [(batch["x"], batch["id"]) for batch in TABLE.batch(SIZE)]
+    model = new_model()
+    model.fit(hr.from_iterable(pairs, batched=True).to_keras(), epochs=2, verbose=0)
+    assert trained_on(model) == list(range(COUNT)) * 2
+    model = new_model()
+    model.fit(hr.from_iterable(iter(pairs), batched=True).to_keras(), verbose=0)
+    assert trained_on(model) == list(range(COUNT))
+
+
+@pytest.mark.skipif(keras.backend.backend() != "torch", reason="only torch tensors have an address")
+def test_the_model_gets_the_loaders_memory():
+    data, sent, seen = TABLE.batch(SIZE).to_keras("x", "id", device="cpu"), [], []
+    target = data.loader._output.target
+    send, model = target.send, new_model()
+    target.send = lambda batch: sent.append(batch["x"]) or send(batch)
+    model.build((None, 1))
+    model.layers[0].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    model.predict(data, verbose=0)
+    assert [tensor.data_ptr() for tensor in seen] == [x.ctypes.data for x in sorted(sent, key=np.min)]
+
+
+def test_what_keras_cannot_take_is_explained():
+    with pytest.raises(ValueError, match=r"batch\(size\)"):
+        TABLE.to_keras("x")
+    with pytest.raises(ValueError, match="Did you mean 'id'"):
+        TABLE.batch(2).to_keras("x", "idd")
+    with pytest.raises(TypeError, match="column to use as x"):
+        TABLE.batch(2).to_keras()
+    if keras.backend.backend() != "tensorflow":
+        for column, fix in (([b"a", b"b"], "Decode it"), ([[1], []], "pad")):
+            with pytest.raises(TypeError, match=f"column 'x'.*{fix}"):
+                new_model().predict(hr.from_arrays({"x": column}).batch(2).to_keras("x"), verbose=0)

@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+from support import ids, numbers, plain, tensorflow
+
+import headrace as hr
+import headrace.transforms as T
+
+COLUMNS = {
+    "image": np.arange(5 * 16, dtype=np.uint8).reshape(5, 4, 4),
+    "tokens": [[1], [], [2, 3], [4], [5]],
+    "name": list("abcde"),
+    "words": [[b"x"], [], [b"y", b""], [b"z"], []],
+}
+
+
+def test_signature_cardinality_and_values():
+    tf = tensorflow()
+    dataset = hr.from_arrays(COLUMNS).transform("image", T.Normalize()).batch(3).to_tensorflow()
+    assert dataset.element_spec == {
+        "image": tf.TensorSpec((None, 4, 4), tf.float32),
+        "tokens": tf.RaggedTensorSpec((None, None), tf.int64, 1),
+        "name": tf.TensorSpec((None,), tf.string),
+        "words": tf.RaggedTensorSpec((None, None), tf.string, 1),
+    }
+    first, _ = dataset
+    assert len(dataset) == 2
+    assert plain(first["image"]) == plain(COLUMNS["image"][:3] / np.float32(255))
+    assert [first[name].to_list() for name in ("tokens", "words")] == [COLUMNS["tokens"][:3], COLUMNS["words"][:3]]
+    assert first["name"].numpy().tolist() == [b"a", b"b", b"c"]
+
+
+def test_tuples_padding_masks_and_single_samples():
+    tf = tensorflow()
+    padded = hr.from_arrays(COLUMNS).batch(3, pad=0).to_tensorflow(("tokens", "valid"), remainder="mask")
+    assert padded.element_spec == (tf.TensorSpec((3, None), tf.int64), tf.TensorSpec((3,), tf.bool))
+    assert [valid.numpy().sum() for _, valid in padded] == [3, 2]
+    assert [row.numpy().tolist() for row in hr.from_arrays(COLUMNS).to_tensorflow("tokens")] == COLUMNS["tokens"]
+    assert numbers(3).repeat().batch(2).to_tensorflow().cardinality() == tf.data.INFINITE_CARDINALITY
+
+
+def test_each_pass_is_a_new_epoch_even_in_a_graph_and_a_peek_is_none():
+    tf, shuffled = tensorflow(), numbers(12).shuffle()
+    dataset = shuffled.batch(2).to_tensorflow("id")
+    next(iter(dataset))
+    joined = tf.function(lambda: dataset.unbatch().batch(12).get_single_element())
+    assert [joined().numpy().tolist() for _ in range(2)] == [ids(shuffled.to_numpy(epoch=epoch)) for epoch in range(2)]
+    assert dataset.loader.state_dict()["epoch"] == 1
+
+
+def test_an_iterable_keeps_its_form():
+    pairs = hr.from_iterable([({"x": np.ones((2, 3))}, np.arange(2))] * 3, batched=True).to_tensorflow()
+    assert [(x["x"].shape, y.numpy().tolist()) for x, y in pairs] == [((2, 3), [0, 1])] * 3
+
+
+def test_a_column_that_tensorflow_cannot_take():
+    with pytest.raises(TypeError, match=r"column 'meta'.*Leave it out"):
+        hr.from_arrays({"meta": [{"a": 1}]}).batch(1).to_tensorflow()
