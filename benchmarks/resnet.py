@@ -8,7 +8,7 @@ from typing import Any
 
 from harness import print_rates
 
-BATCH, STEPS = 256, 60
+BATCH, STEPS = 256, 200
 
 
 def run(folder: Path, rounds: int) -> None:
@@ -46,6 +46,7 @@ def run(folder: Path, rounds: int) -> None:
     rates: dict[str, list[float]] = {name: [] for name in feeds}
     for _ in range(rounds):
         for name, feed in feeds.items():
-            train(feed, 10)  # Warms up, and uses what was prefetched during the other's turn.
+            list(islice(feed, 8))  # What was prefetched during the other's turn would flatter the loader.
+            train(feed, 10)
             rates[name].append(train(feed, STEPS))
     print_rates("ResNet-50, bfloat16, batch 256", rates)

@@ -66,6 +66,8 @@ def detached(value: Any) -> Any:
     """A copy that shares nothing changeable with a value that users' code may keep or reuse."""
     if isinstance(value, np.ndarray):
         return value.copy()
+    if isinstance(value, Ragged):
+        return Ragged(detached(value.values), detached(value.offsets))
     if type(value) in (list, tuple, set):
         return type(value)(map(detached, value))
     if type(value) is dict:

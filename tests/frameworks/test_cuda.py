@@ -62,6 +62,7 @@ def test_batches_are_written_into_pinned_memory(monkeypatch):
     target, pinned = loader._output.target, []
     to_device = target._to_device
     monkeypatch.setattr(target, "_to_device", lambda tensor: pinned.append(tensor.is_pinned()) or to_device(tensor))
+    monkeypatch.setattr(target, "_pinned", lambda array: array)  # So nothing can be staged on the way.
     list(loader)
     assert pinned == [True] * 16
 

@@ -95,3 +95,8 @@ def test_global_arrays_across_processes(monkeypatch):
             start, *values = map(int, line.split()[1:])
             batches[index // 2, start : start + 2] = values
     assert batches.ravel().tolist() == ids(numbers(24).shuffle())
+
+
+def test_workers_follow_the_consumers_64_bit_setting():
+    with jax.enable_x64(True):
+        assert next(iter(hr.from_arrays({"id": [2**40 + 5]}).batch(1).to_jax("id"))).tolist() == [2**40 + 5]

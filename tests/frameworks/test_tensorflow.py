@@ -55,3 +55,12 @@ def test_an_iterable_keeps_its_form():
 def test_a_column_that_tensorflow_cannot_take():
     with pytest.raises(TypeError, match=r"column 'meta'.*Leave it out"):
         hr.from_arrays({"meta": [{"a": 1}]}).batch(1).to_tensorflow()
+
+
+def test_dense_batches_of_varying_width_stay_dense():
+    tf, widths = tensorflow(), [3] * 9 + [4]
+    padded = tf.data.Dataset.from_tensor_slices(widths).map(lambda width: tf.ones((2, width, 5)))
+    for batches in (padded, [np.ones((2, width, 5), np.float32) for width in widths[::-1]]):
+        dataset = hr.from_iterable(batches, batched=True).to_tensorflow()
+        assert dataset.element_spec == tf.TensorSpec((None, None, 5), tf.float32)
+        assert sorted(batch.shape[1] for batch in dataset) == widths

@@ -77,6 +77,7 @@ def device(monkeypatch):
         "current_device": lambda: 0,
         "Stream": lambda _: created.append(stream) or stream,
         "stream": lambda _: nullcontext(),
+        "device": lambda _: nullcontext(),
         "current_stream": lambda _: stream,
     }
     for name, replacement in replacements.items():
@@ -165,3 +166,11 @@ def test_bfloat16_and_channels_last_on_the_cpu():
     (images,) = ours
     assert torch.equal(images, next(iter(floats)).to(torch.bfloat16))
     assert images.is_contiguous(memory_format=torch.channels_last)
+
+
+def test_plain_columns_are_written_straight_into_pinned_memory(device):
+    loader = PHOTOS.transform("x", *RECIPES["imagenet"]).shuffle().batch(6).to_torch(device="cuda", threads=1)
+    target, staged = loader._output.target, []
+    target._pinned = lambda array: staged.append(not target._pool.holds(array)) or array
+    list(loader)
+    assert staged == [False] * 8

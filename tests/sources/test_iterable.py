@@ -168,3 +168,43 @@ def test_errors_come_at_their_step():
 def test_what_a_stream_cannot_do_is_explained(use, message):
     with pytest.raises((TypeError, ValueError, RuntimeError), match=message):
         use(hr.from_iterable(counting))
+
+
+@pytest.mark.parametrize("size", [2, 4])
+def test_nested_tuples_from_a_dataloader_are_not_taken_for_rows(size):
+    samples = [((torch.full((3,), id), torch.full((3,), -id).bfloat16()), id) for id in range(4)]
+    (first, second), _ = next(iter(hr.from_iterable(torch.utils.data.DataLoader(samples, size), True).to_torch()))
+    assert (first[:, 0].tolist(), second.dtype) == (list(range(size)), torch.bfloat16)
+
+
+@pytest.mark.parametrize("peeks_first", [False, True])
+@pytest.mark.parametrize("steps_per_epoch", [None, 20])
+def test_looking_uses_up_nothing_of_an_iterable_that_continues(peeks_first, steps_per_epoch):
+    class Queue:
+        items = counting(20)
+
+        def __iter__(self):
+            return (item for item in self.items)
+
+    dataset = hr.from_iterable(Queue())
+    loader = dataset.to_numpy(steps_per_epoch=steps_per_epoch)
+    if peeks_first:
+        next(iter(loader))
+    assert list(dataset.schema) == ["id"]
+    assert ids(loader) == list(range(20))
+
+
+def test_each_round_of_repeat_tells_the_sampler():
+    sampler = torch.utils.data.DistributedSampler(range(20), num_replicas=1, rank=0)
+    rounds = hr.from_iterable(torch.utils.data.DataLoader(range(20), 20, sampler=sampler), True).repeat(2).to_numpy()
+    assert len({tuple(batch) for _ in range(2) for batch in rounds}) == 4
+
+
+def test_a_generator_may_reuse_the_values_of_a_ragged():
+    def generate():
+        values = np.zeros(2, np.int64)
+        for id in range(5):
+            values[:] = id
+            yield hr.Ragged(values, [0, 2])
+
+    assert [batch.tolist() for batch in list(hr.from_iterable(generate, True))] == [[[id, id]] for id in range(5)]

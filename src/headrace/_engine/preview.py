@@ -29,9 +29,7 @@ def batch_at(plan: Plan, step: int) -> dict[str, Any]:
 
 
 def first_items(stream: Stream) -> list[Item]:
-    """They stay on the tape, so an iterator loses none."""
-    tape, start = stream.tape_to_look_at()
-    return tape.read(start, _OBSERVED_SAMPLES)
+    return stream.first_items(_OBSERVED_SAMPLES)
 
 
 def _producer(plan: Plan) -> Producer:
@@ -45,10 +43,15 @@ def _only_batch(producer: Producer, request: Request) -> dict[str, Any]:
     return produced.batches[0]
 
 
-def _schema_of_stream(plan: Plan, stream: Stream) -> dict[str, Feature]:
+def first_results(plan: Plan, stream: Stream) -> list[dict[str, Any]]:
+    """The first few samples or batches of a chain over a stream."""
     items, producer = [item._replace(structure=None) for item in first_items(stream)], _producer(plan)
     groups = [[item] for item in items] if stream.batched or not plan.batching else [items] * bool(items)
-    results = [_only_batch(producer, request_for_items(producer, group, 0, None)) for group in groups]
+    return [_only_batch(producer, request_for_items(producer, group, 0, None)) for group in groups]
+
+
+def _schema_of_stream(plan: Plan, stream: Stream) -> dict[str, Feature]:
+    results = first_results(plan, stream)
     if not plan.batching:
         return {name: feature_for(result[name] for result in results) for name in (results[0] if results else ())}
     schema: dict[str, Feature] = {}

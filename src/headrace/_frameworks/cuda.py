@@ -57,7 +57,7 @@ class CudaTarget(TorchTarget):
 
     def _pinned_block(self, size: int) -> Array:
         with torch.cuda.device(self._device):  # Or pinning would start a context on GPU 0 in every rank.
-            return torch.empty(size, dtype=torch.uint8, pin_memory=True).numpy()
+            return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True).numpy()
 
     def send(self, batch: dict[str, Any]) -> Any:
         sources: list[Array] = []
@@ -69,7 +69,8 @@ class CudaTarget(TorchTarget):
             tensors.append(self._laid_out(ops(tensor) if ops else tensor))
             return tensors[-1]
 
-        with torch.cuda.stream(self._stream):
+        # Without the device, leaving the stream would go back to GPU 0, and start a context there.
+        with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
             try:
                 sent = {name: map_arrays(copy, value, self._ops.get(name)) for name, value in batch.items()}
             finally:

@@ -27,11 +27,12 @@ class JaxTarget(Target):
             raise ValueError("Pass device or sharding, not both.")
         self._device, self._sharding = _device_named(device) if isinstance(device, str) else device, sharding
         self._world_size = 1
-        self._has_64_bits = False
+        self._has_64_bits, self._default_device = False, None
 
     def open(self, plan: Plan, schedule: Schedule) -> None:
         self._world_size = schedule.world_size
         self._has_64_bits = jax.dtypes.canonicalize_dtype(np.int64) == np.int64
+        self._default_device = jax.config.jax_default_device
         last = schedule.short_batch
         shardings = self._sharding.values() if isinstance(self._sharding, Mapping) else [self._sharding]
         for pieces in map(_pieces_of_first_axis, shardings if plan.batching and not plan.batching.is_given else ()):
@@ -44,7 +45,9 @@ class JaxTarget(Target):
                 )
 
     def send(self, batch: dict[str, Any]) -> Any:
-        return {name: map_arrays(self._put, value, name, isinstance(value, Ragged)) for name, value in batch.items()}
+        # Both settings belong to a thread, so the consumer's are repeated here.
+        with jax.enable_x64(self._has_64_bits), jax.default_device(self._default_device):
+            return {name: map_arrays(self._put, v, name, isinstance(v, Ragged)) for name, v in batch.items()}
 
     def _put(self, array: Array, name: str, is_ragged: bool) -> Any:
         array = self._narrowed(name, np.asarray(array))

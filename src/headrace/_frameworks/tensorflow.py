@@ -5,13 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from headrace._engine.preview import first_results
 from headrace._engine.producer import VALID
 from headrace._errors import require_columns
 from headrace._frameworks import missing
 from headrace._loader import Loader
 from headrace._plan.batching import Batching
+from headrace._plan.plan import Plan
 from headrace._ragged import Ragged
 from headrace._schema import Feature, is_numeric, is_ragged
+from headrace._sources.stream import Stream
 from headrace._structure import Structure, arrange
 
 try:
@@ -42,7 +45,20 @@ def signature_of(loader: Loader) -> dict[str, Any]:
     batching, schedule = loader._plan.batching, loader._schedule()
     may_vary = schedule.short_batch or loader._plan.stream or (batching and batching.calls_functions)
     rows = None if may_vary else schedule.batch_size
-    return {name: _spec(name, schema[name], batching, rows) for name in loader._options.names}
+    signature = {name: _spec(name, schema[name], batching, rows) for name in loader._options.names}
+    stream = loader._plan.stream
+    return _as_the_stream_gives(signature, loader._dataset._plan, stream) if stream and stream.batched else signature
+
+
+def _as_the_stream_gives(signature: dict[str, Any], plan: Plan, stream: Stream) -> dict[str, Any]:
+    """Dense batches stay dense though their widths vary, or may vary by their pipeline's own signature."""
+    is_untouched = not plan.root.inputs and not (plan.batching and plan.batching.calls_functions)
+    declared = stream.declared_shapes() if is_untouched else {}
+    for name, column in first_results(plan, stream)[0].items():
+        if name in signature and isinstance(column, np.ndarray):
+            shape = declared.get(name) or signature[name].shape.as_list()
+            signature[name] = tf.TensorSpec([None, *shape[1:]], signature[name].dtype)
+    return signature
 
 
 def _spec(name: str, feature: Feature, batching: Batching | None, rows: int | None) -> Any:

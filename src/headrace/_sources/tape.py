@@ -40,6 +40,11 @@ class Tape:
     def is_used_up(self) -> bool:
         return self._iterator is None and self.released >= self._pulled > 0
 
+    def go_on_with(self, rounds: Callable[[int], Iterator[Item] | None]) -> None:
+        """Lets more passes follow the first."""
+        self._rounds = rounds
+        self._iterator = self._iterator or rounds(self._round)
+
     def read(self, start: int, count: int, stopped: threading.Event | None = None) -> list[Item]:
         """Fewer than `count` items mean that the tape has ended."""
         with self._pulling:
