@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, Unpack
 
-from headrace._engine.options import DeliveryOptions, Options
+from headrace._engine.options import DeliveryOptions, Options, asks_for_masks
 from headrace._engine.preview import batch_at, first_items, observed_schema
 from headrace._engine.producer import VALID
 from headrace._engine.target import Target
@@ -248,8 +248,7 @@ class Dataset:
 
         structure = columns or self._item_structure()
         if structure is None:
-            masks = "mask" in (options.get("remainder"), options.get("on_error"))
-            structure = {name: name for name in [*self.schema, *[VALID] * masks]}
+            structure = {name: name for name in [*self.schema, *[VALID] * asks_for_masks(options)]}
         return to_tensorflow(self.to_numpy(list(dict.fromkeys(names_in(structure))), **options), structure)
 
     def to_keras(self, x: Any = None, y: Any = None, sample_weight: Any = None, **options: Any) -> Any:

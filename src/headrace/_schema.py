@@ -132,6 +132,13 @@ def feature_of(value: Any) -> Feature:
     return Feature(object, None)
 
 
+def feature_of_ragged(rows: Ragged) -> Feature:
+    """Describes one of its rows."""
+    if isinstance(rows.values, Ragged):
+        return Feature(None, (None, None))
+    return Feature(rows.values.dtype, (None, *rows.values.shape[1:]))
+
+
 def as_schema(features: Any, argument: str) -> dict[str, Feature]:
     if not isinstance(features, Mapping) or not all(isinstance(f, Feature) for f in features.values()):
         raise TypeError(f"{argument} must map column names to hr.Feature(dtype, shape); got {features!r}.")

@@ -17,6 +17,10 @@ _INSTEAD = {
 }
 
 
+def asks_for_masks(options: Mapping[str, Any]) -> bool:
+    return "mask" in (options.get("remainder"), options.get("on_error"))
+
+
 class DeliveryOptions(TypedDict, total=False):
     """For type checkers. `Options` has the defaults, and docs/loader.md the meanings."""
 
@@ -83,7 +87,7 @@ class Options:
 
     @property
     def masks(self) -> bool:
-        return "mask" in (self.remainder, self.on_error)
+        return asks_for_masks(vars(self))
 
     @property
     def names(self) -> Sequence[str]:

@@ -44,7 +44,7 @@ class Position:
     def begin(self, schedule: Schedule, peek_steps: int) -> Run:
         """Changes nothing that a peek could spoil."""
         start = self._upcoming(schedule)
-        if start.delivered and schedule.steps_left(start) == 0:  # Restored at the end of an epoch.
+        if schedule.is_at_end(start):  # Restored at the end of an epoch.
             if self._keeps_finished_epoch:
                 self._keeps_finished_epoch = False
             else:
@@ -54,7 +54,7 @@ class Position:
     def after(self, schedule: Schedule, run: Run | None, steps: int) -> Cursor:
         """Where a run is after some steps, or the next run starts. An epoch's end is the next one's start."""
         cursor = self._upcoming(schedule) if run is None else run.schedule.after(run.start, steps)
-        return self._following(schedule, cursor) if cursor.delivered and schedule.steps_left(cursor) == 0 else cursor
+        return self._following(schedule, cursor) if schedule.is_at_end(cursor) else cursor
 
     def commit(self, run: Run) -> None:
         """The run is more than a peek, so the next one starts a new epoch."""

@@ -13,7 +13,7 @@ from headrace._order.request import Request
 from headrace._order.schedule import Cursor, Schedule
 from headrace._plan.plan import Plan
 from headrace._ragged import Ragged
-from headrace._schema import UNKNOWN, Feature, common_feature
+from headrace._schema import UNKNOWN, Feature, common_feature, feature_of_ragged
 from headrace._sources.sampling import feature_for, spread
 from headrace._sources.stream import Stream
 from headrace._sources.tape import Item
@@ -95,6 +95,6 @@ def _is_complete(feature: Feature) -> bool:
 
 def _feature_of_rows(column: Any) -> Feature:
     if isinstance(column, Ragged):
-        return Feature(getattr(column.values, "dtype", None), (None, *getattr(column.values, "shape", (0, None))[1:]))
+        return feature_of_ragged(column)
     has_rows = isinstance(column, list) or (isinstance(column, np.ndarray) and column.ndim)
     return feature_for(column) if has_rows else UNKNOWN

@@ -8,6 +8,7 @@ import inspect
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from headrace._engine.options import asks_for_masks
 from headrace._engine.position import ONLY_A_PEEK
 from headrace._engine.producer import VALID
 from headrace._frameworks import missing
@@ -42,7 +43,7 @@ class KerasData(data_adapter.DataAdapter):  # type: ignore[misc]
         if self._structure[0] is None:
             raise TypeError(f"to_keras needs the column to use as x; the columns are {list(dataset.schema)}.")
 
-        self._masks = "mask" in (options.get("remainder"), options.get("on_error"))
+        self._masks = asks_for_masks(options)
         self._weight = self._structure[2] if len(self._structure) > 2 else None
         if self._masks:
             if len(self._structure) < 2 or not isinstance(self._weight, str | None):

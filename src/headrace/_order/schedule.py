@@ -53,6 +53,9 @@ class Schedule:
         steps, extra = divmod(self.length - cursor.delivered, self.global_batch)
         return steps + bool(extra and self.remainder != "drop")
 
+    def is_at_end(self, cursor: Cursor) -> bool:
+        return cursor.delivered > 0 and self.steps_left(cursor) == 0
+
     def after(self, cursor: Cursor, steps: int) -> Cursor:
         delivered = cursor.delivered + steps * self.global_batch
         if self.steps_per_epoch is None and self.length is not None:

@@ -10,7 +10,7 @@ from headrace._columns import Column, Columns, copy_of, exact_array, is_numbers,
 from headrace._errors import blaming_column
 from headrace._order.request import Request
 from headrace._ragged import Ragged
-from headrace._schema import Feature
+from headrace._schema import Feature, feature_of_ragged
 from headrace._sources.sampling import digest, feature_for, spread
 from headrace._sources.source import BuiltInSource
 
@@ -18,17 +18,16 @@ _FINGERPRINTED_ROWS = 256
 
 
 class ArraySource(BuiltInSource):
-    def __init__(self, arrays: Mapping[str, Any], name: str = "from_arrays") -> None:
+    def __init__(self, arrays: Mapping[str, Any]) -> None:
         if not isinstance(arrays, Mapping) or not arrays:
-            raise TypeError(f"{name} takes a mapping of column names to their data, such as {{'x': ...}}.")
-        self._name = name
+            raise TypeError("from_arrays takes a mapping of column names to their data, such as {'x': ...}.")
         self._columns: dict[str, Any] = {}
         self.schema = schema = {}
         for column, values in arrays.items():
             self._columns[column], schema[column] = _adopt(column, values)
         lengths = {column: len(values) for column, values in self._columns.items()}
         if len(set(lengths.values())) > 1:
-            raise ValueError(f"The columns given to {name} have different lengths: {lengths}.")
+            raise ValueError(f"The columns given to from_arrays have different lengths: {lengths}.")
         self.length = lengths.popitem()[1]
 
     @cached_property
@@ -37,7 +36,7 @@ class ArraySource(BuiltInSource):
         return digest(self._columns[name][row] for name in sorted(self._columns) for row in rows)
 
     def __str__(self) -> str:
-        return f"{self._name}({', '.join(self._columns)})"
+        return f"from_arrays({', '.join(self._columns)})"
 
     def _fetch(self, request: Request, columns: Sequence[str]) -> Columns:
         return {name: self._fetch_column(name, request) for name in columns}
@@ -52,8 +51,7 @@ def _adopt(name: str, values: Any) -> tuple[Column, Feature]:
     if not isinstance(name, str):
         raise TypeError(f"Column names must be strings, not {name!r}.")
     if isinstance(values, Ragged):
-        inner = (None,) if isinstance(values.values, Ragged) else values.values.shape[1:]
-        return values, Feature(getattr(values.values, "dtype", None), (None, *inner))
+        return values, feature_of_ragged(values)
     if not isinstance(values, list | tuple):
         values = np.asarray(values)
         if values.ndim == 0:

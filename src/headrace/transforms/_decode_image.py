@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from headrace import _native
-from headrace._blobs import Blobs
+from headrace._blobs import Blobs, bytes_of
 from headrace._errors import RowError, require_choice
 from headrace._memory import Array
 from headrace._schema import Feature, as_dtype
@@ -65,5 +65,5 @@ class DecodeImage(BuiltInOp):
             except Exception as error:  # Pillow's decoders raise many types; none of them is I/O here.
                 raise RowError(row, f"the image cannot be decoded: {error}") from None
             headers[row, 2:] = image.shape[:2]
-            contents[row] = image.reshape(-1).view(np.uint8)
+            contents[row] = bytes_of(image)
         return Blobs.of(contents)

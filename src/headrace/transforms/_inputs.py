@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace._blobs import Blobs
+from headrace._blobs import Blobs, bytes_of
 from headrace._columns import is_numbers
 from headrace._errors import RowError
 from headrace._memory import Memory
@@ -62,7 +62,7 @@ def as_pixels(column: Pending, memory: Memory) -> Pixels:
             raise RowError(row, f"{cause}. Give them the same dtype and channels")
     if isinstance(column, np.ndarray):
         return Pixels.of_array(column, memory)
-    packed = Blobs.of([np.ascontiguousarray(image).reshape(-1).view(np.uint8) for image in images])
+    packed = Blobs.of([bytes_of(np.ascontiguousarray(image)) for image in images])
     return Pixels.raw(packed, np.array([image.shape[:2] for image in images]), first.shape[2:], first.dtype, memory)
 
 

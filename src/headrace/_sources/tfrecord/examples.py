@@ -56,8 +56,9 @@ class ExampleParser:
 
     def _refuse_new_features(self, records: Blobs, rows: Array) -> None:
         for row in rows.tolist():
-            if new := [name for name in infer_schema(records[row : row + 1]) if name not in self._schema]:
-                paste = features_to_paste(self._schema, records[row : row + 1], new)
+            held = infer_schema(records[row : row + 1])
+            if new := [name for name in held if name not in self._schema]:
+                paste = features_to_paste(self._schema, held, new)
                 raise RowError(row, f"the records that gave the schema had no {new}. Pass\n{paste}", new[0])
 
     def _explain(self, records: Blobs, row: int, name: str, cause: str) -> RowError:
@@ -69,7 +70,7 @@ class ExampleParser:
             advice = f"Its other keys are {unread}; if the name is right, give the feature a default"
             return RowError(row, f"{cause}, but {expected}. {advice}", name)
         if cause:
-            paste = features_to_paste(self._schema, record, [name])
+            paste = features_to_paste(self._schema, held, [name])
             return RowError(row, f"{cause}, but {expected}. Pass\n{paste}", name)
         found = held.get(name) or held.get(name.removesuffix(LIST_SUFFIX), feature)
         # Inferred from other records, the kind varies, and no dtype can read the column.

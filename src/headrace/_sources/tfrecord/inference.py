@@ -27,9 +27,8 @@ def infer_schema(records: Blobs) -> dict[str, Feature]:
     return dict(sorted(schema.items()))
 
 
-def features_to_paste(schema: Schema, record: Blobs, misfits: Sequence[str]) -> str:
-    """Loosens the `misfits` so that they take the record too."""
-    found = infer_schema(record)
+def features_to_paste(schema: Schema, found: Schema, misfits: Sequence[str]) -> str:
+    """Loosens the `misfits` so that they also take a record whose schema is `found`."""
     loosened = dict(schema)
     for name in misfits:
         features = [features[name] for features in (schema, found) if name in features]
