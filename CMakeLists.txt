@@ -27,7 +27,18 @@ endif()
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp native/bindings/*.cpp)
 nanobind_add_module(_native NOMINSIZE ${sources})
 target_include_directories(_native PRIVATE native)
-target_link_libraries(_native PRIVATE JPEG::JPEG PNG::PNG)
+target_link_libraries(_native PRIVATE JPEG::JPEG PNG::PNG ZLIB::ZLIB)
+
+find_path(ISAL_INCLUDE_DIR isa-l/igzip_lib.h)
+find_library(ISAL_LIBRARY isal)
+if(ISAL_INCLUDE_DIR AND ISAL_LIBRARY)
+  target_compile_definitions(_native PRIVATE HEADRACE_ISAL)
+  target_include_directories(_native PRIVATE ${ISAL_INCLUDE_DIR})
+  target_link_libraries(_native PRIVATE ${ISAL_LIBRARY})
+else()
+  message(WARNING "Without ISA-L (libisal-dev, isa-l-devel or isa-l), PNGs decode at about half the speed.")
+endif()
+
 # No fused multiply-add: the SIMD, portable and NumPy paths must round floats alike.
 target_compile_options(_native PRIVATE -Wall -Wextra -ffp-contract=off)
 

@@ -13,10 +13,11 @@ ImageHeader read_png_header(Bytes file, bool with_orientation);
 
 // Exactly the pixels that decoding everything and then cutting out `box` would give.
 ImageView decode_jpeg(Bytes file, Mode mode, std::optional<Box> box);
-ImageView decode_png(Bytes file, Mode mode, size_t sample_bytes);
+ImageView decode_png(Bytes file, Mode mode, size_t sample_bytes, std::optional<Box> box);
 
 int exif_orientation(Bytes tiff);
 ImageView turn_upright(const ImageView& image, int orientation);
+ImageView transposed(const ImageView& image);
 
 inline Format detect_format(Bytes file) {
   if (file.size() >= 3 && !std::memcmp(file.data(), "\xFF\xD8\xFF", 3)) return Format::kJpeg;

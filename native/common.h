@@ -66,6 +66,15 @@ T* grown(std::vector<T>& scratch, size_t count) {
   return scratch.data();
 }
 
+// Calls body(n) with a compile-time constant for the usual small values.
+template <class Body>
+[[gnu::always_inline]] inline void specialise(size_t n, Body&& body) {
+  if (n == 1) return body(std::integral_constant<size_t, 1>());
+  if (n == 3) return body(std::integral_constant<size_t, 3>());
+  if (n == 4) return body(std::integral_constant<size_t, 4>());
+  body(n);
+}
+
 inline std::atomic<bool> simd_allowed{true};
 
 // Every CPU with AVX2 also has the CRC-32C instruction, so one test covers both.

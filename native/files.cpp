@@ -13,9 +13,15 @@
 
 #ifdef __APPLE__
 #define st_mtim st_mtimespec
+#define st_ctim st_ctimespec
 #endif
 
 namespace headrace {
+namespace {
+
+int64_t nanoseconds(timespec time) { return time.tv_sec * int64_t(1'000'000'000) + time.tv_nsec; }
+
+}  // namespace
 
 OpenFile::OpenFile(const char* path) : descriptor_(open(path, O_RDONLY | O_CLOEXEC)) {
   if (descriptor_ < 0) throw IoFailure(errno);
@@ -47,6 +53,22 @@ int64_t regular_file_size(const char* path) {
   return status.st_size;
 }
 
+std::array<int64_t, 3> file_stamp(const char* path) {
+  struct stat status;
+  if (stat(path, &status)) return {};
+  return {status.st_size, nanoseconds(status.st_mtim), nanoseconds(status.st_ctim)};
+}
+
+void write_whole(int descriptor, int64_t offset, Bytes bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = pwrite(descriptor, bytes.data(), bytes.size(), offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) throw IoFailure(errno);
+    bytes = bytes.subspan(count);
+    offset += count;
+  }
+}
+
 FileSet::FileSet(std::vector<std::string> paths, std::vector<int64_t> sizes, std::vector<int64_t> modified_ns,
                  bool mapped)
     : paths_(std::move(paths)),
@@ -63,8 +85,7 @@ FileSet::~FileSet() {
 }
 
 void FileSet::require_unchanged(size_t file, const struct stat& status) const {
-  if (status.st_size != sizes_[file] ||
-      status.st_mtim.tv_sec * int64_t(1'000'000'000) + status.st_mtim.tv_nsec != modified_ns_[file])
+  if (status.st_size != sizes_[file] || nanoseconds(status.st_mtim) != modified_ns_[file])
     throw IoFailure(ESTALE, "the file changed after the dataset was made; make the dataset again");
 }
 

@@ -3,6 +3,8 @@
 
 #include <sys/stat.h>
 
+#include <array>
+
 #include "common.h"
 
 namespace headrace {
@@ -21,6 +23,8 @@ class OpenFile {
 };
 
 int64_t regular_file_size(const char* path);
+std::array<int64_t, 3> file_stamp(const char* path);
+void write_whole(int descriptor, int64_t offset, Bytes bytes);
 
 struct Range {
   size_t file;

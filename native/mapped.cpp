@@ -27,17 +27,17 @@ void install_mapping_guard() {
   sigaction(SIGBUS, &action, &previous_action);
 }
 
-void copy_mapped(uint8_t* to, const uint8_t* from, size_t size) {
+void read_mapped(void (*read)(void*), void* context) {
+  struct Disarm {
+    ~Disarm() { escape = nullptr; }
+  } disarm;
   sigjmp_buf landing;
-  if (sigsetjmp(landing, 0)) {
-    escape = nullptr;
+  if (sigsetjmp(landing, 0))
     throw IoFailure(EIO, "the file was truncated, or its storage failed, while it was being read");
-  }
   escape = &landing;
   std::atomic_signal_fence(std::memory_order_seq_cst);
-  std::memcpy(to, from, size);
+  read(context);
   std::atomic_signal_fence(std::memory_order_seq_cst);
-  escape = nullptr;
 }
 
 }  // namespace headrace

@@ -1,6 +1,30 @@
+#include <algorithm>
+
 #include "codecs.h"
 
 namespace headrace {
+namespace {
+
+ImageView turned(const ImageView& image, bool from_right, bool from_bottom, bool transposes,
+                 std::vector<uint8_t>& scratch) {
+  constexpr int64_t kBandRows = 16;  // Few enough to stay in the CPU's cache while their columns are read.
+  const int64_t height = image.size.height, width = image.size.width;
+  const Canvas result(scratch, transposes ? Size{width, height} : image.size, image.channels, image.sample_bytes);
+  specialise(image.pixel_bytes(), [&](auto pixel) {
+    const ptrdiff_t down = (transposes ? size_t(pixel) : result.stride) * (from_bottom ? -1 : 1);
+    const ptrdiff_t across = (transposes ? result.stride : size_t(pixel)) * (from_right ? -1 : 1);
+    uint8_t* const origin =
+        result.row(0) - (from_bottom ? (height - 1) * down : 0) - (from_right ? (width - 1) * across : 0);
+    const ImageView from = image;  // A copy, which the stores cannot alias.
+    for (int64_t band = 0; band < height; band += kBandRows)
+      for (int64_t x = 0; x < width; ++x)
+        for (int64_t y = band; y < std::min(band + kBandRows, height); ++y)
+          std::memcpy(origin + y * down + x * across, from.row(y) + x * pixel, pixel);
+  });
+  return result;
+}
+
+}  // namespace
 
 // Damaged EXIF is common and says nothing about the pixels, so it counts as upright.
 int exif_orientation(Bytes tiff) {
@@ -22,20 +46,14 @@ int exif_orientation(Bytes tiff) {
 
 ImageView turn_upright(const ImageView& image, int orientation) {
   thread_local std::vector<uint8_t> scratch;
-  const auto [height, width] = image.size;
-  const bool transposed = orientation >= 5;
   const bool from_right = orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8;
   const bool from_bottom = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
-  const size_t pixel = image.pixel_bytes();
+  return turned(image, from_right, from_bottom, orientation >= 5, scratch);
+}
 
-  const Canvas upright(scratch, transposed ? Size{width, height} : image.size, image.channels, image.sample_bytes);
-  for (int64_t y = 0; y < height; ++y)
-    for (int64_t x = 0; x < width; ++x) {
-      const int64_t row = from_bottom ? height - 1 - y : y, column = from_right ? width - 1 - x : x;
-      uint8_t* to = transposed ? upright.row(column) + row * pixel : upright.row(row) + column * pixel;
-      std::memcpy(to, image.row(y) + x * pixel, pixel);
-    }
-  return upright;
+ImageView transposed(const ImageView& image) {
+  thread_local std::vector<uint8_t> scratch;
+  return turned(image, false, false, true, scratch);
 }
 
 }  // namespace headrace

@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "codecs.h"
+#include "png_rows.h"
 
 namespace headrace {
 namespace {
@@ -66,6 +67,13 @@ void ask_for_colours(png_structp png, bool stored_in_colour, Mode mode, size_t s
   if (mode != Mode::kRgba) png_set_strip_alpha(png);
 }
 
+bool is_stored_as(Mode mode, int type) {
+  if (mode == Mode::kIndex) return true;
+  return type == (mode == Mode::kRgb    ? PNG_COLOR_TYPE_RGB
+                  : mode == Mode::kRgba ? PNG_COLOR_TYPE_RGBA
+                                        : PNG_COLOR_TYPE_GRAY);
+}
+
 }  // namespace
 
 ImageHeader read_png_header(Bytes file, bool with_orientation) {
@@ -77,7 +85,7 @@ ImageHeader read_png_header(Bytes file, bool with_orientation) {
   return {size, exif_orientation({exif, exif_size})};
 }
 
-ImageView decode_png(Bytes file, Mode mode, size_t sample_bytes) {
+ImageView decode_png(Bytes file, Mode mode, size_t sample_bytes, std::optional<Box> wanted) {
   thread_local std::vector<uint8_t> scratch;
 
   Decoder decoder(file);
@@ -89,6 +97,17 @@ ImageView decode_png(Bytes file, Mode mode, size_t sample_bytes) {
   if (mode == Mode::kIndex && depth == 16 && sample_bytes == 1)
     throw BadData("the indices of a 16-bit PNG need dtype='uint16'");
 
+  const Box box = wanted.value_or(Box{0, 0, size.height, size.width});
+  if (!box.inside(size)) throw std::invalid_argument("the image has another size");
+  // Stopping early must not hide damage further down, so a file in any doubt is left to libpng, to its end.
+  const bool interlaced = png_get_interlace_type(png, decoder.info) != PNG_INTERLACE_NONE;
+  const std::vector<Bytes> data = interlaced ? std::vector<Bytes>() : intact_png_data(file);
+  int64_t rows = data.empty() ? size.height : box.top + box.height;
+  if (!data.empty() && depth == 8 && is_stored_as(mode, type)) {
+    if (const auto image = decode_png_rows(data, size, channels_of(mode), box)) return *image;
+    rows = size.height;
+  }
+
   int passes = 0;
   decoder.attempt([&] {
     if (mode == Mode::kIndex) png_set_packing(png);
@@ -98,17 +117,18 @@ ImageView decode_png(Bytes file, Mode mode, size_t sample_bytes) {
     png_read_update_info(png, decoder.info);
   });
 
-  Canvas canvas(scratch, size, png_get_channels(png, decoder.info), png_get_bit_depth(png, decoder.info) / 8);
+  Canvas canvas(scratch, {rows, size.width}, png_get_channels(png, decoder.info),
+                png_get_bit_depth(png, decoder.info) / 8);
   decoder.attempt([&] {
     for (int pass = 0; pass < passes; ++pass)
-      for (int64_t y = 0; y < size.height; ++y) png_read_row(png, canvas.row(y), nullptr);
+      for (int64_t y = 0; y < rows; ++y) png_read_row(png, canvas.row(y), nullptr);
   });
 
   const bool needs_gray = canvas.channels != channels_of(mode);
-  for (int64_t y = 0; needs_gray && y < size.height; ++y)
+  for (int64_t y = box.top; needs_gray && y < rows; ++y)
     sample_bytes == 1 ? rgb_to_gray(canvas.row(y), size.width) : rgb_to_gray((uint16_t*)canvas.row(y), size.width);
   canvas.channels = channels_of(mode);
-  return canvas;
+  return canvas.crop(box);
 }
 
 }  // namespace headrace

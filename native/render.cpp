@@ -15,13 +15,15 @@ ImageView widen(const ImageView& image, Mode mode) {
 
 ImageView decode(Bytes file, const Geometry& geometry, const Recipe& recipe, Box box) {
   const Mode mode = recipe.mode.value();
-  const bool only_box = geometry.format == Format::kJpeg && geometry.orientation == 1;
-  ImageView image = geometry.format == Format::kPng ? decode_png(file, mode, recipe.sample_bytes)
-                    : only_box                      ? decode_jpeg(file, mode, box)
-                                                    : decode_jpeg(file, mode, std::nullopt);
-  if (geometry.orientation != 1) image = turn_upright(image, geometry.orientation);
-  if (!only_box && image.size != geometry.size) throw std::invalid_argument("the image has another size");
-  if (!only_box) image = image.crop(box);
+  const bool upright = geometry.orientation == 1;
+  const std::optional<Box> part = upright ? std::optional(box) : std::nullopt;
+  ImageView image = geometry.format == Format::kPng ? decode_png(file, mode, recipe.sample_bytes, part)
+                                                    : decode_jpeg(file, mode, part);
+  if (!upright) {
+    image = turn_upright(image, geometry.orientation);
+    if (image.size != geometry.size) throw std::invalid_argument("the image has another size");
+    image = image.crop(box);
+  }
   if (image.sample_bytes < recipe.sample_bytes) image = widen(image, mode);
   if (image.pixel_bytes() != recipe.channels * recipe.sample_bytes)
     throw std::invalid_argument("the mode gives other pixels than the recipe says");
@@ -42,7 +44,7 @@ ImageView with_slack(const ImageView& image) {
 }
 
 void require_consistent(const Geometry& geometry) {
-  const auto& [format, orientation, size, box, resized, window, frame, flip] = geometry;
+  const auto& [format, orientation, size, box, resized, window, frame, turn] = geometry;
   for (const Size part : {size, box.size(), resized, window.size(), frame.size()})
     if (part.height < 1 || part.width < 1) throw BadData("the image has no pixels");
   if (format == Format::kOther && size == frame.size()) return;  // No step can need more memory than it has.
@@ -55,7 +57,7 @@ void require_consistent(const Geometry& geometry) {
 void render(Bytes bytes, size_t spare_bytes, const Geometry& geometry, const Recipe& recipe, Store& store,
             std::span<uint8_t> into) {
   thread_local Resizer resizer;
-  const auto& [format, orientation, size, box, resized, window, frame, flip] = geometry;
+  const auto& [format, orientation, size, box, resized, window, frame, turn] = geometry;
   require_consistent(geometry);
   if (!box.inside(size) || !window.inside(resized)) throw std::out_of_range("a crop lies outside its image");
   if (into.size() != store.bytes_for(frame.size(), recipe.channels, recipe.sample_bytes))
@@ -67,9 +69,12 @@ void render(Bytes bytes, size_t spare_bytes, const Geometry& geometry, const Rec
   needed.left += box.left;
 
   ImageView image = is_raw ? raw_pixels(bytes, size, recipe).crop(needed) : decode(bytes, geometry, recipe, needed);
-  if (resizes) image = resizer.run(is_raw && spare_bytes < kSlack ? with_slack(image) : image);
+  const uint8_t* end = image.row(image.size.height - 1) + image.row_bytes();
+  const bool has_slack = !is_raw || bytes.data() + bytes.size() - end + spare_bytes >= kSlack;
+  if (resizes) image = resizer.run(has_slack ? image : with_slack(image));
   image = frame.inside(image.size) ? image.crop(frame) : pad(image, frame, recipe.border, recipe.fill);
-  store.write(image, flip, into.data());
+  if (turn & kTransposed) image = transposed(image);
+  store.write(image, turn & kMirrored, turn & kUpsideDown, into.data());
 }
 
 }  // namespace headrace

@@ -1,4 +1,4 @@
-// One image, from its bytes to its row of the batch: decode, crop, resize, crop, pad, flip, normalise.
+// One image, from its bytes to its row of the batch: decode, crop, resize, crop, pad, turn, normalise.
 #pragma once
 
 #include <optional>
@@ -19,6 +19,9 @@ struct Recipe {
   std::vector<uint8_t> fill;
 };
 
+// The bits of a turn. Transposing comes first.
+constexpr uint8_t kMirrored = 1, kUpsideDown = 2, kTransposed = 4;
+
 // What differs from image to image. Each step is relative to the result of the one before.
 struct Geometry {
   Format format;  // kOther is raw pixels.
@@ -28,7 +31,7 @@ struct Geometry {
   Size resized;
   Box window;
   Box frame;
-  bool flip;
+  uint8_t turn;
 };
 
 // `spare_bytes` says how much past `image` may be read.

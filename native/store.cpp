@@ -4,19 +4,12 @@
 #include <algorithm>
 #include <cmath>
 
+#include "mapped.h"
+
 namespace headrace {
 namespace {
 
 constexpr size_t kPatternPixels = 256;
-
-// Calls body(n) with a compile-time constant for the usual small values.
-template <class Body>
-[[gnu::always_inline]] inline void specialise(size_t n, Body&& body) {
-  if (n == 1) return body(std::integral_constant<size_t, 1>());
-  if (n == 3) return body(std::integral_constant<size_t, 3>());
-  if (n == 4) return body(std::integral_constant<size_t, 4>());
-  body(n);
-}
 
 void mirror(const uint8_t* __restrict line, size_t pixels, size_t pixel_bytes, uint8_t* __restrict to) {
   specialise(pixel_bytes, [&](auto size) {
@@ -78,17 +71,20 @@ inline void Store::write_line(const uint8_t* __restrict line, size_t pixels, con
   write_line(line, pixels, image, to, offset);
 }
 
-void Store::write(const ImageView& image, bool flip, uint8_t* to) {
+void Store::write(const ImageView& image, bool mirrors, bool upside_down, uint8_t* to) {
   if (!mean_.empty() && (image.sample_bytes != 1 || mean_.size() != image.channels * kPatternPixels))
     throw std::invalid_argument("normalising needs uint8, and a mean and a gain for each channel");
   const auto write = use_simd() ? &Store::write_line_avx2 : &Store::write_line;
   const auto [height, width] = image.size;
-  if (!flip && image.stride == image.row_bytes()) return (this->*write)(image.data, height * width, image, to, 0);
+  if (!mirrors && !upside_down && image.stride == image.row_bytes())
+    return (this->*write)(image.data, height * width, image, to, 0);
 
   uint8_t* mirrored = grown(mirrored_, image.row_bytes() + kSlack);
   for (int64_t y = 0; y < height; ++y) {
-    if (flip) mirror(image.row(y), width, image.pixel_bytes(), mirrored);
-    (this->*write)(flip ? mirrored : image.row(y), width, image, to, y * width);
+    // The rows of a crop from a cache are too short and far apart for the CPU to foresee.
+    prefetch(image.row(std::min<int64_t>(y + kPrefetchRows, height - 1)), image.row_bytes());
+    if (mirrors) mirror(image.row(y), width, image.pixel_bytes(), mirrored);
+    (this->*write)(mirrors ? mirrored : image.row(y), width, image, to, (upside_down ? height - 1 - y : y) * width);
   }
 }
 

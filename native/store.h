@@ -13,7 +13,7 @@ class Store {
   size_t bytes_for(Size size, size_t channels, size_t sample_bytes) const {
     return size.height * size.width * channels * (mean_.empty() ? sample_bytes : sizeof(float));
   }
-  void write(const ImageView& image, bool flip, uint8_t* to);
+  void write(const ImageView& image, bool mirrors, bool upside_down, uint8_t* to);
 
  private:
   // Writes `pixels` from `line` to the output, from its pixel `offset` on.

@@ -11,6 +11,12 @@ import headrace.transforms as T
 
 COUNT = 23
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+ROLES = {
+    "frame": hr.Image(),
+    "small": hr.Image(scale=1 / 4),
+    "mask": hr.Mask(fill=255),
+    "boxes": hr.Boxes("xyxy", follow=["labels", "names"]),
+}
 
 
 class Squares(hr.Source):
@@ -37,8 +43,8 @@ def jitter(sample, rng):
 class Data:
     """Files and datasets of COUNT records each."""
 
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, cache_folder):
+        self.folder, self.cache_folder = folder, cache_folder
         self.pixels = np.stack([picture(12, 14, seed=index) for index in range(COUNT)])
         self.tokens = [list(range(index % 4)) for index in range(COUNT)]
         self.arrays = hr.from_arrays({"id": np.arange(COUNT), "x": self.pixels})
@@ -86,6 +92,31 @@ class Data:
             path.write_bytes(encoded(picture(30 + index, 60 - index, seed=index), format))
         return hr.read_images(self.folder / "photos")
 
+    @cached_property
+    def files(self):
+        """Frames large enough for a cache to lend them, with a smaller partner and a mask."""
+        for index in range(COUNT):
+            frame = picture(104 + 4 * (index % 3), 120, seed=index)
+            for kind, image in {"frame": frame, "small": frame[::4, ::4], "mask": frame[..., 0] // 64}.items():
+                (self.folder / kind).mkdir(exist_ok=True)
+                (self.folder / kind / f"{index}.png").write_bytes(encoded(image, "PNG"))
+        return hr.read_files({kind: self.folder / kind / "*.png" for kind in ("frame", "small", "mask")})
+
+    @cached_property
+    def scenes(self):
+        boxes = [[[9.0 * n, 5, 9 * n + 30, 20 + 30 * n] for n in tokens] for tokens in self.tokens]
+        names = [[f"box {n}" for n in tokens] for tokens in self.tokens]
+        annotations = hr.from_arrays({"boxes": boxes, "labels": self.tokens, "names": names})
+        return hr.zip([self.files, annotations]).transform(ROLES, T.DecodeImage())
+
+    @cached_property
+    def listed_files(self):
+        assert self.files
+        return hr.from_arrays({"x": np.arange(COUNT)}).transform("x", T.ReadFile(self.folder / "small" / "{}.png"))
+
+    def staged(self, *ops):
+        return self.scenes.transform(ROLES, *ops, T.Resize((16, 20)))
+
     def decoded(self, *ops):
         return self.photos.transform("image", T.DecodeImage(), *ops)
 
@@ -129,4 +160,18 @@ CASES = {
     "Normalize": lambda d: d.decoded(T.RandomResizedCrop(16), T.RandomHorizontalFlip(), T.Normalize(MEAN, STD)),
     "ToDtype": lambda d: d.transformed(T.ToDtype("float32", scale=True), T.Normalize(MEAN, STD), T.ToDtype("float16")),
     "ChannelsFirst": lambda d: d.decoded(T.RandomCrop(9), T.ChannelsFirst(), T.Normalize(MEAN, STD)),
+    "read_files": lambda d: d.files,
+    "ReadFile": lambda d: d.listed_files,
+    "roles": lambda d: d.staged(T.RandomResizedCrop(32), T.RandomHorizontalFlip(), T.Normalize()),
+    "turns": lambda d: d.staged(T.RandomVerticalFlip(), T.RandomRot90(), T.Pad(8), T.RandomRot90(), T.RandomCrop(40)),
+    "Grayscale": lambda d: d.decoded(T.Grayscale(), T.Resize((9, 8))),
+    "ColorJitter": lambda d: d.transformed(T.ColorJitter(0.4, 0.4, 0.4, 0.1), T.GaussianBlur(5)),
+    "RandomAffine": lambda d: d.staged(T.RandomAffine(30, (0.2, 0.2), (0.7, 1.3), 10, "bilinear")),
+    "RandAugment": lambda d: d.staged(T.RandAugment(), T.TrivialAugmentWide()),
+    "RandomErasing": lambda d: d.transformed(T.Normalize(), T.ChannelsFirst(), T.RandomErasing(value="random")),
+    "RandomApply": lambda d: d.staged(T.RandomApply([T.RandomCrop(48), T.RandomChoice([T.Pad(4), T.RandomErasing()])])),
+    "cache": lambda d: d.scenes.shuffle().cache().transform(ROLES, T.RandomCrop(32), T.ChannelsFirst()),
+    "cache on disk": lambda d: d.scenes.cache(d.cache_folder).transform(ROLES, T.RandomResizedCrop(8)),
+    "cache a part": lambda d: hr.concat([d.sequences.take(5), d.sequences.skip(9).shuffle()]).cache(max_bytes=900),
+    "cache a part on disk": lambda d: d.decoded().cache(d.cache_folder, 50_000).transform("image", T.RandomCrop(9)),
 }

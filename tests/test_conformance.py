@@ -22,7 +22,7 @@ SEED = 5
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
-    return Data(tmp_path_factory.mktemp("conformance"))
+    return Data(tmp_path_factory.mktemp("conformance"), tmp_path_factory.mktemp("samples"))
 
 
 @pytest.fixture(scope="module", params=CASES)
@@ -55,7 +55,7 @@ def test_every_source_and_op_has_a_case():
     sources = [
         f"hr.{name}(" for name in hr.__all__ if name.islower() and name not in ("transforms", "from_iterable")
     ]  # An iterable has no index.
-    ops = [f"T.{name}" for name in T.__all__ if name != "Torchvision"]  # It uses a global generator.
+    ops = [f"T.{name}" for name in T.__all__ if name not in ("Torchvision", "MixUp", "CutMix")]  # Outside promise 1.
     assert [name for name in sources + ops if name not in cases] == []
 
 

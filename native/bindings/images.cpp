@@ -1,4 +1,8 @@
+#include <nanobind/stl/variant.h>
+
 #include "arrays.h"
+#include "inflate.h"
+#include "mapped.h"
 #include "render.h"
 
 namespace headrace {
@@ -43,16 +47,35 @@ auto image_headers(Blobs::Arrays arrays, bool upright) {
   return to_numpy(std::move(headers));
 }
 
-void render_images(Blobs::Arrays arrays, OutputBlobs::Arrays output_arrays, Table<Header> headers,
+// A column of images: in one buffer, or each in an array of its own.
+class Images {
+ public:
+  using Arrays = std::variant<Blobs::Arrays, std::vector<Input>>;
+
+  explicit Images(const Arrays& arrays) : apart_(std::get_if<1>(&arrays)) {
+    if (!apart_) together_.emplace(std::get<0>(arrays));
+  }
+  size_t size() const { return apart_ ? apart_->size() : together_->size(); }
+  Bytes operator[](size_t row) const { return apart_ ? bytes_of((*apart_)[row]) : (*together_)[row]; }
+  size_t spare_bytes(size_t row) const {
+    return apart_ ? 0 : std::to_address(together_->buffer.end()) - std::to_address((*this)[row].end());
+  }
+
+ private:
+  const std::vector<Input>* apart_;
+  std::optional<Blobs> together_;
+};
+
+void render_images(const Images::Arrays& arrays, OutputBlobs::Arrays output_arrays, Table<Header> headers,
                    std::optional<int> mode, size_t channels, size_t sample_bytes, std::optional<Table<Box>> boxes,
                    std::optional<Table<Size>> resized, int interpolation, bool antialias,
                    std::optional<Table<Box>> windows, std::optional<Table<Box>> frames, int border,
-                   const nb::bytes& fill, std::optional<Vector<bool>> flips, bool planar, double divisor,
+                   const nb::bytes& fill, std::optional<Vector<uint8_t>> turns, bool planar, double divisor,
                    const std::vector<float>& mean, const std::vector<float>& gain) {
-  const Blobs images(arrays);
+  const Images images(arrays);
   const OutputBlobs into(output_arrays);
   require_rows(into.size(), images.size());
-  if (flips) require_rows(flips->size(), images.size());
+  if (turns) require_rows(turns->size(), images.size());
   require_rows(gain.size(), mean.size());
   const Recipe recipe{
       mode ? std::optional(Mode(*mode)) : std::nullopt, channels,       sample_bytes,
@@ -61,14 +84,13 @@ void render_images(Blobs::Arrays arrays, OutputBlobs::Arrays output_arrays, Tabl
 
   for_each_row_without_gil(images.size(), [&](size_t row) {
     const Header header = row_of<Header>(headers, row);
-    Geometry geometry{header.format, int(header.orientation), header.size, {}, {}, {}, {}, flips && (*flips)(row)};
+    Geometry geometry{
+        header.format, int(header.orientation), header.size, {}, {}, {}, {}, turns ? (*turns)(row) : uint8_t(0)};
     geometry.box = row_or(boxes, row, all_of(geometry.size));
     geometry.resized = row_or(resized, row, geometry.box.size());
     geometry.window = row_or(windows, row, all_of(geometry.resized));
     geometry.frame = row_or(frames, row, all_of(geometry.window.size()));
-    const Bytes image = images[row];
-    const size_t spare_bytes = images.buffer.data() + images.buffer.size() - (image.data() + image.size());
-    render(image, spare_bytes, geometry, recipe, store, into[row]);
+    read_mapped([&] { render(images[row], images.spare_bytes(row), geometry, recipe, store, into[row]); });
   });
 }
 
@@ -77,10 +99,11 @@ void render_images(Blobs::Arrays arrays, OutputBlobs::Arrays output_arrays, Tabl
 void bind_images(nb::module_& module) {
   using namespace nb::literals;
   module.attr("MAX_PIXELS") = kMaxPixels;
+  module.attr("HAS_ISAL") = has_isal();
   module.def("image_headers", image_headers);
   module.def("render_images", render_images, "images"_a, "into"_a, nb::kw_only(), "headers"_a, "mode"_a.none(),
              "channels"_a, "sample_bytes"_a, "boxes"_a.none(), "resized"_a.none(), "interpolation"_a, "antialias"_a,
-             "windows"_a.none(), "frames"_a.none(), "border"_a, "fill"_a, "flips"_a.none(), "planar"_a, "divisor"_a,
+             "windows"_a.none(), "frames"_a.none(), "border"_a, "fill"_a, "turns"_a.none(), "planar"_a, "divisor"_a,
              "mean"_a, "gain"_a);
 }
 

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "arrays.h"
+#include "crc32c.h"
 #include "files.h"
 #include "mapped.h"
 
@@ -26,6 +27,16 @@ auto file_sizes(Blobs::Arrays path_arrays) {
   for_each_row_without_gil(paths.size(),
                            [&](size_t row) { sizes[row] = regular_file_size(as_string(paths[row]).c_str()); });
   return to_numpy(std::move(sizes));
+}
+
+// For each file, its size and its times of modification and of change; zeros if it cannot be found.
+auto file_stamps(Blobs::Arrays path_arrays) {
+  const Blobs paths(path_arrays);
+  std::vector<int64_t> stamps(3 * paths.size());
+  for_each_row_without_gil(paths.size(), [&](size_t row) {
+    std::ranges::copy(file_stamp(as_string(paths[row]).c_str()), &stamps[3 * row]);
+  });
+  return to_numpy(std::move(stamps));
 }
 
 void read_files(Blobs::Arrays path_arrays, OutputBlobs::Arrays arrays) {
@@ -61,6 +72,31 @@ void gather_rows(Input array, Vector<int64_t> rows, Output output) {
   const int64_t row_bytes = output.nbytes() / std::max<size_t>(rows.size(), 1);
   const Bytes whole = bytes_of(array);
   copy_rows(rows.size(), output, [&](size_t row) { return checked_subspan(whole, rows(row) * row_bytes, row_bytes); });
+}
+
+void copy_blobs(Blobs::Arrays arrays, OutputBlobs::Arrays output_arrays) {
+  const Blobs blobs(arrays);
+  const OutputBlobs into(output_arrays);
+  require_rows(blobs.size(), into.size());
+  for_each_row_without_gil(blobs.size(), [&](size_t row) {
+    const Bytes bytes = blobs[row];
+    copy_mapped(checked_subspan(into[row], 0, bytes.size()).data(), bytes.data(), bytes.size());
+  });
+}
+
+auto checksums(Blobs::Arrays arrays) {
+  const Blobs blobs(arrays);
+  std::vector<uint32_t> sums(blobs.size());
+  for_each_row_without_gil(blobs.size(),
+                           [&](size_t row) { read_mapped([&] { sums[row] = masked_crc32c(blobs[row]); }); });
+  return to_numpy(std::move(sums));
+}
+
+void write_ranges(int descriptor, Vector<int64_t> offsets, Blobs::Arrays arrays) {
+  const Blobs blobs(arrays);
+  require_rows(offsets.size(), blobs.size());
+  nb::gil_scoped_release released;
+  for (size_t row = 0; row < blobs.size(); ++row) write_whole(descriptor, offsets(row), blobs[row]);
 }
 
 auto running_total(Vector<int64_t> lengths) {
@@ -105,6 +141,10 @@ void bind_storage(nb::module_& module) {
            })
       .def("read", read_ranges);
   module.def("file_sizes", file_sizes);
+  module.def("file_stamps", file_stamps);
+  module.def("write_ranges", write_ranges);
+  module.def("copy_blobs", copy_blobs);
+  module.def("checksums", checksums);
   module.def("read_files", read_files);
   module.def("gather", gather);
   module.def("gather_rows", gather_rows);

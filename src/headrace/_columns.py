@@ -4,14 +4,14 @@ A column is an array with a row per sample, a `Ragged`, `Blobs`, or a list of an
 it is may depend on the chunk; what users get is decided for each batch, in `_plan.collation`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from headrace import _native
 from headrace._blobs import Blobs, bytes_of
-from headrace._errors import RowError, blaming_column
+from headrace._errors import RowError, blaming_column, blaming_rows
 from headrace._memory import Array, Memory
 from headrace._ragged import Ragged, concatenate, ragged_from
 from headrace._schema import UNKNOWN, Feature, Schema, is_numeric, kind_of
@@ -140,6 +140,19 @@ def join(chunks: Sequence[Columns], sizes: Sequence[int], memory: Memory) -> Col
         name: _join_column([chunk[name] if name in chunk else [MISSING] * size for chunk, size in sized], memory)
         for name in _all_names(chunks)
     }
+
+
+def in_groups(groups: Array, compute: Callable[[int, Array], Columns], memory: Memory) -> Columns:
+    """Calls `compute(group, rows)` for each group number that the rows have, and puts the rows back in order."""
+    order = groups.argsort(kind="stable")
+    parts = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
+    chunks = []
+    for rows in parts:
+        with blaming_rows(rows):
+            chunks.append(compute(int(groups[rows[0]]), rows))
+    grouped = join(chunks, [len(rows) for rows in parts], memory.private())
+    back = order.argsort()
+    return {name: take(column, back, memory) for name, column in grouped.items()}
 
 
 def _all_names(mappings: Sequence[Mapping[str, Any]]) -> dict[str, None]:

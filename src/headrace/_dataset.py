@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, Unpack
 
@@ -17,7 +16,8 @@ from headrace._order.repeat import Repeat
 from headrace._order.selection import Skip, Subset, Take, checked_indices
 from headrace._order.shuffle import Shuffle
 from headrace._order.split import SplitPart, part_sizes
-from headrace._plan.batching import Batching, as_batch_function, checked_pad
+from headrace._plan.batching import Batching, as_batch_function, checked_pad, with_ops_on_batches
+from headrace._plan.caching import cached
 from headrace._plan.explain import explain
 from headrace._plan.leaks import require_distinct_records, require_stable_order
 from headrace._plan.nodes import Apply, Node, Reorder
@@ -26,7 +26,10 @@ from headrace._plan.stages import Map, MapRows, Rename, Select, Stage
 from headrace._plan.streamed import over_stream, stream_of
 from headrace._plan.transform import Transform
 from headrace._schema import Feature, as_schema
+from headrace._storage.paths import PathLike
 from headrace._structure import Structure, names_in
+from headrace.transforms._op import Op
+from headrace.transforms._roles import Boxes, Image, Mask, Roles, declared_roles
 
 
 class Dataset:
@@ -90,14 +93,20 @@ class Dataset:
 
     # Content
 
-    def transform(self, columns: str | Sequence[str], *ops: Any) -> "Dataset":
-        """Applies ops from `headrace.transforms`, or functions, in turn. Several columns share each draw."""
-        if self._batching and (self._batching.calls_functions or self._batching.pad is not None):
-            self._require_samples("transform", "since it works on single samples")
-        names = _names("transform", [columns])
+    def transform(self, columns: str | Sequence[str] | Mapping[str, Image | Mask | Boxes], *ops: Any) -> "Dataset":
+        """Applies ops from `headrace.transforms`, or functions, in turn. Several columns share each draw.
+
+        A mapping gives each column a role: `hr.Image()`, `hr.Mask()` or `hr.Boxes()`.
+        """
+        listed, roles = declared_roles(columns) if isinstance(columns, Mapping) else (columns, None)
+        names = _names("transform", [listed])
         if not ops:
             raise TypeError("transform takes a column and then at least one op, as in transform('image', op).")
-        return self._applied(Transform.of(names, ops, self._node.features))
+        if any(isinstance(op, Op) and op._works_on_batches for op in ops):
+            return Dataset(self._node, with_ops_on_batches(self._batching, names, roles, ops, self._node))
+        if self._batching and (self._batching.calls_functions or self._batching.pad is not None):
+            self._require_samples("transform", "since it works on single samples")
+        return self._applied(Transform.of(names, roles or Roles.plain(len(names)), ops, self._node.features))
 
     def map(self, fn: Callable[..., Any], *, features: Mapping[str, Feature] | None = None) -> "Dataset":
         """Replaces each sample by `fn(sample)`, a dict. If `fn` has a parameter `rng`, it gets a keyed generator.
@@ -112,8 +121,7 @@ class Dataset:
         """Replaces each batch by `fn(batch)`, a dict. Before `batch`, it must keep the number of rows."""
         if self._batching is None:
             return self._applied(MapRows(_function("map_batches", fn)))
-        functions = (*self._batching.functions, _function("map_batches", fn))
-        return Dataset(self._node, replace(self._batching, functions=functions))
+        return Dataset(self._node, self._batching.followed_by(_function("map_batches", fn)))
 
     def select_columns(self, *columns: str | Sequence[str]) -> "Dataset":
         """Keeps these columns. The others are not read."""
@@ -122,6 +130,20 @@ class Dataset:
     def rename_columns(self, mapping: Mapping[str, str] | None = None, **new_names: str) -> "Dataset":
         """Takes old names to new ones, as a mapping or as keywords."""
         return self._relabelled(Rename({**(mapping or {}), **new_names}))
+
+    def cache(
+        self, path: PathLike | None = None, max_bytes: float | None = None, version: str | int | None = None
+    ) -> "Dataset":
+        """Keeps each sample when it is first computed. Shuffles, before or after, stay new each epoch.
+
+        Args:
+            path: A folder on a local disk, which later runs and other ranks share. By default it is in memory.
+            max_bytes: Samples past this are computed each time. By default, what the machine can spare.
+            version: Needed on disk after a function of yours. Change it whenever that function changes.
+        """
+        self._require_index("cache()")
+        self._require_samples("cache", "since it stores single samples")
+        return Dataset(cached(self._node, path, max_bytes, version))
 
     # Grouping
 

@@ -39,6 +39,9 @@ class ReadError(_NamesRecord, OSError):
 class RowError(Exception):
     """A failure in one row of a chunk. Operators know only the row; the engine finds the record."""
 
+    involves_partners = False
+    """Whether the row's other columns may be at fault as much as `column`."""
+
     def __init__(self, row: int, cause: str | Exception, column: str | None = None) -> None:
         super().__init__(row, cause, column)
         self.row, self.cause, self.column = int(row), cause, column
@@ -72,6 +75,16 @@ def blaming_column(name: str) -> Iterator[None]:
         yield
     except RowError as error:
         error.column = error.column or name
+        raise
+
+
+@contextmanager
+def blaming_rows(rows: Any) -> Iterator[None]:
+    """For work on some rows of a chunk."""
+    try:
+        yield
+    except RowError as error:
+        error.row = int(rows[error.row])
         raise
 
 

@@ -6,7 +6,6 @@ from collections.abc import Generator, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
-from headrace._cpus import available_cpus
 from headrace._engine.options import Options
 from headrace._engine.pool import BufferPool
 from headrace._engine.position import ONLY_A_PEEK, Position, Run
@@ -20,6 +19,7 @@ from headrace._engine.threads import ThreadExecutor
 from headrace._engine.workers import Executor
 from headrace._errors import whole_number
 from headrace._frameworks.ranks import detect_rank
+from headrace._machine import available_cpus
 from headrace._order.schedule import Cursor, Schedule
 from headrace._plan.plan import Plan
 from headrace._sources.tape import Tape

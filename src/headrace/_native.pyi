@@ -8,6 +8,7 @@ _Array: TypeAlias = NDArray[Any]
 _Blobs: TypeAlias = tuple[_Array, _Array, _Array]
 
 MAX_PIXELS: int
+HAS_ISAL: bool
 
 def use_simd() -> bool: ...
 def allow_simd(allowed: bool, /) -> None: ...
@@ -23,6 +24,14 @@ class FileSet:
     def read(self, files: _Array, offsets: _Array, into: _Blobs, /) -> None: ...
 
 def file_sizes(paths: _Blobs, /) -> _Array: ...
+def file_stamps(paths: _Blobs, /) -> _Array:
+    """Returns three numbers a file: its size, and its times of modification and of change. Zeros if it is missing."""
+
+def write_ranges(descriptor: int, offsets: _Array, blobs: _Blobs, /) -> None: ...
+def copy_blobs(blobs: _Blobs, into: _Blobs, /) -> None: ...
+def checksums(blobs: _Blobs, /) -> _Array:
+    """Returns each row's masked CRC-32C."""
+
 def read_files(paths: _Blobs, into: _Blobs, /) -> None: ...
 def gather(blobs: _Blobs, into: _Array, /) -> None: ...
 def gather_rows(array: _Array, rows: _Array, into: _Array, /) -> None: ...
@@ -64,7 +73,7 @@ def image_headers(files: _Blobs, upright: bool, /) -> _Array:
     """Returns four numbers an image: format (0 if not JPEG or PNG), orientation, height and width."""
 
 def render_images(
-    images: _Blobs,
+    images: _Blobs | list[_Array],
     into: _Blobs,
     *,
     headers: _Array,
@@ -79,7 +88,7 @@ def render_images(
     frames: _Array | None,
     border: int,
     fill: bytes,
-    flips: _Array | None,
+    turns: _Array | None,
     planar: bool,
     divisor: float,
     mean: list[float],

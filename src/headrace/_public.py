@@ -11,6 +11,7 @@ from headrace._readers import (
     from_iterable,
     from_sequence,
     from_source,
+    read_files,
     read_idx,
     read_images,
     read_tfrecord,
@@ -18,11 +19,15 @@ from headrace._readers import (
 )
 from headrace._schema import Feature
 from headrace._sources.source import Source
+from headrace.transforms._roles import Boxes, Image, Mask
 
 __all__ = [
+    "Boxes",
     "Dataset",
     "Feature",
+    "Image",
     "Loader",
+    "Mask",
     "Ragged",
     "ReadError",
     "RecordError",
@@ -32,6 +37,7 @@ __all__ = [
     "from_iterable",
     "from_sequence",
     "from_source",
+    "read_files",
     "read_idx",
     "read_images",
     "read_tfrecord",

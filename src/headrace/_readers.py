@@ -11,6 +11,7 @@ from headrace._plan.nodes import Node, Read
 from headrace._plan.streamed import ReadStream
 from headrace._schema import Feature, as_schema
 from headrace._sources.arrays import ArraySource
+from headrace._sources.files import FilesSource, Key
 from headrace._sources.idx import IdxSource
 from headrace._sources.image_folder import ImageFolderSource
 from headrace._sources.sequence import SequenceSource
@@ -75,6 +76,23 @@ def read_images(folder: PathLike, classes: Sequence[str] | None = None) -> Datas
         classes: The subfolders in the order of their labels. By default they are sorted.
     """
     return Dataset(Read(ImageFolderSource(folder, classes)))
+
+
+def read_files(
+    mapping: Mapping[str, PathLike | Iterable[PathLike]],
+    *,
+    key: Key | Mapping[str, Key] | None = None,
+    with_paths: bool = False,
+) -> Dataset:
+    """Files that belong together, such as an image and its mask, as a column of bytes for each.
+
+    Args:
+        mapping: Each column's glob, folder or list of files. Partners are the files whose wildcards matched the
+            same text; in folders and lists, those with the same name apart from its suffix.
+        key: Pairs by this function of a file's `Path` instead. A mapping gives one for each column.
+        with_paths: Adds a column `<name>_path` for each.
+    """
+    return Dataset(Read(FilesSource(mapping, key, bool(with_paths))))
 
 
 def read_tfrecord(

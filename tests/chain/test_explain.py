@@ -20,7 +20,7 @@ def test_shows_the_plan_after_its_passes():
         "shuffle(): a full permutation, new each epoch",
         "transform(image):",
         "  DecodeImage() + RandomResizedCrop(224) + Normalize(mean=0.5): fused into one native pass;"
-        " only the crop of a JPEG is decoded",
+        " only the crop of a JPEG is decoded, and a PNG down to its last row",
         "batch(4): 3 batches on one rank",
         "",
         "Indexed: resumes at once, and on any number of ranks.",

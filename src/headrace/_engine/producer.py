@@ -104,7 +104,7 @@ class Producer:
         for start in range(0, rows, size):
             batch = {name: column[start : start + size] for name, column in columns.items()}
             if batching.calls_functions or not plain:
-                batch = batching.apply_functions(batching.form(batch, min(size, rows - start), schema))
+                batch = batching.apply_functions(batching.form(batch, min(size, rows - start), schema), request, start)
                 if self._output.has_valid and VALID not in batch:
                     batch[VALID] = _still_aligned(valid[start : start + size], batch)
             produced.batches.append(self._deliverable(batch, item_structure))

@@ -32,7 +32,11 @@ class Fetched:
 
 
 def name_record(root: Node, request: Request, error: RowError) -> Exception:
-    return error.naming(root.origins(request.rows(slice(error.row, error.row + 1)), error.column))
+    return _named(root, request.rows(slice(error.row, error.row + 1)), error)
+
+
+def _named(root: Node, row: Request, error: RowError) -> Exception:
+    return error.naming(root.origins(row, None if error.involves_partners else error.column))
 
 
 class Fetcher:
@@ -80,7 +84,7 @@ class Fetcher:
     def _recover(self, fetched: Fetched, row: Request, error: RowError) -> None:
         outcome = self._retried(row, error)
         if isinstance(outcome, RowError):
-            damage = outcome.naming(self._root.origins(row, outcome.column))
+            damage = _named(self._root, row, outcome)
             if not self._replaces or not isinstance(damage, RecordError):
                 raise damage
             damaged, outcome = outcome, self._replacement(row, damage)

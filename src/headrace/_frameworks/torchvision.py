@@ -9,6 +9,7 @@ from PIL import Image
 from torchvision import tv_tensors
 
 from headrace._memory import Array
+from headrace.transforms._roles import Boxes, Follower, Mask, Role
 
 
 def call_to_make_tensors(op: Any, images: Sequence[Array], as_pil: bool) -> list[Array]:
@@ -17,15 +18,37 @@ def call_to_make_tensors(op: Any, images: Sequence[Array], as_pil: bool) -> list
     return [result.numpy() for result in _call(op, images)]
 
 
-def call_on_tensors(op: Any, images: Sequence[Array], channels_first: Sequence[bool]) -> list[Array]:
-    planes = [image if first else _to_planes(image) for image, first in zip(images, channels_first, strict=True)]
-    # Of several plain tensors, torchvision would transform only the first.
-    tensors = [tv_tensors.Image(torch.from_numpy(image)) for image in planes]
-    results = []
-    for result, image, first in zip(_call(op, tensors), images, channels_first, strict=True):
+def call_on_tensors(op: Any, values: Sequence[Any], channels_first: Sequence[bool], roles: Sequence[Role]) -> list[Any]:
+    """Boxes are corners in pixels. The values that follow them pass through."""
+    tensors = {}
+    for index, (value, first, role) in enumerate(zip(values, channels_first, roles, strict=True)):
+        if not isinstance(role, Boxes | Follower):
+            # Of several plain tensors, torchvision would transform only the first.
+            kind = tv_tensors.Mask if isinstance(role, Mask) else tv_tensors.Image
+            tensors[index] = picture = kind(torch.from_numpy(value if first else _to_planes(value)))
+    for index, role in enumerate(roles):
+        if isinstance(role, Boxes):
+            tensors[index] = _boxes(values[index], picture.shape[-2:])
+
+    results = list(values)
+    for index, result in zip(tensors, _call(op, list(tensors.values())), strict=True):
         array = result.numpy() if isinstance(result, torch.Tensor) else _to_planes(np.asarray(result))
-        results.append(array if first else array[0] if image.ndim == 2 else np.moveaxis(array, -3, -1))
+        if isinstance(roles[index], Boxes):
+            results[index] = _corners(result, len(values[index]))
+        else:
+            is_flat = values[index].ndim == 2
+            results[index] = array if channels_first[index] else array[0] if is_flat else np.moveaxis(array, -3, -1)
     return results
+
+
+def _boxes(corners: Array, size: Any) -> Any:
+    return tv_tensors.BoundingBoxes(torch.from_numpy(corners), format="XYXY", canvas_size=size, clamping_mode=None)
+
+
+def _corners(boxes: Any, count: int) -> Array:
+    if len(boxes) != count or getattr(boxes, "format", None) != tv_tensors.BoundingBoxFormat.XYXY:
+        raise ValueError("the transform must keep the number and format of the boxes; hr.Boxes sees to both")
+    return boxes.numpy()
 
 
 def _to_planes(image: Array) -> Array:

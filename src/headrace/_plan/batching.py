@@ -1,18 +1,22 @@
 """`batch`, and what follows it in a chain."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
 from typing import Any
 
 import numpy as np
 
 from headrace._columns import Columns, as_numpy, samples_from
 from headrace._errors import require_columns
-from headrace._order.request import request_for
+from headrace._order.request import Request, request_for
 from headrace._plan.collation import collate
+from headrace._plan.nodes import Node
 from headrace._plan.stages import Stage, call_on_batch
+from headrace._plan.transform import Transform
 from headrace._schema import Schema
-from headrace.transforms._op import name_of
+from headrace.transforms._op import Op, name_of
+from headrace.transforms._roles import Roles
 
 
 @dataclass(frozen=True)
@@ -21,8 +25,8 @@ class Batching:
     drop_last: bool = False
     pad: Any = None
     collate: Callable[[list[dict[str, Any]]], Any] | None = None
-    functions: tuple[Callable[..., Any], ...] = ()
-    """From `map_batches`."""
+    functions: tuple[Callable[..., Any] | Transform, ...] = ()
+    """From `map_batches`, and transforms with ops on batches."""
     is_given: bool = False
     """Whether the items of a stream are batches already. `size` is then 1, and counts items."""
 
@@ -38,9 +42,18 @@ class Batching:
             return _as_batch(call_on_batch(self.collate, samples_from(columns, rows)))
         return collate(columns, schema, self.pad)
 
-    def apply_functions(self, batch: dict[str, Any]) -> dict[str, Any]:
+    def followed_by(self, function: Callable[..., Any] | Transform) -> "Batching":
+        if isinstance(function, Transform):  # Negative ordinals are apart from those of ops on samples.
+            function = function.numbered(count(-(len(self.functions) + 1) << 32))
+        return replace(self, functions=(*self.functions, function))
+
+    def apply_functions(self, batch: dict[str, Any], request: Request, first_row: int) -> dict[str, Any]:
+        """The draws of ops on batches are keyed by the batch's first row."""
         for function in self.functions:
-            batch = _as_batch(call_on_batch(function, batch))
+            if isinstance(function, Transform):
+                batch = function.run(batch, None, request.rows(slice(first_row, first_row + 1)))
+            else:
+                batch = _as_batch(call_on_batch(function, batch))
         return batch
 
     def __str__(self) -> str:
@@ -48,6 +61,17 @@ class Batching:
         options += [] if self.pad is None else [f"pad={self.pad!r}"]
         options += [f"collate={name_of(self.collate)}"] if self.collate else []
         return f"batch({', '.join(options)})"
+
+
+def with_ops_on_batches(
+    batching: Batching | None, names: tuple[str, ...], roles: Roles | None, ops: Sequence[Any], chain: Node
+) -> Batching:
+    if batching is None or not all(isinstance(op, Op) and op._works_on_batches for op in ops):
+        raise ValueError("MixUp and CutMix work on whole batches. Give them a transform() of their own, after batch().")
+    if not batching.calls_functions and chain.schema is not None:
+        require_columns(names, chain.schema)
+    known = {} if batching.calls_functions else chain.features
+    return batching.followed_by(Transform.of(names, roles or Roles.plain(len(names)), ops, known))
 
 
 def checked_pad(pad: Any, schema: Schema | None) -> Any:

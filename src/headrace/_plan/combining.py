@@ -1,15 +1,18 @@
 """Nodes with several inputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
-from headrace._columns import Columns, join, take
-from headrace._errors import Origin, RowError
-from headrace._memory import Array
+from headrace._columns import Columns, in_groups
+from headrace._errors import Origin
+from headrace._memory import HEAP, Array
+from headrace._order.keys import fold
 from headrace._order.request import Request
-from headrace._plan.nodes import Node
+from headrace._plan.nodes import Apply, Node
+from headrace._plan.stages import Keep, Wanted
 from headrace._ragged import offsets_from
 from headrace._schema import Schema, common_feature
 
@@ -42,19 +45,34 @@ class Concat(Node):
         owners = self._input_of(request.positions)
         if (owners == owners[0]).all():
             return self.inputs[owners[0]].fetch(self._shifted(request, owners[0]))
-        order = owners.argsort(kind="stable")
-        groups = np.split(order, np.flatnonzero(np.diff(owners[order])) + 1)
-        chunks = []
-        for rows in groups:
-            index = owners[rows[0]]
-            try:
-                chunks.append(self.inputs[index].fetch(self._shifted(request.rows(rows), index)))
-            except RowError as error:
-                error.row = int(rows[error.row])
-                raise
-        grouped = join(chunks, [len(rows) for rows in groups], request.memory.private())
-        back = order.argsort()
-        return {name: take(column, back, request.memory) for name, column in grouped.items()}
+        return in_groups(
+            owners, lambda i, rows: self.inputs[i].fetch(self._shifted(request.rows(rows), i)), request.memory
+        )
+
+    def _of_each_row(self, request: Request, ask: Callable[[int, Request], Array]) -> Array:
+        def ask_input(index: int, rows: Array) -> Columns:
+            return {"": ask(index, self._shifted(request.rows(rows), index))}
+
+        return np.asarray(in_groups(self._input_of(request.positions), ask_input, HEAP)[""])
+
+    @cached_property
+    def _first_records(self) -> Array:
+        return offsets_from([node.record_count for node in self.inputs])
+
+    @property
+    def record_count(self) -> int:
+        return int(self._first_records[-1])
+
+    def records(self, request: Request) -> Array:
+        return self._of_each_row(request, lambda i, part: self.inputs[i].records(part) + self._first_records[i])
+
+    def stamps(self, request: Request) -> Array:
+        return self._of_each_row(request, lambda i, part: self.inputs[i].stamps(part))
+
+    def pruned(self, wanted: Wanted) -> Node:
+        inputs = [below.pruned(wanted) for below in self.inputs]
+        # A joint transform or a function may leave spare columns in one input that the others now lack.
+        return Concat(inputs if wanted is None else [Apply(below, Keep(wanted)) for below in inputs])
 
     def origins(self, request: Request, column: str | None) -> list[Origin]:
         index = self._input_of(request.positions)[0]
@@ -107,6 +125,16 @@ class Zip(Node):
     def origins(self, request: Request, column: str | None) -> list[Origin]:
         holders = [node for node in self.inputs if column in (node.schema or ())]
         return [origin for node in holders or self.inputs for origin in node.origins(request, column)]
+
+    @property
+    def record_count(self) -> int:
+        return self.length or 0
+
+    def records(self, request: Request) -> Array:
+        return request.positions
+
+    def stamps(self, request: Request) -> Array:
+        return reduce(fold, (node.stamps(request) for node in self.inputs))
 
     def over(self, inputs: Sequence[Node]) -> Node:
         return Zip(inputs)

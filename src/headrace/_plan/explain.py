@@ -1,8 +1,10 @@
 """A plan in words."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from headrace._order.shuffle import Shuffle
+from headrace._plan.cached import Cache
 from headrace._plan.nodes import Apply, Node, Read, Reorder
 from headrace._plan.plan import Plan
 from headrace._plan.stages import Keep, Map, MapRows, Select
@@ -12,8 +14,8 @@ from headrace.transforms._op import Op, name_of
 from headrace.transforms._torchvision import Torchvision
 
 _PYTHON = "Python, for each sample; holds the GIL"
-_FUSING_ROLES = {"decode", "view", "crop", "resize", "crop and resize", "flip", "value", "layout"}
-_RESIZING_ROLES = {"resize", "crop and resize"}
+_FUSING_PARTS = {"decode", "view", "crop", "pad", "resize", "crop and resize", "flip", "value", "layout"}
+_RESIZING_PARTS = {"resize", "crop and resize"}
 
 
 def explain(plan: Plan) -> str:
@@ -22,9 +24,15 @@ def explain(plan: Plan) -> str:
         steps = plan.batching.steps(plan.root.length)
         count = "as many as there are" if plan.stream else "endless" if steps is None else f"{steps:,} batches"
         lines += [] if plan.batching.is_given else [f"{plan.batching}: {count} on one rank"]
-        lines += [f"map_batches({name_of(function)}): Python, for each batch" for function in plan.batching.functions]
+        lines += map(_function_line, plan.batching.functions)
     lines += [f"on the device: the last {len(ops)} ops of {name}" for name, ops in plan.device_ops.items()]
     return "\n".join([*lines, "", *_guarantees(plan)])
+
+
+def _function_line(function: Any) -> str:
+    if isinstance(function, Transform):
+        return f"{function}: {', '.join(repr(step.op) for step in function.steps)}, for each batch"
+    return f"map_batches({name_of(function)}): Python, for each batch"
 
 
 def _lines(node: Node) -> Iterator[str]:
@@ -38,6 +46,9 @@ def _lines(node: Node) -> Iterator[str]:
         yield f"{node}: read ahead, in order, by one thread"
     elif isinstance(node, Reorder):
         yield f"{node}: {_describe_order(node)}"
+    elif isinstance(node, Cache):
+        lent = f"; a crop reads only its own rows of {', '.join(sorted(node.lent))}" * bool(node.lent)
+        yield f"{node}: keeps each record {node.store}, as it is first read{lent}"
     elif isinstance(node, Apply):
         yield from _stage_lines(node)
     else:
@@ -58,7 +69,7 @@ def _stage_lines(node: Apply) -> Iterator[str]:
     if isinstance(stage, Transform):
         yield f"{stage}:"
         for ops in _passes([step.op for step in stage.steps]):
-            yield f"  {' + '.join(map(repr, ops))}: {_describe_pass([op._role for op in ops])}"
+            yield f"  {' + '.join(map(repr, ops))}: {_describe_pass([op._fuses_as for op in ops])}"
     elif isinstance(stage, Map | MapRows):
         yield f"{stage}: {_PYTHON if isinstance(stage, Map) else 'Python, for each batch'}"
     elif not isinstance(stage, Keep | Select):  # The source's line says which columns are read.
@@ -69,21 +80,30 @@ def _passes(ops: Sequence[Op]) -> list[list[Op]]:
     """Groups ops as `Pixels` will. Padding, which depends on each image's size, can add a pass."""
     passes: list[list[Op]] = []
     for op in ops:
-        roles = {earlier._role for earlier in passes[-1]} if passes else {"none"}
-        fuses = roles <= _FUSING_ROLES and op._role in _FUSING_ROLES - {"decode", "view"}
-        if not fuses or (op._role in _RESIZING_ROLES and roles & {*_RESIZING_ROLES, "flip", "value"}):
+        parts = {earlier._fuses_as for earlier in passes[-1]} if passes else {"none"}
+        fuses = parts <= _FUSING_PARTS and op._fuses_as in _FUSING_PARTS - {"decode", "view"}
+        resizes_again = op._fuses_as in _RESIZING_PARTS and parts & {*_RESIZING_PARTS, "pad", "flip", "value"}
+        crops_padding = "pad" in parts and op._fuses_as in ("crop", "pad")
+        if not fuses or resizes_again or crops_padding or (op._fuses_as == "pad" and "value" in parts):
             passes.append([])
         passes[-1].append(op)
     return passes
 
 
-def _describe_pass(roles: list[str]) -> str:
-    if roles == ["python"]:
+def _describe_pass(parts: list[str]) -> str:
+    if parts == ["python"]:
         return _PYTHON
-    if len(roles) == 1:
+    if parts == ["opencv"]:
+        return "OpenCV, for each image; without the GIL"
+    if parts == ["choice"]:
+        return "each branch on its own rows"
+    if len(parts) == 1:
         return "a chunk at a time"
-    crops_in_decoder = roles[0] == "decode" and any(role.startswith("crop") for role in roles)
-    return "fused into one native pass" + "; only the crop of a JPEG is decoded" * crops_in_decoder
+    crops_in_decoder = parts[0] == "decode" and any(role.startswith("crop") for role in parts)
+    return (
+        "fused into one native pass"
+        + "; only the crop of a JPEG is decoded, and a PNG down to its last row" * crops_in_decoder
+    )
 
 
 def _guarantees(plan: Plan) -> Iterator[str]:
@@ -93,8 +113,10 @@ def _guarantees(plan: Plan) -> Iterator[str]:
         return
     yield "Indexed: resumes at once, and on any number of ranks."
     stages = [node.stage for node in plan.root.walk() if isinstance(node, Apply)]
-    ops = [step.op for stage in stages if isinstance(stage, Transform) for step in stage.steps]
+    ops = [op for stage in stages if isinstance(stage, Transform) for op in stage.ops]
     outside = [repr(op) for op in ops if isinstance(op, Torchvision)]
-    outside += ["map_batches"] * (not plan.is_per_sample or bool(plan.batching and plan.batching.calls_functions))
+    functions = [plan.batching.collate, *plan.batching.functions] if plan.batching else []
+    outside += [repr(step.op) for function in functions if isinstance(function, Transform) for step in function.steps]
+    outside += ["map_batches"] * (not plan.is_per_sample or any(map(callable, functions)))
     exceptions = f" That does not cover {' or '.join(outside)}." if outside else ""
     yield f"Samples depend only on the seed, the epoch and their position.{exceptions}"

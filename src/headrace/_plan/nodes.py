@@ -2,14 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 
 from headrace._columns import Columns
-from headrace._errors import Origin
+from headrace._errors import Origin, RowError
+from headrace._memory import Array
+from headrace._order.keys import fold
 from headrace._order.order import Order
 from headrace._order.request import Request
-from headrace._plan.stages import Stage
+from headrace._plan.stages import Keep, Rename, Stage, Wanted
+from headrace._plan.transform import Transform
 from headrace._schema import Schema
 from headrace._sources.source import Source
+from headrace._storage.local import file_stamps
 
 
 class Node(ABC):
@@ -42,6 +47,23 @@ class Node(ABC):
         """What is known of some columns, even where the schema as a whole is not."""
         return self.schema or {}
 
+    def pruned(self, wanted: Wanted) -> "Node":
+        """Without the reads and transforms of columns that nothing uses."""
+        return self.over([below.pruned(wanted) for below in self.inputs])
+
+    @property
+    def record_count(self) -> int:
+        """How many different records the rows are drawn from."""
+        return self.inputs[0].record_count
+
+    def records(self, request: Request) -> Array:
+        """The number of each row's record. A cache stores by it."""
+        return self.inputs[0].records(request)
+
+    def stamps(self, request: Request) -> Array:
+        """A hash for each row that changes when its files or its data in memory do."""
+        return self.inputs[0].stamps(request)
+
     def walk(self) -> list["Node"]:
         """All nodes of the tree, each after its inputs."""
         return [*(node for below in self.inputs for node in below.walk()), self]
@@ -57,7 +79,20 @@ class Read(Node):
         return self.source._fetch(request, self.columns) if self.columns else {}
 
     def origins(self, request: Request, column: str | None) -> list[Origin]:
-        return [self.source._origin(int(request.positions[0]))]
+        return self.source._origins(int(request.positions[0]), column)
+
+    def pruned(self, wanted: Wanted) -> Node:
+        return Read(self.source, [name for name in self.columns if wanted is None or name in wanted])
+
+    @property
+    def record_count(self) -> int:
+        return self.source.length
+
+    def records(self, request: Request) -> Array:
+        return request.positions
+
+    def stamps(self, request: Request) -> Array:
+        return self.source._stamps(request, self.columns)
 
     def over(self, inputs: Sequence[Node]) -> Node:
         return self
@@ -82,6 +117,12 @@ class Reorder(Node):
     def origins(self, request: Request, column: str | None) -> list[Origin]:
         return self.below.origins(self.order.map(request, self.below.length), column)
 
+    def records(self, request: Request) -> Array:
+        return self.below.records(self.order.map(request, self.below.length))
+
+    def stamps(self, request: Request) -> Array:
+        return self.below.stamps(self.order.map(request, self.below.length))
+
     def over(self, inputs: Sequence[Node]) -> Node:
         return Reorder(inputs[0], self.order)
 
@@ -103,7 +144,40 @@ class Apply(Node):
         return self.stage.known_features(self.below.features) if self.schema is None else self.schema
 
     def origins(self, request: Request, column: str | None) -> list[Origin]:
-        return self.below.origins(request, column)
+        if isinstance(self.stage, Rename):
+            column = next((old for old, new in self.stage.new_names.items() if new == column), column)
+        origins = self.below.origins(request, column)
+        try:
+            files = self._files(request)
+        except RowError:  # The error came before there were paths.
+            return origins
+        read = [(name, Origin(origins[0].source, origins[0].record, paths[0])) for name, paths in files]
+        ours, others = ([origin for name, origin in read if (name == column) == same] for same in (True, False))
+        return [*ours, *(origin for origin in origins if origin.file or not read), *others]
+
+    def stamps(self, request: Request) -> Array:
+        stamps = self.below.stamps(request)
+        for _, paths in self._files(request):
+            stamps = fold(stamps, file_stamps(paths))
+        return stamps
+
+    def _files(self, request: Request) -> list[tuple[str, list[str]]]:
+        if not (isinstance(self.stage, Transform) and self.stage.reads_files):
+            return []
+        request = request._replace(memory=request.memory.private())
+        return self.stage.files(self._only_inputs.fetch(request), request)
+
+    @cached_property
+    def _only_inputs(self) -> Node:
+        assert isinstance(self.stage, Transform)
+        return self.below.pruned(frozenset(self.stage.names))
+
+    def pruned(self, wanted: Wanted) -> Node:
+        stage, needed = self.stage.pruned(wanted)
+        below = self.below.pruned(needed)
+        if needed is not None and isinstance(stage, Rename):
+            below = Apply(below, Keep(needed))  # A spare column that lost its renaming could collide.
+        return below if stage is None else Apply(below, stage)
 
     def over(self, inputs: Sequence[Node]) -> Node:
         return Apply(inputs[0], self.stage)

@@ -6,8 +6,8 @@ from itertools import count
 
 from headrace._order.order import Order
 from headrace._order.shuffle import Shuffle
-from headrace._plan.combining import Concat
-from headrace._plan.nodes import Apply, Node, Read, Reorder
+from headrace._plan.cached import Cache
+from headrace._plan.nodes import Apply, Node, Reorder
 from headrace._plan.stages import Keep, Rename, Select, Stage, Wanted
 from headrace._plan.transform import DeviceOps, Transform
 
@@ -53,23 +53,6 @@ def number(root: Node) -> Node:
     return visit(root, False, None)
 
 
-def prune(node: Node, wanted: Wanted) -> Node:
-    """Drops the reads and transforms of columns that nothing uses."""
-    if isinstance(node, Read):
-        return Read(node.source, [name for name in node.columns if wanted is None or name in wanted])
-    if isinstance(node, Apply):
-        stage, needed = node.stage.pruned(wanted)
-        below = prune(node.below, needed)
-        if needed is not None and isinstance(stage, Rename):
-            below = Apply(below, Keep(needed))  # A spare column that lost its renaming could collide.
-        return below if stage is None else Apply(below, stage)
-    inputs = [prune(below, wanted) for below in node.inputs]
-    if wanted is not None and isinstance(node, Concat):
-        # A joint transform or a function may leave spare columns in one input that the others now lack.
-        inputs = [Apply(below, Keep(wanted)) for below in inputs]
-    return node.over(inputs)
-
-
 def fuse(node: Node) -> Node:
     """Moves order before content, which changes no sample, and merges the transforms that then meet."""
     inputs = [fuse(below) for below in node.inputs]
@@ -92,6 +75,20 @@ def _merged(node: Node, later: Transform) -> Node | None:
         return Apply(node.below, earlier.followed_by(later))
     below = _merged(node.below, later) if set(earlier.names).isdisjoint(later.names) else None
     return below and Apply(below, earlier)
+
+
+def lend(node: Node, names: frozenset[str] = frozenset()) -> Node:
+    """Tells each cache which columns go straight to an op that only looks at them, so that they need no copy."""
+    if isinstance(node, Cache):
+        return node.lending(names).over([lend(node.below)])
+    if isinstance(node, Apply) and isinstance(stage := node.stage, Transform):
+        op, _, roles, _ = stage.steps[0]
+        names = names.difference(stage.names).union(stage.names[i] for i in roles.zooms if op._only_views_input)
+    elif isinstance(node, Apply) and isinstance(stage := node.stage, Rename):
+        names = names.difference(stage.new_names).union(old for old, new in stage.new_names.items() if new in names)
+    elif isinstance(node, Apply) and not isinstance(node.stage, Select | Keep):
+        names = frozenset()
+    return node.over([lend(below, names) for below in node.inputs])
 
 
 def move_to_device(node: Node, final_names: Mapping[str, str]) -> tuple[Node, DeviceOps]:

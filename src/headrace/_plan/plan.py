@@ -7,6 +7,7 @@ from functools import cached_property
 from headrace._errors import require_columns
 from headrace._plan import passes
 from headrace._plan.batching import Batching
+from headrace._plan.cached import Cache
 from headrace._plan.nodes import Apply, Node, Read, Reorder
 from headrace._plan.stages import Select
 from headrace._plan.streamed import ReadStream, stream_of
@@ -23,7 +24,7 @@ class Plan:
         if columns and not (batching and batching.calls_functions):
             require_columns(columns, columns if root.schema is None else root.schema)
             root = Apply(root, Select(tuple(dict.fromkeys(columns))))
-        self.root = passes.fuse(passes.prune(root, None))
+        self.root = passes.lend(passes.fuse(root.pruned(None)))
         self.stream = stream_of(chain)
         self.device_ops: DeviceOps = {}
         # Padding and functions on batches must see the final values.
@@ -49,7 +50,7 @@ def _identity(node: Node) -> str:
     if isinstance(node, ReadStream):
         return f"stream({node.stream.batched}, {node.stream.edits})"
     inputs = ",".join(map(_identity, node.inputs))
-    if isinstance(node, Apply):
+    if isinstance(node, Apply | Cache):
         return inputs
     return f"{inputs}.{node.order.identity()}" if isinstance(node, Reorder) else f"{node}({inputs})"
 
@@ -60,6 +61,6 @@ def _describe(node: Node) -> str:
     if isinstance(node, ReadStream):
         return str(node)
     inputs = ", ".join([*map(_describe, node.inputs[:3]), *["..."] * (len(node.inputs) > 3)])
-    if isinstance(node, Apply):
+    if isinstance(node, Apply | Cache):
         return inputs
     return f"{inputs}.{node}" if isinstance(node, Reorder) else f"{node}({inputs})"

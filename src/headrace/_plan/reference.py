@@ -1,4 +1,4 @@
-"""The plain run that tests compare everything with: one sample and one op at a time, with no threads."""
+"""The plain run that tests compare everything with: one sample and one op at a time, with no threads or caches."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ import numpy as np
 from headrace._columns import samples_from
 from headrace._order.request import request_for
 from headrace._plan import passes
+from headrace._plan.cached import Cache
 from headrace._plan.nodes import Apply, Node
 from headrace._plan.transform import Transform
 
@@ -19,6 +20,8 @@ def reference_samples(chain: Node, count: int, seed: int = 0, epoch: int = 0) ->
 
 def _unfused(node: Node) -> Node:
     inputs = [_unfused(below) for below in node.inputs]
+    if isinstance(node, Cache):
+        return inputs[0]
     if not (isinstance(node, Apply) and isinstance(node.stage, Transform)):
         return node.over(inputs)
     result = inputs[0]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
 from typing import Any, NamedTuple, Self, TypeAlias
 
 from headrace._columns import Columns
@@ -11,8 +10,10 @@ from headrace._order.keys import Purpose
 from headrace._order.request import Request
 from headrace._plan.stages import Stage, Wanted
 from headrace._schema import UNKNOWN, Feature, Schema, is_numeric, is_ragged
-from headrace.transforms._op import Chunk, Function, Op, Pending, Rescale, ToPlanes, settle
-from headrace.transforms._torchvision import Torchvision, is_torchvision
+from headrace.transforms._op import Chunk, Op, Pending, Rescale, ToPlanes, settle
+from headrace.transforms._read_file import ReadFile
+from headrace.transforms._roles import Image, Roles
+from headrace.transforms._wrapping import as_op, outputs_of
 
 DeviceOps: TypeAlias = dict[str, list[Rescale | ToPlanes]]
 
@@ -20,6 +21,7 @@ DeviceOps: TypeAlias = dict[str, list[Rescale | ToPlanes]]
 class Step(NamedTuple):
     op: Op
     inputs: tuple[Feature, ...]
+    roles: Roles
     ordinal: int | None = None
 
 
@@ -30,12 +32,12 @@ class Transform(Stage):
     results: tuple[Feature, ...] = field(repr=False)
 
     @classmethod
-    def of(cls, names: tuple[str, ...], ops: Sequence[Any], known: Schema) -> "Transform":
+    def of(cls, names: tuple[str, ...], roles: Roles, ops: Sequence[Any], known: Schema) -> "Transform":
         features = tuple(known.get(name, UNKNOWN) for name in names)
         steps = []
-        for op in map(_as_op, ops):
-            steps.append(Step(op, features))
-            features = tuple(_output(op, name, feature) for name, feature in zip(names, features, strict=True))
+        for op in map(as_op, ops):
+            steps.append(Step(op, features, roles))
+            features = outputs_of(op, names, features, roles)
         return cls(names, tuple(steps), features)
 
     def output(self, schema: Schema | None) -> Schema | None:
@@ -62,13 +64,10 @@ class Transform(Stage):
     def without_trailing_ops(self) -> tuple["Transform", DeviceOps]:
         """Cuts where the columns are last uint8 images or arrays, if a device can do all that follows."""
         for cut, step in enumerate(self.steps):
-            if all(str(f.dtype) == "uint8" and f.shape is not None and not is_ragged(f) for f in step.inputs):
-                trailing: dict[str, list[Any]] = {
-                    name: [later.op._on_device(later.inputs[index]) for later in takewhile(_is_known, self.steps[cut:])]
-                    for index, name in enumerate(self.names)
-                }
-                if all(len(ops) == len(self.steps) - cut and None not in ops for ops in trailing.values()):
-                    return Transform(self.names, self.steps[:cut], step.inputs), trailing
+            trailing = {name: _device_ops(self.steps[cut:], index) for index, name in enumerate(self.names)}
+            if None not in trailing.values():
+                moved = {name: ops for name, ops in trailing.items() if ops}
+                return Transform(self.names, self.steps[:cut], step.inputs), moved
         return self, {}
 
     def one_op_each(self) -> list["Transform"]:
@@ -78,36 +77,51 @@ class Transform(Stage):
     def run(self, columns: Columns, schema: Schema | None, request: Request) -> Columns:
         require_columns(self.names, columns)
         pending: list[Pending] = [columns[name] for name in self.names]
-        for op, inputs, ordinal in self.steps:
+        for op, inputs, roles, ordinal in self.steps:
             keys = request.places[:0] if ordinal is None else request.keys(Purpose.AUGMENT, ordinal)
-            pending = op._run(pending, Chunk(request, self.names, inputs, keys))
+            pending = op._run(pending, Chunk(request, self.names, inputs, roles, keys))
         transformed = dict(columns)
         for name, column in zip(self.names, pending, strict=True):
             with blaming_column(name):
                 transformed[name] = settle(column)
         return transformed
 
+    @property
+    def ops(self) -> list[Op]:
+        """With the ops inside them."""
+        ops = [step.op for step in self.steps]
+        for op in ops:
+            ops += op._inner_ops()
+        return ops
+
+    @property
+    def reads_files(self) -> bool:
+        return any(isinstance(step.op, ReadFile) for step in self.steps)
+
+    def files(self, columns: Columns, request: Request) -> list[tuple[str, list[str]]]:
+        """The path that `ReadFile` reads for each row, by column."""
+        files = []
+        for cut, (op, inputs, roles, _) in enumerate(self.steps):
+            if isinstance(op, ReadFile):
+                values = Transform(self.names, self.steps[:cut], inputs).run(columns, None, request)
+                files += [(self.names[index], op._paths(values[self.names[index]])) for index in roles.zooms]
+        return files
+
     def __str__(self) -> str:
         return f"transform({', '.join(self.names)})"
 
 
-def _is_known(step: Step) -> bool:
-    return all(map(is_numeric, step.inputs))
-
-
-def _as_op(op: Any) -> Op:
-    if isinstance(op, Op):
-        return op
-    if isinstance(op, type) and (issubclass(op, Op) or op.__module__.startswith("torchvision")):
-        raise TypeError(f"{op.__name__} is a class. Pass an instance, as in {op.__name__}().")
-    if not callable(op):
-        raise TypeError(f"transform takes ops and functions, each as its own argument; got {op!r}.")
-    return Torchvision(op) if is_torchvision(op) else Function(op)
-
-
-def _output(op: Op, name: str, feature: Feature) -> Feature:
-    try:
-        return op.output(feature)
-    except (TypeError, ValueError) as error:
-        kind = TypeError if isinstance(error, TypeError) else ValueError
-        raise kind(f"Column {name!r}: {error}").with_traceback(error.__traceback__) from None
+def _device_ops(steps: Sequence[Step], index: int) -> list[Rescale | ToPlanes] | None:
+    """What a device would do to one column in place of the steps. None if it cannot."""
+    ops: list[Rescale | ToPlanes] = []
+    for step in steps:
+        feature, role = step.inputs[index], step.roles.each[index]
+        if step.op._fuses_as not in ("value", "layout"):
+            return None
+        # `ChannelsFirst` leaves a mask without channels as it is.
+        if isinstance(role, Image) or (isinstance(role, step.op._acts_on) and len(feature.shape or ()) != 2):
+            is_plain_uint8 = str(feature.dtype) == "uint8" and feature.shape is not None and not is_ragged(feature)
+            if not (is_numeric(feature) if ops else is_plain_uint8) or (op := step.op._on_device(feature)) is None:
+                return None
+            ops.append(op)
+    return ops

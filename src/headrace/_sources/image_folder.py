@@ -17,7 +17,7 @@ from headrace._progress import Progress
 from headrace._schema import Feature
 from headrace._sources.sampling import digest, spread
 from headrace._sources.source import BuiltInSource
-from headrace._storage.local import read_whole_files
+from headrace._storage.local import file_stamps, read_whole_files
 from headrace._storage.paths import PathLike, absolute, is_clutter
 
 _SUFFIXES = (
@@ -93,6 +93,12 @@ class ImageFolderSource(BuiltInSource):
 
     def _origin(self, record: int) -> Origin:
         return Origin(str(self), record, self._paths(np.array([record]))[0])
+
+    def _cache_key(self) -> str:
+        return f"{super()._cache_key()} {self._root}"
+
+    def _stamps(self, request: Request, columns: Sequence[str]) -> Array:
+        return file_stamps(self._paths(request.positions))
 
     def _folder_of(self, ids: Array) -> Array:
         return self._first_records.searchsorted(ids, side="right") - 1

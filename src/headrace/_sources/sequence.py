@@ -16,6 +16,7 @@ import numpy as np
 
 from headrace._columns import Columns, columns_from, detached
 from headrace._errors import RowError, require_columns
+from headrace._memory import Array
 from headrace._order.request import Request
 from headrace._schema import UNKNOWN
 from headrace._sources.sampling import digest, feature_for, spread
@@ -37,6 +38,7 @@ class SequenceSource(BuiltInSource):
         self._names = (names,) if isinstance(names, str) else tuple(names)
         if len(set(self._names)) != len(self._names):
             raise ValueError(f"names holds a name twice: {self._names}.")
+        self._is_users_code = type(items) not in (list, tuple, range, np.ndarray)
         samples = self._free_samples()
         self.schema = {
             name: feature_for(sample[name] for sample in samples) if samples else UNKNOWN for name in self._names
@@ -44,7 +46,7 @@ class SequenceSource(BuiltInSource):
 
     def _free_samples(self) -> list[Mapping[str, Any]]:
         """Some samples, if looking costs nothing. Another object's items may be slow, or random."""
-        if type(self._items) not in (list, tuple, range, np.ndarray):
+        if self._is_users_code:
             return []
         samples = []
         for index in spread(self.length, _INSPECTED_ITEMS).tolist():
@@ -61,6 +63,9 @@ class SequenceSource(BuiltInSource):
 
     def __str__(self) -> str:
         return f"from_sequence({type(self._items).__name__})"
+
+    def _stamps(self, request: Request, columns: Sequence[str]) -> Array:
+        return request.positions if self._is_users_code else super()._stamps(request, columns)
 
     def _fetch(self, request: Request, columns: Sequence[str]) -> Columns:
         samples = []

@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 from headrace._columns import Columns, copy_of
 from headrace._errors import Origin, RowError
+from headrace._memory import HEAP, Array
 from headrace._order.request import Request, request_for
+from headrace._sample_cache.records import content_stamps
 from headrace._schema import Feature
 
 
@@ -25,6 +27,9 @@ class Source(ABC):
     classes: Sequence[str] | None = None
     """The names that the column `label` counts through, if any."""
 
+    _is_users_code = False
+    """Whether records come from code that could change while the fingerprint does not."""
+
     @abstractmethod
     def read(self, ids: NDArray[np.int64], columns: Sequence[str]) -> Mapping[str, Any]:
         """Returns, for each named column, an array, a `Ragged` or a list with one row for each id.
@@ -37,6 +42,17 @@ class Source(ABC):
 
     def _origin(self, record: int) -> Origin:
         return Origin(str(self), record)
+
+    def _origins(self, record: int, column: str | None) -> list[Origin]:
+        return [self._origin(record)]
+
+    def _cache_key(self) -> str:
+        """Tells this data from other data in a cache on disk."""
+        return f"{self.fingerprint} {self.length} {list(self.schema.items())}"
+
+    def _stamps(self, request: Request, columns: Sequence[str]) -> Array:
+        """A hash for each record of whatever could change without the fingerprint changing."""
+        return request.positions
 
     def _fetch(self, request: Request, columns: Sequence[str]) -> Columns:
         try:
@@ -63,3 +79,6 @@ class BuiltInSource(Source):
 
     def read(self, ids: NDArray[np.int64], columns: Sequence[str]) -> Mapping[str, Any]:
         return self._fetch(request_for(ids), columns)
+
+    def _stamps(self, request: Request, columns: Sequence[str]) -> Array:
+        return content_stamps(self._fetch(request._replace(memory=HEAP), columns), len(request.positions))

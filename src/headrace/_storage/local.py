@@ -2,7 +2,10 @@
 
 import os
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from headrace import _native
 from headrace._blobs import Blobs
@@ -49,6 +52,13 @@ class LocalFiles:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LocalFiles, self._arguments
+
+
+def file_stamps(paths: Sequence[str]) -> Array:
+    """A hash for each file of its path, its size and its times. Setting the time back does not fool it."""
+    encoded = Blobs.of([os.fsencode(path) for path in paths]).arrays
+    fields = _native.file_stamps(encoded).reshape(-1, 3).T.copy()
+    return reduce(_native.fold, fields, _native.checksums(encoded).astype(np.int64))
 
 
 def read_whole_files(paths: Sequence[str], memory: Memory) -> Blobs:

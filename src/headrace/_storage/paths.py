@@ -59,10 +59,10 @@ def _expand(pattern: str) -> list[str]:
     return files
 
 
-def _shards(paths: Iterable[str]) -> list[str]:
-    def is_shard(path: str) -> bool:
-        name = os.path.basename(path).lower()
-        is_companion = name in _COMPANION_NAMES or name.endswith(_COMPANION_SUFFIXES)
-        return not (is_companion or is_clutter(name) or os.path.isdir(path))
+def is_companion(path: str) -> bool:
+    name = os.path.basename(path).lower()
+    return name in _COMPANION_NAMES or name.endswith(_COMPANION_SUFFIXES)
 
-    return sorted(filter(is_shard, paths))
+
+def _shards(paths: Iterable[str]) -> list[str]:
+    return sorted(p for p in paths if not (is_companion(p) or is_clutter(os.path.basename(p)) or os.path.isdir(p)))

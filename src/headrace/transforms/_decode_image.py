@@ -1,5 +1,6 @@
 """`DecodeImage`."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from headrace._schema import Feature, as_dtype
 from headrace.transforms._inputs import as_blobs, require_bytes
 from headrace.transforms._op import BuiltInOp, Chunk, Pending
 from headrace.transforms._pixels import Pixels
+from headrace.transforms._roles import Image, Mask
 
 _CHANNELS = {"RGB": 3, "GRAY": 1, "RGBA": 4, "INDEX": 1}  # In the order of the C++ core's modes.
 _MODE_ALIASES = {"L": "GRAY", "GREY": "GRAY", "RGB_ALPHA": "RGBA", "P": "INDEX"}
@@ -28,19 +30,27 @@ class DecodeImage(BuiltInOp):
         verify: Decodes all of each JPEG, even under a crop, to find damage that shows only further down.
     """
 
+    _acts_on = (Image, Mask)
+
     def __init__(
         self, mode: Any = "RGB", apply_exif_orientation: bool = False, *, dtype: Any = "uint8", verify: bool = False
     ) -> None:
-        self._verify, self._role = verify, "array" if verify else "decode"
+        self._verify, self._fuses_as = verify, "array" if verify else "decode"
         name = str(getattr(mode, "name", mode)).upper()
         self._mode = _MODE_ALIASES.get(name, name)
         self._upright, self._dtype = bool(apply_exif_orientation), as_dtype(dtype)
         require_choice("mode", self._mode, _CHANNELS)
         require_choice("dtype", str(self._dtype), ("uint8", "uint16"))
+        self._pixel: tuple[int, ...] = (_CHANNELS[self._mode],)
+
+    def _for_masks(self) -> "DecodeImage":
+        op = copy.copy(self)
+        op._mode, op._pixel = "INDEX", ()
+        return op
 
     def output(self, feature: Feature) -> Feature:
         require_bytes(self, feature)
-        return Feature(self._dtype, (None, None, _CHANNELS[self._mode]))
+        return Feature(self._dtype, (None, None, *self._pixel))
 
     def _run_column(self, column: Pending, feature: Feature, chunk: Chunk) -> Pending:
         files = as_blobs(column)
@@ -48,7 +58,7 @@ class DecodeImage(BuiltInOp):
         if not headers[:, 0].all():
             files = self._decode_other_formats(files, headers, chunk)
         mode = list(_CHANNELS).index(self._mode)
-        pixels = Pixels(files, headers, (_CHANNELS[self._mode],), self._dtype, chunk.request.memory, mode)
+        pixels = Pixels(files, headers, self._pixel, self._dtype, chunk.request.memory, mode)
         if self._verify:
             pixels.flush()
         return pixels

@@ -13,6 +13,7 @@ from headrace._schema import Feature, as_dtype, as_shape
 from headrace.transforms._inputs import as_blobs, is_image_shape, require_bytes
 from headrace.transforms._op import BuiltInOp, Chunk, Pending
 from headrace.transforms._pixels import Pixels
+from headrace.transforms._roles import Image, Mask
 
 
 class DecodeRaw(BuiltInOp):
@@ -24,6 +25,8 @@ class DecodeRaw(BuiltInOp):
         little_endian: The byte order of the stored values.
     """
 
+    _acts_on = (Image, Mask)
+
     def __init__(self, dtype: Any = "uint8", shape: Any = None, *, little_endian: bool = True) -> None:
         self._dtype, self._little_endian = as_dtype(dtype), little_endian
         self._shape = None if shape is None else as_shape(shape)
@@ -34,7 +37,7 @@ class DecodeRaw(BuiltInOp):
         if str(dtype).startswith(">"):
             self._little_endian = False
         if self._dtype == np.uint8 and self._shape and None not in self._shape and is_image_shape(self._shape):
-            self._role = "view"
+            self._fuses_as = "view"
 
     def output(self, feature: Feature) -> Feature:
         require_bytes(self, feature)
@@ -49,7 +52,7 @@ class DecodeRaw(BuiltInOp):
             row, amount = int(misfits.argmax()), f"{'a multiple of ' if None in shape else ''}{unit:,}"
             hint = " It looks like an image file: use T.DecodeImage()" if _is_image_file(blobs, row) else ""
             raise RowError(row, f"the value has {blobs.lengths[row]:,} bytes, but {self} takes {amount}.{hint}")
-        if self._role == "view":
+        if self._fuses_as == "view":
             return Pixels.raw(blobs, np.array([shape[:2]]), shape[2:], np.uint8, memory)
 
         if (blobs.lengths == blobs.lengths[0]).all():

@@ -13,6 +13,7 @@ from headrace._memory import Array, Memory
 from headrace._schema import Feature, fits
 from headrace.transforms._inputs import as_blobs, require_bytes
 from headrace.transforms._op import BuiltInOp, Chunk, Pending
+from headrace.transforms._roles import Image, Mask
 
 _MAX_TENSOR_BYTES = 2**31
 _VARINT, _FIXED64, _FIXED32 = 0, 1, 5
@@ -44,6 +45,8 @@ class DecodeTensor(BuiltInOp):
         dtype: If given, a tensor of another dtype is an error.
         shape: If given, so is one of another shape. None stands for any size.
     """
+
+    _acts_on = (Image, Mask)
 
     def __init__(self, dtype: Any = None, shape: Any = None) -> None:
         is_bfloat16 = str(getattr(dtype, "name", dtype)).endswith("bfloat16")

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from headrace._blobs import Blobs, bytes_of
-from headrace._columns import is_numbers
+from headrace._columns import copy_of, is_numbers
 from headrace._errors import RowError
-from headrace._memory import Memory
+from headrace._memory import Array, Memory
 from headrace._schema import Feature, is_numeric
 from headrace.transforms._op import Op, Pending, settle
 from headrace.transforms._pixels import Pixels
@@ -62,8 +62,27 @@ def as_pixels(column: Pending, memory: Memory) -> Pixels:
             raise RowError(row, f"{cause}. Give them the same dtype and channels")
     if isinstance(column, np.ndarray):
         return Pixels.of_array(column, memory)
-    packed = Blobs.of([bytes_of(np.ascontiguousarray(image)) for image in images])
-    return Pixels.raw(packed, np.array([image.shape[:2] for image in images]), first.shape[2:], first.dtype, memory)
+    apart = [bytes_of(np.ascontiguousarray(image)) for image in images]
+    return Pixels.raw(apart, np.array([image.shape[:2] for image in images]), first.shape[2:], first.dtype, memory)
+
+
+def owned_images(column: Any, memory: Memory) -> Any:
+    """Images in either layout that nothing else refers to, so that they may be changed in place."""
+    if isinstance(column, Pixels):
+        return column.render()
+    for row, image in enumerate(column):
+        require_numbers_in(row, image)
+        if image.ndim not in (2, 3):
+            raise RowError(row, f"an image has two or three axes, but the shape is {image.shape}")
+    return copy_of(column, memory)
+
+
+def channels_last(image: Array, feature: Feature, batched: bool = False) -> Array:
+    """A view as height x width x channel."""
+    shape = image.shape[batched:]
+    if len(shape) == 2:
+        return image[..., None]
+    return np.moveaxis(image, -3, -1) if feature.channels_first or looks_channels_first(shape) else image
 
 
 def require_numbers_in(row: int, value: Any) -> None:

@@ -13,6 +13,7 @@ from headrace._order.keys import generators
 from headrace._order.request import Request
 from headrace._schema import UNKNOWN, Feature
 from headrace.transforms._pixels import Pixels
+from headrace.transforms._roles import Boxes, Image, Mask, Roles
 
 Pending: TypeAlias = Column | Pixels
 """A column between two ops of one transform."""
@@ -24,8 +25,12 @@ class Chunk(NamedTuple):
     request: Request
     names: tuple[str, ...]
     features: tuple[Feature, ...]
+    roles: Roles
     keys: Array
     """One for each row, if the op is random. The columns share them, and so share their draws."""
+
+    def for_column(self, index: int) -> "Chunk":
+        return self._replace(names=(self.names[index],), features=(self.features[index],), roles=Roles.plain(1))
 
 
 class Rescale(NamedTuple):
@@ -44,6 +49,9 @@ class ToPlanes:
 class Op:
     """A transform of one sample. Subclass it and write `apply`; if it is random, write `draw` too."""
 
+    is_geometric: bool | None = None
+    """Needed only beside masks or boxes: True if the op moves pixels, and False if it changes their values."""
+
     def draw(self, rng: "np.random.Generator", value: Any) -> Any:
         """Returns the random parameters for a sample, given the value of its first column."""
         return None
@@ -59,8 +67,32 @@ class Op:
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
 
-    _role = "python"
+    _fuses_as = "python"
     """What the op does to `Pixels`, for `explain()`."""
+    _works_on_batches = False
+    _only_views_input = False
+    """Whether it never changes or passes on the arrays that it is given, so that a cache may lend it its own."""
+
+    @property
+    def _acts_on(self) -> tuple[type, ...]:
+        """Columns of other roles pass through."""
+        return (Image, Mask) if self.is_geometric else (Image,)
+
+    def _require_roles(self, roles: Roles) -> None:
+        if self.is_geometric is None and roles.has(Mask | Boxes):
+            raise TypeError(f"Beside masks or boxes, {self} must set is_geometric to True or False.")
+        if self.is_geometric and (roles.has(Boxes) or len(set(roles.zooms.values())) > 1):
+            raise TypeError(f"{self} cannot move boxes, or images of several scales. A function gets all the columns.")
+
+    def _output_as(self, feature: Feature, roles: Roles, index: int) -> Feature:
+        return self.output(feature) if isinstance(roles.each[index], self._acts_on) else feature
+
+    def _inner_ops(self) -> list["Op"]:
+        return []
+
+    def _when_skipped(self) -> list["Op"]:
+        """What `RandomApply` runs in its place."""
+        return []
 
     def _on_device(self, feature: Feature) -> Rescale | ToPlanes | None:
         """What a device would do in its place, if the op can move there."""
@@ -72,36 +104,62 @@ class Op:
 
     def _run(self, columns: list[Pending], chunk: Chunk) -> list[Pending]:
         def transform(values: tuple[Any, ...], rng: Any) -> list[Any]:
-            parameters = self.draw(rng, values[0]) if rng else None
-            return [self.apply(value, parameters) for value in values]
+            parameters = self.draw(rng, values[acts.index(True)]) if rng else None
+            return [self.apply(v, parameters) if changed else v for v, changed in zip(values, acts, strict=True)]
 
+        acts = [isinstance(role, self._acts_on) for role in chunk.roles.each]
+        if not any(acts):
+            return columns
         return run_per_sample(transform, columns, chunk, self._is_random)
 
 
 class BuiltInOp(Op):
     """Works on a whole column at a time."""
 
-    _role = "array"
+    _fuses_as = "array"
 
     def _run_column(self, column: Pending, feature: Feature, chunk: Chunk) -> Pending:
         raise NotImplementedError
 
+    def _require_roles(self, roles: Roles) -> None:
+        pass
+
     def _run(self, columns: list[Pending], chunk: Chunk) -> list[Pending]:
-        results = []
-        for name, column, feature in zip(chunk.names, columns, chunk.features, strict=True):
-            with blaming_column(name):
-                results.append(self._run_column(column, feature, chunk))
+        results = list(columns)
+        for index, role in enumerate(chunk.roles.each):
+            if isinstance(role, self._acts_on):
+                with blaming_column(chunk.names[index]):
+                    op = self._for_masks() if isinstance(role, Mask) else self
+                    results[index] = op._run_column(columns[index], chunk.features[index], chunk)
         return results
+
+    def _output_as(self, feature: Feature, roles: Roles, index: int) -> Feature:
+        role = roles.each[index]
+        if not isinstance(role, self._acts_on):
+            return feature
+        return (self._for_masks() if isinstance(role, Mask) else self).output(feature)
+
+    def _for_masks(self) -> "BuiltInOp":
+        return self
 
     def __new__(cls, *arguments: Any, **options: Any) -> Any:
         op = super().__new__(cls)
-        op._call = [*map(repr, arguments), *(f"{name}={value!r}" for name, value in options.items())]
+        op._call = [*map(_exactly, arguments), *(f"{name}={_exactly(value)}" for name, value in options.items())]
         return op
 
     _call: list[str]
+    """The arguments as text. Caches on disk are keyed by it."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(self._call)})"
+
+
+def _exactly(argument: Any) -> str:
+    """Arrays and tensors round their numbers when they print."""
+    if type(argument) in (list, tuple):
+        items = ", ".join(map(_exactly, argument))
+        return f"[{items}]" if isinstance(argument, list) else f"({items}{',' * (len(argument) == 1)})"
+    return repr(argument.tolist() if hasattr(argument, "tolist") and not isinstance(argument, type) else argument)
 
 
 class Function(Op):
@@ -116,6 +174,12 @@ class Function(Op):
     @property
     def _is_random(self) -> bool:
         return self._takes_rng
+
+    def _require_roles(self, roles: Roles) -> None:
+        pass
+
+    def _output_as(self, feature: Feature, roles: Roles, index: int) -> Feature:
+        return UNKNOWN
 
     def _run(self, columns: list[Pending], chunk: Chunk) -> list[Pending]:
         def transform(values: tuple[Any, ...], rng: Any) -> Any:

@@ -1,7 +1,7 @@
 """Images with work still to be done on them. This is how ops fuse.
 
 An op only notes its part. `render` then does, for each image and in one native call:
-decode, crop (`boxes`), resize, crop (`windows`), pad (`frames`), flip, normalise, lay out.
+decode, crop (`boxes`), resize, crop (`windows`), pad (`frames`), turn, normalise, lay out.
 An op that does not fit that order renders what is noted so far and starts afresh, so the pixels are always
 those that the ops would give one by one.
 """
@@ -17,7 +17,10 @@ from headrace._memory import Array, Memory
 
 INTERPOLATIONS = ("nearest", "bilinear", "bicubic")
 BORDERS = ("constant", "edge", "reflect", "symmetric")
+MIRRORED, UPSIDE_DOWN, TRANSPOSED = 1, 2, 4
+"""The bits of a turn. Transposing comes first."""
 _RESIZABLE = ("uint8", "uint16", "float32")
+_WITH_FLIPS_SWAPPED = np.array([0, 2, 1, 3, 4, 6, 5, 7], np.uint8)
 
 
 class Resampling(NamedTuple):
@@ -42,7 +45,13 @@ class Pixels:
     """Sizes are rows of (height, width), and boxes of (top, left, height, width). One row may stand for all."""
 
     def __init__(
-        self, images: Blobs, headers: Array, pixel: tuple[int, ...], dtype: Any, memory: Memory, mode: int | None
+        self,
+        images: Blobs | list[Array],
+        headers: Array,
+        pixel: tuple[int, ...],
+        dtype: Any,
+        memory: Memory,
+        mode: int | None,
     ) -> None:
         self.pixel = pixel
         """The shape of a pixel: `(channels,)`, or `()` for images without a channel axis."""
@@ -50,19 +59,21 @@ class Pixels:
         self._planar = False
         self._start(images, headers, np.dtype(dtype), mode)
 
-    def _start(self, images: Blobs, headers: Array, dtype: np.dtype[Any], mode: int | None) -> None:
+    def _start(self, images: Blobs | list[Array], headers: Array, dtype: np.dtype[Any], mode: int | None) -> None:
         self._images, self._headers, self._dtype, self._mode = images, headers, dtype, mode
         self.sizes: Array = headers[:, 2:]
         self._boxes: Array | None = None
         self._resized: Array | None = None
         self._windows: Array | None = None
         self._frames: Array | None = None
-        self._flips: Array | None = None
+        self._turns: Array | None = None
         self._scaling: Scaling | None = None
         self._resampling, self._border = Resampling(), Border()
 
     @classmethod
-    def raw(cls, images: Blobs, sizes: Array, pixel: tuple[int, ...], dtype: Any, memory: Memory) -> "Pixels":
+    def raw(
+        cls, images: Blobs | list[Array], sizes: Array, pixel: tuple[int, ...], dtype: Any, memory: Memory
+    ) -> "Pixels":
         return cls(images, raw_headers(sizes), pixel, dtype, memory, None)
 
     @classmethod
@@ -86,19 +97,19 @@ class Pixels:
         pads = border is not None and bool((boxes < 0).any() or (boxes[:, :2] + boxes[:, 2:] > self.sizes).any())
         if self._frames is not None or (pads and self._scaling):
             self.flush()
-        if self._flips is not None:
-            boxes = np.array(np.broadcast_to(boxes, (len(self), 4)))
-            boxes[:, 1] = np.where(self._flips, self.sizes[:, 1] - boxes[:, 1] - boxes[:, 3], boxes[:, 1])
+        sizes = boxes[:, 2:]
+        if self._turns is not None:
+            boxes = _before_turning(boxes, self._turns, self.sizes)
         if pads and border:
             self._frames, self._border = boxes, border
         elif self._resized is None:
             self._boxes = _within(self._boxes, boxes)
         else:
             self._windows = _within(self._windows, boxes)
-        self.sizes = boxes[:, 2:]
+        self.sizes = sizes
 
     def resize(self, sizes: Array, resampling: Resampling) -> None:
-        if any(step is not None for step in (self._resized, self._frames, self._flips, self._scaling)):
+        if any(step is not None for step in (self._resized, self._frames, self._turns, self._scaling)):
             self.flush()
         if resampling.interpolation != "nearest" and self._dtype.name not in _RESIZABLE:
             cause = f"{self._dtype} cannot be interpolated. Use T.ToDtype('float32') first, or 'nearest'"
@@ -106,8 +117,13 @@ class Pixels:
         self.sizes = self._resized = sizes
         self._resampling = resampling
 
-    def flip(self, flips: Array) -> None:
-        self._flips = flips if self._flips is None else self._flips ^ flips
+    def turn(self, turns: Array) -> None:
+        earlier, swaps = self._turns, turns >= TRANSPOSED
+        if swaps.any():
+            if (self.sizes[:, 0] != self.sizes[:, 1]).any():
+                self.sizes = np.where(swaps[:, None], self.sizes[:, ::-1], self.sizes)
+            earlier = None if earlier is None else np.where(swaps, _WITH_FLIPS_SWAPPED[earlier], earlier)
+        self._turns = turns if earlier is None else earlier ^ turns
 
     def try_scale(self, scaling: Scaling) -> bool:
         """Notes the scaling if the C++ core can do it."""
@@ -158,7 +174,7 @@ class Pixels:
     def _render_into(self, output: Blobs) -> None:
         scaling = self._scaling
         _native.render_images(
-            self._images.arrays,
+            self._images.arrays if isinstance(self._images, Blobs) else self._images,
             output.arrays,
             headers=self._headers,
             mode=self._mode,
@@ -171,24 +187,29 @@ class Pixels:
             windows=self._windows,
             frames=self._frames,
             border=BORDERS.index(self._border.mode),
-            fill=b"" if self._frames is None else self._fill_pixel(),
-            flips=self._flips,
+            fill=b"" if self._frames is None else self.fill_pixel(self._border).tobytes(),
+            turns=self._turns,
             planar=self._planar,
             divisor=scaling.divisor if scaling else 1,
-            mean=self._per_channel("mean", scaling.mean) if scaling else [],
-            gain=self._per_channel("std", scaling.gain) if scaling else [],
+            mean=_per_channel("mean", scaling.mean, self.channels) if scaling else [],
+            gain=_per_channel("std", scaling.gain, self.channels) if scaling else [],
         )
 
-    def _fill_pixel(self) -> bytes:
-        fill = np.array(self._per_channel("fill", self._border.fill))
-        if self._dtype.kind in "biu" and (fill.astype(self._dtype) != fill).any():
-            raise RowError(0, f"fill={self._border.fill} does not fit {self._dtype}")
-        return fill.astype(self._dtype).tobytes()
+    def fill_pixel(self, border: Border) -> Array:
+        return pixel_of("fill", border.fill, self.channels, self._dtype)
 
-    def _per_channel(self, name: str, values: tuple[float, ...]) -> list[float]:
-        if len(values) not in (1, self.channels):
-            raise RowError(0, f"{name} has {len(values)} values, but the image has {self.channels} channels")
-        return list(values) * (self.channels // len(values))
+
+def pixel_of(name: str, values: tuple[float, ...], channels: int, dtype: np.dtype[Any]) -> Array:
+    pixel = np.array(_per_channel(name, values, channels))
+    if dtype.kind in "biu" and (pixel.astype(dtype) != pixel).any():
+        raise RowError(0, f"{name}={values} does not fit {dtype}")
+    return pixel.astype(dtype)
+
+
+def _per_channel(name: str, values: tuple[float, ...], channels: int) -> list[float]:
+    if len(values) not in (1, channels):
+        raise RowError(0, f"{name} has {len(values)} values, but the image has {channels} channels")
+    return list(values) * (channels // len(values))
 
 
 def raw_headers(sizes: Array) -> Array:
@@ -205,3 +226,11 @@ def boxes_from(corners: Array, sizes: Any) -> Array:
 
 def _within(outer: Array | None, inner: Array) -> Array:
     return inner if outer is None else inner + outer * (1, 1, 0, 0)
+
+
+def _before_turning(boxes: Array, turns: Array, sizes: Array) -> Array:
+    """Takes boxes in images that are turned, and `sizes` large."""
+    turns = turns[:, None]
+    corners = np.where(turns & (UPSIDE_DOWN, MIRRORED), sizes - boxes[:, :2] - boxes[:, 2:], boxes[:, :2])
+    boxes = boxes_from(corners, boxes[:, 2:])
+    return np.ascontiguousarray(np.where(turns & TRANSPOSED, boxes[:, [1, 0, 3, 2]], boxes))

@@ -2,11 +2,21 @@
 
 from typing import Any
 
+import numpy as np
+
 from headrace._schema import Feature
-from headrace.transforms._inputs import looks_channels_first, require_numbers
-from headrace.transforms._op import Chunk, Op, Pending, run_per_sample
+from headrace.transforms._boxes import boxes_feature, follower_feature
+from headrace.transforms._inputs import channels_last, looks_channels_first, require_numbers
+from headrace.transforms._op import Chunk, Op, Pending, run_per_sample, settle
+from headrace.transforms._roles import Boxes, Mask, Roles
+from headrace.transforms._scene import box_columns, box_sets_in, shared_sizes
 
 _TENSOR_MAKERS = ("ToTensor", "PILToTensor", "ToImage")
+# Nothing in torchvision says whether a transform draws, so any other is taken to.
+_DETERMINISTIC = (
+    *(*_TENSOR_MAKERS, "CenterCrop", "Compose", "ConvertImageDtype", "Grayscale", "Identity", "Lambda"),
+    *("LinearTransformation", "Normalize", "Pad", "RGB", "Resize", "ToDtype", "ToPILImage", "ToPureTensor"),
+)
 
 
 def is_torchvision(op: Any) -> bool:
@@ -34,18 +44,53 @@ class Torchvision(Op):
             raise TypeError(f"{self} makes a tensor of a PIL image, so it cannot follow T.ChannelsFirst().")
         return Feature(None, None, channels_first=self._makes_tensor or feature.channels_first)
 
+    @property
+    def _may_draw(self) -> bool:
+        return _may_draw(self._op)
+
+    def _require_roles(self, roles: Roles) -> None:
+        if {roles.cell, *roles.zooms.values()} != {1}:
+            raise TypeError(f"{self} knows nothing of scales, so all images and masks must have a scale of 1.")
+        if self._makes_tensor and roles.has(Mask | Boxes):
+            raise TypeError(f"Beside masks or boxes, leave the conversion out of {self}, and use T.ChannelsFirst().")
+
+    def _output_as(self, feature: Feature, roles: Roles, index: int) -> Feature:
+        if index in roles.zooms:
+            return self.output(feature)
+        return boxes_feature(feature) if isinstance(roles.each[index], Boxes) else follower_feature(feature)
+
     def _run(self, columns: list[Pending], chunk: Chunk) -> list[Pending]:
         from headrace._frameworks.torchvision import call_on_tensors, call_to_make_tensors
 
-        def transform(images: tuple[Any, ...], rng: None) -> list[Any]:
+        def transform(values: tuple[Any, ...], rng: None) -> list[Any]:
             if self._makes_tensor:
-                return call_to_make_tensors(self._op, images, as_pil=self._takes_pil)
-            layouts = zip(chunk.features, images, strict=True)
-            return call_on_tensors(
-                self._op, images, [f.channels_first or looks_channels_first(i.shape) for f, i in layouts]
-            )
+                return call_to_make_tensors(self._op, values, as_pil=self._takes_pil)
+            layouts = zip(chunk.features, values, strict=True)
+            firsts = [feature.channels_first or looks_channels_first(np.shape(value)) for feature, value in layouts]
+            return call_on_tensors(self._op, values, firsts, chunk.roles.each)
 
-        return run_per_sample(transform, columns, chunk, is_random=False)
+        if not chunk.roles.has(Boxes):
+            return run_per_sample(transform, columns, chunk, is_random=False)
+        columns = [settle(column) for column in columns]
+        box_sets = box_sets_in(columns, chunk, _sizes(columns, chunk))
+        given = [box_sets[index].split_by_row() if index in box_sets else c for index, c in enumerate(columns)]
+        results = run_per_sample(transform, given, chunk, is_random=False)
+        for index, box_set in box_sets.items():
+            box_set.replace(np.concatenate(list(settle(results[index]))), _sizes(results, chunk))
+        boxes = box_columns(box_sets, columns, chunk)
+        return [boxes.get(index, column) for index, column in enumerate(results)]
+
+
+def _sizes(columns: list[Any], chunk: Chunk) -> Any:
+    sizes = {
+        index: np.array([channels_last(image, chunk.features[index]).shape[:2] for image in columns[index]])
+        for index in chunk.roles.zooms
+    }
+    return shared_sizes(sizes, chunk)
+
+
+def _may_draw(op: Any) -> bool:
+    return type(op).__name__ not in _DETERMINISTIC or any(map(_may_draw, getattr(op, "transforms", ())))
 
 
 def _makes_tensor(op: Any) -> bool:

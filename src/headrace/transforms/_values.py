@@ -21,6 +21,7 @@ from headrace.transforms._inputs import (
 )
 from headrace.transforms._op import BuiltInOp, Chunk, Pending, Rescale, ToPlanes, settle
 from headrace.transforms._pixels import Pixels, Scaling
+from headrace.transforms._roles import Image, Mask
 
 _FULL_SCALE = {"uint8": 255, "uint16": 65535}
 # No image in [0, 1] has such a spread, so it is meant for [0, 255].
@@ -28,7 +29,7 @@ _IMPLAUSIBLE_STD = 10
 
 
 class _ValueOp(BuiltInOp):
-    _role = "value"
+    _fuses_as = "value"
 
     def _result_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
         """Raises ValueError if the op cannot take this dtype."""
@@ -199,7 +200,11 @@ class ToDtype(_ValueOp):
 class ChannelsFirst(BuiltInOp):
     """Turns height x width x channel into channel x height x width. An image without channels gets one."""
 
-    _role = "layout"
+    _fuses_as = "layout"
+    _acts_on = (Image, Mask)
+
+    def _for_masks(self) -> BuiltInOp:
+        return _MaskChannelsFirst()
 
     def output(self, feature: Feature) -> Feature:
         if feature.channels_first:
@@ -215,3 +220,14 @@ class ChannelsFirst(BuiltInOp):
         pixels = as_pixels(column, chunk.request.memory)
         pixels.put_channels_first()
         return pixels
+
+
+class _MaskChannelsFirst(ChannelsFirst):
+    """Losses want class indices without a channel axis, so it adds none."""
+
+    def output(self, feature: Feature) -> Feature:
+        return feature if len(feature.shape or ()) == 2 else super().output(feature)
+
+    def _run_column(self, column: Pending, feature: Feature, chunk: Chunk) -> Pixels:
+        pixels = as_pixels(column, chunk.request.memory)
+        return super()._run_column(pixels, feature, chunk) if pixels.pixel else pixels

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from headrace import _native
-from headrace._cpus import available_cpus
 from headrace._errors import Origin, RowError
+from headrace._machine import available_cpus
 from headrace._memory import Array
 from headrace._progress import Progress
 from headrace._storage import cache

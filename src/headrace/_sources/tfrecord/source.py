@@ -59,6 +59,9 @@ class TFRecordSource(BuiltInSource):
         (file,), (offset,), _ = _native.locate_records(self._offsets, self._first_records, np.array([record]))
         return Origin(str(self), record - int(self._first_records[file]), self._paths[file], int(offset))
 
+    def _stamps(self, request: Request, columns: Sequence[str]) -> Array:
+        return request.positions  # The fingerprint covers every record.
+
     def _fetch(self, request: Request, columns: Sequence[str]) -> Columns:
         payloads = self._payloads(self._frames(request.positions, request.memory))
         return self._parser.parse(payloads, columns, request.memory) if self._parser else {"record": payloads}

@@ -1,0 +1,82 @@
+"""Which chains may be cached, and the key that tells them apart on disk."""
+
+import math
+from functools import partial
+from pathlib import Path
+
+from headrace._order.shuffle import Shuffle
+from headrace._plan.cached import Cache
+from headrace._plan.combining import Zip
+from headrace._plan.nodes import Apply, Node, Read, Reorder
+from headrace._plan.stages import Map, MapRows, Stage
+from headrace._plan.transform import Transform
+from headrace._sample_cache.in_memory import MemoryStore
+from headrace._sample_cache.on_disk import DiskStore
+from headrace._storage.paths import PathLike, absolute
+from headrace.transforms._op import BuiltInOp, takes_rng
+from headrace.transforms._torchvision import Torchvision
+
+
+def cached(chain: Node, path: PathLike | None, max_bytes: float | None, version: str | int | None) -> Cache:
+    if max_bytes is not None and (isinstance(max_bytes, str | bool) or not 0 <= max_bytes < math.inf):
+        raise ValueError(f"max_bytes must be a number of bytes, such as 8e9; got {max_bytes!r}.")
+    if version is not None and not isinstance(version, str | int):
+        raise TypeError(f"version must be a string or a whole number, not {version!r}.")
+    limit, label = None if max_bytes is None else int(max_bytes), None if version is None else str(version)
+    nodes = chain.walk()
+    for node in nodes:
+        _require_same_each_time(node)
+    if path is None:
+        return Cache(chain, MemoryStore(chain.record_count, limit), label)
+    if not str(path):
+        raise ValueError("The path of a cache cannot be empty. For a cache in memory, leave it out.")
+    if version is None and (code := next(filter(None, map(_users_code, nodes)), None)):
+        raise ValueError(
+            f"A cache on disk cannot tell when {code} changes. Pass version='1', and change that whenever it does."
+        )
+    key = partial(_key, chain, label)
+    return Cache(chain, DiskStore(chain.record_count, limit, Path(absolute(path)), key), label)
+
+
+def _require_same_each_time(node: Node) -> None:
+    if isinstance(node, Apply) and (random := _random_part(node.stage)):
+        raise ValueError(f"cache() after {random} would repeat its first draws in every epoch. Cache before it.")
+    if isinstance(node, Zip):
+        shuffles = any(isinstance(n, Reorder) and isinstance(n.order, Shuffle) for n in node.walk())
+        if shuffles or node.length is None:
+            raise ValueError("cache() cannot follow a zip of shuffled or endless datasets. Cache each of them first.")
+
+
+def _random_part(stage: Stage) -> object:
+    if isinstance(stage, Transform):
+        return next((op for op in stage.ops if op._is_random or (isinstance(op, Torchvision) and op._may_draw)), None)
+    return stage if isinstance(stage, Map) and takes_rng(stage.function) else None
+
+
+def _users_code(node: Node) -> object:
+    if isinstance(node, Read):
+        return node if node.source._is_users_code else None
+    if isinstance(node, Apply) and isinstance(node.stage, Transform):
+        ours = BuiltInOp.__module__.partition(".")[0] + "."
+        theirs = (op for op in node.stage.ops if not (isinstance(op, BuiltInOp) and op.__module__.startswith(ours)))
+        return next(theirs, None)
+    return node if isinstance(node, Apply) and isinstance(node.stage, Map | MapRows) else None
+
+
+def _key(chain: Node, version: str | None) -> str:
+    """Caches on disk are found by this text, so its form must never change."""
+    return f"{_content(chain, False)} version {version!r}"
+
+
+def _content(node: Node, is_zipped: bool) -> str:
+    """Order matters only where it decides which records meet in a zip."""
+    if isinstance(node, Read):
+        return node.source._cache_key()
+    inputs = ", ".join(_content(below, is_zipped or isinstance(node, Zip)) for below in node.inputs)
+    if isinstance(node, Cache):
+        return inputs if node.version is None else f"{inputs} version {node.version!r}"
+    if isinstance(node, Reorder):
+        return f"{inputs}.{node.order.identity()}" if is_zipped else inputs
+    if isinstance(node, Apply) and isinstance(stage := node.stage, Transform):
+        return inputs + "".join(f".{step.op!r}{stage.names}{step.roles.text}" for step in stage.steps)
+    return f"{inputs}.{node}" if isinstance(node, Apply) else f"{node}({inputs})"

@@ -1,0 +1,1 @@
+"""What `Dataset.cache` keeps, and where. Nothing here knows a chain."""

@@ -1,0 +1,63 @@
+"""The interface of a place that keeps records. Records are only ever added, so reading takes no lock."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+
+import numpy as np
+
+from headrace._columns import Columns, in_groups
+from headrace._memory import Array, Memory
+from headrace._sample_cache.records import Encoded, Layout, decode, encode, headers_at
+
+
+class Store(ABC):
+    """The first records to arrive stay. Evicting would thrash, since a shuffle makes all equally likely to be next."""
+
+    outlives_sources = False
+    """Whether its records need stamps."""
+
+    def __init__(self, records: int, max_bytes: int | None) -> None:
+        self._records, self._max_bytes = records, max_bytes
+        self.starts = np.zeros(records, np.int64)
+        """Where each record is in the buffer, or 0 if it is not known to be there."""
+        self._layouts: dict[int, Layout] = {}
+        self._is_full = False
+
+    @property
+    @abstractmethod
+    def _buffer(self) -> Array: ...
+
+    def for_loader(self) -> "Store":
+        return self
+
+    def find(self, ids: Array, stamps: Array, for_crops: bool) -> None:
+        """Updates `starts` with what others have stored."""
+        return
+
+    def read(self, starts: Array, wanted: Collection[str] | None, lent: Collection[str], memory: Memory) -> Columns:
+        buffer, layouts = self._buffer, list(set(self._layouts.copy().values()))
+        if len(layouts) == 1:
+            return decode(buffer, starts, layouts[0], wanted, lent, memory)
+        groups = np.array([layouts.index(self._layouts[at]) for at in headers_at(buffer, starts)["layout"].tolist()])
+        return in_groups(
+            groups, lambda i, rows: decode(buffer, starts[rows], layouts[i], wanted, lent, memory.private()), memory
+        )
+
+    def add(self, ids: Array, stamps: Array, columns: Columns, memory: Memory) -> None:
+        if columns and not self._is_full:
+            self._add(ids, stamps, encode(columns), np.unique(ids, return_index=True)[1], memory)
+
+    @abstractmethod
+    def _add(self, ids: Array, stamps: Array, encoded: Encoded, rows: Array, memory: Memory) -> None:
+        """Keeps as many of the `rows` as fit."""
+
+    def _stop_growing(self, warning: str | None) -> None:
+        if warning and not self._is_full:
+            import logging  # Slow to import, and rarely needed.
+
+            logging.getLogger("headrace").warning("%s The other samples are computed each time.", warning)
+        self._is_full = True
+
+
+def rows_that_fit(lengths: Array, room: int) -> int:
+    return int(lengths.cumsum().searchsorted(room, side="right"))

@@ -1,0 +1,71 @@
+"""Any one value as bytes, for what does not fit a plain column: JSON that describes it, then its raw parts."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from headrace._blobs import bytes_of
+from headrace._columns import MISSING, RaggedRow, is_numbers
+from headrace._memory import Array
+from headrace._ragged import Ragged
+from headrace._schema import as_dtype
+
+_SEQUENCES = {"list": list, "tuple": tuple}
+
+
+def value_bytes(value: Any) -> bytes:
+    raw = bytearray()
+
+    def span(data: Any) -> list[int]:
+        raw.extend(data)
+        return [len(raw) - len(data), len(raw)]
+
+    def describe(value: Any) -> list[Any]:
+        if is_numbers(value):
+            kind = "row" if type(value) is RaggedRow else "array" if isinstance(value, np.ndarray) else "number"
+            return [kind, value.dtype.name, value.shape, *span(native_bytes(value).data)]
+        if value is None or isinstance(value, bool | int | float | str):
+            return ["plain", value]
+        if isinstance(value, bytes | bytearray):
+            return ["bytes", *span(value)]
+        if type(value) in _SEQUENCES.values():
+            return [type(value).__name__, *map(describe, value)]
+        if type(value) is dict:
+            return ["dict", *map(describe, value.items())]
+        if isinstance(value, Ragged):
+            return ["ragged", describe(value.values), describe(value.offsets)]
+        if isinstance(value, Path):
+            return ["path", os.fspath(value)]
+        if value is MISSING:
+            return ["missing"]
+        raise TypeError(f"it holds {type(value).__name__}, and only numbers, text, and lists or dicts of them are kept")
+
+    return json.dumps(describe(value), separators=(",", ":")).encode() + b"\n" + raw
+
+
+def value_from(data: bytes) -> Any:
+    text, _, raw = data.partition(b"\n")
+
+    def build(description: list[Any]) -> Any:
+        kind, *parts = description
+        if kind in ("row", "array", "number"):
+            array = np.frombuffer(raw[parts[2] : parts[3]], as_dtype(parts[0])).reshape(parts[1]).copy()
+            return array.view(RaggedRow) if kind == "row" else array if kind == "array" else array[()]
+        if kind in _SEQUENCES:
+            return _SEQUENCES[kind](map(build, parts))
+        if kind == "dict":
+            return dict(map(build, parts))
+        if kind == "ragged":
+            return Ragged(*map(build, parts))
+        if kind == "bytes":
+            return raw[parts[0] : parts[1]]
+        return Path(parts[0]) if kind == "path" else parts[0] if kind == "plain" else MISSING
+
+    return build(json.loads(text))
+
+
+def native_bytes(numbers: Any) -> Array:
+    return bytes_of(np.ascontiguousarray(numbers, numbers.dtype.newbyteorder("=")))

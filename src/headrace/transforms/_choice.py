@@ -1,0 +1,106 @@
+"""`RandomApply` and `RandomChoice`: ops that run other ops on some of the rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace._columns import Columns, in_groups, take
+from headrace._errors import blaming_column
+from headrace._memory import Array
+from headrace._order.keys import fold, uniform
+from headrace._schema import Feature, common_feature
+from headrace.transforms._arguments import probability
+from headrace.transforms._op import BuiltInOp, Chunk, Op, Pending, settle
+from headrace.transforms._roles import Roles
+from headrace.transforms._wrapping import as_op, outputs_of
+
+
+class _Branching(BuiltInOp):
+    _fuses_as = "choice"
+    _is_random = True
+
+    def __init__(self, branches: list[list[Op]], weights: Sequence[float]) -> None:
+        self._branches, self._thresholds = branches, np.cumsum(weights)[:-1] / np.sum(weights)
+        kinds = {op._works_on_batches for branch in branches for op in branch}
+        if len(kinds) > 1:
+            raise TypeError(f"{type(self).__name__} cannot hold both ops on samples and ops on batches.")
+        self._works_on_batches = kinds.pop()
+
+    def _inner_ops(self) -> list[Op]:
+        return [op for branch in self._branches for op in branch]
+
+    def _when_skipped(self) -> list[Op]:
+        return self._branches[0][0]._when_skipped()
+
+    def _require_roles(self, roles: Roles) -> None:
+        for op in self._inner_ops():
+            op._require_roles(roles)
+
+    def _output_as(self, feature: Feature, roles: Roles, index: int) -> Feature:
+        results = []
+        for branch in self._branches:
+            results.append(feature)
+            for op in branch:
+                results[-1] = op._output_as(results[-1], roles, index)
+        if index not in roles.zooms:  # Boxes take one form in all rows if any branch moves them.
+            return next((result for result in results if result != feature), feature)
+        common = results[0]
+        for result in results[1:]:
+            if (merged := common_feature(common, result)) is None:
+                raise TypeError(f"{self} would make some samples {common} and others {result}.")
+            common = merged
+        return common
+
+    def _run(self, columns: list[Pending], chunk: Chunk) -> list[Pending]:
+        choices = self._thresholds.searchsorted(uniform(chunk.keys, 1)[:, 0], side="right")
+        if (choices == choices[0]).all():
+            return self._run_branch(int(choices[0]), columns, chunk)
+        whole = self._settled(columns, chunk)
+
+        def run_rows(choice: int, rows: Array) -> Columns:
+            part = chunk._replace(request=chunk.request.rows(rows), keys=chunk.keys[rows])
+            taken: list[Pending] = [take(column, rows, part.request.memory) for column in whole.values()]
+            return self._settled(self._run_branch(choice, taken, part), part)
+
+        return list(in_groups(choices, run_rows, chunk.request.memory).values())
+
+    def _run_branch(self, choice: int, columns: list[Pending], chunk: Chunk) -> list[Pending]:
+        features = chunk.features
+        for step, op in enumerate(self._branches[choice]):
+            columns = op._run(columns, chunk._replace(features=features, keys=fold(chunk.keys, np.array([step]))))
+            features = outputs_of(op, chunk.names, features, chunk.roles)
+        return columns
+
+    @staticmethod
+    def _settled(columns: list[Pending], chunk: Chunk) -> Columns:
+        settled = {}
+        for name, column in zip(chunk.names, columns, strict=True):
+            with blaming_column(name):
+                settled[name] = settle(column)
+        return settled
+
+
+class RandomApply(_Branching):
+    """With probability `p`, applies all of `transforms` in turn."""
+
+    def __init__(self, transforms: Sequence[Any], p: float = 0.5) -> None:
+        ops = _ops(transforms)
+        super().__init__([ops, ops[0]._when_skipped()], [probability(p), 1 - p])
+
+
+class RandomChoice(_Branching):
+    """Applies one of `transforms`: each as likely, or in proportion to the weights `p`."""
+
+    def __init__(self, transforms: Sequence[Any], p: Sequence[float] | None = None) -> None:
+        ops = _ops(transforms)
+        weights = np.ones(len(ops)) if p is None else np.asarray(p, float)
+        if weights.shape != (len(ops),) or not (weights.min() >= 0 and 0 < weights.sum() < np.inf):
+            raise ValueError(f"p must have a weight of 0 or more for each of the {len(ops)} transforms; got {p!r}.")
+        super().__init__([[op] for op in ops], weights.tolist())
+
+
+def _ops(transforms: Sequence[Any]) -> list[Op]:
+    if not isinstance(transforms, Sequence) or not transforms:
+        raise TypeError(f"transforms must be a list of one or more ops; got {transforms!r}.")
+    return [as_op(op) for op in transforms]

@@ -1,0 +1,107 @@
+"""`MixUp` and `CutMix`, which mix each sample of a batch with the one before it."""
+
+import copy
+import math
+from typing import Any
+
+import numpy as np
+
+from headrace._columns import is_numbers
+from headrace._errors import RowError, blaming_column, optional_whole_number
+from headrace._memory import Array
+from headrace._order.keys import generators
+from headrace._schema import UNKNOWN, Feature, kind_of
+from headrace.transforms._inputs import channels_last
+from headrace.transforms._op import BuiltInOp, Chunk, Op, Pending
+from headrace.transforms._roles import Roles
+
+_BLOCK_BYTES = 2**18  # Stays in the CPU's cache between NumPy's passes.
+
+
+class _Mixing(BuiltInOp):
+    _is_random = _works_on_batches = True
+
+    def __init__(self, *, alpha: float = 1.0, num_classes: int | None = None) -> None:
+        if not 0 < alpha < math.inf:
+            raise ValueError(f"alpha must be positive, not {alpha}.")
+        self._alpha: float | None = alpha
+        self._classes = optional_whole_number("num_classes", num_classes, 1)
+
+    def _mix(self, images: Array, feature: Feature, share: float, place: Array, into: Array) -> float:
+        """Returns the share of each result that is its own sample. `place` is two draws."""
+        raise NotImplementedError
+
+    def _when_skipped(self) -> list[Op]:
+        """Labels need the same form in batches that are not mixed."""
+        idle = copy.copy(self)
+        idle._alpha = None
+        return [idle]
+
+    def _require_roles(self, roles: Roles) -> None:
+        if roles.are_declared or len(roles.each) < 2:
+            raise TypeError(f"{self} takes a list of images and then labels: transform(['image', 'label'], {self}).")
+
+    def _output_as(self, feature: Feature, roles: Roles, index: int) -> Feature:
+        if index < len(roles.each) - 1:
+            return feature
+        if feature.shape == () and self._classes is None:
+            raise ValueError(f"{self} needs num_classes, to turn class numbers into probabilities.")
+        return UNKNOWN
+
+    def _run(self, columns: list[Pending], chunk: Chunk) -> list[Pending]:
+        with blaming_column(chunk.names[-1]):
+            labels = self._probabilities(columns[-1])
+        if self._alpha is None:
+            return [*columns[:-1], labels]
+        (rng,) = generators(chunk.keys)
+        drawn, place = rng.beta(self._alpha, self._alpha), rng.random(2)
+        results: list[Pending] = []
+        shares = []
+        for name, images, feature in zip(chunk.names, columns[:-1], chunk.features, strict=False):
+            if not isinstance(images, np.ndarray) or not is_numbers(images):
+                raise TypeError(f"{self} needs {name!r} to be decoded, and of one size.")
+            results.append(mixed := chunk.request.memory.column(images.shape, images.dtype))
+            shares.append(self._mix(images, feature, drawn, place, mixed))
+        return [*results, labels * np.float32(shares[0]) + np.roll(labels, 1, axis=0) * np.float32(1 - shares[0])]
+
+    def _probabilities(self, labels: Any) -> Array:
+        if is_numbers(labels) and labels.ndim == 2 and self._classes in (None, labels.shape[1]):
+            return labels.astype(np.float32)
+        if not (is_numbers(labels) and labels.ndim == 1 and labels.dtype.kind in "iu" and self._classes):
+            raise TypeError(
+                f"{self} needs its last column to be class numbers, with num_classes, or a row of that many."
+            )
+        if (is_outside := (labels < 0) | (labels >= self._classes)).any():
+            row = is_outside.argmax()
+            raise RowError(row, f"the label {labels[row]} is outside num_classes={self._classes}")
+        return (labels[:, None] == np.arange(self._classes)).astype(np.float32)
+
+
+class MixUp(_Mixing):
+    """After `batch`: blends images and labels, by a share drawn from Beta(alpha, alpha). Labels become float32 rows."""
+
+    def _mix(self, images: Array, feature: Feature, share: float, place: Array, into: Array) -> float:
+        working = np.promote_types(images.dtype, np.float32)
+        rows = max(1, _BLOCK_BYTES // max(1, images[0].nbytes))
+        for start in [0, *range(1, len(images), rows)]:
+            own = slice(start, min(start + rows, len(images)) if start else 1)
+            blend = np.multiply(images[start - 1 : own.stop - 1 or None], 1 - share, dtype=working)
+            blend += np.multiply(images[own], share, dtype=working)
+            into[own] = blend if kind_of(images.dtype) == "f" else np.rint(blend, out=blend)
+        return share
+
+
+class CutMix(_Mixing):
+    """After `batch`: pastes in a box of another image, and blends the labels by area. Arguments are as `MixUp`'s."""
+
+    def _mix(self, images: Array, feature: Feature, share: float, place: Array, into: Array) -> float:
+        if images.ndim not in (3, 4):
+            raise TypeError(f"{self} needs a batch of images, but the shape is {images.shape}.")
+        into[...] = images
+        ours, theirs = channels_last(into, feature, batched=True), channels_last(images, feature, batched=True)
+        size = np.array(ours.shape[1:3])
+        centre, reach = (place * size).astype(int), (size * math.sqrt(1 - share) / 2).astype(int)
+        (top, left), (bottom, right) = np.maximum(centre - reach, 0), np.minimum(centre + reach, size)
+        ours[1:, top:bottom, left:right] = theirs[:-1, top:bottom, left:right]
+        ours[0, top:bottom, left:right] = theirs[-1, top:bottom, left:right]
+        return 1 - (bottom - top) * (right - left) / size.prod()

@@ -1,0 +1,58 @@
+"""`ReadFile`."""
+
+import os
+import re
+from typing import Any
+
+import numpy as np
+
+from headrace._errors import RowError
+from headrace._schema import Feature, is_numeric
+from headrace._storage.local import read_whole_files
+from headrace._storage.paths import PathLike, absolute
+from headrace.transforms._op import BuiltInOp, Chunk, Pending, settle
+from headrace.transforms._roles import Image, Mask
+
+_PLACEHOLDER = re.compile(r"\{(?::([^{}]*))?\}")
+
+
+class ReadFile(BuiltInOp):
+    """Replaces each path or name by the bytes of its file.
+
+    Args:
+        pattern: The folder that relative paths start from, or a path in which `{}` stands for the value, as in
+            `"JPEGImages/{}.jpg"` or `"train2017/{:012d}.jpg"`.
+    """
+
+    _acts_on = (Image, Mask)
+
+    def __init__(self, pattern: PathLike = ".") -> None:
+        self._pattern = absolute(pattern)
+        self._is_folder = not _PLACEHOLDER.search(os.fsdecode(pattern))
+
+    def output(self, feature: Feature) -> Feature:
+        is_number = is_numeric(feature) and (self._is_folder or feature.dtype.kind not in "iu")
+        if is_number or feature.shape not in ((), None):
+            raise TypeError(f"{self} needs one path or name for each sample, but the column is {feature}.")
+        return Feature(bytes)
+
+    def _run_column(self, column: Pending, feature: Feature, chunk: Chunk) -> Pending:
+        return read_whole_files(self._paths(column), chunk.request.memory)
+
+    def _paths(self, column: Pending) -> list[str]:
+        paths = []
+        for row, value in enumerate(settle(column)):
+            try:
+                paths.append(self._path(value))
+            except (TypeError, ValueError) as error:
+                raise RowError(row, f"{value!r:.100} names no file: {error}") from None
+        return paths
+
+    def _path(self, value: Any) -> str:
+        # What is left of a list's line ends and byte order mark is no part of a name.
+        name = int(value) if isinstance(value, np.integer) else os.fsdecode(value).strip("\ufeff\r\n")
+        if isinstance(name, str) and ("\0" in name or "://" in name):
+            raise ValueError("it is not a local path")
+        if self._is_folder:
+            return os.path.join(self._pattern, name)  # type: ignore[arg-type]
+        return _PLACEHOLDER.sub(lambda match: format(name, match[1] or ""), self._pattern)
