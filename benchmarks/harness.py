@@ -11,10 +11,25 @@ from contextlib import contextmanager
 from importlib import metadata
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 Contender = Callable[[], Iterable[tuple[Any, Any]]]
 """Builds something that yields one epoch of (images, labels) each time that it is iterated."""
+
+
+class Output(NamedTuple):
+    """What shows that contenders do the same work. The epoch that it is taken from also warms them up."""
+
+    exact: Any
+    means: list[float]
+    tolerance: float = 0.03
+
+    def is_like(self, other: "Output") -> bool:
+        ratios = (ours / theirs for ours, theirs in zip(self.means, other.means, strict=True))
+        return self.exact == other.exact and all(abs(ratio - 1) <= self.tolerance for ratio in ratios)
+
+
+Summary = Callable[[Iterable[tuple[Any, Any]]], Output]
 
 SPAWN = multiprocessing.get_context("spawn")
 
@@ -39,6 +54,7 @@ def describe_machine() -> str:
     models = [line.split(":")[1].strip() for line in cpu_info.splitlines() if line.startswith("model name")]
     installed = {package.name.lower(): package.version for package in metadata.distributions()}
     peers = ("headrace", "numpy", "torch", "torchvision", "pillow", "tensorflow", "tensorflow-cpu", "tensorflow_cpu")
+    peers += ("opencv-python-headless",)
     versions = ", ".join(f"{name} {installed[name]}" for name in peers if name in installed)
     cpu = models[0] if models else platform.machine()
     return f"{os.cpu_count()} cores of {cpu}; Python {platform.python_version()}; {versions}"
@@ -52,8 +68,7 @@ def _one_epoch(epochs: Iterable[tuple[Any, Any]]) -> tuple[float, int]:
     return end - start, samples
 
 
-def _output_of(epochs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
-    """What shows that contenders do the same work. The epoch that this takes also warms them up."""
+def _output_of(epochs: Iterable[tuple[Any, Any]]) -> Output:
     import numpy as np
 
     forms, label_sum, pixel_sum, samples = set(), 0, 0.0, 0
@@ -61,13 +76,13 @@ def _output_of(epochs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
         images, labels = np.asarray(images), np.asarray(labels)
         forms.add((images.dtype.name, *sorted(images.shape[1:])))
         label_sum, samples = label_sum + int(labels.sum()), samples + len(labels)
-        pixel_sum += float(images.mean(dtype=float)) * len(labels)
-    return {"exact": (sorted(forms), samples, label_sum), "mean": pixel_sum / samples}
+        pixel_sum += float(abs(images).mean(dtype=float)) * len(labels)
+    return Output((sorted(forms), samples, label_sum), [pixel_sum / samples])
 
 
-def _serve(contender: Contender, seconds: float, driver: Connection) -> None:
+def _serve(contender: Contender, seconds: float, summary: Summary, driver: Connection) -> None:
     epochs = contender()
-    driver.send(_output_of(epochs))
+    driver.send(summary(epochs))
     while driver.recv():
         elapsed = samples = 0.0
         while elapsed < seconds:
@@ -76,19 +91,21 @@ def _serve(contender: Contender, seconds: float, driver: Connection) -> None:
         driver.send(samples / elapsed)
 
 
-def race(contenders: Mapping[str, Contender], rounds: int, seconds: float) -> dict[str, list[float]]:
+def race(
+    contenders: Mapping[str, Contender], rounds: int, seconds: float, summary: Summary = _output_of
+) -> dict[str, list[float]]:
     """Returns each contender's samples a second in each round. A turn is whole epochs for at least `seconds`."""
     connections, processes, outputs = {}, [], {}
     for name, contender in contenders.items():
         connections[name], theirs = SPAWN.Pipe()
-        processes.append(SPAWN.Process(target=_serve, args=(contender, seconds, theirs)))
+        processes.append(SPAWN.Process(target=_serve, args=(contender, seconds, summary, theirs)))
         processes[-1].start()
         theirs.close()
         outputs[name] = connections[name].recv()
     try:
         first = next(iter(outputs.values()))
         for name, output in outputs.items():
-            if output["exact"] != first["exact"] or abs(output["mean"] / first["mean"] - 1) > 0.03:
+            if not output.is_like(first):
                 raise RuntimeError(f"{name} does other work than the first contender: {output} against {first}")
         rates: dict[str, list[float]] = {name: [] for name in contenders}
         for _ in range(rounds):
@@ -102,12 +119,15 @@ def race(contenders: Mapping[str, Contender], rounds: int, seconds: float) -> di
             process.join()
 
 
+def median_ratio(ours: list[float], theirs: list[float]) -> float:
+    return statistics.median(our / their for our, their in zip(ours, theirs, strict=True))
+
+
 def print_rates(title: str, rates: Mapping[str, list[float]]) -> None:
     """The first contender is compared with each of the others, round by round."""
     ours = next(iter(rates.values()))
     print(f"\n{title}\n\n| Loader | Samples a second | Range | Headrace is |\n|---|--:|--:|--:|")
     for name, values in rates.items():
         median = statistics.median(values)
-        ratios = [our / their for our, their in zip(ours, values, strict=True)]
-        ratio = "" if values is ours else f"{statistics.median(ratios):.2f}x"
+        ratio = "" if values is ours else f"{median_ratio(ours, values):.2f}x"
         print(f"| {name} | {median:,.0f} | {min(values):,.0f} to {max(values):,.0f} | {ratio} |", flush=True)
