@@ -8,7 +8,9 @@ namespace headrace {
 class Store {
  public:
   // With `mean` and `gain`, one each per channel, uint8 becomes float32 (x / divisor - mean) * gain.
-  Store(bool planar, double divisor, const std::vector<float>& mean, const std::vector<float>& gain);
+  Store(bool planar, double divisor, const std::vector<float>& mean, const std::vector<float>& gain,
+        size_t output_bytes);
+  ~Store();
 
   size_t bytes_for(Size size, size_t channels, size_t sample_bytes) const {
     return size.height * size.width * channels * (mean_.empty() ? sample_bytes : sizeof(float));
@@ -20,7 +22,7 @@ class Store {
   void write_line(const uint8_t* line, size_t pixels, const ImageView& image, uint8_t* to, size_t offset) const;
   void write_line_avx2(const uint8_t* line, size_t pixels, const ImageView& image, uint8_t* to, size_t offset) const;
 
-  bool planar_;
+  bool planar_, streams_;
   float coarse_, fine_;
   std::vector<float> mean_, gain_;  // Repeated for many pixels, so that interleaved loops need no modulo.
   std::vector<uint8_t> mirrored_;

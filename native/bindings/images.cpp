@@ -80,7 +80,7 @@ void render_images(const Images::Arrays& arrays, OutputBlobs::Arrays output_arra
   const Recipe recipe{
       mode ? std::optional(Mode(*mode)) : std::nullopt, channels,       sample_bytes,
       {Interpolation(interpolation), antialias},        Border(border), {fill.c_str(), fill.c_str() + fill.size()}};
-  Store store(planar, divisor, mean, gain);
+  Store store(planar, divisor, mean, gain, into.buffer.size());
 
   for_each_row_without_gil(images.size(), [&](size_t row) {
     const Header header = row_of<Header>(headers, row);

@@ -10,6 +10,8 @@ _SMALLEST_PART_SECONDS = 0.002
 _LONGEST_TASK_SECONDS = 0.04
 # A kept batch keeps its whole group alive, and a group should stay in the CPU's cache until it is used.
 _GROUP_BYTES = 8 * 2**20
+# Batches too large for that can still be cheap, as crops from a cache are. A few of them share a task.
+_FEW_STEPS, _FEW_STEPS_BYTES = 4, 32 * 2**20
 _MAX_GROUP_STEPS = 256
 _SMOOTHING = 0.25
 
@@ -36,7 +38,8 @@ class CostModel:
         if self._per_row is None:
             return JobSize(1, min(threads, batch_size))
         cpu, wall, size = (cost * batch_size for cost in self._per_row)
-        steps = min(_GROUP_CPU_SECONDS / cpu, _LONGEST_TASK_SECONDS / wall, _GROUP_BYTES / size, _MAX_GROUP_STEPS)
+        by_bytes = max(_GROUP_BYTES / size, min(_FEW_STEPS, _FEW_STEPS_BYTES / size))
+        steps = min(_GROUP_CPU_SECONDS / cpu, _LONGEST_TASK_SECONDS / wall, by_bytes, _MAX_GROUP_STEPS)
         if steps >= 1:
             return JobSize(2 ** int(math.log2(steps)), 1)  # Few distinct sizes, so that buffers are reused.
         parts = max(min(threads, int(cpu / _SMALLEST_PART_SECONDS)), math.ceil(wall / _LONGEST_TASK_SECONDS))
