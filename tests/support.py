@@ -156,3 +156,23 @@ def torchrun(ranks, *arguments, **options):
     launch = f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1", f"--master-port={free_port()}"
     environment = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "CUDA_VISIBLE_DEVICES": ""}
     return run("-m", "torch.distributed.run", *launch, *arguments, environment=environment, **options)
+
+
+def variations(value, *ops, count=200):
+    """The results of random ops on many copies of one value."""
+    copies = hr.from_arrays({"x": [value]}).repeat(count).transform("x", *ops)
+    return list(copies.to_numpy("x", threads=0))
+
+
+def by_torchvision(function, image, *arguments, **options):
+    import torch
+
+    planes = torch.from_numpy(np.atleast_3d(image).transpose(2, 0, 1).copy())
+    return function(planes, *arguments, **options).permute(1, 2, 0).numpy()
+
+
+def write_files(folder, contents):
+    for name, content in contents.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    return folder

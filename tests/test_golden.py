@@ -1,10 +1,11 @@
 """What saved states depend on. These values were released: a change here breaks users' checkpoints."""
 
+import base64
 import json
 
 import numpy as np
 import pytest
-from support import ROOT, example, ids, numbers, write_idx, write_records
+from support import ROOT, example, ids, numbers, plain, write_idx, write_records
 
 import headrace as hr
 import headrace.transforms as T
@@ -37,6 +38,28 @@ def random_parameters():
     return {name: first_ids(grid.transform("id", *steps)) for name, steps in ops.items()}
 
 
+def augmentation_parameters():
+    """Each op's results on a few copies of one image, summed with weights that tell places apart."""
+    ops = [T.RandomVerticalFlip(), T.RandomRot90(), T.ColorJitter(0.5, 0.5, 0.5, 0.3), T.GaussianBlur(9, (0.5, 3))]
+    ops += [T.RandomAffine(90, (0.3, 0.3), (0.5, 2), (-9, 9, -9, 9), "bilinear"), T.RandomErasing(0.8)]
+    ops += [T.RandAugment(), T.TrivialAugmentWide(), T.RandomApply([T.RandomRot90()])]
+    ops += [T.RandomChoice([T.RandomVerticalFlip(1), T.RandomRot90()])]
+    rows, columns = np.mgrid[:24, :24]
+    image = np.uint8(np.dstack([rows * 9, columns * 9, (rows + columns) // 3 % 2 * 200]))
+    copies = hr.from_arrays({"x": image[None]}).repeat(6)
+    batches = {repr(op): next(iter(copies.transform("x", op).batch(6).to_numpy("x", seed=7, epoch=3))) for op in ops}
+    return {
+        name: (batch * (image / image.sum())).sum(axis=(1, 2, 3)).round(1).tolist() for name, batch in batches.items()
+    }
+
+
+def cached_chain(folder, function):
+    """Its key and its stamps depend on no path and no time."""
+    columns = {"x": np.arange(36, dtype=np.uint8).reshape(2, 3, 2, 3), "boxes": [[[0, 0, 1, 2]], []], "name": ["é", ""]}
+    roles = {"x": hr.Image(), "boxes": hr.Boxes()}
+    return hr.from_arrays(columns).shuffle().transform(roles, T.Pad(1, fill=7)).map(function).cache(folder, version=1)
+
+
 def stored_datasets(folder):
     for name in ("cat/1.jpg", "cat/2.jpg", "dog/1.png"):
         (folder / "images" / name).parent.mkdir(parents=True, exist_ok=True)
@@ -50,6 +73,10 @@ def stored_datasets(folder):
         "idx": idx.split(0.8, 0.2)[0].shuffle(seed=1),
         "images": images.shuffle().repeat(5),
         "combined": hr.concat([numbers(9).skip(2).take(5), numbers(9).subset([8, 1] * 5)]).shuffle(reshuffle=False),
+        "files": hr.read_files({"a": folder / "images/cat", "b": folder / "images/c?t/*"}, key=lambda path: path.name)
+        .map(lambda sample: {"id": int(sample["a"][4:5])})
+        .shuffle()
+        .repeat(6),
         "zipped": hr.zip([listed.shuffle(), hr.from_arrays({"x": np.ones((20, 2))}).shuffle()]),
     }
 
@@ -65,6 +92,25 @@ def test_the_order_for_a_seed(name):
 
 def test_the_random_parameters_for_a_seed():
     assert random_parameters() == golden("random_parameters.json")
+
+
+def test_the_augmentations_for_a_seed():
+    """OpenCV's rounding may differ between its versions. Other draws would differ far more."""
+    expected = golden("augmentations.json")
+    assert augmentation_parameters() == {name: pytest.approx(sums, abs=1) for name, sums in expected.items()}
+
+
+def test_a_cache_of_version_1_is_found_and_read(tmp_path):
+    stored, computed = golden("samples_v1.json"), []
+    (tmp_path / stored["name"]).write_bytes(base64.b64decode(stored["content"]))
+
+    def annotate(sample):
+        computed.append(sample)
+        return {**sample, "bytes": b"\0", "other": [None, {"a": (1.5, np.int8(2))}]}
+
+    from_the_file = plain(list(cached_chain(tmp_path, annotate)))
+    assert not computed
+    assert from_the_file == plain(list(cached_chain(None, annotate)))
 
 
 def test_states_of_version_1_resume(tmp_path):

@@ -91,7 +91,7 @@ def column_from(values: Sequence[Any], memory: Memory, feature: Feature = UNKNOW
         except Exception as error:  # A lazy PIL image is decoded only here.
             raise RowError(row, error) from None
     if not have_one_layout(converted):
-        return converted
+        return [v.astype(v.dtype.newbyteorder("=")) if is_numbers(v) and not v.dtype.isnative else v for v in converted]
     first, rows = converted[0], len(converted)
     column = memory.for_chance_shape(rows).column((rows, *first.shape), first.dtype.newbyteorder("="))
     for row, value in enumerate(converted):

@@ -25,12 +25,14 @@ GEOMETRY = st.one_of(
     st.builds(T.CenterCrop, SIZE),
     st.builds(T.RandomCrop, SIZE, st.integers(0, 3), st.just(True), st.integers(0, 9), BORDER),
     st.builds(T.RandomResizedCrop, SIZE, interpolation=FILTER),
-    st.builds(T.RandomHorizontalFlip),
+    st.builds(T.Pad, st.integers(0, 9), st.integers(0, 9), BORDER),
+    st.sampled_from([T.RandomHorizontalFlip(), T.RandomVerticalFlip(), T.RandomRot90()]),
+    st.just(T.RandomRot90()),
 )
 VALUE = st.sampled_from([T.Normalize(), T.Normalize(0.4, 0.3), T.ToDtype("float32"), T.ToDtype("float32", scale=True)])
 
 
-@settings(max_examples=400)
+@settings(max_examples=600)
 @given(
     st.sampled_from([T.DecodeImage(), T.DecodeImage("GRAY"), T.DecodeImage("RGBA"), T.DecodeImage(dtype="uint16")]),
     st.lists(GEOMETRY | GEOMETRY | VALUE, max_size=5),
