@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from support import ROOT, encoded, example, picture, write_idx, write_records
+from support import ROOT, encoded, example, picture, write_files, write_idx, write_records
 
 import headrace as hr
 import headrace.transforms as T
@@ -28,6 +28,10 @@ def named_files(tmp_path, monkeypatch):
     for folder in ("train/cat", "train/dog", "val/dog"):
         (tmp_path / "photos" / folder).mkdir(parents=True)
         (tmp_path / "photos" / folder / "1.jpg").write_bytes(encoded(picture(60, 80)))
+    frame, small, mask = (encoded(picture(*size), "PNG") for size in ((260, 280), (65, 70), (260, 280, 1)))
+    frames = dict.fromkeys(["gopro/a/blur/1.png", "gopro/a/sharp/1.png", "DIV2K/HR/0001.png", "VOC/JPEGImages/a.jpg"], frame)
+    others = {"DIV2K/X4/0001x4.png": small, "VOC/SegmentationClass/a.png": mask, "VOC/train.txt": b"a\n"}
+    write_files(tmp_path, frames | others)
 
 
 @pytest.mark.usefixtures("named_files")
