@@ -85,7 +85,8 @@ FileSet::~FileSet() {
 }
 
 void FileSet::require_unchanged(size_t file, const struct stat& status) const {
-  if (status.st_size != sizes_[file] || nanoseconds(status.st_mtim) != modified_ns_[file])
+  if (status.st_size != sizes_[file] ||
+      (modified_ns_[file] != kAnyTime && nanoseconds(status.st_mtim) != modified_ns_[file]))
     throw IoFailure(ESTALE, "the file changed after the dataset was made; make the dataset again");
 }
 

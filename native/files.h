@@ -39,6 +39,9 @@ class FileSet {
   FileSet(const FileSet&) = delete;
   ~FileSet();
   void read(std::span<const Range> ranges);
+  int64_t size(size_t file) const { return sizes_.at(file); }
+
+  static constexpr int64_t kAnyTime = -1;
 
  private:
   void require_unchanged(size_t file, const struct stat& status) const;

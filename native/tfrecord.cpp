@@ -39,22 +39,31 @@ class ScanBuffer {
   std::vector<uint8_t> bytes_;
 };
 
-}  // namespace
-
-Scan scan_records(const OpenFile& file, int64_t offset, int64_t pause, int64_t size, uint64_t digest) {
+template <class BytesAt>
+Scan follow(BytesAt&& at, int64_t offset, int64_t pause, int64_t size, uint64_t digest) {
   Scan scan{{}, digest, {}};
-  ScanBuffer buffer(file, size);
   try {
     while (offset < pause && offset + kHeaderBytes <= size) {
-      offset += int64_t(payload_length(buffer.at(offset, kHeaderBytes))) + kFramingBytes;
+      offset += int64_t(payload_length(at(offset, kHeaderBytes))) + kFramingBytes;
       if (offset > size) break;
-      scan.digest = fold(scan.digest, load<uint32_t>(buffer.at(offset - 4, 4)));
+      scan.digest = fold(scan.digest, load<uint32_t>(at(offset - 4, 4)));
       scan.ends.push_back(offset);
     }
   } catch (const BadData& error) {
     scan.fault = error.what();
   }
   return scan;
+}
+
+}  // namespace
+
+Scan scan_records(const OpenFile& file, int64_t offset, int64_t pause, int64_t size, uint64_t digest) {
+  ScanBuffer buffer(file, size);
+  return follow([&](int64_t start, int64_t count) { return buffer.at(start, count); }, offset, pause, size, digest);
+}
+
+Scan scan_records(Bytes bytes, uint64_t digest) {
+  return follow([&](int64_t start, int64_t) { return bytes.data() + start; }, 0, bytes.size(), bytes.size(), digest);
 }
 
 Bytes checked_payload(Bytes frame, bool verify_payload) {

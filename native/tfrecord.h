@@ -17,6 +17,9 @@ struct Scan {
 // Follows the records from `offset`, until one starts at or after `pause` or does not fit below `size`.
 Scan scan_records(const OpenFile& file, int64_t offset, int64_t pause, int64_t size, uint64_t digest);
 
+// The same for bytes in memory, which begin with a record.
+Scan scan_records(Bytes bytes, uint64_t digest);
+
 // Throws BadData unless `frame` is exactly one record.
 Bytes checked_payload(Bytes frame, bool verify_payload);
 

@@ -2,7 +2,8 @@ import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
-os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
+os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", HF_DATASETS_OFFLINE="1")
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", TFDS_DISABLE_GCS="1", NO_GCE_CHECK="true")
 
 import pytest
 from hypothesis import HealthCheck, settings

@@ -29,7 +29,9 @@ def named_files(tmp_path, monkeypatch):
         (tmp_path / "photos" / folder).mkdir(parents=True)
         (tmp_path / "photos" / folder / "1.jpg").write_bytes(encoded(picture(60, 80)))
     frame, small, mask = (encoded(picture(*size), "PNG") for size in ((260, 280), (65, 70), (260, 280, 1)))
-    frames = dict.fromkeys(["gopro/a/blur/1.png", "gopro/a/sharp/1.png", "DIV2K/HR/0001.png", "VOC/JPEGImages/a.jpg"], frame)
+    frames = dict.fromkeys(
+        ["gopro/a/blur/1.png", "gopro/a/sharp/1.png", "DIV2K/HR/0001.png", "VOC/JPEGImages/a.jpg"], frame
+    )
     others = {"DIV2K/X4/0001x4.png": small, "VOC/SegmentationClass/a.png": mask, "VOC/train.txt": b"a\n"}
     write_files(tmp_path, frames | others)
 

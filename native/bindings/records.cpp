@@ -22,6 +22,11 @@ nb::tuple scan(const nb::bytes& path, int64_t offset, int64_t pause, int64_t siz
   return nb::make_tuple(to_numpy(std::move(found.ends)), found.digest, found.fault);
 }
 
+nb::tuple scan_buffer(Input buffer, uint64_t digest) {
+  Scan found = scan_records(bytes_of(buffer), digest);
+  return nb::make_tuple(to_numpy(std::move(found.ends)), found.digest, found.fault);
+}
+
 // Returns the starts and lengths of the payloads.
 nb::tuple unframe(Blobs::Arrays arrays, bool verify_payloads) {
   const Blobs frames(arrays);
@@ -115,6 +120,7 @@ nb::list repeated_bytes(const nb::bytes& message, uint32_t number) {
 void bind_records(nb::module_& module) {
   module.def("masked_crc32c", [](const nb::bytes& data) { return masked_crc32c(as_span(data)); });
   module.def("scan_records", scan);
+  module.def("scan_buffer", scan_buffer);
   module.def("unframe", unframe);
   module.def("parse_examples", parse_examples);
   module.def("survey_examples", survey_examples);

@@ -21,6 +21,30 @@ void read_ranges(FileSet& files, Vector<int64_t> numbers, Vector<int64_t> offset
   files.read(ranges);
 }
 
+// The files are extents of others. With those laid end to end from `first_bytes`, each begins at its `starts`.
+void read_across(FileSet& extents, Vector<int64_t> starts, Vector<int64_t> first_bytes, Vector<int64_t> numbers,
+                 Vector<int64_t> offsets, OutputBlobs::Arrays arrays) {
+  const OutputBlobs into(arrays);
+  require_rows(numbers.size(), into.size());
+  require_rows(offsets.size(), into.size());
+  nb::gil_scoped_release released;
+  std::vector<Range> ranges;
+  ranges.reserve(into.size() + 16);
+  for_each_row(into.size(), [&](size_t row) {
+    if (size_t(numbers(row)) >= first_bytes.size()) throw std::out_of_range("there is no such file");
+    int64_t at = first_bytes(numbers(row)) + offsets(row);
+    for (std::span<uint8_t> rest = into[row]; !rest.empty();) {
+      const size_t extent = std::upper_bound(starts.data(), starts.data() + starts.size(), at) - starts.data() - 1;
+      const int64_t held = extent < starts.size() ? starts(extent) + extents.size(extent) - at : 0;
+      if (held <= 0) throw IoFailure(ENOENT);
+      ranges.push_back({extent, at - starts(extent), rest.first(std::min<size_t>(held, rest.size()))});
+      at += ranges.back().into.size();
+      rest = rest.subspan(ranges.back().into.size());
+    }
+  });
+  extents.read(ranges);
+}
+
 auto file_sizes(Blobs::Arrays path_arrays) {
   const Blobs paths(path_arrays);
   std::vector<int64_t> sizes(paths.size());
@@ -139,7 +163,8 @@ void bind_storage(nb::module_& module) {
              for (size_t row = 0; row < encoded.size(); ++row) paths.push_back(as_string(encoded[row]));
              new (self) FileSet(std::move(paths), std::move(sizes), std::move(modified_ns), mapped);
            })
-      .def("read", read_ranges);
+      .def("read", read_ranges)
+      .def("read_across", read_across);
   module.def("file_sizes", file_sizes);
   module.def("file_stamps", file_stamps);
   module.def("write_ranges", write_ranges);

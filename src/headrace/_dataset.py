@@ -13,7 +13,7 @@ from headrace._errors import optional_whole_number, whole_number
 from headrace._loader import Loader
 from headrace._order.order import Order, require_finite
 from headrace._order.repeat import Repeat
-from headrace._order.selection import Skip, Subset, Take, checked_indices
+from headrace._order.selection import Shard, Skip, Subset, Take, checked_indices
 from headrace._order.shuffle import Shuffle
 from headrace._order.split import SplitPart, part_sizes
 from headrace._plan.batching import Batching, as_batch_function, checked_pad, with_ops_on_batches
@@ -51,10 +51,12 @@ class Dataset:
             seed: Replaces the loader's seed.
             reshuffle: If False, every epoch has the same order.
         """
-        self._require_index("shuffle()")
+        if not ((stream := stream_of(self._node)) and stream.shards):
+            self._require_index("shuffle()")
         self._require_samples("shuffle", "or the same samples would always share a batch")
         window, seed = optional_whole_number("window", window, 1), optional_whole_number("seed", seed)
-        return self._reordered(Shuffle(window, seed, bool(reshuffle)))
+        shuffle = Shuffle(window, seed, bool(reshuffle))
+        return Dataset(over_stream(self._node, stream.shuffled(shuffle))) if stream else self._reordered(shuffle)
 
     def repeat(self, count: int | None = None) -> "Dataset":
         """Goes through the samples `count` times in each epoch, or without end. Each round shuffles anew."""
@@ -74,6 +76,17 @@ class Dataset:
         """Leaves out the first `count` samples, or batches after `batch`."""
         require_stable_order(self._node, "skip")
         return self._reordered(Skip(whole_number("count", count) * self._samples_per_item))
+
+    def shard(self, index: int, count: int) -> "Dataset":
+        """Keeps one of `count` consecutive stretches, so that machines download disjoint blocks.
+
+        All are equally long: the last wraps around, and repeats up to `count - 1` samples of the first.
+        """
+        self._require_index("shard()")
+        self._require_samples("shard")
+        if whole_number("index", index) >= whole_number("count", count, 1):
+            raise ValueError(f"index must be below count={count}; got {index}.")
+        return self._reordered(Shard(int(index), int(count)))
 
     def subset(self, indices: Iterable[int]) -> "Dataset":
         """Keeps the samples at these indices, in this order, or those where a mask is true."""
@@ -284,6 +297,21 @@ class Dataset:
 
         return KerasData(self, x, y, sample_weight, options)
 
+    def write_tfrecord(self, folder: PathLike, *, shard_bytes: float = 128e6, overwrite: bool = False) -> int:
+        """Writes the samples as standard shards, from which `read_tfrecord(folder)` gives the same columns.
+
+        Random ops and shuffles are as with seed 0 in epoch 0. Returns the number of samples.
+
+        Args:
+            folder: A local one. It reads as unfinished until all is written, and a run that failed can be repeated.
+            shard_bytes: A new shard is begun past this size.
+            overwrite: Whether to replace what an earlier call finished there.
+        """
+        from headrace._writing.shards import write_shards
+
+        self._require_samples("write_tfrecord")
+        return write_shards(self, folder, shard_bytes, overwrite)
+
     # Building
 
     @property
@@ -299,7 +327,11 @@ class Dataset:
         return Dataset(self._node) if self._batching and not self._batching.is_given else self
 
     def _require_index(self, method: str) -> None:
-        if stream_of(self._node):
+        if (stream := stream_of(self._node)) and stream.shards:
+            raise TypeError(
+                f"{method} needs an index. Leave out stream=True; `headrace index` makes that start at once."
+            )
+        if stream:
             raise TypeError(
                 f"{method} needs an index, which from_iterable lacks. Do it in the iterable, or use from_sequence."
             )

@@ -4,7 +4,7 @@ import difflib
 import operator
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsInt
 
 
 class Origin(NamedTuple):
@@ -42,7 +42,7 @@ class RowError(Exception):
     involves_partners = False
     """Whether the row's other columns may be at fault as much as `column`."""
 
-    def __init__(self, row: int, cause: str | Exception, column: str | None = None) -> None:
+    def __init__(self, row: SupportsInt, cause: str | Exception, column: str | None = None) -> None:
         super().__init__(row, cause, column)
         self.row, self.cause, self.column = int(row), cause, column
 

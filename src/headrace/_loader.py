@@ -136,7 +136,7 @@ class Loader:
                 "each rank's iterable is its own share already, pass rank=0, world_size=1."
             )
         position = run.start.stream_start + run.start.delivered
-        self._tape, first = self._plan.stream.tape(self._tape, run.start.epoch, position, continuous)
+        self._tape, first = self._plan.stream.seeded(self._seed).tape(self._tape, run.start.epoch, position, continuous)
         return StreamExecutor(producer, run, self._costs, self._threads, self._options.prefetch, self._tape, first)
 
     def _after_end_of_stream(self, run: Run) -> Iterator[Any]:
@@ -160,7 +160,7 @@ class Loader:
         """Makes the next iteration go on from there, with the state's seed. Batch size and ranks may differ."""
         seed, cursor = decode_state(self._plan, self._schedule(), state)
         self._position.move_to(cursor)
-        self._seed = seed
+        self._seed, self._tape = seed, self._tape if seed == self._seed else None
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next iteration's epoch. A position restored within that epoch is kept."""

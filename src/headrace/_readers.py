@@ -11,13 +11,16 @@ from headrace._plan.nodes import Node, Read
 from headrace._plan.streamed import ReadStream
 from headrace._schema import Feature, as_schema
 from headrace._sources.arrays import ArraySource
+from headrace._sources.beton import BetonSource
 from headrace._sources.files import FilesSource, Key
 from headrace._sources.idx import IdxSource
 from headrace._sources.image_folder import ImageFolderSource
 from headrace._sources.sequence import SequenceSource
+from headrace._sources.shard_stream import ShardStream
 from headrace._sources.source import Source
 from headrace._sources.stream import Stream
-from headrace._sources.tfrecord.source import TFRecordSource
+from headrace._sources.tfrecord.source import Paths, TFRecordSource, TFRecordStream
+from headrace._storage.finding import Storage, StorageOptions, located
 from headrace._storage.paths import PathLike
 
 
@@ -63,26 +66,30 @@ def from_source(source: Source) -> Dataset:
     return Dataset(Read(source))
 
 
-def read_idx(mapping: Mapping[str, PathLike]) -> Dataset:
+def read_idx(mapping: Mapping[str, PathLike], *, storage_options: StorageOptions = None) -> Dataset:
     """IDX files such as MNIST's, plain or gzipped, one for each column."""
-    return Dataset(Read(IdxSource(mapping)))
+    return Dataset(Read(IdxSource(mapping, Storage(storage_options))))
 
 
-def read_images(folder: PathLike, classes: Sequence[str] | None = None) -> Dataset:
+def read_images(
+    folder: PathLike, classes: Sequence[str] | None = None, *, storage_options: StorageOptions = None
+) -> Dataset:
     """Images in a subfolder for each class, as the columns `image` (still encoded), `label` and `path`.
 
     Args:
         folder: If it has no subfolders, there is no `label`.
         classes: The subfolders in the order of their labels. By default they are sorted.
+        storage_options: Credentials, an endpoint and the like, for a URL. docs/remote.md lists them.
     """
-    return Dataset(Read(ImageFolderSource(folder, classes)))
+    return Dataset(Read(ImageFolderSource(folder, classes, Storage(storage_options))))
 
 
 def read_files(
-    mapping: Mapping[str, PathLike | Iterable[PathLike]],
+    mapping: Mapping[str, Paths],
     *,
     key: Key | Mapping[str, Key] | None = None,
     with_paths: bool = False,
+    storage_options: StorageOptions = None,
 ) -> Dataset:
     """Files that belong together, such as an image and its mask, as a column of bytes for each.
 
@@ -92,23 +99,74 @@ def read_files(
         key: Pairs by this function of a file's `Path` instead. A mapping gives one for each column.
         with_paths: Adds a column `<name>_path` for each.
     """
-    return Dataset(Read(FilesSource(mapping, key, bool(with_paths))))
+    return Dataset(Read(FilesSource(mapping, key, bool(with_paths), Storage(storage_options))))
 
 
 def read_tfrecord(
-    paths: PathLike | Iterable[PathLike],
+    paths: Paths,
     features: Mapping[str, Feature] | Literal["raw"] | None = None,
     *,
     verify: bool = True,
+    stream: bool = False,
+    storage_options: StorageOptions = None,
 ) -> Dataset:
     """TFRecord files of Example or SequenceExample records: plain, GZIP or ZLIB.
 
     Args:
-        paths: A file, a folder, a glob, or a list of them.
+        paths: A file, a folder, a glob, a brace range, or a list of them. Each may be a URL.
         features: The columns to read. Inferred by default; `"raw"` gives each payload as the column `record`.
         verify: Whether to check each payload's checksum.
+        stream: Reads the files from start to end instead of indexing them, and so starts at once.
     """
-    return Dataset(Read(TFRecordSource(paths, features, verify)))
+    arguments = paths, features, verify, Storage(storage_options)
+    return _streamed(TFRecordStream(*arguments)) if stream else Dataset(Read(TFRecordSource(*arguments)))
+
+
+def read_tfds(folder: PathLike, split: str, *, verify: bool = True, storage_options: StorageOptions = None) -> Dataset:
+    """A folder that TensorFlow Datasets prepared. Nested features are named as in `steps/action`.
+
+    Args:
+        folder: That of one version, or one above it, which stands for the latest.
+        split: As in TFDS: `"train"`, `"train[:10%]"`, `"train[100:200]+test"` or `"all"`.
+    """
+    from headrace._sources.tfrecord.tfds import TfdsFolder
+
+    parts = []
+    for source, start, stop in TfdsFolder(folder, Storage(storage_options)).parts(split, verify):
+        whole = Dataset(Read(source))
+        parts.append(whole if (start, stop) == (0, source.length) else whole.take(stop).skip(start))
+    return parts[0] if len(parts) == 1 else concat(parts)
+
+
+def read_tar(
+    paths: Paths, *, decode: bool = True, stream: bool = False, storage_options: StorageOptions = None
+) -> Dataset:
+    """WebDataset shards, plain or compressed, as a column for each extension and `__key__`.
+
+    Args:
+        decode: Whether text, class numbers, JSON and arrays are decoded. Images and pickles always stay bytes.
+        stream: As for `read_tfrecord`.
+    """
+    from headrace._sources.tar.source import TarSource, TarStream
+
+    arguments = paths, bool(decode), Storage(storage_options)
+    return _streamed(TarStream(*arguments)) if stream else Dataset(Read(TarSource(*arguments)))
+
+
+def read_parquet(paths: Paths, *, storage_options: StorageOptions = None) -> Dataset:
+    """Parquet files, of which only the columns and row groups in use are read. It needs pyarrow."""
+    from headrace._sources.parquet.source import ParquetSource
+
+    return Dataset(Read(ParquetSource(paths, Storage(storage_options))))
+
+
+def read_beton(path: PathLike, *, storage_options: StorageOptions = None) -> Dataset:
+    """An FFCV file. Its images come encoded, whether they are stored as JPEG or raw."""
+    return Dataset(Read(BetonSource(Storage(storage_options).file(located(path)))))
+
+
+def _streamed(shards: ShardStream) -> Dataset:
+    return Dataset(ReadStream(Stream(shards, False, None)))
 
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:

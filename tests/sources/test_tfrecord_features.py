@@ -5,7 +5,7 @@ import pytest
 from support import example, plain, sequence_example, tensorflow, write_records
 
 import headrace as hr
-from headrace._sources.tfrecord import source
+from headrace._sources.tfrecord import records as tfrecords
 
 F = hr.Feature
 
@@ -134,7 +134,7 @@ def test_a_record_that_does_not_fit_is_named(read, odd, feature, cause):
     ids=["longer", "absent", "new", "uneven steps", "other kind"],
 )
 def test_a_mismatch_beyond_the_sample_prints_features_that_work(read, monkeypatch, odd):
-    monkeypatch.setattr(source, "_SURVEYED_BYTES", 1)
+    monkeypatch.setattr(tfrecords, "_SURVEYED_BYTES", 1)
     payloads = [sequence_example({"x": 1}, steps=[1, 2])] * 500
     payloads[3] = odd
     with pytest.raises(hr.RecordError, match="record 3 ") as caught:
@@ -143,7 +143,7 @@ def test_a_mismatch_beyond_the_sample_prints_features_that_work(read, monkeypatc
 
 
 def test_the_sample_is_spread_over_all_files(tmp_path, monkeypatch):
-    monkeypatch.setattr(source, "_SURVEYED_BYTES", 1)
+    monkeypatch.setattr(tfrecords, "_SURVEYED_BYTES", 1)
     paths = [write_records(tmp_path / str(n), [example(x=[1] * (1 + (n == 2)))] * 100) for n in range(4)]
     assert hr.read_tfrecord(paths).schema == {"x": F("int64", (None,))}
 

@@ -49,7 +49,7 @@ class Produced:
 
 class Producer:
     def __init__(self, plan: Plan, seed: int, on_error: str, output: Output, allocate: Allocate) -> None:
-        self.plan, self._seed, self._output, self._allocate = plan, seed, output, allocate
+        self.plan, self.seed, self._output, self._allocate = plan, seed, output, allocate
         self.batch_size = plan.batching.size if plan.batching else 1
         self._masks_errors = on_error == "mask"
         self._sent_names = None if output.target.calls_function else names_in(output.columns)
@@ -57,7 +57,7 @@ class Producer:
 
     def request(self, rows: Rows, stopped: threading.Event | None = None) -> Request:
         memory = BatchMemory(self._allocate, self._output.target.allocate_columns, len(rows.places))
-        return Request(self._seed, rows.epochs, rows.places, rows.places, memory=memory, stopped=stopped)
+        return Request(self.seed, rows.epochs, rows.places, rows.places, memory=memory, stopped=stopped)
 
     def finish(self, request: Request, valid: Array | None, parts: Sequence[Fetched]) -> Produced:
         """Cuts the fetched parts of a request into batches."""

@@ -7,6 +7,7 @@ from collections import deque
 
 from headrace._engine.position import Run
 from headrace._engine.producer import Produced, Producer
+from headrace._engine.read_ahead import ReadAhead
 from headrace._engine.sizing import CostModel, JobSize
 from headrace._engine.workers import Job, Workers
 
@@ -21,6 +22,10 @@ class ThreadExecutor:
         self._submitted = 0
         self._jobs: deque[Job] = deque()
         self.workers = Workers(threads)
+        root = producer.plan.root
+        self._read_ahead = (
+            ReadAhead(root, run, producer.seed, self.workers.stopped) if producer.plan.load.size else None
+        )
 
     def next(self) -> Produced:
         self.workers.require_running()
@@ -60,6 +65,8 @@ class ThreadExecutor:
         return JobSize(steps, parts if threads else 1)
 
     def _start(self, size: JobSize) -> None:
+        if self._read_ahead:
+            self._read_ahead.keep_ahead_of(self._submitted + size.steps)
         rows = self._run.schedule.rows(self._run.start, self._submitted, size.steps)
         job = Job(self._producer, self._costs, self._producer.request(rows, self.workers.stopped), rows.valid, size)
         self._jobs.append(job)

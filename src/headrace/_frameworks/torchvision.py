@@ -11,6 +11,8 @@ from torchvision import tv_tensors
 from headrace._memory import Array
 from headrace.transforms._roles import Boxes, Follower, Mask, Role
 
+_XYXY = tv_tensors.BoundingBoxFormat.XYXY
+
 
 def call_to_make_tensors(op: Any, images: Sequence[Array], as_pil: bool) -> list[Array]:
     if as_pil:
@@ -32,12 +34,14 @@ def call_on_tensors(op: Any, values: Sequence[Any], channels_first: Sequence[boo
 
     results = list(values)
     for index, result in zip(tensors, _call(op, list(tensors.values())), strict=True):
-        array = result.numpy() if isinstance(result, torch.Tensor) else _to_planes(np.asarray(result))
         if isinstance(roles[index], Boxes):
             results[index] = _corners(result, len(values[index]))
-        else:
-            is_flat = values[index].ndim == 2
-            results[index] = array if channels_first[index] else array[0] if is_flat else np.moveaxis(array, -3, -1)
+            continue
+        if isinstance(result, tuple | list):
+            raise TypeError(f"{type(op).__name__} returns several images. Wrap it in a function that stacks them")
+        array = result.numpy() if isinstance(result, torch.Tensor) else _to_planes(np.asarray(result))
+        stays_flat = values[index].ndim == 2 and len(array) == 1
+        results[index] = array if channels_first[index] else array[0] if stays_flat else np.moveaxis(array, -3, -1)
     return results
 
 
@@ -46,7 +50,7 @@ def _boxes(corners: Array, size: Any) -> Any:
 
 
 def _corners(boxes: Any, count: int) -> Array:
-    if len(boxes) != count or getattr(boxes, "format", None) != tv_tensors.BoundingBoxFormat.XYXY:
+    if len(boxes) != count or getattr(boxes, "format", _XYXY) != _XYXY:
         raise ValueError("the transform must keep the number and format of the boxes; hr.Boxes sees to both")
     return boxes.numpy()
 

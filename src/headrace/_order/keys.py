@@ -19,6 +19,7 @@ class Purpose(IntEnum):
     SPLIT = 2
     AUGMENT = 3
     REPLACE = 4
+    STREAM = 5
 
 
 @lru_cache(maxsize=256)

@@ -19,6 +19,10 @@ class Order(ABC):
     def map(self, request: Request, available: int | None) -> Request:
         """The request to pass on to the input."""
 
+    def map_with_neighbours(self, request: Request, available: int | None) -> Request:
+        """For reading ahead: also the positions that are stored next to these, and soon to be asked for."""
+        return self.map(request, available)
+
     @abstractmethod
     def __str__(self) -> str:
         """The call that made it."""

@@ -1,4 +1,4 @@
-"""`take`, `skip` and `subset`."""
+"""`take`, `skip`, `shard` and `subset`."""
 
 import hashlib
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from headrace._memory import Array
-from headrace._order.order import Order
+from headrace._order.order import Order, require_finite
 from headrace._order.request import Request
 
 
@@ -39,6 +39,26 @@ class Skip(Order):
 
     def __str__(self) -> str:
         return f"skip({self.count})"
+
+
+@dataclass(frozen=True)
+class Shard(Order):
+    index: int
+    count: int
+    selects = True
+
+    def length(self, available: int | None) -> int:
+        return -(-require_finite(available, "shard()") // self.count)
+
+    def map(self, request: Request, available: int | None) -> Request:
+        return request.at((request.positions + self.index * self.length(available)) % (available or 1))
+
+    def __str__(self) -> str:
+        return f"shard({self.index}, {self.count})"
+
+    def identity(self) -> str:
+        """The shards keep in step, so one's state fits all."""
+        return f"shard({self.count})"
 
 
 @dataclass(frozen=True, eq=False)

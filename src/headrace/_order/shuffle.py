@@ -9,7 +9,7 @@ from headrace._order.keys import Purpose, fold, integers_below, key_of, permute,
 from headrace._order.order import Order, require_finite
 from headrace._order.request import Request
 
-_BLOCKS_PER_WINDOW = 64
+BLOCKS_PER_WINDOW = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,14 +23,24 @@ class Shuffle(Order):
     def length(self, available: int | None) -> int:
         return require_finite(available, "shuffle()")
 
-    def map(self, request: Request, available: int | None) -> Request:
-        length = self.length(available)
+    def _keys(self, request: Request) -> Array:
         keys = key_of(Purpose.SHUFFLE, request.seed if self.seed is None else self.seed, self.ordinal)
-        if self.reshuffle:
-            keys = fold(fold(keys, request.epochs), request.cycles)
+        return fold(fold(keys, request.epochs), request.cycles) if self.reshuffle else keys
+
+    def map(self, request: Request, available: int | None) -> Request:
+        length, keys = self.length(available), self._keys(request)
         if self.window is None or self.window >= length:
             return request.at(permute(keys, request.positions, length))
-        return request.at(_shuffle_locally(keys, request.positions, self.window, length))
+        starts, within = _shuffle_locally(keys, request.positions, self.window, length)
+        return request.at((starts + within) % length)
+
+    def map_with_neighbours(self, request: Request, available: int | None) -> Request:
+        """Whole blocks, which are the same on every rank."""
+        if self.window is None or self.window >= (length := self.length(available)):
+            return self.map(request, available)
+        starts, _ = _shuffle_locally(self._keys(request), request.positions, self.window, length)
+        firsts, block = np.sort(np.unique(starts, return_index=True)[1]), _block_of(self.window)
+        return request.rows(firsts.repeat(block)).at((starts[firsts, None] + np.arange(block)).ravel() % length)
 
     def __str__(self) -> str:
         arguments = [] if self.window is None else [f"window={self.window}"]
@@ -42,9 +52,16 @@ class Shuffle(Order):
         return f"{self}#{self.ordinal}"
 
 
-def _shuffle_locally(keys: Array, positions: Array, window: int, length: int) -> Array:
-    """Shuffles blocks of neighbouring records, then the records within each window of blocks."""
-    block = max(1, window // _BLOCKS_PER_WINDOW)
+def _block_of(window: int) -> int:
+    return max(1, window // BLOCKS_PER_WINDOW)
+
+
+def _shuffle_locally(keys: Array, positions: Array, window: int, length: int) -> tuple[Array, Array]:
+    """Shuffles blocks of neighbouring records, then the records within each window of blocks.
+
+    Returns where each record's block starts, and its place in the block. Their sum may wrap around.
+    """
+    block = _block_of(window)
     window_keys, block_keys, turn_keys = (fold(keys, np.array([part])) for part in range(3))
     slots = permute_within_blocks(window_keys, positions, window // block * block, length)
     blocks, within = np.divmod(slots, block)
@@ -52,4 +69,4 @@ def _shuffle_locally(keys: Array, positions: Array, window: int, length: int) ->
     moved = permute(block_keys, np.minimum(blocks, whole_blocks - 1), whole_blocks)
     # A short last block stays last. Turning the whole input gives it other records each epoch.
     turn = integers_below(uniform(turn_keys, 1)[:, 0], length)
-    return (np.where(blocks < whole_blocks, moved, blocks) * block + within + turn) % length
+    return np.where(blocks < whole_blocks, moved, blocks) * block + turn, within

@@ -40,32 +40,37 @@ class Cache(Node):
     def fetch(self, request: Request) -> Columns:
         if self.wanted is not None and not self.wanted:
             return {}
+        store = self.store = self.store.successor or self.store
         ids = self.below.records(request)
-        starts = self.store.starts[ids]
+        starts = store.starts[ids]
         if starts.min() > 0:
-            return self.store.read(starts, self.wanted, self.lent, request.memory)
+            return store.read(starts, self.wanted, self.lent, request.memory)
 
         stamps = np.zeros_like(ids)
-        if self.store.outlives_sources:
+        if store.outlives_sources:
             # Taken before any file is read, so that a change in between makes the record stale, and not wrong.
             unknown = np.flatnonzero(starts == 0)
             with blaming_rows(unknown):
                 stamps[unknown] = fold(self.below.stamps(request.rows(unknown)), ids[unknown])
-            self.store.find(ids[unknown], stamps[unknown], for_crops=bool(self.lent))
-            starts[unknown] = self.store.starts[ids[unknown]]
+            store.find(ids[unknown], stamps[unknown], for_crops=bool(self.lent))
+            starts[unknown] = store.starts[ids[unknown]]
 
         def fetch_rows(are_stored: int, rows: Array | slice, part: Request) -> Columns:
             if are_stored:
-                return self.store.read(starts[rows], self.wanted, self.lent, part.memory)
+                return store.read(starts[rows], self.wanted, self.lent, part.memory)
             # Whole images, which only a crop is taken from, should not get a place in the batch's memory.
             columns = self.below.fetch(part._replace(memory=Memory(part.memory.scratch)) if self.lent else part)
-            self.store.add(ids[rows], stamps[rows], columns, part.memory)
+            store.add(ids[rows], stamps[rows], columns, part.memory)
             return self._only_wanted(columns)
 
         are_stored = starts > 0
         if (are_stored == are_stored[0]).all():
             return fetch_rows(are_stored[0], slice(None), request)
         return in_groups(are_stored, lambda group, rows: fetch_rows(group, rows, request.rows(rows)), request.memory)
+
+    def foresee(self, request: Request, fits: bool) -> None:
+        if len(rows := np.flatnonzero(~self.store.lists(self.below.records(request)))):
+            self.below.foresee(request.rows(rows), fits)
 
     def origins(self, request: Request, column: str | None) -> list[Origin]:
         return self.below.origins(request, column)

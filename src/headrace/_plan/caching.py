@@ -1,6 +1,7 @@
 """Which chains may be cached, and the key that tells them apart on disk."""
 
 import math
+import os
 from functools import partial
 from pathlib import Path
 
@@ -10,16 +11,19 @@ from headrace._plan.combining import Zip
 from headrace._plan.nodes import Apply, Node, Read, Reorder
 from headrace._plan.stages import Map, MapRows, Stage
 from headrace._plan.transform import Transform
+from headrace._sample_cache.code import visible_parts
 from headrace._sample_cache.in_memory import MemoryStore
 from headrace._sample_cache.on_disk import DiskStore
 from headrace._storage.paths import PathLike, absolute
-from headrace.transforms._op import BuiltInOp, takes_rng
+from headrace.transforms._op import BuiltInOp, Op, takes_rng
 from headrace.transforms._torchvision import Torchvision
 
 
 def cached(chain: Node, path: PathLike | None, max_bytes: float | None, version: str | int | None) -> Cache:
     if max_bytes is not None and (isinstance(max_bytes, str | bool) or not 0 <= max_bytes < math.inf):
         raise ValueError(f"max_bytes must be a number of bytes, such as 8e9; got {max_bytes!r}.")
+    if not isinstance(path, str | os.PathLike | None):
+        raise TypeError(f"path must be a folder, not {path!r}. For a limit, pass max_bytes=.")
     if version is not None and not isinstance(version, str | int):
         raise TypeError(f"version must be a string or a whole number, not {version!r}.")
     limit, label = None if max_bytes is None else int(max_bytes), None if version is None else str(version)
@@ -35,7 +39,15 @@ def cached(chain: Node, path: PathLike | None, max_bytes: float | None, version:
             f"A cache on disk cannot tell when {code} changes. Pass version='1', and change that whenever it does."
         )
     key = partial(_key, chain, label)
-    return Cache(chain, DiskStore(chain.record_count, limit, Path(absolute(path)), key), label)
+    return Cache(_without_memory_caches(chain), DiskStore(chain.record_count, limit, Path(absolute(path)), key), label)
+
+
+def _without_memory_caches(node: Node) -> Node:
+    """They keep what they first read, which would go to the disk under the stamps of newer files."""
+    if not any(isinstance(inner, Cache) for inner in node.walk()):
+        return node
+    inputs = [_without_memory_caches(below) for below in node.inputs]
+    return inputs[0] if isinstance(node, Cache) and isinstance(node.store, MemoryStore) else node.over(inputs)
 
 
 def _require_same_each_time(node: Node) -> None:
@@ -57,9 +69,7 @@ def _users_code(node: Node) -> object:
     if isinstance(node, Read):
         return node if node.source._is_users_code else None
     if isinstance(node, Apply) and isinstance(node.stage, Transform):
-        ours = BuiltInOp.__module__.partition(".")[0] + "."
-        theirs = (op for op in node.stage.ops if not (isinstance(op, BuiltInOp) and op.__module__.startswith(ours)))
-        return next(theirs, None)
+        return next((op for op in node.stage.ops if not _is_built_in(op)), None)
     return node if isinstance(node, Apply) and isinstance(node.stage, Map | MapRows) else None
 
 
@@ -78,5 +88,15 @@ def _content(node: Node, is_zipped: bool) -> str:
     if isinstance(node, Reorder):
         return f"{inputs}.{node.order.identity()}" if is_zipped else inputs
     if isinstance(node, Apply) and isinstance(stage := node.stage, Transform):
-        return inputs + "".join(f".{step.op!r}{stage.names}{step.roles.text}" for step in stage.steps)
+        return inputs + "".join(f".{_op_text(step.op)}{stage.names}{step.roles.text}" for step in stage.steps)
+    if isinstance(node, Apply) and isinstance(node.stage, Map | MapRows):
+        return f"{inputs}.{node}{visible_parts(node.stage.function)}"
     return f"{inputs}.{node}" if isinstance(node, Apply) else f"{node}({inputs})"
+
+
+def _op_text(op: Op) -> str:
+    return repr(op) if _is_built_in(op) else f"{op!r}{visible_parts(op)}"
+
+
+def _is_built_in(op: Op) -> bool:
+    return isinstance(op, BuiltInOp) and op.__module__.startswith("headrace.")

@@ -69,6 +69,11 @@ class Concat(Node):
     def stamps(self, request: Request) -> Array:
         return self._of_each_row(request, lambda i, part: self.inputs[i].stamps(part))
 
+    def foresee(self, request: Request, fits: bool) -> None:
+        owners = self._input_of(request.positions)
+        for index in np.unique(owners).tolist():
+            self.inputs[index].foresee(self._shifted(request.rows(np.flatnonzero(owners == index)), index), fits)
+
     def pruned(self, wanted: Wanted) -> Node:
         inputs = [below.pruned(wanted) for below in self.inputs]
         # A joint transform or a function may leave spare columns in one input that the others now lack.

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 
 from headrace._columns import Columns
 from headrace._errors import Origin, RowError
@@ -14,7 +14,8 @@ from headrace._plan.stages import Keep, Rename, Stage, Wanted
 from headrace._plan.transform import Transform
 from headrace._schema import Schema
 from headrace._sources.source import Source
-from headrace._storage.local import file_stamps
+from headrace._storage.files import Load
+from headrace._storage.whole_files import file_stamps
 
 
 class Node(ABC):
@@ -64,6 +65,15 @@ class Node(ABC):
         """A hash for each row that changes when its files or its data in memory do."""
         return self.inputs[0].stamps(request)
 
+    def load(self) -> Load:
+        """What reading each of its records once asks of the cache folder."""
+        return reduce(Load.plus, (below.load() for below in self.inputs), Load())
+
+    def foresee(self, request: Request, fits: bool) -> None:
+        """Starts the downloads that the request will need. `fits` is whether all that is read stays cached."""
+        for below in self.inputs:
+            below.foresee(request, fits)
+
     def walk(self) -> list["Node"]:
         """All nodes of the tree, each after its inputs."""
         return [*(node for below in self.inputs for node in below.walk()), self]
@@ -94,6 +104,13 @@ class Read(Node):
     def stamps(self, request: Request) -> Array:
         return self.source._stamps(request, self.columns)
 
+    def load(self) -> Load:
+        return self.source._load(self.columns) if self.columns else Load()
+
+    def foresee(self, request: Request, fits: bool) -> None:
+        if self.columns:
+            self.source._foresee(request, self.columns, fits)
+
     def over(self, inputs: Sequence[Node]) -> Node:
         return self
 
@@ -122,6 +139,14 @@ class Reorder(Node):
 
     def stamps(self, request: Request) -> Array:
         return self.below.stamps(self.order.map(request, self.below.length))
+
+    def load(self) -> Load:
+        load, available = self.below.load(), self.below.length
+        is_part = self.length is not None and available is not None and self.length < available
+        return load._replace(size=load.size * self.length / available) if is_part else load  # type: ignore[operator]
+
+    def foresee(self, request: Request, fits: bool) -> None:
+        self.below.foresee(self.order.map_with_neighbours(request, self.below.length), fits)
 
     def over(self, inputs: Sequence[Node]) -> Node:
         return Reorder(inputs[0], self.order)

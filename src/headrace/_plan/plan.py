@@ -12,6 +12,7 @@ from headrace._plan.nodes import Apply, Node, Read, Reorder
 from headrace._plan.stages import Select
 from headrace._plan.streamed import ReadStream, stream_of
 from headrace._plan.transform import DeviceOps
+from headrace._storage.files import Load
 
 
 class Plan:
@@ -39,6 +40,10 @@ class Plan:
         return hashlib.sha256(_identity(self._numbered).encode()).hexdigest()[:32]
 
     @cached_property
+    def load(self) -> Load:
+        return self.root.load()
+
+    @cached_property
     def description(self) -> str:
         return _describe(self._numbered)
 
@@ -48,7 +53,8 @@ def _identity(node: Node) -> str:
     if isinstance(node, Read):
         return f"{node.source.fingerprint}[{node.length}]"
     if isinstance(node, ReadStream):
-        return f"stream({node.stream.batched}, {node.stream.edits})"
+        shards = node.stream.shards.identity if node.stream.shards else ""
+        return f"stream({node.stream.batched}, {node.stream.edits}){shards}"
     inputs = ",".join(map(_identity, node.inputs))
     if isinstance(node, Apply | Cache):
         return inputs

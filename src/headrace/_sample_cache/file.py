@@ -4,6 +4,7 @@ Writers hold a lock, append, and only then enter their records in the table. So 
 the disk full, leaves at most some bytes that nothing points to. Nothing that the table points to is ever changed.
 """
 
+import errno
 import fcntl
 import mmap
 import os
@@ -24,7 +25,7 @@ _HEADER = struct.Struct("<8sqqq")
 _LEAST_SIZE_AT, _OUTDATED_AT = 16, 24
 _ENTRY_BYTES = 8
 # Replaced records keep their room, so a file is started afresh once they are this share of it.
-_OUTDATED_SHARE = 0.25
+_OUTDATED_SHARE = 0.6
 
 
 class CacheFile:
@@ -86,7 +87,7 @@ class CacheFile:
         try:
             status = os.fstat(descriptor)
             if (status.st_dev, status.st_ino) != self.identity:
-                raise FileNotFoundError("it was replaced while in use")
+                raise FileNotFoundError(errno.ENOENT, "it was replaced while in use")
             fcntl.flock(descriptor, fcntl.LOCK_SH if flags == os.O_RDONLY else fcntl.LOCK_EX)
             yield descriptor
         finally:

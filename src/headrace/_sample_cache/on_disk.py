@@ -68,6 +68,12 @@ class DiskStore(Store):
         assert self._file
         return self._file.buffer
 
+    def lists(self, ids: Array) -> Array:
+        with suppress(RowError):
+            if self._file:
+                return self._file.starts(ids) > 0
+        return super().lists(ids)
+
     def find(self, ids: Array, stamps: Array, for_crops: bool) -> None:
         if not (file := self._file):
             return
@@ -120,6 +126,8 @@ class DiskStore(Store):
                 rows = rows[file.starts(ids[rows]) == 0]  # Another rank may have been first.
                 if len(rows):
                     self._append(file, writer, ids, stamps, encoded, rows, memory)
+        except FileNotFoundError:
+            self.successor = self.successor or self.for_loader()
         except (OSError, RowError) as error:
             self._stop_growing(f"cache() cannot add to {file.path}: {getattr(error, 'cause', error)}.")
 

@@ -112,7 +112,10 @@ def content_stamps(columns: Columns, rows: int) -> Array:
     def stamps(name: str, column: Column) -> Array:
         if isinstance(column, list) and len(column) > 1:
             return np.concatenate([stamps(name, [value]) for value in column])
-        field, sizes, blobs = _encode_column(name, column)
+        try:
+            field, sizes, blobs = _encode_column(name, column)
+        except TypeError:  # Only a function of the user's can make use of it, and that has a version.
+            return np.zeros(len(column), np.int64)
         parts = np.array([zlib.crc32(field.dtype.encode())]), *sizes.T.copy()
         return reduce(_native.fold, parts, _native.checksums(blobs.arrays).astype(np.int64))
 

@@ -15,6 +15,8 @@ class Store(ABC):
 
     outlives_sources = False
     """Whether its records need stamps."""
+    successor: "Store | None" = None
+    """What to go on with, once its file was deleted or replaced."""
 
     def __init__(self, records: int, max_bytes: int | None) -> None:
         self._records, self._max_bytes = records, max_bytes
@@ -29,6 +31,10 @@ class Store(ABC):
 
     def for_loader(self) -> "Store":
         return self
+
+    def lists(self, ids: Array) -> Array:
+        """Whether each record is there, unless it turns out stale."""
+        return self.starts[ids] > 0
 
     def find(self, ids: Array, stamps: Array, for_crops: bool) -> None:
         """Updates `starts` with what others have stored."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import OrderedDict, defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -31,9 +32,11 @@ def value_bytes(value: Any) -> bytes:
             return ["plain", value]
         if isinstance(value, bytes | bytearray):
             return ["bytes", *span(value)]
-        if type(value) in _SEQUENCES.values():
-            return [type(value).__name__, *map(describe, value)]
-        if type(value) is dict:
+        if isinstance(value, list | tuple):
+            return ["list" if isinstance(value, list) else "tuple", *map(describe, value)]
+        if isinstance(value, np.ndarray) and value.dtype.kind in "SU":
+            return ["strings", describe(value.tolist())]
+        if type(value) in (dict, OrderedDict, defaultdict):
             return ["dict", *map(describe, value.items())]
         if isinstance(value, Ragged):
             return ["ragged", describe(value.values), describe(value.offsets)]
@@ -58,6 +61,8 @@ def value_from(data: bytes) -> Any:
             return _SEQUENCES[kind](map(build, parts))
         if kind == "dict":
             return dict(map(build, parts))
+        if kind == "strings":
+            return np.array(build(parts[0]))
         if kind == "ragged":
             return Ragged(*map(build, parts))
         if kind == "bytes":

@@ -1,9 +1,11 @@
 """Files that belong together, with a column for each kind."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property, reduce
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -19,29 +21,37 @@ from headrace._progress import Progress
 from headrace._schema import Feature
 from headrace._sources.sampling import digest, spread
 from headrace._sources.source import BuiltInSource
-from headrace._storage.local import file_stamps, read_whole_files
-from headrace._storage.paths import PathLike, absolute, is_companion
+from headrace._storage import urls
+from headrace._storage.files import Load
+from headrace._storage.finding import Storage, located, with_braces_expanded
+from headrace._storage.paths import PathLike
+from headrace._storage.whole_files import WholeFiles, WholeObjects
 from headrace._storage.wildcards import Match, matches, split_root
 
 Key: TypeAlias = Callable[[Path], Hashable]
 
 _FINGERPRINTED_NAMES, _FINGERPRINTED_SIZES = 1024, 16
 _NAMED_ORPHANS = 5
+_READ_ME = re.compile(r"(readme|licen[cs]e)(\.(txt|md|rst|html))?", re.IGNORECASE)
 
 
 class FilesSource(BuiltInSource):
     """Keeps each column's paths in one flat array, below a root. Records are in the first column's order."""
 
-    def __init__(self, patterns: Mapping[str, Any], key: Key | Mapping[str, Key] | None, with_paths: bool) -> None:
+    def __init__(
+        self, patterns: Mapping[str, Any], key: Key | Mapping[str, Key] | None, with_paths: bool, storage: Storage
+    ) -> None:
         if not isinstance(patterns, Mapping) or not patterns or not all(isinstance(name, str) for name in patterns):
             raise TypeError("read_files takes a mapping of column names to globs, such as {'image': 'images/*.png'}.")
         keys = key if isinstance(key, Mapping) else dict.fromkeys(patterns, key)
         require_columns(keys, patterns)
+        if not all(function is None or callable(function) for function in keys.values()):
+            raise TypeError(f"key must be a function of a path, such as lambda path: path.stem; got {key!r}.")
         self._roots: dict[str, str] = {}
         by_key: dict[str, Any] = {}
         with Progress("Listing files", None) as progress:
             for name, pattern in patterns.items():
-                root, found = _listed(name, pattern, progress)
+                root, found = _listed(name, pattern, storage, progress)
                 self._roots[name] = os.path.join(root, "")
                 alone = len(patterns) == 1
                 by_key[name] = (
@@ -52,18 +62,22 @@ class FilesSource(BuiltInSource):
         self._names = {name: Blobs.of([os.fsencode(paths[k]) for k in order]) for name, paths in by_key.items()}
 
         self.length = len(order)
+        self._files = {name: self._whole_files(name, storage) for name in patterns}
         self._path_columns = {f"{name}_path": name for name in patterns if with_paths}
         if clashes := self._path_columns.keys() & patterns.keys():
             raise ValueError(f"with_paths would add the column {clashes.pop()!r}, which is a column of files too.")
         self.schema = {**dict.fromkeys(patterns, Feature(bytes)), **dict.fromkeys(self._path_columns, Feature(str))}
+
+    def _whole_files(self, name: str, storage: Storage) -> WholeFiles:
+        is_remote = urls.is_url(self._roots[name])
+        return WholeObjects(storage.files(self._paths(name, np.arange(self.length)))) if is_remote else WholeFiles()
 
     @cached_property
     def fingerprint(self) -> str:  # type: ignore[override]
         named, sized = spread(self.length, _FINGERPRINTED_NAMES), spread(self.length, _FINGERPRINTED_SIZES)
         parts: list[Any] = []
         for name in self._names:
-            sizes = [os.path.getsize(path) if os.path.isfile(path) else 0 for path in self._paths(name, sized)]
-            parts += [*self._names[name][named], sizes]
+            parts += [*self._names[name][named], self._files[name].sizes(sized, self._paths(name, sized))]
         return digest(parts)
 
     def __str__(self) -> str:
@@ -75,46 +89,72 @@ class FilesSource(BuiltInSource):
     def _origins(self, record: int, column: str | None) -> list[Origin]:
         """All partners, since a function may have moved values between columns. The likeliest is first."""
         names = sorted(self._names, key=lambda name: name != column)
-        return [Origin(str(self), record, self._paths(name, np.array([record]))[0]) for name in names]
+        return [Origin(str(self), record, urls.shown(self._paths(name, np.array([record]))[0])) for name in names]
 
     def _cache_key(self) -> str:
-        return f"{super()._cache_key()} {list(self._roots.values())}"
+        """Without the fingerprint, which has files' sizes: stamps tell which ones changed."""
+        firsts = [self._paths(name, np.array([0]))[0] for name in self._names]
+        return f"read_files {firsts} {self.length} {list(self.schema)}"
 
     def _stamps(self, request: Request, columns: Sequence[str]) -> Array:
-        return reduce(fold, (file_stamps(self._paths(name, request.positions)) for name in self._names))
+        ids = request.positions
+        return reduce(fold, (files.stamps(ids, self._paths(name, ids)) for name, files in self._files.items()))
+
+    def _load(self, columns: Sequence[str]) -> Load:
+        return reduce(Load.plus, (self._files[name].load for name in columns if name in self._files), Load())
+
+    def _foresee(self, request: Request, columns: Sequence[str], fits: bool) -> None:
+        for name in columns:
+            if self._load([name]).size:
+                self._files[name].foresee(request, self._paths(name, request.positions))
 
     def _fetch(self, request: Request, columns: Sequence[str]) -> Columns:
         fetched: Columns = {}
         for name in columns:
             paths = self._paths(self._path_columns.get(name, name), request.positions)
             with blaming_column(name):
-                fetched[name] = paths if name in self._path_columns else read_whole_files(paths, request.memory)
+                fetched[name] = (
+                    self._files[name].read(request, paths) if name in self._files else [*map(urls.shown, paths)]
+                )
         return fetched
 
 
-def _listed(name: str, pattern: PathLike | Iterable[PathLike], progress: Progress) -> tuple[str, list[Match]]:
+def _listed(
+    name: str, pattern: PathLike | Iterable[PathLike], storage: Storage, progress: Progress
+) -> tuple[str, list[Match]]:
     """A root, and the files below it. A list keeps its order, and the rest is sorted."""
+    if pattern == "":
+        raise ValueError(f"The pattern for {name!r} is empty.")
     if not isinstance(pattern, str | bytes | os.PathLike):
-        paths = [os.path.normpath(absolute(path)) for path in pattern]
-        if not paths:
-            raise FileNotFoundError(f"The list of files for {name!r} is empty. Did its glob match nothing?")
-        root = os.path.commonpath(set(map(os.path.dirname, paths)))
-        return root, [_by_name(path[len(root) :].lstrip(os.sep)) for path in paths]
-    pattern = absolute(pattern)
-    if os.path.isfile(pattern):
-        return _listed(name, [pattern], progress)
-    is_folder = os.path.isdir(pattern)
-    root, parts = (pattern, ["**"]) if is_folder else split_root(pattern)
-    found = []
-    for path, texts in matches(root, parts):
-        found.append(_by_name(path) if is_folder else (path, texts))
+        return _given(name, sorted(pattern) if isinstance(pattern, set | frozenset) else pattern)
+    pattern = located(pattern)
+    if (expanded := with_braces_expanded(pattern)) != [pattern] or os.path.isfile(pattern) or urls.is_http(pattern):
+        return _given(name, expanded)
+    root, parts = storage.glob_root(pattern.rstrip("/")) if urls.is_url(pattern) else split_root(pattern)
+    if is_folder := not parts or os.path.isdir(pattern):
+        root, parts = pattern.rstrip("/") or "/", ["**"]
+    found: dict[str, tuple[str, ...]] = {}
+    for path, texts in matches(storage.tree(root), parts):
+        if not _READ_ME.fullmatch(os.path.basename(path)):
+            found.setdefault(*(_by_name(path) if is_folder else (path, texts)))
         progress.advance(1)
-    if is_folder or parts[-1].endswith("*"):  # No suffix was asked for.
-        data = [match for match in found if not is_companion(match[0])]
-        found = data if len(data) > len(found) / 2 else found
     if not found:
         raise FileNotFoundError(f"No file {'is in' if is_folder else 'matches'} {pattern}, for the column {name!r}.")
-    return root, sorted(found)
+    return root, sorted(found.items())
+
+
+def _given(name: str, files: Iterable[PathLike]) -> tuple[str, list[Match]]:
+    if not (paths := [located(path) for path in files]):
+        raise FileNotFoundError(f"The list of files for {name!r} is empty. Did its glob match nothing?")
+    if odd := next((p for p in paths if not urls.is_url(p) and not os.path.isfile(p)), None):
+        raise FileNotFoundError(f"The list for {name!r} must name single files, and {odd} is none.")
+    folders = zip(
+        *(folder.split("/") for folder in {path.partition("?")[0].rpartition("/")[0] for path in paths}), strict=False
+    )
+    root = "/".join(parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, folders)) or "/"
+    if any(map(urls.is_url, paths)) and not urls.is_url(root):
+        raise ValueError(f"The files for {name!r} must all be local, or all be in one bucket or on one server.")
+    return root, [_by_name(path[len(root) :].lstrip("/")) for path in paths]
 
 
 def _by_name(path: str) -> Match:
@@ -124,11 +164,17 @@ def _by_name(path: str) -> Match:
 def _keyed(name: str, root: str, found: list[Match], key: Key | None) -> dict[Hashable, str]:
     paths: dict[Hashable, str] = {}
     for path, texts in found:
-        # macOS decomposes accented letters in names, and other systems do not.
-        value = key(Path(root, path)) if key else unicodedata.normalize("NFC", "/".join(filter(None, texts)))
-        if value in paths:
+        try:
+            # macOS decomposes accented letters in names, and other systems do not.
+            value = key(Path(root, path)) if key else unicodedata.normalize("NFC", "/".join(filter(None, texts)))
+            is_taken = value in paths
+        except Exception as error:
+            error.add_note(f"Raised for the key of {urls.shown(os.path.join(root, path))}, in the column {name!r}.")
+            raise
+        if is_taken:
+            first, second = (urls.shown(os.path.join(root, each)) for each in (paths[value], path))
             raise ValueError(
-                f"{os.path.join(root, paths[value])} and {os.path.join(root, path)}, both for {name!r}, have the key "
+                f"{first} and {second}, both for {name!r}, have the key "
                 f"{value!r}, so their partners are ambiguous. Narrow the pattern, or pass a key= that differs."
             )
         paths[value] = path
@@ -145,7 +191,7 @@ def _require_partners(by_key: Mapping[str, Mapping[Hashable, str]], roots: Mappi
         count += len(orphans)
         for key in orphans[:_NAMED_ORPHANS]:
             lacking = " or ".join(repr(other) for other in by_key if key not in by_key[other])
-            lines.append(f"  {roots[name]}{paths[key]} (key {key!r}) has no {lacking}")
+            lines.append(f"  {urls.shown(roots[name] + paths[key])} (key {key!r}) has no {lacking}")
     raise ValueError(
         "\n".join([f"{count:,} {'file has' if count == 1 else 'files have'} no partner:", *lines])
         + "\n  ..." * (count > len(lines))

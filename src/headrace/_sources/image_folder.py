@@ -17,10 +17,14 @@ from headrace._progress import Progress
 from headrace._schema import Feature
 from headrace._sources.sampling import digest, spread
 from headrace._sources.source import BuiltInSource
-from headrace._storage.local import file_stamps, read_whole_files
-from headrace._storage.paths import PathLike, absolute, is_clutter
+from headrace._storage.files import Load
+from headrace._storage.finding import Storage, located
+from headrace._storage.paths import PathLike
+from headrace._storage.urls import is_url
+from headrace._storage.whole_files import WholeFiles, WholeObjects
+from headrace._storage.wildcards import Tree
 
-_SUFFIXES = (
+IMAGE_SUFFIXES = (
     *(".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm"),
     *(".ppm", ".tif", ".tiff", ".webp"),
 )
@@ -32,17 +36,18 @@ _FINGERPRINTED_SIZES = 16
 class ImageFolderSource(BuiltInSource):
     """Keeps each file's name once, in a flat array, and each folder's path and label once."""
 
-    def __init__(self, folder: PathLike, classes: Sequence[str] | None) -> None:
-        self._root = root = absolute(folder)
-        class_folders, loose_images = _list(root)
+    def __init__(self, folder: PathLike, classes: Sequence[str] | None, storage: Storage) -> None:
+        self._root = root = located(folder)
+        tree = storage.tree(root)
+        class_folders, loose_images = _list(tree, "")
         self.classes = _class_names(root, class_folders, classes)
 
         self._folders: list[str] = []
         labels, first_records = [], []
         names, name_ends = bytearray(), array("q", [0])
         with Progress("Listing images", None) as progress:
-            for label, path, images in self._groups(class_folders, loose_images):
-                self._folders.append(os.path.join(path, ""))
+            for label, path, images in self._groups(tree, class_folders, loose_images):
+                self._folders.append(os.path.join(root, path, ""))
                 labels.append(label)
                 first_records.append(len(name_ends) - 1)
                 for image in images:
@@ -55,21 +60,25 @@ class ImageFolderSource(BuiltInSource):
 
         self.length = len(name_ends) - 1
         if not self.length:
-            raise FileNotFoundError(f"There are no images under {root} (looked for {', '.join(_SUFFIXES)}).")
+            raise FileNotFoundError(f"There are no images under {root} (looked for {', '.join(IMAGE_SUFFIXES)}).")
+        objects = map(storage.file, self._paths(np.arange(self.length))) if is_url(root) else None
+        self._files = WholeObjects(objects) if objects else WholeFiles()
         self.schema = {"image": Feature(bytes), "label": Feature("int64"), "path": Feature(str)}
         if self.classes is None:
             del self.schema["label"]
         else:
             self._warn_of_oddities(self.classes, class_folders, loose_images)
 
-    def _groups(self, class_folders: list[str], loose_images: list[str]) -> Iterator[tuple[int, str, list[str]]]:
+    def _groups(
+        self, tree: Tree, class_folders: list[str], loose_images: list[str]
+    ) -> Iterator[tuple[int, str, list[str]]]:
         if self.classes is None:
-            yield 0, self._root, loose_images
+            yield 0, "", loose_images
             return
         present = set(class_folders)
         for label, name in enumerate(self.classes):
             if name in present:
-                for path, images in _walk(os.path.join(self._root, name), (os.path.realpath(self._root),)):
+                for path, images in _walk(tree, name, (tree.real(""),)):
                     yield label, path, images
 
     def _warn_of_oddities(self, classes: Sequence[str], class_folders: list[str], loose: list[str]) -> None:
@@ -83,22 +92,30 @@ class ImageFolderSource(BuiltInSource):
     def fingerprint(self) -> str:  # type: ignore[override]
         ids = spread(self.length, _FINGERPRINTED_NAMES)
         paths = self._paths(ids)
-        sized = [paths[index] for index in spread(len(paths), _FINGERPRINTED_SIZES)]
-        sizes = [os.path.getsize(path) if os.path.isfile(path) else 0 for path in sized]
+        sized = ids[spread(len(ids), _FINGERPRINTED_SIZES)]
+        sizes = self._files.sizes(sized, self._paths(sized))
         return digest([*(self.classes or ()), *paths, *self._labels[self._folder_of(ids)], sizes])
 
     def __str__(self) -> str:
         first = self._paths(np.array([0]))[0]
-        return f"read_images({os.path.relpath(first, self._root)}, ...)"
+        return f"read_images({first.removeprefix(self._root).lstrip('/')}, ...)"
 
     def _origin(self, record: int) -> Origin:
         return Origin(str(self), record, self._paths(np.array([record]))[0])
 
     def _cache_key(self) -> str:
-        return f"{super()._cache_key()} {self._root}"
+        """Without the fingerprint, which has files' sizes: stamps tell which ones changed."""
+        return f"read_images {self._root} {self.length} {self.classes}"
 
     def _stamps(self, request: Request, columns: Sequence[str]) -> Array:
-        return file_stamps(self._paths(request.positions))
+        return self._files.stamps(request.positions, self._paths(request.positions))
+
+    def _load(self, columns: Sequence[str]) -> Load:
+        return self._files.load if "image" in columns else Load()
+
+    def _foresee(self, request: Request, columns: Sequence[str], fits: bool) -> None:
+        if self._load(columns).size:
+            self._files.foresee(request, self._paths(request.positions))
 
     def _folder_of(self, ids: Array) -> Array:
         return self._first_records.searchsorted(ids, side="right") - 1
@@ -115,7 +132,7 @@ class ImageFolderSource(BuiltInSource):
         paths = self._paths(ids) if "image" in columns or "path" in columns else []
         if "image" in columns:
             with blaming_column("image"):
-                fetched["image"] = read_whole_files(paths, request.memory)
+                fetched["image"] = self._files.read(request, paths)
         if "label" in columns:
             fetched["label"] = labels = request.memory.column(ids.shape, np.int64)
             labels[:] = self._labels[self._folder_of(ids)]
@@ -124,32 +141,28 @@ class ImageFolderSource(BuiltInSource):
         return fetched
 
 
-def _list(folder: str) -> tuple[list[str], list[str]]:
-    """A folder's subfolders and images, sorted. A broken link is kept, so that reading it reports it."""
+def _list(tree: Tree, folder: str) -> tuple[list[str], list[str]]:
+    """A folder's subfolders and images, sorted."""
     subfolders, images = [], []
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if is_clutter(entry.name):
-                continue
-            if entry.is_dir():
-                subfolders.append(entry.name)
-            elif entry.name.lower().endswith(_SUFFIXES):
-                images.append(entry.name)
-            elif entry.name.lower().endswith(_UNREADABLE_SUFFIXES):  # Python shows each distinct warning once.
-                suffix = os.path.splitext(entry.name)[1].lower()
-                warnings.warn(f"read_images leaves out {suffix} files, which it cannot decode.", stacklevel=1)
+    for name, is_folder in tree.entries(folder):
+        if is_folder:
+            subfolders.append(name)
+        elif name.lower().endswith(IMAGE_SUFFIXES):
+            images.append(name)
+        elif name.lower().endswith(_UNREADABLE_SUFFIXES):  # Python shows each distinct warning once.
+            suffix = os.path.splitext(name)[1].lower()
+            warnings.warn(f"read_images leaves out {suffix} files, which it cannot decode.", stacklevel=1)
     return sorted(subfolders), sorted(images)
 
 
-def _walk(folder: str, ancestors: tuple[str, ...]) -> Iterator[tuple[str, list[str]]]:
-    real = os.path.realpath(folder)
-    if real in ancestors:  # A link back up the tree.
+def _walk(tree: Tree, folder: str, ancestors: tuple[str, ...]) -> Iterator[tuple[str, list[str]]]:
+    if (real := tree.real(folder)) in ancestors:  # A link back up the tree.
         return
-    subfolders, images = _list(folder)
+    subfolders, images = _list(tree, folder)
     if images:
         yield folder, images
     for name in subfolders:
-        yield from _walk(os.path.join(folder, name), (*ancestors, real))
+        yield from _walk(tree, os.path.join(folder, name), (*ancestors, real))
 
 
 def _class_names(root: str, folders: list[str], classes: Sequence[str] | None) -> list[str] | None:

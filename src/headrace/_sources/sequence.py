@@ -5,8 +5,8 @@ import mmap
 import os
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from functools import cached_property
 from itertools import islice
 from types import ModuleType
@@ -19,6 +19,7 @@ from headrace._errors import RowError, require_columns
 from headrace._memory import Array
 from headrace._order.request import Request
 from headrace._schema import UNKNOWN
+from headrace._sources.getters import adapted, batched_getter
 from headrace._sources.sampling import digest, feature_for, spread
 from headrace._sources.source import BuiltInSource
 
@@ -31,6 +32,7 @@ class SequenceSource(BuiltInSource):
             raise TypeError(f"from_sequence needs len() and indexing, which {type(items).__name__} lacks.")
         if isinstance(items, Mapping) and 0 not in items:
             raise TypeError("from_sequence takes items that are numbered from 0. For columns, use from_arrays.")
+        items = adapted(items)
         self._items, self._concurrent, self._names_are_all = items, concurrent, names is None
         self.length = len(items)
         if names is None:
@@ -68,21 +70,32 @@ class SequenceSource(BuiltInSource):
         return request.positions if self._is_users_code else super()._stamps(request, columns)
 
     def _fetch(self, request: Request, columns: Sequence[str]) -> Columns:
+        indices = request.positions.tolist()
+        if self._is_users_code and len(indices) > 1 and (samples := self._read_together(indices, columns)):
+            return columns_from(samples, request.memory, self.schema)
         samples = []
-        for row, index in enumerate(request.positions.tolist()):
+        for row, index in enumerate(indices):
             request.raise_if_stopped()
             try:
-                samples.append(self._read(index, columns))
+                samples += self._read(lambda: [self._items[index]], columns)  # noqa: B023
             except Exception as error:
                 raise RowError(row, error) from None
         return columns_from(samples, request.memory, self.schema)
 
-    def _read(self, index: int, columns: Sequence[str]) -> dict[str, Any]:
+    def _read_together(self, indices: list[int], columns: Sequence[str]) -> list[dict[str, Any]]:
+        """Nothing, if the object has no getter for many items that fits. One by one, a failure then finds its row."""
+        if getter := batched_getter(self._items):
+            with suppress(Exception):
+                samples = self._read(lambda: getter(indices), columns)
+                return samples if len(samples) == len(indices) else []
+        return []
+
+    def _read(self, get: Callable[[], list[Any]], columns: Sequence[str]) -> list[dict[str, Any]]:
         with nullcontext() if self._concurrent else _turn_of(self):
-            sample = self._as_sample(self._items[index])
+            samples = [self._as_sample(item) for item in get()]
             if self._concurrent is None:  # Judged after one read, as files are often opened by the first.
                 self._concurrent = not _holds_open_file(self._items, depth=4)
-            return {name: detached(sample[name]) for name in columns}
+            return [{name: detached(sample[name]) for name in columns} for sample in samples]
 
     def _as_sample(self, item: Any) -> Mapping[str, Any]:
         if isinstance(item, Mapping):

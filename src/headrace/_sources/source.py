@@ -13,6 +13,7 @@ from headrace._memory import HEAP, Array
 from headrace._order.request import Request, request_for
 from headrace._sample_cache.records import content_stamps
 from headrace._schema import Feature
+from headrace._storage.files import Load
 
 
 class Source(ABC):
@@ -53,6 +54,13 @@ class Source(ABC):
     def _stamps(self, request: Request, columns: Sequence[str]) -> Array:
         """A hash for each record of whatever could change without the fingerprint changing."""
         return request.positions
+
+    def _load(self, columns: Sequence[str]) -> Load:
+        return Load()
+
+    def _foresee(self, request: Request, columns: Sequence[str], fits: bool) -> None:
+        """Starts to download these records, without waiting. `fits` is whether all that is read stays cached."""
+        return
 
     def _fetch(self, request: Request, columns: Sequence[str]) -> Columns:
         try:

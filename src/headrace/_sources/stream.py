@@ -7,7 +7,9 @@ from functools import partial
 from itertools import chain, count, islice
 from typing import Any
 
+from headrace._order.shuffle import Shuffle
 from headrace._sources.items import flatten, on_host, rows_of
+from headrace._sources.shard_stream import ShardStream
 from headrace._sources.tape import USED_UP, Item, Tape
 
 _ROUNDS_OF_ENDLESS_EPOCH = 100_000
@@ -36,8 +38,28 @@ class Stream:
 
     def __str__(self) -> str:
         edits = "".join(f".{name}({'' if amount is None else amount})" for name, amount in self.edits)
+        if self.shards:
+            return f"{self.shards}{edits}"
         name = getattr(self.iterable, "__name__", type(self.iterable).__name__)
         return f"from_iterable({name}{', batched=True' * self.batched}){edits}"
+
+    @property
+    def shards(self) -> ShardStream | None:
+        return self.iterable if isinstance(self.iterable, ShardStream) else None
+
+    def shuffled(self, shuffle: Shuffle) -> "Stream":
+        assert self.shards
+        if shuffle.window is None or self.edits or self.shards.shuffle:
+            raise ValueError(
+                "With stream=True, shuffle once, before take, skip and repeat, and with a window: the number of "
+                "samples to hold in memory, as in shuffle(window=10_000)."
+            )
+        return replace(self, iterable=self.shards.changed(shuffle=shuffle), _tapes=_Tapes())
+
+    def seeded(self, seed: int) -> "Stream":
+        if not (self.shards and self.shards.shuffle):
+            return self
+        return replace(self, iterable=self.shards.changed(seed=seed), _tapes=_Tapes())
 
     @property
     def is_one_shot(self) -> bool:
@@ -105,6 +127,8 @@ class Stream:
         return map(self._as_item, self._edited(self.edits, epoch))
 
     def _edited(self, edits: Sequence[tuple[str, int | None]], epoch: int) -> Iterator[Any]:
+        if not edits and self.shards:
+            return self.shards.samples(epoch)
         if not edits:
             for owner in (self.iterable, getattr(self.iterable, "sampler", None)):
                 if hasattr(owner, "set_epoch"):  # Or a DistributedSampler would repeat its first order.
@@ -123,6 +147,8 @@ class Stream:
             yield chain(first, items)
 
     def _as_item(self, value: Any) -> Item:
+        if self.shards:
+            return Item(value, None, 1)
         leaves: dict[str, Any] = {}
         collate = getattr(self.iterable, "collate_fn", None)
         structure = flatten(value, "", leaves, nests=getattr(collate, "__name__", "") == "default_collate")

@@ -60,7 +60,8 @@ class Tape:
         try:
             item = next(iterator, None)
         except Exception as failure:
-            failure.add_note(f"Raised while from_iterable read item {self._pulled - self._pulled_before_round}.")
+            if not hasattr(failure, "record"):
+                failure.add_note(f"Raised while from_iterable read item {self._pulled - self._pulled_before_round}.")
             self.failure = failure
             raise
         if item is None:

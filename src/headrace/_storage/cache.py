@@ -39,7 +39,8 @@ def cache_folder() -> Path:
 
 def entry_for(source: str, kind: str) -> Path:
     """The stem of a source's entries. It ignores the source's version, so a new entry replaces the old."""
-    return cache_folder() / kind / hashlib.sha256(os.fsencode(os.path.realpath(source))).hexdigest()[:32]
+    place = source if "://" in source else os.path.realpath(source)
+    return cache_folder() / kind / hashlib.sha256(os.fsencode(place)).hexdigest()[:32]
 
 
 @contextmanager

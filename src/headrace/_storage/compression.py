@@ -1,10 +1,13 @@
-"""GZIP and ZLIB streams. They allow no random access, so sources inflate them once, into the cache."""
+"""Compressed streams. They allow no random access, so sources inflate them into the cache."""
 
 import zlib
 from collections.abc import Callable, Iterator
+from typing import BinaryIO
 
 _PIECE_BYTES = 4 * 2**20
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+_GZIP, _BZIP2, _XZ = b"\x1f\x8b", b"BZh", b"\xfd7zXZ\0"
+_ENDS_EARLY = "the compressed stream ends early, so the file is truncated"
 
 
 class DamagedStream(ValueError):
@@ -13,25 +16,53 @@ class DamagedStream(ValueError):
 
 def looks_compressed(head: bytes) -> bool:
     is_zlib = len(head) >= 2 and head[0] & 0x8F == 8 and int.from_bytes(head[:2]) % 31 == 0
-    return is_zlib or head.startswith(b"\x1f\x8b")
+    return is_zlib or head.startswith((_GZIP, _BZIP2, _XZ))
 
 
-def inflate(path: str, advance: Callable[[int], None]) -> Iterator[bytes]:
+def inflate(file: BinaryIO, advance: Callable[[int], None]) -> Iterator[bytes]:
     """Yields the content of all members in bounded pieces, and reports the compressed bytes read."""
+    file.seek(0)
+    head = file.read(len(_XZ))
+    file.seek(0)
+    return (_by_reader if head.startswith((_BZIP2, _XZ)) else _by_zlib)(file, advance, head)
+
+
+def _by_zlib(file: BinaryIO, advance: Callable[[int], None], head: bytes) -> Iterator[bytes]:
     stream = zlib.decompressobj(_GZIP_OR_ZLIB)
-    with open(path, "rb") as file:
-        while pending := file.read(_PIECE_BYTES // 16):
-            advance(len(pending))
-            while pending:
-                if stream.eof:
-                    pending = pending.lstrip(b"\0")  # Some writers pad after a member, and gzip allows it.
-                    if not pending:
-                        break
-                    stream = zlib.decompressobj(_GZIP_OR_ZLIB)
-                try:
-                    yield stream.decompress(pending, _PIECE_BYTES)
-                except zlib.error as error:
-                    raise DamagedStream(f"the compressed stream is damaged ({error})") from None
-                pending = stream.unused_data if stream.eof else stream.unconsumed_tail
+    while pending := file.read(_PIECE_BYTES // 16):
+        advance(len(pending))
+        while pending:
+            if stream.eof:
+                pending = pending.lstrip(b"\0")  # Some writers pad after a member, and gzip allows it.
+                if not pending:
+                    break
+                stream = zlib.decompressobj(_GZIP_OR_ZLIB)
+            try:
+                yield stream.decompress(pending, _PIECE_BYTES)
+            except zlib.error as error:
+                raise DamagedStream(f"the compressed stream is damaged ({error})") from None
+            pending = stream.unused_data if stream.eof else stream.unconsumed_tail
     if not stream.eof:
-        raise DamagedStream("the compressed stream ends early, so the file is truncated")
+        raise DamagedStream(_ENDS_EARLY)
+
+
+def _by_reader(file: BinaryIO, advance: Callable[[int], None], head: bytes) -> Iterator[bytes]:
+    import bz2
+    import lzma
+
+    reported = 0
+    with (bz2.BZ2File if head.startswith(_BZIP2) else lzma.LZMAFile)(file) as content:
+        while True:
+            try:
+                piece = content.read(_PIECE_BYTES)
+            except EOFError:
+                raise DamagedStream(_ENDS_EARLY) from None
+            except (lzma.LZMAError, OSError) as error:
+                if getattr(error, "errno", None):
+                    raise
+                raise DamagedStream(f"the compressed stream is damaged ({error})") from None
+            advance(file.tell() - reported)
+            reported = file.tell()
+            if not piece:
+                return
+            yield piece

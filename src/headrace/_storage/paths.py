@@ -1,4 +1,4 @@
-"""Turns what users type into a list of files."""
+"""Local paths, and the names that are not data."""
 
 import glob
 import os
@@ -26,19 +26,12 @@ def absolute(path: PathLike) -> str:
     """The same file even after the program changes its working directory."""
     path = os.fsdecode(path)
     if "://" in path:
-        raise ValueError(f"Only local files can be read, and {path.split('://')[0]}:// is remote.")
+        raise ValueError(f"This has to be a local path, and {path.split('://')[0]}:// is remote.")
     return str(Path(path).expanduser().absolute())
 
 
-def find_files(paths: PathLike | Iterable[PathLike]) -> list[str]:
-    """Expands a path, a folder, a glob or a list of them. A list keeps its order; the rest is sorted."""
-    patterns = [paths] if isinstance(paths, str | bytes | os.PathLike) else list(paths)
-    if not patterns:
-        raise FileNotFoundError("The list of files is empty. Did its glob match nothing?")
-    return [file for pattern in patterns for file in _expand(absolute(pattern))]
-
-
-def _expand(pattern: str) -> list[str]:
+def expand_locally(pattern: str) -> list[str]:
+    """A path, a folder or a glob."""
     if os.path.isfile(pattern):
         return [pattern]
     if os.path.isdir(pattern):

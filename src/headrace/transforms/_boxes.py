@@ -22,6 +22,10 @@ _TO_CORNERS = {
 _FROM_CORNERS = {format: np.linalg.inv(matrix) for format, matrix in _TO_CORNERS.items()}
 # Boxes a little past an edge are common. Ones this far past are in pixels.
 _IMPLAUSIBLE_SHARE = 3
+_NOT_MOVED = (
+    "Values that follow boxes are not moved, so they cannot be masks. For instances, give hr.Mask() one map of "
+    "their numbers, and let those numbers follow the boxes."
+)
 
 
 def boxes_feature(feature: Feature) -> Feature:
@@ -32,6 +36,8 @@ def boxes_feature(feature: Feature) -> Feature:
 
 
 def follower_feature(feature: Feature) -> Feature:
+    if len(feature.shape or ()) > 2:
+        raise TypeError(_NOT_MOVED)
     return Feature(feature.dtype, (None,) if feature.shape is None else (None, *feature.shape[1:]))
 
 
@@ -72,12 +78,13 @@ class BoxSet:
         moved = matrices[:, :2, 0] * xs + matrices[:, :2, 1] * ys + matrices[:, :2, 2]
         self.replace(np.hstack([moved.min(axis=2), moved.max(axis=2)]), sizes)
 
-    def replace(self, corners: Array, sizes: Array) -> None:
+    def replace(self, corners: Array, sizes: Array, were_cut: bool = False) -> None:
+        """`were_cut` is for boxes that torchvision may have clipped or zeroed already."""
         self._sizes = sizes
         self.corners = corners.clip(0, self._extents())
         sides = (self.corners[:, 2:] - self.corners[:, :2]).min(axis=1)
         is_cut = (abs(self.corners - corners) > 1e-3).any(axis=1)  # By more than rounding.
-        self._kept &= ~(is_cut & ((sides < self._role.min_size) | (sides <= 0)))
+        self._kept &= ~((is_cut & (sides < self._role.min_size)) | ((is_cut | were_cut) & (sides <= 0)))
 
     def column(self) -> Ragged:
         corners = self.corners / self._extents() if self._role.normalized else self.corners
@@ -90,6 +97,8 @@ class BoxSet:
     def follower(self, column: Column) -> Column:
         """The values of the boxes that were kept."""
         rows: Any = column if isinstance(column, Ragged) else [_as_sequence(value) for value in column]
+        if any(np.ndim(row) > 2 for row in (rows[:1] if isinstance(rows, Ragged) else rows) if is_numbers(row)):
+            raise TypeError(_NOT_MOVED)
         counts = rows.lengths if isinstance(rows, Ragged) else np.array([len(row) for row in rows])
         if (differs := counts != self._given_counts).any():
             row = differs.argmax()

@@ -1,6 +1,6 @@
 """`RandomApply` and `RandomChoice`: ops that run other ops on some of the rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,17 @@ from headrace._order.keys import fold, uniform
 from headrace._schema import Feature, common_feature
 from headrace.transforms._arguments import probability
 from headrace.transforms._op import BuiltInOp, Chunk, Op, Pending, settle
-from headrace.transforms._roles import Roles
+from headrace.transforms._roles import Boxes, Roles
+from headrace.transforms._scene import GeometricOp, Scene
 from headrace.transforms._wrapping import as_op, outputs_of
+
+
+class _InPlace(GeometricOp):
+    def _move(self, scene: Scene, keys: Array) -> None:
+        pass
+
+
+_IN_PLACE = _InPlace()
 
 
 class _Branching(BuiltInOp):
@@ -38,21 +47,27 @@ class _Branching(BuiltInOp):
             op._require_roles(roles)
 
     def _output_as(self, feature: Feature, roles: Roles, index: int) -> Feature:
+        if index not in roles.zooms:
+            feature = _IN_PLACE._output_as(feature, roles, index)
         results = []
         for branch in self._branches:
             results.append(feature)
             for op in branch:
                 results[-1] = op._output_as(results[-1], roles, index)
-        if index not in roles.zooms:  # Boxes take one form in all rows if any branch moves them.
-            return next((result for result in results if result != feature), feature)
+        if index not in roles.zooms:
+            return results[0]
         common = results[0]
         for result in results[1:]:
-            if (merged := common_feature(common, result)) is None:
+            merged = common_feature(common, result)
+            channels = {(f.shape or ())[2:] for f in (common, result) if f.shape and not f.channels_first} - {(None,)}
+            if merged is None or len(channels) > 1:
                 raise TypeError(f"{self} would make some samples {common} and others {result}.")
             common = merged
         return common
 
     def _run(self, columns: list[Pending], chunk: Chunk) -> list[Pending]:
+        if chunk.roles.has(Boxes):  # So that they have one form, whether a branch moves them or not.
+            columns = _IN_PLACE._run(columns, chunk)
         choices = self._thresholds.searchsorted(uniform(chunk.keys, 1)[:, 0], side="right")
         if (choices == choices[0]).all():
             return self._run_branch(int(choices[0]), columns, chunk)
@@ -101,6 +116,6 @@ class RandomChoice(_Branching):
 
 
 def _ops(transforms: Sequence[Any]) -> list[Op]:
-    if not isinstance(transforms, Sequence) or not transforms:
+    if not isinstance(transforms, Iterable) or not (transforms := list(transforms)):
         raise TypeError(f"transforms must be a list of one or more ops; got {transforms!r}.")
     return [as_op(op) for op in transforms]

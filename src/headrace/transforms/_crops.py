@@ -107,7 +107,9 @@ class RandomCrop(_ToSize):
         if spare.min() < 0:
             if not self._pad_if_needed:
                 row = int((spare < 0).any(axis=1).argmax())
-                found, needed = size_text(scene.sizes * scene.cell, row), size_text(self._size, 0)
+                found, needed = (
+                    size_text(scene.in_first_image(s), row) for s in (scene.sizes, self._size // scene.cell)
+                )
                 cause = f"the image is {found}, smaller than the crop of {needed}"
                 raise RowError(row, f"{cause}. Resize it first, or pass pad_if_needed=True")
             origins, spare = origins + np.minimum(spare, 0), abs(spare)  # Added on both sides, as in torchvision.

@@ -1,6 +1,7 @@
 """`DecodeImage`."""
 
 import copy
+import re
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from headrace.transforms._roles import Image, Mask
 
 _CHANNELS = {"RGB": 3, "GRAY": 1, "RGBA": 4, "INDEX": 1}  # In the order of the C++ core's modes.
 _MODE_ALIASES = {"L": "GRAY", "GREY": "GRAY", "RGB_ALPHA": "RGBA", "P": "INDEX"}
+_PPM_HEADER = re.compile(rb"P6\s+(\d{1,5})\s+(\d{1,5})\s+255\s")
 
 
 class DecodeImage(BuiltInOp):
@@ -65,6 +67,8 @@ class DecodeImage(BuiltInOp):
 
     def _decode_other_formats(self, files: Blobs, headers: Array, chunk: Chunk) -> Blobs:
         """Puts raw pixels in place of each file that the C++ core does not know, and notes their sizes."""
+        if (pixels := self._plain_pixels(files, headers)) is not None:
+            return pixels
         from headrace.transforms._pillow import decode
 
         contents = [files.view(row) for row in range(len(files))]
@@ -77,3 +81,15 @@ class DecodeImage(BuiltInOp):
             headers[row, 2:] = image.shape[:2]
             contents[row] = bytes_of(image)
         return Blobs.of(contents)
+
+    def _plain_pixels(self, files: Blobs, headers: Array) -> Blobs | None:
+        """If the other files are all 8-bit PPMs, as FFCV's raw images are, their pixels are used where they lie."""
+        if self._mode != "RGB" or self._dtype != np.uint8:
+            return None
+        skipped = np.zeros(len(files), np.int64)
+        for row in np.flatnonzero(headers[:, 0] == 0).tolist():
+            match = _PPM_HEADER.match(files.view(row).data)
+            if not match or files.lengths[row] - match.end() != 3 * int(match[1]) * int(match[2]):
+                return None
+            skipped[row], headers[row, 2:] = match.end(), (int(match[2]), int(match[1]))
+        return Blobs(files.buffer, files.starts + skipped, files.lengths - skipped)

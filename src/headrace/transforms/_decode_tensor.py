@@ -36,6 +36,7 @@ _TENSOR_TYPES = {
     22: ("uint32", 16, _VARINT, "uint32"),
     23: ("uint64", 17, _VARINT, "uint64"),
 }
+TENSOR_CODES = {"bfloat16": _BFLOAT16} | {kind[0]: code for code, kind in _TENSOR_TYPES.items() if code != _BFLOAT16}
 
 
 class DecodeTensor(BuiltInOp):

@@ -187,16 +187,15 @@ class Pixels:
             windows=self._windows,
             frames=self._frames,
             border=BORDERS.index(self._border.mode),
-            fill=b"" if self._frames is None else self.fill_pixel(self._border).tobytes(),
+            fill=b""
+            if self._frames is None
+            else pixel_of("fill", self._border.fill, self.channels, self._dtype).tobytes(),
             turns=self._turns,
             planar=self._planar,
             divisor=scaling.divisor if scaling else 1,
             mean=_per_channel("mean", scaling.mean, self.channels) if scaling else [],
             gain=_per_channel("std", scaling.gain, self.channels) if scaling else [],
         )
-
-    def fill_pixel(self, border: Border) -> Array:
-        return pixel_of("fill", border.fill, self.channels, self._dtype)
 
 
 def pixel_of(name: str, values: tuple[float, ...], channels: int, dtype: np.dtype[Any]) -> Array:

@@ -8,12 +8,12 @@ import numpy as np
 
 from headrace._errors import RowError
 from headrace._schema import Feature, is_numeric
-from headrace._storage.local import read_whole_files
 from headrace._storage.paths import PathLike, absolute
+from headrace._storage.whole_files import read_whole_files
 from headrace.transforms._op import BuiltInOp, Chunk, Pending, settle
 from headrace.transforms._roles import Image, Mask
 
-_PLACEHOLDER = re.compile(r"\{(?::([^{}]*))?\}")
+_PLACEHOLDER = re.compile(r"\{\w*(?::([^{}]*))?\}")
 
 
 class ReadFile(BuiltInOp):
@@ -28,7 +28,7 @@ class ReadFile(BuiltInOp):
 
     def __init__(self, pattern: PathLike = ".") -> None:
         self._pattern = absolute(pattern)
-        self._is_folder = not _PLACEHOLDER.search(os.fsdecode(pattern))
+        self._is_folder = os.path.isdir(self._pattern) or not _PLACEHOLDER.search(os.fsdecode(pattern))
 
     def output(self, feature: Feature) -> Feature:
         is_number = is_numeric(feature) and (self._is_folder or feature.dtype.kind not in "iu")

@@ -7,12 +7,12 @@ import numpy as np
 
 from headrace._errors import RowError, blaming_column
 from headrace._memory import Array
-from headrace._schema import Feature
+from headrace._schema import Feature, is_numeric
 from headrace.transforms._boxes import BoxSet, boxes_feature, follower_feature
 from headrace.transforms._inputs import as_pixels, require_image
 from headrace.transforms._op import BuiltInOp, Chunk, Pending, settle
-from headrace.transforms._pixels import MIRRORED, TRANSPOSED, UPSIDE_DOWN, Border, Pixels, Resampling
-from headrace.transforms._roles import Boxes, Follower, Image, Mask, Roles
+from headrace.transforms._pixels import MIRRORED, TRANSPOSED, UPSIDE_DOWN, Border, Pixels, Resampling, pixel_of
+from headrace.transforms._roles import Boxes, Follower, Image, Mask, Role, Roles
 
 _NEAREST = Resampling("nearest", False)
 
@@ -60,7 +60,7 @@ class Scene:
             to_pixels = matrices(scale, 0, -0.5, 0, scale, -0.5)  # Pixels are numbered by their centres.
             in_pixels = to_pixels @ backward @ np.linalg.inv(to_pixels)
             with blaming_column(self.chunk.names[index]):
-                fill = self._pixels[index].fill_pixel(filling)
+                fill = pixel_of("fill", filling.fill, self._pixels[index].channels, self._pixels[index].dtype)
                 retouch(self._images(index), rows, lambda row, x: warp(x, in_pixels[row], how.interpolation, fill))  # noqa: B023
         self._move_boxes(lambda: forward)
 
@@ -70,6 +70,10 @@ class Scene:
             if not self._mask(index):
                 with blaming_column(self.chunk.names[index]):
                     retouch(self._images(index), rows, change)
+
+    def in_first_image(self, cells: Array) -> Array:
+        """In the pixels of the column that errors blame."""
+        return cells * next(iter(self.chunk.roles.zooms.values()))
 
     def columns(self) -> list[Pending]:
         moved = {**self._pixels, **self._rendered, **box_columns(self._box_sets, self._columns, self.chunk)}
@@ -124,12 +128,21 @@ class GeometricOp(BuiltInOp):
         if index not in roles.zooms:
             return boxes_feature(feature) if isinstance(roles.each[index], Boxes) else follower_feature(feature)
         require_image(self, feature)
+        self._require_fitting_fill(feature, roles.each[index])
         if feature.shape is None:
             return Feature(feature.dtype, None)
         zoom = roles.zooms[index]
         height, width = ((side and side // zoom) or None for side in feature.shape[:2])
         size = [side and side * zoom for side in self._output_size(height, width, roles.cell)]
         return Feature(feature.dtype, (*size, *feature.shape[2:]))
+
+    def _require_fitting_fill(self, feature: Feature, role: Role) -> None:
+        """Or it would show only when some sample first needs padding, and blame the wrong one."""
+        if isinstance(role, Mask) and is_numeric(feature):
+            try:
+                pixel_of("hr.Mask's fill", (role.fill,), 1, feature.dtype)
+            except RowError as error:
+                raise ValueError(f"{error.cause}.") from None
 
     def _run(self, columns: list[Pending], chunk: Chunk) -> list[Pending]:
         if len(columns) > 1 and not (chunk.roles.are_declared or self._needs_one_size):

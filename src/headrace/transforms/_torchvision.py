@@ -14,13 +14,15 @@ from headrace.transforms._scene import box_columns, box_sets_in, shared_sizes
 _TENSOR_MAKERS = ("ToTensor", "PILToTensor", "ToImage")
 # Nothing in torchvision says whether a transform draws, so any other is taken to.
 _DETERMINISTIC = (
-    *(*_TENSOR_MAKERS, "CenterCrop", "Compose", "ConvertImageDtype", "Grayscale", "Identity", "Lambda"),
+    *(*_TENSOR_MAKERS, "CenterCrop", "Compose", "ConvertImageDtype", "Grayscale", "Identity"),
     *("LinearTransformation", "Normalize", "Pad", "RGB", "Resize", "ToDtype", "ToPILImage", "ToPureTensor"),
 )
 
 
 def is_torchvision(op: Any) -> bool:
-    return any(base.__module__.startswith("torchvision.transforms") for base in type(op).__mro__)
+    """Also a torch module, such as `Sequential`, that holds one."""
+    parts = op.modules() if any(base.__module__.startswith("torch.nn.") for base in type(op).__mro__) else [op]
+    return any(base.__module__.startswith("torchvision.transforms") for part in parts for base in type(part).__mro__)
 
 
 class Torchvision(Op):
@@ -32,6 +34,10 @@ class Torchvision(Op):
     """
 
     def __init__(self, op: Any) -> None:
+        if type(op).__name__ in ("MixUp", "CutMix"):
+            raise TypeError(f"torchvision's {type(op).__name__} cannot be used here. Use T.{type(op).__name__}.")
+        if any(isinstance(step, Op) for step in getattr(op, "transforms", ())):
+            raise TypeError(f"{type(op).__name__} cannot hold Headrace's ops. Give them to transform() one by one.")
         self._op, self._makes_tensor = op, _makes_tensor(op)
         self._takes_pil = type(_first_step(op)).__name__ != "ToPILImage"
 
@@ -49,6 +55,8 @@ class Torchvision(Op):
         return _may_draw(self._op)
 
     def _require_roles(self, roles: Roles) -> None:
+        if len(roles.each) > 1 and type(self._op).__module__ == "torchvision.transforms.transforms":
+            raise TypeError(f"{self} takes one image. For several columns, use torchvision.transforms.v2.")
         if {roles.cell, *roles.zooms.values()} != {1}:
             raise TypeError(f"{self} knows nothing of scales, so all images and masks must have a scale of 1.")
         if self._makes_tensor and roles.has(Mask | Boxes):
@@ -76,7 +84,7 @@ class Torchvision(Op):
         given = [box_sets[index].split_by_row() if index in box_sets else c for index, c in enumerate(columns)]
         results = run_per_sample(transform, given, chunk, is_random=False)
         for index, box_set in box_sets.items():
-            box_set.replace(np.concatenate(list(settle(results[index]))), _sizes(results, chunk))
+            box_set.replace(np.concatenate(list(settle(results[index]))), _sizes(results, chunk), were_cut=True)
         boxes = box_columns(box_sets, columns, chunk)
         return [boxes.get(index, column) for index, column in enumerate(results)]
 

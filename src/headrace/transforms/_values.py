@@ -98,10 +98,12 @@ def _blaming(row: int, work: Callable[..., Any]) -> Any:
 class Normalize(_ValueOp):
     """Computes `(x - mean) / std`, with one mean and std, or one for each channel.
 
-    uint8 and uint16 are first scaled to [0, 1], as `ToTensor` does. Integers become float32.
+    uint8 and uint16 are first scaled to [0, 1], as `ToTensor` does. Integers become float32. `inplace` has no effect.
     """
 
-    def __init__(self, mean: float | Sequence[float] = 0, std: float | Sequence[float] = 1) -> None:
+    def __init__(
+        self, mean: float | Sequence[float] = 0, std: float | Sequence[float] = 1, inplace: bool = False
+    ) -> None:
         means, stds = np.ravel(np.asarray(mean, float)), np.ravel(np.asarray(std, float))
         if not (means.size and stds.size) or (means.size != stds.size and 1 not in (means.size, stds.size)):
             raise ValueError(f"mean and std must be numbers, or have the same length; got {mean} and {std}.")

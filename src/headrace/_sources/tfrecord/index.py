@@ -1,25 +1,25 @@
-"""Where each record of a TFRecord file ends. Built on first use, and kept in the cache folder."""
+"""Where each record of a TFRecord file ends."""
 
 import os
 import struct
-import warnings
 import zlib
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from headrace import _native
+from headrace._blobs import Blobs
 from headrace._errors import Origin, RowError
-from headrace._machine import available_cpus
 from headrace._memory import Array
-from headrace._progress import Progress
+from headrace._sources.indexing import Indexer
+from headrace._sources.sidecar import ShardIndex
 from headrace._storage import cache
 from headrace._storage.compression import DamagedStream, inflate, looks_compressed
-from headrace._storage.local import FileVersion, current_version
+from headrace._storage.file import File
+from headrace._storage.sequential import inflate_into_cache, inflated_version, opened, pieces_of
 
-_HEADER_BYTES = 12
+HEADER_BYTES, FRAMING_BYTES = 12, 16
 # The layout is given in docs/formats.md.
 _MAGIC = b"HRINDEX\x01"
 _FIELDS = struct.Struct("<qqqqQq")
@@ -27,6 +27,8 @@ _SCAN_STEP_BYTES = 64 * 2**20
 
 
 class Index(NamedTuple):
+    """As the cache folder keeps it."""
+
     stamp: cache.Stamp
     digest: int
     """Of all the records' checksums, so it identifies the content, compressed or not."""
@@ -46,129 +48,107 @@ class Index(NamedTuple):
         *stamp, digest, compressed = _FIELDS.unpack_from(body)
         return cls(cache.Stamp(*stamp), digest, bool(compressed), np.frombuffer(body[_FIELDS.size :], np.int64))
 
-    @property
-    def size(self) -> int:
-        return int(self.ends[-1]) if len(self.ends) else 0
+
+def shard_index(ends: Array, digest: int | None, compressed: bool) -> ShardIndex:
+    return ShardIndex(
+        {"size": int(ends[-1]) if len(ends) else 0, "compressed": compressed, "digest": digest}, {"ends": ends}
+    )
 
 
-class Shard(NamedTuple):
-    records: Index
-    plain: FileVersion
-    """The file itself, or its inflated copy."""
+class TFRecordIndexer(Indexer):
+    format = "tfrecord"
 
-
-def open_shards(paths: Sequence[str]) -> list[Shard]:
-    shards = {path: _load(path) for path in paths}
-    if missing := [path for path, shard in shards.items() if shard is None]:
-        from concurrent.futures import ThreadPoolExecutor
-
-        total = sum(map(os.path.getsize, missing))
-        # The bar is closed first, which stops the threads that the pool then waits for.
-        with ThreadPoolExecutor(available_cpus()) as pool, Progress("Indexing", total) as progress:
-            shards.update(zip(missing, pool.map(lambda path: _build(path, progress.advance), missing), strict=True))
-    return [shard for path in paths if (shard := shards[path])]
-
-
-def _entry(path: str) -> Path:
-    return cache.entry_for(path, "tfrecord-v1")
-
-
-def _load(path: str) -> Shard | None:
-    stamp, entry = cache.stamp_of(path), _entry(path)
-    try:
-        index = Index.decode(entry.with_suffix(".index").read_bytes())
-        if index is None or index.stamp != stamp:
-            return None
-        shard = _shard(path, index)
-    except OSError:
-        return None
-    return shard if shard.plain.size == index.size else None
-
-
-def _shard(path: str, index: Index) -> Shard:
-    if index.compressed:
-        return Shard(index, current_version(str(_entry(path).with_suffix(".inflated"))))
-    return Shard(index, FileVersion(path, index.stamp.size, index.stamp.modified_ns))
-
-
-def _build(path: str, advance: Callable[[int], None]) -> Shard:
-    advance(0)
-    entry, stamp, compressed = _entry(path), cache.stamp_of(path), _is_compressed(path)
-    try:
-        with cache.building(entry):
-            if shard := _load(path):  # Another rank was first.
-                return shard
-            index = (_reinflate if compressed else _scan)(path, stamp, advance)
-            with cache.written_whole(entry.with_suffix(".index")) as file:
-                file.write(index.encode())
-    except OSError as error:
+    def scan(self, file: File, advance: Callable[[int], None], readers: int) -> ShardIndex:
+        scanner = Scanner(file)
+        with opened(file, readers) as content:
+            if not (compressed := is_compressed(content.read(HEADER_BYTES))) and file.remote:
+                for piece in pieces_of(content, advance):
+                    scanner.feed(piece)
         if compressed:
-            raise OSError(cache.cache_failure(path, error)) from error
-        index = _scan(path, stamp, advance)
-        warnings.warn(cache.cache_failure("an index", OSError(error.strerror)), stacklevel=1)
-    return _shard(path, index)
+            try:
+                # As it grows, so that rubbish stops it.
+                plain = inflate_into_cache(file, inflated_version(file), None, advance, scanner.feed)
+            except DamagedStream as error:
+                raise scanner.error(str(error)) from None
+            if not scanner.size:  # It was in the cache already.
+                with opened(plain) as content:
+                    for piece in pieces_of(content):
+                        scanner.feed(piece)
+        elif not file.remote:
+            scanner.skim(advance)
+        return shard_index(scanner.finish(), scanner.digest, compressed)
+
+    def from_dali(self, text: str, file: File) -> ShardIndex | None:
+        starts, sizes = np.array(text.split(), np.int64).reshape(-1, 2).T
+        ends = sizes.cumsum()
+        fits = (starts + sizes == ends).all() and (sizes >= FRAMING_BYTES).all() and sizes.sum() == file.size
+        return shard_index(ends, None, False) if fits else None
+
+    def encoded(self, index: ShardIndex, stamp: cache.Stamp) -> bytes:
+        return Index(stamp, index.facts["digest"], index.facts["compressed"], index.arrays["ends"]).encode()
+
+    def decoded(self, stored: bytes, stamp: cache.Stamp) -> ShardIndex | None:
+        index = Index.decode(stored)
+        return shard_index(index.ends, index.digest, index.compressed) if index and index.stamp == stamp else None
 
 
-def _is_compressed(path: str) -> bool:
-    with open(path, "rb") as file:
-        head = file.read(_HEADER_BYTES)
-    # A length can begin like a compressed stream, so the checksum is asked first.
-    is_header = _native.masked_crc32c(head[:8]).to_bytes(4, "little") == head[8:]
-    return not is_header and looks_compressed(head)
+def is_header(head: bytes) -> bool:
+    return _native.masked_crc32c(head[:8]).to_bytes(4, "little") == head[8:HEADER_BYTES]
 
 
-def _scan(path: str, stamp: cache.Stamp, advance: Callable[[int], None]) -> Index:
-    scanner = _Scanner(path)
-    for pause in range(0, stamp.size, _SCAN_STEP_BYTES):
-        scanner.follow(path, pause + _SCAN_STEP_BYTES, stamp.size)
-        advance(min(_SCAN_STEP_BYTES, stamp.size - pause))
-    return Index(stamp, scanner.digest, False, scanner.finish(stamp.size))
+def is_compressed(head: bytes) -> bool:
+    """A length can begin like a compressed stream, so the checksum is asked first."""
+    return not is_header(head) and looks_compressed(head)
 
 
-def _reinflate(path: str, stamp: cache.Stamp, advance: Callable[[int], None]) -> Index:
-    """If only the stamp changed, as after chmod, the copy keeps its time, so that running jobs still accept it."""
-    stored, inflated = _entry(path).with_suffix(".index"), _entry(path).with_suffix(".inflated")
-    earlier = Index.decode(stored.read_bytes()) if stored.exists() and inflated.exists() else None
-    modified_ns = inflated.stat().st_mtime_ns if earlier else 0
-    stored.unlink(missing_ok=True)
-    index = _inflate_and_scan(path, stamp, advance)
-    if earlier and earlier.digest == index.digest:
-        os.utime(inflated, ns=(modified_ns, modified_ns))
-    return index
+def plain_pieces(file: File) -> Iterator[bytes]:
+    """The file's content, inflated on the way. Raises DamagedStream."""
+    with opened(file) as content:
+        yield from inflate(content, lambda _: None) if is_compressed(content.read(HEADER_BYTES)) else pieces_of(content)
 
 
-def _inflate_and_scan(path: str, stamp: cache.Stamp, advance: Callable[[int], None]) -> Index:
-    scanner = _Scanner(path)
-    with cache.written_whole(_entry(path).with_suffix(".inflated")) as file:
-        try:
-            for piece in inflate(path, advance):
-                file.write(piece)
-                file.flush()
-                scanner.follow(file.name, file.tell(), file.tell())  # As it grows, so that rubbish stops it.
-        except DamagedStream as error:
-            raise scanner.error(str(error)) from None
-        return Index(stamp, scanner.digest, True, scanner.finish(file.tell()))
+class Scanner:
+    """Follows the framing of one file."""
 
-
-class _Scanner:
-    def __init__(self, path: str) -> None:
-        self._path = path
+    def __init__(self, file: File) -> None:
+        self._file = file
         self._ends = [np.empty(0, np.int64)]
-        self._offset = self.digest = 0
+        self._unfinished = bytearray()
+        self.offset = self.size = self.digest = self.records = 0
 
-    def follow(self, plain: str, pause: int, size: int) -> None:
-        ends, self.digest, fault = _native.scan_records(os.fsencode(plain), self._offset, pause, size, self.digest)
+    def skim(self, advance: Callable[[int], None]) -> None:
+        """Reads only the framing of a local file's large records."""
+        path, self.size = os.fsencode(self._file.path), self._file.size
+        for start in range(0, self.size, _SCAN_STEP_BYTES):
+            self._found(*_native.scan_records(path, self.offset, start + _SCAN_STEP_BYTES, self.size, self.digest))
+            advance(min(_SCAN_STEP_BYTES, self.size - start))
+
+    def feed(self, piece: bytes, keeps_ends: bool = True) -> Blobs:
+        """Takes the next bytes, and returns the records that they complete."""
+        self._unfinished += piece
+        self.size += len(piece)
+        ends, digest, fault = _native.scan_buffer(np.frombuffer(self._unfinished, np.uint8), self.digest)
+        if not len(ends):
+            whole = bytearray()
+        else:
+            whole, self._unfinished = self._unfinished, self._unfinished[ends[-1] :]
+        self._found(self.offset + ends, digest, fault)
+        if not keeps_ends:
+            del self._ends[1:]
+        return Blobs.end_to_end(np.frombuffer(whole, np.uint8), np.diff(ends, prepend=0))
+
+    def _found(self, ends: Array, digest: int, fault: str) -> None:
+        self.digest, self.records = digest, self.records + len(ends)
         if len(ends):
             self._ends.append(ends)
-            self._offset = int(ends[-1])
+            self.offset = int(ends[-1])
         if fault:
-            raise self.error(f"{fault}, so the file is damaged{'' if self._offset else ' or not a TFRecord'}")
+            raise self.error(f"{fault}, so the file is damaged{'' if self.offset else ' or not a TFRecord'}")
 
-    def finish(self, size: int) -> Array:
-        if self._offset != size:
+    def finish(self) -> Array:
+        if self.offset != self.size:
             raise self.error("the file ends inside this record, so it is truncated or not a TFRecord")
         return np.concatenate(self._ends)
 
     def error(self, cause: str) -> Exception:
-        origin = Origin("read_tfrecord", sum(map(len, self._ends)), self._path, self._offset)
-        return RowError(0, cause).naming([origin])
+        return RowError(0, cause).naming([Origin("read_tfrecord", self.records, str(self._file), self.offset)])

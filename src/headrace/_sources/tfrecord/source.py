@@ -1,9 +1,8 @@
-"""The records of many TFRecord files, numbered through."""
+"""TFRecord files as one indexed source, or as a stream."""
 
-import hashlib
-import os
-from collections.abc import Iterable, Sequence
-from typing import Literal
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -11,102 +10,159 @@ from headrace import _native
 from headrace._blobs import Blobs
 from headrace._columns import Columns
 from headrace._errors import Origin, RowError
-from headrace._memory import HEAP, Array, Memory
-from headrace._order.keys import integers_below, uniform
-from headrace._order.request import Request
-from headrace._ragged import offsets_from
+from headrace._memory import Array
+from headrace._order.request import Request, request_for
 from headrace._schema import Feature, Schema, as_schema
+from headrace._sources.indexing import Indexes, companions, sidecar_in
+from headrace._sources.shard_stream import ShardStream, as_samples
 from headrace._sources.source import BuiltInSource
-from headrace._sources.tfrecord.examples import NOT_AN_EXAMPLE, ExampleParser
-from headrace._sources.tfrecord.index import open_shards
+from headrace._sources.tfrecord.coded import CodedParser, from_sidecar, plain
+from headrace._sources.tfrecord.examples import NOT_AN_EXAMPLE
+from headrace._sources.tfrecord.index import Scanner, TFRecordIndexer, plain_pieces
 from headrace._sources.tfrecord.inference import infer_schema
-from headrace._storage.local import LocalFiles
-from headrace._storage.paths import PathLike, find_files
+from headrace._sources.tfrecord.records import Records
+from headrace._storage import urls
+from headrace._storage.compression import DamagedStream
+from headrace._storage.file import File
+from headrace._storage.files import Load
+from headrace._storage.finding import Storage, located
+from headrace._storage.paths import PathLike
 
-# A schema is inferred from all records if they take no more bytes than this, and otherwise from a sample.
-_SURVEYED_BYTES = 8 * 2**20
-_SURVEYED_RECORDS = range(16, 2048)
+Paths: TypeAlias = PathLike | Iterable[PathLike]
+Features: TypeAlias = Schema | Literal["raw"] | None
+
+_RAW = {"record": Feature(bytes)}
 
 
-class TFRecordSource(BuiltInSource):
-    def __init__(
-        self, paths: PathLike | Iterable[PathLike], features: Schema | Literal["raw"] | None, verify: bool
-    ) -> None:
-        self._paths, self._verify = find_files(paths), verify
-        shards = open_shards(self._paths)
-        self._first_records = offsets_from([len(shard.records.ends) for shard in shards])
-        first_bytes = offsets_from([shard.records.size for shard in shards])
-        self.length = int(self._first_records[-1])
-        self.fingerprint = hashlib.sha256(repr([shard.records.digest for shard in shards]).encode()).hexdigest()
-        self._files = LocalFiles([shard.plain for shard in shards], self.length)
-        # As if the files were one: record i spans [offsets[i], offsets[i + 1]).
-        self._offsets = np.zeros(self.length + 1, np.int64)
-        for shard, record, byte in zip(shards, self._first_records, first_bytes, strict=False):
-            np.add(shard.records.ends, byte, out=self._offsets[record + 1 :][: len(shard.records.ends)])
-
-        self._parser = None
-        if isinstance(features, str) and features == "raw":
-            self.schema = {"record": Feature(bytes)}
-        else:
-            self.schema = self._infer() if features is None else as_schema(features, 'features, unless "raw",')
-            self._parser = ExampleParser(self.schema, inferred=features is None)
-
-    def __str__(self) -> str:
-        others = f" and {len(self._paths) - 1:,} more" if len(self._paths) > 1 else ""
-        return f"read_tfrecord({os.path.basename(self._paths[0])}{others})"
+class RecordSource(BuiltInSource):
+    def __init__(self, records: Records, parser: CodedParser | None) -> None:
+        self._records, self._parser = records, parser
+        self.length, self.schema = records.length, parser.schema if parser else _RAW
 
     def _origin(self, record: int) -> Origin:
-        (file,), (offset,), _ = _native.locate_records(self._offsets, self._first_records, np.array([record]))
-        return Origin(str(self), record - int(self._first_records[file]), self._paths[file], int(offset))
+        return self._records.origin(str(self), record)
+
+    def _cache_key(self) -> str:
+        """The fingerprint covers every record, if it was taken from these very files."""
+        stamps = [] if self._records.is_vouched_for else [tuple(file.stamp()) for file in self._records.shards]
+        return super()._cache_key() + (f" {stamps}" if stamps else "")
 
     def _stamps(self, request: Request, columns: Sequence[str]) -> Array:
-        return request.positions  # The fingerprint covers every record.
+        return request.positions
+
+    def _load(self, columns: Sequence[str]) -> Load:
+        return self._records.files.load
+
+    def _foresee(self, request: Request, columns: Sequence[str], fits: bool) -> None:
+        self._records.foresee(request, fits)
 
     def _fetch(self, request: Request, columns: Sequence[str]) -> Columns:
-        payloads = self._payloads(self._frames(request.positions, request.memory))
-        return self._parser.parse(payloads, columns, request.memory) if self._parser else {"record": payloads}
+        payloads = self._records.payloads(request)
+        return self._parser.parse(payloads, columns, request) if self._parser else {"record": payloads}
 
-    def _frames(self, ids: Array, memory: Memory) -> Blobs:
-        files, offsets, lengths = _native.locate_records(self._offsets, self._first_records, ids)
-        return self._files.read(files, offsets, Blobs.empty(lengths, memory))
 
-    def _payloads(self, frames: Blobs) -> Blobs:
-        return Blobs(frames.buffer, *_native.unframe(frames.arrays, self._verify))
+class TFRecordSource(RecordSource):
+    def __init__(self, paths: Paths, features: Features, verify: bool, storage: Storage) -> None:
+        files, written = _shards(paths, storage)
+        self._name = _name(files)
+        records = Records(Indexes(files, storage, TFRecordIndexer()), verify)
+        parser = _given_parser(features, written)
+        if parser is None and features is None:
+            parser = _inferred_parser(records.surveyed(self._name) if records.length else None, files)
+        super().__init__(records, parser)
+        self.classes = written["classes"] if written else None
 
-    def _infer(self) -> dict[str, Feature]:
-        if not self.length:
-            return {}
-        ids = self._surveyed_ids()
+    @cached_property
+    def fingerprint(self) -> str:  # type: ignore[override]
+        return self._records.fingerprint
+
+    def __str__(self) -> str:
+        return self._name
+
+
+class TFRecordStream(ShardStream):
+    def __init__(self, paths: Paths, features: Features, verify: bool, storage: Storage) -> None:
+        files, written = _shards(paths, storage)
+        super().__init__(files, _name(files, ", stream=True"))
+        self._parser, self._verify = _given_parser(features, written), verify
+        if self._parser is None and features is None:
+            first = next((payloads for file in files for payloads, _ in self._payloads(file)), None)
+            self._parser = _inferred_parser(first, files)
+
+    def _payloads(self, file: File) -> Iterator[tuple[Blobs, list[Origin]]]:
+        scanner = Scanner(file)
         try:
-            frames = self._frames(ids, HEAP)
-        except RowError as error:
-            raise error.naming([self._origin(int(ids[error.row]))]) from None
-        schema = infer_schema(self._payloads(frames[self._intact_rows(frames, ids)]))
-        if not schema:
-            raise ValueError(f"Found no features in {', '.join(self._paths[:3])}. {NOT_AN_EXAMPLE}")
-        return schema
+            for piece in plain_pieces(file):
+                record, offset = scanner.records, scanner.offset
+                if len(frames := scanner.feed(piece, keeps_ends=False)):
+                    starts = enumerate((frames.starts + offset).tolist(), record)
+                    origins = [Origin(str(self), number, str(file), start) for number, start in starts]
+                    try:
+                        yield Blobs(frames.buffer, *_native.unframe(frames.arrays, self._verify)), origins
+                    except RowError as error:
+                        raise error.naming([origins[error.row]]) from None
+        except DamagedStream as error:
+            raise scanner.error(str(error)) from None
+        scanner.finish()
 
-    def _surveyed_ids(self) -> Array:
-        total = int(self._offsets[-1])
-        if total <= _SURVEYED_BYTES:
-            return np.arange(self.length)
-        affordable = _SURVEYED_BYTES * self.length // total
-        count = min(max(affordable, _SURVEYED_RECORDS.start), _SURVEYED_RECORDS.stop, self.length)
-        # One record from each equal stretch. Even spacing could fall in step with a pattern in the data.
-        bounds = np.arange(count + 1) * self.length // count
-        ids = bounds[:-1] + integers_below(uniform(np.arange(count), 1)[:, 0], np.diff(bounds))
-        ids[0], ids[-1] = 0, self.length - 1
-        return ids
-
-    def _intact_rows(self, frames: Blobs, ids: Array) -> Array:
-        """Damaged records must not shape the schema. They are reported at the step that reads them."""
-        intact, start = np.ones(len(frames), bool), 0
-        while True:
+    def samples_of(self, file: File) -> Iterator[dict[str, Any]]:
+        for payloads, origins in self._payloads(file):
+            if self._parser is None:
+                yield from ({"record": payload} for payload in payloads)
+                continue
             try:
-                self._payloads(frames[start:])
-                return np.flatnonzero(intact)
+                columns = self._parser.parse(payloads, list(self._parser.schema), request_for(np.arange(len(payloads))))
             except RowError as error:
-                start += error.row + 1
-                intact[start - 1] = False
-                if start == len(frames) and not intact.any():
-                    raise error.naming([self._origin(int(ids[0]))]) from None
+                raise error.naming([origins[error.row]]) from None
+            yield from as_samples(columns, self._parser.schema, len(payloads))
+
+
+def _name(files: Sequence[File], options: str = "") -> str:
+    return f"read_tfrecord({files[0].name}{f' and {len(files) - 1:,} more' * (len(files) > 1)}{options})"
+
+
+def _shards(paths: Paths, storage: Storage) -> tuple[list[File], Mapping[str, Any] | None]:
+    """The files, and what `write_tfrecord` noted about them, if it wrote them all."""
+    folder = located(paths).rstrip("/") if isinstance(paths, str) or hasattr(paths, "__fspath__") else None  # type: ignore[arg-type]
+    try:
+        files = storage.shards(paths, companions)
+    except (FileNotFoundError, ValueError):
+        # It is an unfinished folder, or one on a server that cannot list.
+        if not (folder and (found := sidecar_in(folder, storage)) and (found[1].shards or found[1].dataset)):
+            raise
+        files = storage.files([urls.inside(folder, name) for name in found[1].shards])
+    by_folder: dict[str, list[str]] = {} if files else {folder or "": []}
+    for file in files:
+        by_folder.setdefault(urls.folder_of(file.path), []).append(file.name)
+    noted = [_noted(place, names, place == folder, storage) for place, names in by_folder.items()]
+    if any(note != noted[0] for note in noted) and all(noted):
+        raise ValueError("These folders were written with different columns or classes. Read each, and use hr.concat.")
+    return files, noted[0] if all(noted) else None
+
+
+def _noted(folder: str, names: list[str], is_whole: bool, storage: Storage) -> Mapping[str, Any] | None:
+    if not (found := sidecar_in(folder, storage)) or not (dataset := found[1].dataset):
+        return None
+    if dataset.get("unfinished"):
+        raise ValueError(f"The writing of {urls.shown(folder)} was interrupted, or is under way. Run it again.")
+    if is_whole and (lost := sorted(found[1].shards.keys() - names)):
+        raise FileNotFoundError(f"{urls.shown(folder)} lacks {len(lost):,} of its shards, such as {lost[0]}.")
+    return dataset if found[1].shards.keys() >= set(names) else None
+
+
+def _given_parser(features: Features, written: Mapping[str, Any] | None) -> CodedParser | None:
+    """A declared feature that is what the sidecar says is decoded as the sidecar says."""
+    if (isinstance(features, str) and features == "raw") or (features is None and not written):
+        return None
+    noted = {name: from_sidecar(name, column) for name, column in written["columns"].items()} if written else {}
+    if features is None:
+        return CodedParser(noted)
+    declared = as_schema(features, 'features, unless "raw",').items()
+    return CodedParser({n: noted[n] if n in noted and noted[n].feature == f else plain(n, f) for n, f in declared})
+
+
+def _inferred_parser(payloads: Blobs | None, files: Sequence[File]) -> CodedParser:
+    schema = {} if payloads is None else infer_schema(payloads)
+    if payloads is not None and not schema:
+        raise ValueError(f"Found no features in {', '.join(map(str, files[:3]))}. {NOT_AN_EXAMPLE}")
+    return CodedParser({name: plain(name, feature) for name, feature in schema.items()}, inferred=True)

@@ -2,7 +2,6 @@
 
 import io
 import os
-import struct
 import tempfile
 import time
 from collections.abc import Callable, Iterable
@@ -13,7 +12,6 @@ from PIL import Image
 
 import headrace as hr
 import headrace.transforms as T
-from headrace import _native
 from headrace._memory import Array
 
 _PHOTOS, _DIGITS = 128, 20_000
@@ -23,8 +21,8 @@ def run_demo(seconds: float, say: Callable[[str], None]) -> None:
     with tempfile.TemporaryDirectory(prefix="headrace-demo-") as folder:
         os.environ["HEADRACE_CACHE"] = folder  # So that nothing is left behind, not even an index.
         rng = np.random.default_rng(0)
-        photos = _write_shard(Path(folder, "photos.tfrecord"), (_made_up_photo(rng) for _ in range(_PHOTOS)))
-        digits = _write_shard(Path(folder, "digits.tfrecord"), (rng.bytes(28 * 28) for _ in range(_DIGITS)))
+        photos = _written(Path(folder, "photos"), (_made_up_photo(rng) for _ in range(_PHOTOS)))
+        digits = _written(Path(folder, "digits"), (rng.bytes(28 * 28) for _ in range(_DIGITS)))
 
         crop = T.DecodeImage(), T.RandomResizedCrop(224), T.RandomHorizontalFlip(), T.Normalize(), T.ChannelsFirst()
         raw = T.DecodeRaw("uint8", (28, 28, 1)), T.Normalize()
@@ -55,19 +53,6 @@ def _made_up_photo(rng: np.random.Generator) -> bytes:
     return file.getvalue()
 
 
-def _write_shard(path: Path, images: Iterable[bytes]) -> Path:
-    with path.open("wb") as file:
-        for image in images:
-            example = _field(1, _field(1, _field(1, b"image") + _field(2, _field(1, _field(1, image)))))
-            for part in (struct.pack("<Q", len(example)), example):
-                file.write(part + struct.pack("<I", _native.masked_crc32c(part)))
-    return path
-
-
-def _field(number: int, content: bytes) -> bytes:
-    """A length-delimited protobuf field."""
-    head, length = [number << 3 | 2], len(content)
-    while length > 0x7F:
-        head.append(length & 0x7F | 0x80)
-        length >>= 7
-    return bytes([*head, length]) + content
+def _written(folder: Path, images: Iterable[bytes]) -> Path:
+    hr.from_arrays({"image": list(images)}).write_tfrecord(folder)
+    return folder

@@ -1,0 +1,50 @@
+"""`headrace index`: writes a sidecar beside shards, so that every machine starts without a scan."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from headrace._commands.detection import Found
+from headrace._sources import sidecar
+from headrace._sources.indexing import Indexer, listed, scanned, sidecar_in
+from headrace._sources.sidecar import Sidecar
+from headrace._sources.tar.index import TarIndexer
+from headrace._sources.tfrecord.index import TFRecordIndexer
+from headrace._storage import urls
+from headrace._storage.cache import written_whole
+from headrace._storage.file import File
+
+
+def write_indexes(found: Found) -> Iterator[str]:
+    indexers: dict[str, Indexer] = {"tfrecord": TFRecordIndexer(), "tfds": TFRecordIndexer(), "tar": TarIndexer()}
+    if not (indexer := indexers.get(found.format)):
+        yield f"Data in the format {found.format} needs no index."
+        return
+    files = found.files or found.storage.shards(urls.inside(found.paths[0].rstrip("/"), "*.tfrecord*"))
+    if urls.is_http(files[0].path):
+        raise ValueError(f"{files[0]} is on a web server. Index a copy, and put its {sidecar.NAME} beside the shards.")
+    shards = scanned(files, indexer)
+    for folder in dict.fromkeys(urls.folder_of(file.path) for file in files):
+        earlier = None
+        with suppress(ValueError):  # A damaged one is replaced.
+            earlier = sidecar_in(folder, found.storage)
+        written = earlier[1] if earlier and earlier[1].format == indexer.format else Sidecar(indexer.format)
+        if written.dataset and written.dataset.get("unfinished"):
+            raise ValueError(f"The writing of {folder} was interrupted, or is under way. Run it again.")
+        ours = [shard for shard in shards if urls.folder_of(shard.file.path) == folder]
+        # Writing the sidecar makes it newer than all shards, so entries that are not renewed must be current.
+        kept = {name: entry for name, entry in written.shards.items() if _is_current(found, earlier, folder, name)}
+        written.shards = dict(sorted({**kept, **listed(ours)}.items()))
+        path = urls.inside(folder, sidecar.NAME)
+        if urls.is_url(path):
+            found.storage.upload(path, written.encode())
+        else:
+            with written_whole(Path(path)) as file:
+                file.write(written.encode())
+        samples = sum(len(shard.index.arrays.get("ends", shard.index.arrays.get("firsts", ()))) for shard in ours)
+        yield f"Wrote {path}: {samples:,} samples in {len(ours):,} shards."
+
+
+def _is_current(found: Found, earlier: tuple[File, Sidecar] | None, folder: str, name: str) -> bool:
+    file = found.storage.optional(urls.inside(folder, name))
+    return bool(earlier and file and (file.remote or int(file.version) <= int(earlier[0].version)))

@@ -1,0 +1,76 @@
+"""Starts the downloads of the rows that are coming, and says when a shuffle cannot work within the cache."""
+
+import threading
+import warnings
+
+from headrace._engine.position import Run
+from headrace._order.request import Request
+from headrace._order.shuffle import BLOCKS_PER_WINDOW, Shuffle
+from headrace._plan.nodes import Node, Reorder
+from headrace._storage.bounded import LIMIT_VARIABLE, BoundedCache, size_text
+from headrace._storage.files import FITTING_SHARE, Load
+
+_AHEAD_BYTES = 256 * 2**20
+_AHEAD_SHARE = 1 / 8
+_AHEAD_ROWS = 2**16
+# Small files cost a request each, and Python's time for it.
+_FIRST_STRIDE_ROWS = 256
+# The window that is being read and the next are in the cache together, beside what is read ahead.
+_WINDOW_SHARE = 0.4
+
+
+class ReadAhead:
+    """It plans in the consumer's thread, before any job asks for those rows, and never waits."""
+
+    def __init__(self, root: Node, run: Run, seed: int, stopped: threading.Event) -> None:
+        self._root, self._run, self._seed, self._stopped = root, run, seed, stopped
+        load = root.load()
+        limit = BoundedCache().limit(load.is_local)
+        for node in root.walk():
+            if isinstance(node, Reorder) and isinstance(node.order, Shuffle):
+                _check_shuffle(node.order, node.below, limit)
+        self._fits = load.size <= FITTING_SHARE * limit
+        row_bytes = load.size / max(1, min(root.length or root.record_count, root.record_count))
+        rows = min(_AHEAD_ROWS, min(_AHEAD_BYTES, _AHEAD_SHARE * limit) / row_bytes)
+        self._longest_stride = max(1, int(rows / 2 / run.schedule.batch_size))
+        self._stride = min(self._longest_stride, -(-_FIRST_STRIDE_ROWS // run.schedule.batch_size))
+        self._foreseen = 0
+
+    def keep_ahead_of(self, steps: int) -> None:
+        """It goes in long strides, so that neighbouring records are asked for together."""
+        while self._foreseen < steps + self._stride // 2 and self._foreseen != self._run.steps:
+            stride = self._stride if self._run.steps is None else min(self._stride, self._run.steps - self._foreseen)
+            epochs, places, _ = self._run.schedule.rows(self._run.start, self._foreseen, stride)
+            self._root.foresee(Request(self._seed, epochs, places, places, stopped=self._stopped), self._fits)
+            self._foreseen += stride
+            if self._foreseen >= steps + self._stride // 2:
+                self._stride = min(2 * self._stride, self._longest_stride)
+                return
+
+
+def _check_shuffle(shuffle: Shuffle, below: Node, limit: int) -> None:
+    load, length = below.load(), below.length or 0
+    if load.size <= limit:
+        return
+    cache = f"the cache holds {size_text(limit)}"
+    window = min(shuffle.window or length, length)
+    fitting = int(_WINDOW_SHARE * limit / load.size * length)
+    if (needed := _window_bytes(load, window, length)) <= limit:
+        return
+    if _window_bytes(load, fitting, length) > limit:
+        raise ValueError(
+            f"{shuffle} needs {size_text(needed)} at once, because compressed shards and row groups are read whole, "
+            f"but {cache}. Raise {LIMIT_VARIABLE}, or run `headrace convert`, or read shards with stream=True."
+        )
+    fix = f"Use shuffle(window={max(fitting, 1)}), or raise {LIMIT_VARIABLE}."
+    if window < length or load.unit:
+        raise ValueError(f"{shuffle} needs {size_text(needed)} at once, but {cache}. {fix}")
+    warnings.warn(
+        f"{shuffle} draws from {size_text(load.size)}, but {cache}. It would thrash, so each sample costs a request "
+        f"in every epoch. {fix}",
+        stacklevel=6,
+    )
+
+
+def _window_bytes(load: Load, window: int, length: int) -> float:
+    return min(load.size, load.size * window / length + load.unit * min(window, BLOCKS_PER_WINDOW))

@@ -1,0 +1,44 @@
+"""What can be seen of users' code without running it. It keeps apart the chains that share one `version`."""
+
+import dis
+import enum
+import functools
+import types
+from typing import Any
+
+from headrace.transforms._op import Function
+from headrace.transforms._torchvision import Torchvision
+
+_DEPTH = 6
+_PLAIN = (type(None), bool, int, float, complex, str, bytes, enum.Enum)
+
+
+def visible_parts(code: Any, depth: int = _DEPTH) -> str:
+    """Arguments, constants and torchvision's settings. What code may change, such as a count or a log, is left out."""
+    if isinstance(code, _PLAIN):
+        return repr(code)
+    parts = [] if not depth else [visible_parts(part, depth - 1) for part in _parts_of(code)]
+    return f"{getattr(code, '__name__', type(code).__name__)}({', '.join(parts)})"
+
+
+def _parts_of(code: Any) -> list[Any]:
+    if isinstance(code, tuple):
+        return list(code)
+    if isinstance(code, functools.partial):
+        return [code.func, code.args, tuple(code.keywords.items())]
+    if isinstance(code, types.MethodType):
+        return [code.__func__]
+    if isinstance(code, types.FunctionType):
+        body = code.__code__
+        text = (body.co_consts, body.co_names, body.co_code) if code.__name__ == "<lambda>" else ()  # It has no name.
+        changed = {step.argval for step in dis.get_instructions(body) if step.opname == "STORE_DEREF"}
+        cells = zip(body.co_freevars, code.__closure__ or (), strict=True)
+        held = [cell.cell_contents for name, cell in cells if name not in changed and cell != types.CellType()]
+        settings = [*(code.__defaults__ or ()), *(code.__kwdefaults__ or {}).values(), *held]
+        return [*text, *(value for value in settings if isinstance(value, (*_PLAIN, tuple)))]
+    if isinstance(code, Function | Torchvision):
+        return [code._function if isinstance(code, Function) else code._op]
+    if type(code).__module__.startswith("torchvision."):
+        public = (value for name, value in vars(code).items() if not name.startswith("_"))
+        return [tuple(value) if isinstance(value, list) else value for value in public]
+    return []

@@ -1,0 +1,46 @@
+"""Asks other libraries' data sets for many items at once. One at a time can cost them a request each."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+
+def batched_getter(items: Any) -> Callable[[list[int]], list[Any]] | None:
+    """`__getitems__`, as in PyTorch and Hugging Face, unless a subclass has changed only `__getitem__`."""
+    for base in type(items).__mro__:
+        if vars(base).get("__getitems__"):
+            return partial(_listed, items)
+        if "__getitem__" in vars(base):
+            break
+    return None
+
+
+def _listed(items: Any, indices: list[int]) -> list[Any]:
+    result = items.__getitems__(indices)
+    return result if isinstance(result, list) else []  # Some return a finished batch.
+
+
+def adapted(items: Any) -> Any:
+    return (
+        DeepLake(items)
+        if type(items).__module__.startswith(("deeplake.", "hub.")) and hasattr(items, "tensors")
+        else items
+    )
+
+
+class DeepLake:
+    """A data set of Deep Lake 3, whose own items are lazy views. Whole chunks are fetched, and not single samples."""
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset = dataset
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: list[int]) -> list[dict[str, Any]]:
+        tensors = self._dataset[indices].tensors
+        columns = {name: tensor.numpy(aslist=True, fetch_chunks=True) for name, tensor in tensors.items()}
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

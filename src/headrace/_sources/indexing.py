@@ -1,0 +1,172 @@
+"""Finds each shard's index: in a sidecar, in the cache folder, in a file of DALI's, or by reading the shard."""
+
+import os
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from headrace._machine import available_cpus
+from headrace._progress import Progress
+from headrace._sources import sidecar
+from headrace._sources.sidecar import Listed, ShardIndex, Sidecar
+from headrace._storage import cache, urls
+from headrace._storage.file import File
+from headrace._storage.finding import Storage
+from headrace._storage.sequential import content_of, inflated_version
+from headrace._storage.transfers import Transfer
+
+_PARALLEL_DOWNLOADS = 8
+
+
+class Shard(NamedTuple):
+    file: File
+    index: ShardIndex  # type: ignore[assignment]
+    is_vouched_for: bool = True
+    """Whether the index was made from this very version of the file."""
+
+    @property
+    def plain(self) -> File:
+        """The file itself, or its inflated content."""
+        if not self.index.facts["compressed"]:
+            return self.file
+        return inflated_version(self.file)._replace(size=self.index.facts["size"])
+
+
+class Indexer(ABC):
+    format: str
+
+    @abstractmethod
+    def scan(self, file: File, advance: Callable[[int], None], readers: int) -> ShardIndex:
+        """Reads the shard, while `readers - 1` others are read too. Raises RecordError if it is damaged."""
+
+    @abstractmethod
+    def from_dali(self, text: str, file: File) -> ShardIndex | None:
+        """None, or a ValueError, if it does not describe this file."""
+
+    def encoded(self, index: ShardIndex, stamp: cache.Stamp) -> bytes:
+        return Sidecar(self.format, {str(tuple(stamp)): Listed(stamp.size, None, index)}).encode()
+
+    def decoded(self, stored: bytes, stamp: cache.Stamp) -> ShardIndex | None:
+        with suppress(ValueError, KeyError):
+            return Sidecar.decode(stored).shards[str(tuple(stamp))].index
+        return None
+
+
+def companions(path: str) -> list[str]:
+    return [urls.inside(urls.folder_of(path), sidecar.NAME), *_dali_paths(path)]
+
+
+def _dali_paths(path: str) -> list[str]:
+    folder, name = urls.folder_of(path), urls.name_of(path)
+    stems = dict.fromkeys([name, os.path.splitext(name)[0]])
+    return [urls.inside(folder, stem + suffix) for stem in stems for suffix in (".idx", ".index")]
+
+
+def sidecar_in(folder: str, storage: Storage) -> tuple[File, Sidecar] | None:
+    if not (file := storage.optional(urls.inside(folder, sidecar.NAME))):
+        return None
+    try:
+        if file not in storage.parsed:
+            storage.parsed[file] = Sidecar.decode(content_of(file))
+        return file, storage.parsed[file]
+    except ValueError as error:
+        raise ValueError(f"{file} {error}. Restore it, or delete it and run `headrace index` again.") from None
+
+
+class Indexes:
+    """What is known of some shards without reading them."""
+
+    def __init__(self, files: Sequence[File], storage: Storage, indexer: Indexer) -> None:
+        self.files, self.indexer = files, indexer
+        folders = list(dict.fromkeys(urls.folder_of(file.path) for file in files))
+        storage.expect(urls.inside(folder, sidecar.NAME) for folder in folders)
+        self.sidecars = {folder: found for folder in folders if (found := sidecar_in(folder, storage))}
+        self.shards: list[Shard | None] = [self._from_sidecar(file) or _from_cache(file, indexer) for file in files]
+        self._add_dali(storage)
+
+    def _from_sidecar(self, file: File) -> Shard | None:
+        holder, found = self.sidecars.get(urls.folder_of(file.path), (None, None))
+        if not (holder and found and found.format == self.indexer.format and (listed := found.shards.get(file.name))):
+            return None
+        # Uploads come in any order, so the times of objects say nothing.
+        is_changed = not file.remote and (
+            int(file.version) > int(holder.version) or listed.edges_crc not in (None, file.stamp().edges_crc)
+        )
+        return None if is_changed or listed.size != file.size else Shard(file, listed.index, False)
+
+    def _add_dali(self, storage: Storage) -> None:
+        """The first shard without an index shows how they are named, so that a store is not asked for each."""
+        if not (unknown := [number for number, shard in enumerate(self.shards) if shard is None]):
+            return
+        storage.expect(candidates := _dali_paths(self.files[unknown[0]].path))
+        if (naming := next((n for n, path in enumerate(candidates) if storage.optional(path)), None)) is None:
+            return
+        paths = [(_dali_paths(self.files[number].path) * 2)[naming] for number in unknown]
+        storage.expect(paths)
+        found = {number: file for number, path in zip(unknown, paths, strict=True) if (file := storage.optional(path))}
+        texts = {number: Transfer(lambda _, file=file: content_of(file)).start() for number, file in found.items()}  # type: ignore[misc]
+        for number, text in texts.items():
+            file, index = self.files[number], None
+            if file.remote or int(file.version) <= int(found[number].version):
+                with suppress(ValueError, OverflowError):
+                    index = self.indexer.from_dali(text.result().decode("utf-8-sig", "surrogateescape"), file)
+            self.shards[number] = index and Shard(file, index, False)
+
+    def completed(self) -> list[Shard]:
+        built = iter(
+            scanned([file for file, shard in zip(self.files, self.shards, strict=True) if not shard], self.indexer)
+        )
+        return [shard or next(built) for shard in self.shards]
+
+
+def scanned(files: Sequence[File], indexer: Indexer) -> list[Shard]:
+    """From the files themselves, now or earlier."""
+    if not files:
+        return []
+    from concurrent.futures import ThreadPoolExecutor
+
+    threads = min(len(files), max(available_cpus(), _PARALLEL_DOWNLOADS * any(file.remote for file in files)))
+    # The bar is closed first, which stops the threads that the pool then waits for.
+    with ThreadPoolExecutor(threads) as pool, Progress("Indexing", sum(file.size for file in files)) as progress:
+        return list(pool.map(lambda file: scan_once(file, indexer, progress.advance, threads), files))
+
+
+def _entry(file: File, indexer: Indexer) -> Path:
+    return cache.entry_for(file.path, f"{indexer.format}-v1")
+
+
+def _from_cache(file: File, indexer: Indexer) -> Shard | None:
+    stamp = file.stamp()
+    try:
+        index = indexer.decoded(_entry(file, indexer).with_suffix(".index").read_bytes(), stamp)
+    except OSError:
+        return None
+    return index and Shard(file, index)
+
+
+def scan_once(file: File, indexer: Indexer, advance: Callable[[int], None], readers: int) -> Shard:
+    """One process scans, and the others on the machine wait for its index."""
+    advance(0)
+    entry, stamp = _entry(file, indexer), file.stamp()
+    with ExitStack() as stack:
+        with suppress(OSError):
+            stack.enter_context(cache.building(entry))
+        if shard := _from_cache(file, indexer):
+            return shard
+        index = indexer.scan(file, advance, readers)
+        try:
+            with cache.written_whole(entry.with_suffix(".index")) as stored:
+                stored.write(indexer.encoded(index, stamp))
+        except OSError as error:
+            warnings.warn(cache.cache_failure("an index", OSError(error.strerror)), stacklevel=1)
+    return Shard(file, index)
+
+
+def listed(shards: Iterable[Shard]) -> dict[str, Listed]:
+    return {
+        file.name: Listed(file.size, None if file.remote else file.stamp().edges_crc, index)
+        for file, index, _ in shards
+    }

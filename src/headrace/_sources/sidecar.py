@@ -1,0 +1,72 @@
+"""`headrace.index`: the indexes of a folder's shards, and for converted data its columns. See docs/formats.md."""
+
+import json
+import struct
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from headrace._memory import Array
+
+NAME = "headrace.index"
+VERSION = 1
+_MAGIC = b"HRSIDE\0"
+_HEADER = struct.Struct("<7sBQQ")
+_ARRAY_DTYPES = ("|u1", "<u4", "<i8")
+
+
+class ShardIndex(NamedTuple):
+    """What a format knows of one shard. The facts always have its `size`, inflated, and whether it is `compressed`."""
+
+    facts: dict[str, Any]
+    arrays: dict[str, Array]
+
+
+class Listed(NamedTuple):
+    size: int
+    edges_crc: int | None
+    index: ShardIndex  # type: ignore[assignment]
+
+
+@dataclass
+class Sidecar:
+    format: str
+    shards: dict[str, Listed] = field(default_factory=dict)
+    dataset: Mapping[str, Any] | None = None
+    """From `write_tfrecord`: the `columns` and `classes`, or only that it is `unfinished`."""
+
+    def encode(self) -> bytes:
+        shards, arrays = {}, []
+        for name, (size, edges_crc, index) in self.shards.items():
+            described = {key: [array.dtype.str, len(array)] for key, array in index.arrays.items()}
+            shards[name] = {"size": size, "edges_crc": edges_crc, "facts": index.facts, "arrays": described}
+            arrays += [array.tobytes() for array in index.arrays.values()]
+        text = json.dumps({"format": self.format, "dataset": self.dataset, "shards": shards}).encode()
+        body = b"".join([text, *arrays])
+        return _HEADER.pack(_MAGIC, VERSION, zlib.crc32(body), len(text)) + body
+
+    @classmethod
+    def decode(cls, stored: bytes) -> "Sidecar":
+        """Raises ValueError, with a reason that follows the file's name."""
+        if len(stored) < _HEADER.size or not stored.startswith(_MAGIC):
+            raise ValueError("is not an index of Headrace's")
+        _, version, checksum, text_bytes = _HEADER.unpack_from(stored)
+        if version != VERSION:
+            raise ValueError(f"has format version {version}, and this Headrace reads version {VERSION}")
+        if zlib.crc32(body := memoryview(stored)[_HEADER.size :]) != checksum:
+            raise ValueError("is damaged")
+        try:
+            described, at = json.loads(bytes(body[:text_bytes])), text_bytes
+            sidecar = cls(described["format"], dataset=described["dataset"])
+            for name, shard in described["shards"].items():
+                arrays = {}
+                for key, (dtype, count) in shard["arrays"].items():
+                    arrays[key] = np.frombuffer(body, _ARRAY_DTYPES[_ARRAY_DTYPES.index(dtype)], count, at).copy()
+                    at += arrays[key].nbytes
+                sidecar.shards[name] = Listed(shard["size"], shard["edges_crc"], ShardIndex(shard["facts"], arrays))
+        except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
+            raise ValueError("is damaged") from None
+        return sidecar

@@ -1,0 +1,96 @@
+"""What a member's extension says about its content. Nothing is unpickled: what is not listed here stays bytes."""
+
+import io
+import json
+import math
+import struct
+import zipfile
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from headrace._memory import Array
+from headrace._schema import UNKNOWN, Feature
+from headrace._sources.tfrecord.coded import MAX_INFLATED_BYTES, inflated
+
+_CHUNK = struct.Struct("<8sq")
+
+
+def _text(data: bytes) -> str:
+    return data.decode("utf-8-sig")
+
+
+def _integer(data: bytes) -> np.int64:
+    return np.int64(int(_text(data)))
+
+
+def _npy(data: bytes) -> Array:
+    """`np.load` would allocate whatever the header claims."""
+    file = io.BytesIO(data)
+    is_first_version = np.lib.format.read_magic(file) == (1, 0)
+    read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+    shape, is_transposed, dtype = read_header(file)
+    if dtype.hasobject:
+        raise ValueError("the array holds pickled objects")
+    return np.frombuffer(data, dtype, math.prod(shape), file.tell()).reshape(shape, order="CF"[is_transposed]).copy()  # type: ignore[call-overload]
+
+
+def _npz(data: bytes) -> dict[str, Array]:
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        if sum(entry.file_size for entry in archive.infolist()) > MAX_INFLATED_BYTES:
+            raise ValueError("the arrays are above the limit of 2 GiB")
+        return {name.removesuffix(".npy"): _npy(archive.read(name)) for name in archive.namelist()}
+
+
+def _tenbin(data: bytes) -> list[Array]:
+    chunks, at = [], 0
+    while at < len(data):
+        magic, length = _CHUNK.unpack_from(data, at)
+        if magic != b"~TenBin~" or not 0 <= length <= len(data) - at - _CHUNK.size:
+            raise ValueError("it is not in the TenBin format")
+        chunks.append(data[at + _CHUNK.size :][:length])
+        at += _CHUNK.size + -(-length // 64) * 64
+    arrays = []
+    for header, values in zip(chunks[::2], chunks[1::2], strict=True):
+        _, _, rank, *sizes = np.frombuffer(header, "<i8").tolist()
+        arrays.append(np.frombuffer(values, header[:8].rstrip(b"\0").decode()).reshape(sizes[:rank]).copy())
+    return arrays
+
+
+_Decoder = tuple[Feature, Callable[[bytes], Any] | None]
+_OBJECT = Feature(object, None)
+_DECODERS: dict[str, _Decoder] = {
+    **dict.fromkeys(("txt", "text", "transcript"), (Feature(str), _text)),
+    **dict.fromkeys(("cls", "cls2", "index", "inx", "id"), (Feature("int64"), _integer)),
+    **dict.fromkeys(("json", "jsn"), (_OBJECT, json.loads)),
+    **dict.fromkeys(("ten", "tb"), (_OBJECT, _tenbin)),
+    "npy": (UNKNOWN, _npy),
+    "npz": (_OBJECT, _npz),
+}
+_AS_IT_IS: _Decoder = Feature(bytes), None
+
+
+class Field:
+    def __init__(self, name: str, decodes: bool) -> None:
+        self._is_packed = decodes and name.endswith(".gz")
+        extension = name.removesuffix(".gz").rpartition(".")[2]
+        self.feature, self._decode = _DECODERS.get(extension, _AS_IT_IS) if decodes else _AS_IT_IS
+        self.is_plain = not (self._is_packed or self._decode)
+
+    def decoded(self, data: bytes) -> Any:
+        """Raises ValueError."""
+        try:
+            data = inflated(data) if self._is_packed else data
+            return self._decode(data) if self._decode else data
+        except (
+            ValueError,
+            TypeError,
+            OverflowError,
+            RecursionError,
+            struct.error,
+            zlib.error,
+            zipfile.BadZipFile,
+        ) as error:
+            raise ValueError(f"it cannot be decoded ({error}). To get its bytes, pass decode=False") from None

@@ -1,0 +1,200 @@
+"""Which members of a tar make up each sample, and where they are."""
+
+import re
+import tarfile
+from array import array
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from headrace import _native
+from headrace._errors import Origin, RowError
+from headrace._sources.indexing import Indexer
+from headrace._sources.sidecar import ShardIndex
+from headrace._storage.compression import DamagedStream, looks_compressed
+from headrace._storage.file import File
+from headrace._storage.paths import is_clutter
+from headrace._storage.sequential import inflate_into_cache, inflated_version, opened
+from headrace._storage.whole_files import MAX_FILE_BYTES
+
+BLOCK = tarfile.BLOCKSIZE
+UNKNOWN_CHECKSUM = 0
+_METADATA = re.compile(r"(\./)?__[^/]*__(/|$)")
+_MAX_NAME_BYTES = _REPORTED_BYTES = 2**20
+
+
+class Member(NamedTuple):
+    key: str
+    field: str
+    offset: int
+    size: int
+    checksum: int
+    """Of the header block before it, to notice an index that is out of date."""
+
+
+def split_name(name: str) -> tuple[str, str] | None:
+    """At the first dot of its last part."""
+    folder, slash, base = name.rpartition("/")
+    stem, dot, field = base.partition(".")
+    if not (stem and dot) or _METADATA.match(name) or is_clutter(base) or "__MACOSX/" in name:
+        return None
+    return folder + slash + stem, field.lower()
+
+
+def is_header(head: bytes) -> bool:
+    try:
+        tarfile.TarInfo.frombuf(head[:BLOCK], "utf-8", "surrogateescape")
+    except tarfile.HeaderError:
+        return False
+    return True
+
+
+def is_compressed(head: bytes) -> bool:
+    return not is_header(head) and looks_compressed(head)
+
+
+class _CheckedInfo(tarfile.TarInfo):
+    """tarfile takes a damaged or cut header for the end of the archive, and reads a name of any length."""
+
+    checksum = UNKNOWN_CHECKSUM
+
+    @classmethod
+    def frombuf(cls, buf: Any, encoding: str, errors: str) -> Any:
+        return cls._parsed(super().frombuf, buf, encoding, errors)
+
+    @classmethod
+    def _frombuf(cls, buf: Any, *arguments: Any, **options: Any) -> Any:  # Later releases call this instead.
+        return cls._parsed(super()._frombuf, buf, *arguments, **options)  # type: ignore[misc]
+
+    @staticmethod
+    def _parsed(parse: Callable[..., Any], block: bytes, *arguments: Any, **options: Any) -> Any:
+        try:
+            info = parse(block, *arguments, **options)
+        except tarfile.HeaderError as error:
+            if not block.strip(b"\0"):
+                raise
+            raise ValueError(
+                "the file ends inside a header" if len(block) < BLOCK else f"a header is wrong ({error})"
+            ) from None
+        if info.size < 0 or info.size > (MAX_FILE_BYTES if info.isreg() else _MAX_NAME_BYTES):
+            raise ValueError(f"the member {info.name!r} claims {info.size:,} bytes, and the limit is 2 GiB")
+        info.checksum = _native.masked_crc32c(bytes(block))
+        return info
+
+
+def members_of(content: BinaryIO, file: File, seeks: bool) -> Iterator[tuple[Member, Callable[[], bytes]]]:
+    """Each with a call that reads it. Tars that were joined with `cat` are read to the end."""
+    samples, key, offset = 0, None, 0
+    try:
+        mode: Any = "r:" if seeks else "r|"
+        with tarfile.open(fileobj=content, mode=mode, tarinfo=_CheckedInfo, ignore_zeros=True, encoding="utf-8") as tar:
+            while info := tar.next():
+                tar.members.clear()  # type: ignore[attr-defined]
+                offset = info.offset
+                if info.issparse():
+                    raise ValueError(f"the member {info.name!r} is sparse. Write the tar without --sparse")
+                if info.isreg() and (parts := split_name(info.name)):
+                    samples, key = samples + (parts[0] != key), parts[0]
+                    checksum = info.checksum  # type: ignore[attr-defined]
+                    yield Member(*parts, info.offset_data, info.size, checksum), partial(_read, tar, info)
+    except (tarfile.TarError, ValueError) as error:
+        if isinstance(error, DamagedStream) or hasattr(error, "record"):
+            raise
+        raise failure(file, max(samples - 1, 0), offset, error) from None
+
+
+def _read(tar: tarfile.TarFile, info: tarfile.TarInfo) -> bytes:
+    content = tar.extractfile(info)
+    assert content
+    return content.read()
+
+
+def failure(file: File, sample: int, offset: int, cause: object) -> Exception:
+    text = f"{cause}, so the file is truncated, damaged or not a tar"
+    return RowError(0, text).naming([Origin("read_tar", sample, str(file), offset)])
+
+
+def index_of(members: Iterable[Member], file: File, size: int, compressed: bool) -> ShardIndex:
+    fields: dict[str, int] = {}
+    columns = {name: array("q") for name in ("fields", "offsets", "sizes", "checksums", "firsts", "key_ends")}
+    keys, key, seen = bytearray(), None, set[str]()
+    for member in members:
+        if member.key != key:
+            key, seen = member.key, set()
+            keys += key.encode(errors="surrogateescape")
+            columns["firsts"].append(len(columns["offsets"]))
+            columns["key_ends"].append(len(keys))
+        if member.field in seen:
+            raise repeated(file, len(columns["firsts"]) - 1, member)
+        seen.add(member.field)
+        values = fields.setdefault(member.field, len(fields)), member.offset, member.size, member.checksum
+        for name, value in zip(columns, values, strict=False):
+            columns[name].append(value)
+    arrays = {
+        name: np.array(values, np.int64 if name in ("offsets", "key_ends") else "<u4")
+        for name, values in columns.items()
+    }
+    return ShardIndex(
+        {"size": size, "compressed": compressed, "fields": list(fields)},
+        {**arrays, "keys": np.frombuffer(keys, np.uint8)},
+    )
+
+
+def repeated(file: File, sample: int, member: Member) -> Exception:
+    cause = f"the sample {member.key!r} has two members that end in .{member.field}"
+    return RowError(0, cause).naming([Origin("read_tar", sample, str(file), member.offset)])
+
+
+class TarIndexer(Indexer):
+    format = "tar"
+
+    def scan(self, file: File, advance: Callable[[int], None], readers: int) -> ShardIndex:
+        with opened(file, readers) as content:
+            if not is_compressed(content.read(BLOCK)):
+                return _scanned(content, file, file.size, advance, False)
+        head = bytearray()
+
+        def require_tar(piece: bytes) -> None:
+            """So that rubbish is not inflated to its end."""
+            head.extend(piece[: 2**16 + 1 - len(head)])
+            is_empty_tar = len(head) <= 2**16 and not head.strip(b"\0")
+            if len(head) >= BLOCK and not is_empty_tar and not is_header(bytes(head[:BLOCK])):
+                raise failure(file, 0, 0, "it starts with no header")
+
+        try:
+            plain = inflate_into_cache(file, inflated_version(file), None, advance, require_tar)
+        except DamagedStream as error:
+            raise failure(file, 0, 0, error) from None
+        with opened(plain) as content:
+            return _scanned(content, file, plain.size, lambda _: advance(0), True)
+
+    def from_dali(self, text: str, file: File) -> ShardIndex | None:
+        (version, count), *samples = (line.split() for line in text.splitlines() if line.strip())
+        if version != "v1.2" or int(count) != len(samples) or any(len(words) % 4 for words in samples):
+            return None
+        described = (words[at : at + 4] for words in samples for at in range(0, len(words), 4))
+        members = [
+            Member(*parts, int(offset), int(size), UNKNOWN_CHECKSUM)
+            for _, offset, size, name in described
+            if (parts := split_name(name))
+        ]
+        fits = all(BLOCK <= m.offset <= m.offset + m.size <= file.size for m in members)
+        # What follows the last member is padding, or the tar has grown.
+        has_grown = file.size - max((m.offset + m.size for m in members), default=0) > tarfile.RECORDSIZE + 3 * BLOCK
+        return index_of(members, file, file.size, False) if fits and not has_grown else None
+
+
+def _scanned(content: BinaryIO, file: File, size: int, advance: Callable[[int], None], compressed: bool) -> ShardIndex:
+    def members() -> Iterator[Member]:
+        reported = 0
+        for member, _ in members_of(content, file, seeks=True) if size else ():
+            if member.offset - reported > _REPORTED_BYTES:
+                advance(member.offset - reported)
+                reported = member.offset
+            yield member
+        advance(size - reported)
+
+    content.seek(0)
+    return index_of(members(), file, size, compressed)

@@ -1,0 +1,119 @@
+"""Columns that take more than parsing, because an Example has no shapes and only three types."""
+
+import json
+import math
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from headrace._blobs import Blobs
+from headrace._columns import Column, Columns, column_from
+from headrace._errors import RowError, blaming_column
+from headrace._order.request import Request
+from headrace._ragged import Ragged
+from headrace._schema import Feature, Schema
+from headrace._sources.tfrecord.examples import ExampleParser
+from headrace.transforms._decode_raw import DecodeRaw
+from headrace.transforms._decode_tensor import DecodeTensor
+from headrace.transforms._op import BuiltInOp, Chunk, settle
+from headrace.transforms._roles import Roles
+
+MAX_INFLATED_BYTES = 2**31
+
+
+class Coded(NamedTuple):
+    feature: Feature
+    stored: Schema
+    """The features of the Example that hold it."""
+    decode: Callable[..., Column] | None = None
+    """Takes the request, and a column for each stored feature."""
+
+
+def plain(name: str, feature: Feature) -> Coded:
+    return Coded(feature, {name: feature})
+
+
+def by_op(op: BuiltInOp, request: Request, column: Column) -> Column:
+    return settle(op._run_column(column, Feature(bytes), Chunk(request, (), (), Roles.plain(1), request.places[:0])))
+
+
+def by_row(function: Callable[..., Any], request: Request, *columns: Column) -> Column:
+    return column_from(_each_row(function, *columns), request.memory)
+
+
+def _each_row(function: Callable[..., Any], *columns: Column) -> list[Any]:
+    values = []
+    for row, parts in enumerate(zip(*columns, strict=True)):
+        try:
+            values.append(function(*parts))
+        except (ValueError, zlib.error, RecursionError) as error:
+            raise RowError(row, str(error)) from None
+    return values
+
+
+def from_sidecar(name: str, described: Mapping[str, Any]) -> Coded:
+    """The encodings are listed in docs/formats.md."""
+    feature = Feature(described["dtype"], described["shape"], channels_first=described["channels_first"])
+    encoding = described["encoding"]
+    if encoding == "list":
+        return Coded(feature, {name: Feature(feature.dtype, feature.shape)})
+    decoders: dict[str, Callable[[], Callable[..., Column]]] = {
+        "raw": lambda: partial(by_op, DecodeRaw(feature.dtype, feature.shape)),
+        "tensor": lambda: partial(_from_tensors, feature),
+        "json": lambda: partial(_from_json, feature),
+    }
+    return Coded(feature, {name: Feature(bytes)}, decoders[encoding]())
+
+
+def _from_tensors(feature: Feature, request: Request, column: Column) -> Column:
+    tensors: Any = by_op(DecodeTensor(), request, column)
+    if feature.dtype.name != "bfloat16":
+        return tensors
+    return column_from([tensor.astype(feature.dtype) for tensor in tensors], request.memory)  # They were widened.
+
+
+def _from_json(feature: Feature, request: Request, column: Any) -> Column:
+    return _each_row(lambda text: _nested(json.loads(text), feature), column)
+
+
+def _nested(value: Any, feature: Feature) -> Any:
+    """Rows of numbers whose steps vary in length."""
+    if not isinstance(feature.dtype, np.dtype):
+        return value
+    flat = np.array([number for step in value for number in step], feature.dtype)
+    return Ragged(flat, np.cumsum([0, *map(len, value)]))
+
+
+def inflated(data: bytes) -> bytes:
+    stream = zlib.decompressobj(32 + zlib.MAX_WBITS)
+    content = stream.decompress(data, MAX_INFLATED_BYTES)
+    if not stream.eof:
+        raise ValueError("the compressed value ends early, or is above the limit of 2 GiB")
+    return content
+
+
+def shaped(values: Any, shape: Sequence[int | None]) -> Any:
+    """Works out one unknown size, even if there are no values."""
+    known = math.prod(size for size in shape if size is not None)
+    return values.reshape([values.size // max(known, 1) if size is None else size for size in shape])
+
+
+class CodedParser:
+    def __init__(self, columns: Mapping[str, Coded], inferred: bool = False) -> None:
+        self._columns, self.schema = columns, {name: coded.feature for name, coded in columns.items()}
+        self._is_plain = all(coded.decode is None for coded in columns.values())
+        self._parser = ExampleParser({k: f for coded in columns.values() for k, f in coded.stored.items()}, inferred)
+
+    def parse(self, records: Blobs, columns: Sequence[str], request: Request) -> Columns:
+        if self._is_plain:
+            return self._parser.parse(records, columns, request.memory)
+        keys = [key for name in columns for key in self._columns[name].stored]
+        stored, parsed = self._parser.parse(records, keys, request.memory), {}
+        for name in columns:
+            _, keys_of_column, decode = self._columns[name]
+            with blaming_column(name):
+                parsed[name] = decode(request, *map(stored.get, keys_of_column)) if decode else stored[name]
+        return parsed

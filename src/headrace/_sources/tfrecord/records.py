@@ -1,0 +1,147 @@
+"""The records of some TFRecord files, by number."""
+
+import hashlib
+import threading
+import zlib
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from headrace import _native
+from headrace._blobs import Blobs
+from headrace._errors import Origin, RowError
+from headrace._memory import HEAP, Array, Memory
+from headrace._order.keys import integers_below, uniform
+from headrace._order.request import Request
+from headrace._ragged import offsets_from
+from headrace._sources.indexing import Indexes, Shard, scan_once, scanned
+from headrace._sources.tfrecord.index import TFRecordIndexer
+from headrace._storage.files import Files
+
+# A schema is inferred from all records if they take no more bytes than this, and otherwise from a sample.
+_SURVEYED_BYTES = 8 * 2**20
+_SURVEYED_RECORDS = range(16, 2048)
+# Of more remote data than this, the sample is taken from a few places, as each costs a request.
+_SPREAD_DOWNLOAD_BYTES = 256 * 2**20
+
+
+class Records:
+    """With `counts`, a shard whose index is not known yet is scanned only when it is first read."""
+
+    def __init__(self, indexes: Indexes, verify: bool, counts: Sequence[int] | None = None) -> None:
+        self.shards, self._verify = list(indexes.files), verify
+        known = indexes.completed() if counts is None else indexes.shards
+        self.counts = [len(shard.index.arrays["ends"]) for shard in known if shard] if counts is None else counts
+        self._first_records = offsets_from(self.counts)
+        self.length = int(self._first_records[-1])
+        plain = [shard.plain if shard else file for file, shard in zip(self.shards, known, strict=True)]
+        self._sizes = [file.size for file in plain]
+        self.files = Files(plain, self.length)
+
+        # As if the files were one: record i spans [offsets[i], offsets[i + 1]).
+        self._offsets, first_bytes = np.zeros(self.length + 1, np.int64), offsets_from(self._sizes)
+        self._offsets[self._first_records] = first_bytes
+        self._unindexed = set(range(len(plain)))
+        self._digests: list[int | None] = [None] * len(plain)
+        self.is_vouched_for = all(shard and shard.is_vouched_for for shard in known)
+        for number, shard in enumerate(known):
+            if shard:
+                self._enter(number, shard)
+
+    def _enter(self, number: int, shard: Shard) -> None:
+        ends, first = shard.index.arrays["ends"], self._first_records[number]
+        if (len(ends), ends[-1] if len(ends) else 0) != (self.counts[number], self._sizes[number]):
+            found = f"{len(ends):,} records{', compressed' * shard.index.facts['compressed']}"
+            raise ValueError(f"{shard.file} holds {found}, but its metadata says {self.counts[number]:,}.")
+        np.add(ends, self._offsets[first], out=self._offsets[first + 1 :][: len(ends)])
+        self._digests[number] = shard.index.facts["digest"]
+        self._unindexed.discard(number)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """DALI's indexes have no checksums. A local file is then skimmed for them, and a remote one does without."""
+        lacking = [n for n, digest in enumerate(self._digests) if digest is None and not self.shards[n].remote]
+        for number, shard in zip(lacking, scanned([self.shards[n] for n in lacking], TFRecordIndexer()), strict=True):
+            self._digests[number] = shard.index.facts["digest"]
+        bounds = zip(self._digests, self._first_records[:-1], self._first_records[1:], strict=True)
+        digests = [zlib.crc32(self._offsets[a : b + 1].data) if digest is None else digest for digest, a, b in bounds]
+        return hashlib.sha256(repr(digests).encode()).hexdigest()
+
+    def shard_of(self, ids: Array) -> Array:
+        return self._first_records.searchsorted(ids, side="right") - 1
+
+    def origin(self, source: str, record: int) -> Origin:
+        shard = int(self.shard_of(np.array(record)))
+        first = int(self._first_records[shard])
+        offset = None if shard in self._unindexed else int(self._offsets[record] - self._offsets[first])
+        return Origin(source, record - first, str(self.shards[shard]), offset)
+
+    def foresee(self, request: Request, fits: bool) -> None:
+        if self.files.is_all_here:
+            return
+        ids = request.positions
+        if self._unindexed:
+            shards = self.shard_of(ids)
+            is_indexed = ~np.isin(shards, list(self._unindexed.copy()))
+            whole = np.array(list(dict.fromkeys(shards[~is_indexed].tolist())), np.int64)
+            if fits:  # Otherwise they could evict each other before they are scanned.
+                self.files.foresee(whole, np.zeros_like(whole), np.array(self._sizes)[whole], request.stopped, fits)
+            ids = ids[is_indexed]
+        self.files.foresee(*_native.locate_records(self._offsets, self._first_records, ids), request.stopped, fits)
+
+    def payloads(self, request: Request) -> Blobs:
+        if self._unindexed:
+            self._index(request)
+        return self._unframed(self._frames(request.positions, request.memory, request.stopped))
+
+    def _index(self, request: Request) -> None:
+        shards = self.shard_of(request.positions)
+        for number in self._unindexed.copy().intersection(shards.tolist()):
+            try:
+                shard = scan_once(self.shards[number], TFRecordIndexer(), lambda _: request.raise_if_stopped(), 4)
+            except OSError as error:
+                raise RowError(int((shards == number).argmax()), error) from None
+            self._enter(number, shard)
+
+    def _frames(self, ids: Array, memory: Memory, stopped: threading.Event | None) -> Blobs:
+        files, offsets, lengths = _native.locate_records(self._offsets, self._first_records, ids)
+        return self.files.read(files, offsets, Blobs.empty(lengths, memory), stopped)
+
+    def _unframed(self, frames: Blobs) -> Blobs:
+        return Blobs(frames.buffer, *_native.unframe(frames.arrays, self._verify))
+
+    def surveyed(self, source: str) -> Blobs:
+        """A fixed sample of payloads. Damaged ones are left out, and reported at the step that reads them."""
+        ids = self._surveyed_ids()
+        try:
+            self._index(Request(0, ids[:1], ids, ids))
+            frames = self._frames(ids, HEAP, None)
+        except RowError as error:
+            raise error.naming([self.origin(source, int(ids[error.row]))]) from None
+        intact, start = np.ones(len(frames), bool), 0
+        while True:
+            try:
+                self._unframed(frames[start:])
+                return self._unframed(frames[np.flatnonzero(intact)])
+            except RowError as error:
+                start += error.row + 1
+                intact[start - 1] = False
+
+    def _surveyed_ids(self) -> Array:
+        total = int(self._offsets[-1])
+        if total <= _SURVEYED_BYTES:
+            return np.arange(self.length)
+        affordable = _SURVEYED_BYTES * self.length // total
+        count = min(max(affordable, _SURVEYED_RECORDS.start), _SURVEYED_RECORDS.stop, self.length)
+        if self._unindexed:
+            return np.arange(min(count, next(filter(None, self.counts))))
+        if not self.files.load.is_local and total > min(_SPREAD_DOWNLOAD_BYTES, self.files.limit // 2):
+            run = -(-min(count, affordable * self.files.limit // total + 1) // _SURVEYED_RECORDS.start)
+            starts = np.linspace(0, self.length - run, _SURVEYED_RECORDS.start).astype(np.int64)
+            return np.unique(starts[:, None] + np.arange(run))
+        # One record from each equal stretch. Even spacing could fall in step with a pattern in the data.
+        bounds = np.arange(count + 1) * self.length // count
+        ids = bounds[:-1] + integers_below(uniform(np.arange(count), 1)[:, 0], np.diff(bounds))
+        ids[0], ids[-1] = 0, self.length - 1
+        return ids

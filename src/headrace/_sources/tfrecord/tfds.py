@@ -1,0 +1,152 @@
+"""A folder that TensorFlow Datasets prepared. Its metadata gives the counts, so nothing is scanned beforehand."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from headrace._sources.indexing import Indexes, companions
+from headrace._sources.sampling import digest
+from headrace._sources.tfrecord.coded import Coded, CodedParser, plain
+from headrace._sources.tfrecord.index import TFRecordIndexer
+from headrace._sources.tfrecord.inference import infer_schema
+from headrace._sources.tfrecord.records import Records
+from headrace._sources.tfrecord.source import RecordSource
+from headrace._sources.tfrecord.tfds_features import Described, describe
+from headrace._storage import urls
+from headrace._storage.file import File
+from headrace._storage.finding import Storage, located
+from headrace._storage.paths import PathLike
+from headrace._storage.sequential import content_of
+
+INFO = "dataset_info.json"
+_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+_BOUND = r"\s*(-?[\d_]+(?:\.\d+)?)?(%|shard)?\s*"
+_PART = re.compile(rf"\s*([\w-]+)\s*(?:\[{_BOUND}(:){_BOUND}\]|\[\s*(-?\d+)shard\s*\])?\s*")
+
+
+class Part(NamedTuple):
+    source: "TfdsSource"
+    start: int
+    stop: int
+
+
+class TfdsFolder:
+    def __init__(self, folder: PathLike, storage: Storage) -> None:
+        self.storage = storage
+        info_file = self._find_info(located(folder).rstrip("/"))
+        self.path, self.info = urls.folder_of(info_file.path), _json_in(info_file)
+        if (format := self.info.get("fileFormat", "tfrecord")) != "tfrecord":
+            raise ValueError(f"{info_file} says that its shards are {format}, and read_tfds reads only tfrecord.")
+        self.splits = {split["name"]: split for split in self.info.get("splits", ())}
+        features = storage.optional(urls.inside(self.path, "features.json"))
+        self.described = describe(_json_in(features)) if features else Described({}, [""], [])
+
+    def _find_info(self, folder: str) -> File:
+        """In the folder of a version, or in the latest version below the folder of a data set."""
+        self.storage.expect(urls.inside(folder, name) for name in (INFO, "features.json"))
+        if found := self.storage.optional(urls.inside(folder, INFO)):
+            return found
+        for depth in () if urls.is_http(folder) else (1, 2):
+            try:
+                below = self.storage.shards(f"{folder}/{'*/' * (depth - 1)}[0-9]*[0-9]/{INFO}")
+            except FileNotFoundError:
+                continue
+            if len(configs := {urls.folder_of(urls.folder_of(file.path)) for file in below}) > 1:
+                raise ValueError(f"{folder} holds several data sets or configs. Name one of {sorted(configs)}.")
+            return max(below, key=lambda file: [*map(int, re.findall(r"\d+", file.path.split("/")[-2]))])
+        return self.storage.file(urls.inside(folder, INFO))  # It raises.
+
+    def classes(self) -> list[str] | None:
+        labels = self.described.labels
+        name = "label" if "label" in labels else labels[0] if len(labels) == 1 else None
+        file = name and self.storage.optional(urls.inside(self.path, f"{name}.labels.txt"))
+        lines = content_of(file).decode("utf-8-sig").split("\n") if file else []
+        return [line.strip() for line in lines if line.strip()] or None
+
+    def parts(self, split: str, verify: bool) -> list[Part]:
+        if not isinstance(split, str):
+            raise TypeError(f"split must be text such as 'train' or 'train[:10%]'; got {split!r}.")
+        texts = list(self.splits) if split.strip() == "all" else split.split("+")
+        sources: dict[str, TfdsSource] = {}
+        parts = []
+        for text in texts:
+            if not (match := _PART.fullmatch(text)) or match[1] not in self.splits:
+                raise ValueError(f"{text!r} is not one of the splits {list(self.splits)}, or a part like train[:10%].")
+            source = sources[match[1]] = sources.get(match[1]) or TfdsSource(self, match[1], verify)
+            parts.append(Part(source, *_bounds(match, source.counts)))
+        return parts
+
+    def shard_paths(self, split: str, count: int) -> list[str]:
+        width = max(5, len(str(count)))
+        fixed = {
+            "DATASET": self.info["name"],
+            "SPLIT": split,
+            "FILEFORMAT": "tfrecord",
+            "NUM_SHARDS": f"{count:0{width}}",
+        }
+        template = self.splits[split].get("filepathTemplate", _TEMPLATE)
+        template = template.replace("{SHARD_X_OF_Y}", "{SHARD_INDEX}-of-{NUM_SHARDS}")
+        for key, value in fixed.items():
+            template = template.replace(f"{{{key}}}", value)
+        return [urls.inside(self.path, template.replace("{SHARD_INDEX}", f"{n:0{width}}")) for n in range(count)]
+
+
+class TfdsSource(RecordSource):
+    def __init__(self, folder: TfdsFolder, split: str, verify: bool) -> None:
+        self._name = f"read_tfds({folder.info['name']}, {split})"
+        counts = [int(count) for count in folder.splits[split].get("shardLengths", ())]
+        paths = folder.shard_paths(split, len(counts) or int(folder.splits[split].get("numShards", 0)))
+        if paths and urls.is_url(folder.path) and not urls.is_http(folder.path):
+            folder.storage.tree(folder.path, deep=False)  # One request, and not one for each shard.
+        folder.storage.expect([*paths, *(companions(paths[0]) if paths else ())])
+        files = folder.storage.files(paths)
+        records = Records(Indexes(files, folder.storage, TFRecordIndexer()), verify, counts or None)
+        records.is_vouched_for = False  # The fingerprint covers no record.
+        super().__init__(records, CodedParser(self._columns(folder.described, records)))
+        self.counts, self.classes = list(records.counts), folder.classes()
+        self.fingerprint = digest([self._name, folder.info.get("version", ""), *(f"{f.size}" for f in files)])
+
+    def _columns(self, described: Described, records: Records) -> dict[str, Coded]:
+        """Features of a kind that is not known here are read as they are stored."""
+        found = infer_schema(records.surveyed(self._name)) if described.unknown and records.length else {}
+        stored = {name: plain(name, f) for name, f in found.items() if _is_within(name, described.unknown)}
+        return dict(sorted({**stored, **described.columns}.items()))
+
+    def __str__(self) -> str:
+        return self._name
+
+
+def _is_within(key: str, roots: Sequence[str]) -> bool:
+    return any(not root or f"{key}/".startswith(f"{root}/") for root in roots)
+
+
+def _json_in(file: File) -> Any:
+    try:
+        return json.loads(content_of(file))
+    except ValueError as error:
+        raise ValueError(f"{file} is not valid JSON: {error}") from None
+
+
+def _bounds(match: re.Match[str], counts: list[int]) -> tuple[int, int]:
+    """As TFDS slices: per cent to the nearest record, and other bounds as Python does."""
+    _, start, start_unit, is_range, stop, stop_unit, shard = match.groups()
+    total, unit = sum(counts), start_unit or stop_unit
+    if shard:
+        if not -len(counts) <= int(shard) < len(counts):
+            raise ValueError(f"{match[0]}: there are only {len(counts)} shards.")
+        start, stop, unit = shard, str(int(shard) % len(counts) + 1), "shard"
+    elif not is_range:
+        return 0, total
+
+    def place(text: str | None, default: int) -> int:
+        if text is None:
+            return default
+        if unit == "%":
+            if abs(float(text)) > 100:
+                raise ValueError(f"{match[0]}: a share is at most 100%.")
+            return round(float(text) * total / 100)
+        return sum(counts[: int(text)]) if unit == "shard" else int(text)
+
+    first, end, _ = slice(place(start, 0), place(stop, total)).indices(total)
+    return first, max(first, end)

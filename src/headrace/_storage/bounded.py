@@ -1,0 +1,258 @@
+"""The part of the cache folder that has a size limit: downloads, and what is inflated or decoded from files.
+
+Processes share a count of its bytes, under a lock, and reserve room before they write. An entry is written as a
+locked draft and then renamed, so it is made once, and appears whole. The system frees the locks of a process that
+is killed. Any entry may be deleted at any time, so readers must be ready to make it again.
+"""
+
+import errno
+import fcntl
+import heapq
+import os
+import re
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from headrace._storage.cache import cache_folder
+
+LIMIT_VARIABLE = "HEADRACE_CACHE_LIMIT"
+_DRAFT = ".draft"
+_PAGE = 4096
+_REMEMBERED_VICTIMS = 100_000
+_POLL_SECONDS = 0.005
+# Two drafts that both grow could wait for each other's room for ever.
+_PATIENCE_SECONDS = 10
+
+_victims: dict[Path, list[tuple[int, str]]] = {}
+
+
+class CacheTooSmall(OSError):
+    def __init__(self, what: str, limit: int) -> None:
+        message = f"{what} does not fit the cache, whose limit is {size_text(limit)}. Raise {LIMIT_VARIABLE}"
+        super().__init__(errno.ENOSPC, message)
+
+
+def parse_size(text: str, name: str) -> int:
+    match = re.fullmatch(r"\s*(\d+\.?\d*(?:e\+?\d+)?)\s*(?:([kmgt])(i?))?b?\s*", text, re.IGNORECASE)
+    if not match:
+        raise ValueError(f"{name} must be a size such as 50GB or 512MiB; got {text!r}.")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index((match[2] or " ").lower()))
+
+
+def size_text(size: float) -> str:
+    power = min(4, (len(str(int(size))) - 1) // 3)
+    return f"{size / 1000**power:.3g} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+class BoundedCache:
+    def __init__(self) -> None:
+        self.folder = cache_folder() / "data-v1"
+        self._given_limit = os.environ.get(LIMIT_VARIABLE)
+
+    def limit(self, for_local_files: bool = False) -> int:
+        """By default half of the room on its disk. Local compressed files cannot be read in parts, and may take all."""
+        if self._given_limit:
+            return parse_size(self._given_limit, LIMIT_VARIABLE)
+        existing, used = next(folder for folder in (self.folder, *self.folder.parents) if folder.exists()), 0
+        with suppress(OSError):
+            used = int.from_bytes((self.folder / "usage").read_bytes(), "little")
+        return (shutil.disk_usage(existing).free + used) // (1 if for_local_files else 2)
+
+    def entry(self, key: str, suffix: str) -> str:
+        return f"{self.folder}/{key[:2]}/{key[2:]}{suffix}"
+
+    def make(
+        self,
+        path: str,
+        size: int | None,
+        fill: Callable[[Callable[[Any], None]], None],
+        pause: Callable[[float], None] = time.sleep,
+        for_local_files: bool = False,
+    ) -> None:
+        """Calls `fill(write)`, unless the entry is there or another process makes it meanwhile."""
+        while not has_size(path, size):
+            with self._drafting(path + _DRAFT) as descriptor:
+                if descriptor is not None:
+                    draft = _Draft(self, descriptor, self.limit(for_local_files), pause)
+                    return draft.become(path, size, fill, reserves=not for_local_files)
+            pause(_POLL_SECONDS)
+
+    def remove_other_versions(self, path: str) -> None:
+        stem, _, suffix = os.path.basename(path).split(".")
+        with self.counting() as ledger:
+            for other in Path(path).parent.glob(f"{stem}.*.{suffix}"):
+                ledger.remove(str(other))
+
+    @contextmanager
+    def _drafting(self, draft: str) -> Iterator[int | None]:
+        """Yields None if someone else has the draft."""
+        try:
+            descriptor = os.open(draft, os.O_RDWR | os.O_CREAT, 0o666)
+        except FileNotFoundError:
+            with suppress(FileNotFoundError):  # An eviction may remove an empty folder at any time.
+                os.makedirs(os.path.dirname(draft), exist_ok=True)
+                descriptor = os.open(draft, os.O_RDWR | os.O_CREAT, 0o666)
+                os.close(descriptor)
+            with self._drafting(draft) as opened:
+                yield opened
+            return
+        with _tried_lock(descriptor, draft) as is_ours:
+            yield descriptor if is_ours else None
+
+    @contextmanager
+    def counting(self) -> Iterator["_Ledger"]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(self.folder / "usage", os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            ledger = _Ledger(self.folder, os.pread(descriptor, 8, 0))
+            try:
+                yield ledger
+            finally:
+                os.pwrite(descriptor, max(ledger.used, 0).to_bytes(8, "little"), 0)
+        finally:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing would not do, if a fork has the descriptor too.
+            os.close(descriptor)
+
+
+class _Ledger:
+    def __init__(self, folder: Path, stored: bytes) -> None:
+        self._folder, self.used = folder, int.from_bytes(stored, "little")
+        if not stored:
+            self.recount()
+
+    def recount(self) -> None:
+        """Also corrects the count, after a kill or after entries were deleted by hand."""
+
+        def counted() -> Iterator[tuple[int, str]]:
+            for entry, status in entries_in(self._folder):
+                if entry != str(self._folder / "usage"):
+                    self.used += _on_disk(status.st_size)
+                    yield status.st_mtime_ns, entry
+
+        self.used = 0
+        _victims[self._folder] = heapq.nsmallest(_REMEMBERED_VICTIMS, counted())[::-1]
+
+    def make_room(self, wanted: int, limit: int) -> bool:
+        """Evicts what was used longest ago. False if only drafts are left."""
+        for is_recounted in (False, True):
+            if is_recounted:
+                self.recount()
+            victims = _victims.setdefault(self._folder, [])
+            while self.used + wanted > limit and victims:
+                self._evict(*victims.pop())
+            if self.used + wanted <= limit:
+                return True
+        return False
+
+    def _evict(self, modified_ns: int, path: str) -> None:
+        with suppress(FileNotFoundError):
+            if path.endswith(_DRAFT):
+                with _tried_lock(os.open(path, os.O_RDWR), path) as is_abandoned:
+                    if is_abandoned:
+                        self.remove(path)
+            elif os.stat(path).st_mtime_ns == modified_ns:
+                self.remove(path)
+
+    def remove(self, path: str) -> None:
+        size = os.stat(path).st_size
+        os.unlink(path)
+        self.used -= _on_disk(size)
+        with suppress(OSError):
+            os.rmdir(os.path.dirname(path))
+
+
+class _Draft:
+    def __init__(self, cache: BoundedCache, descriptor: int, limit: int, pause: Callable[[float], None]) -> None:
+        self._cache, self._descriptor, self._limit, self._pause = cache, descriptor, limit, pause
+        self._reserved, self._written = os.fstat(descriptor).st_size, 0  # A killed process may have left some.
+
+    def become(
+        self, path: str, size: int | None, fill: Callable[[Callable[[Any], None]], None], reserves: bool
+    ) -> None:
+        try:
+            if not has_size(path, size):
+                self._reserve((size or 0) if reserves else 0)
+                fill(self._write)
+                self._reserve(self._written)
+                if os.path.exists(path):
+                    with self._cache.counting() as ledger:
+                        ledger.remove(path)
+                os.utime(self._descriptor)
+                return os.rename(path + _DRAFT, path)
+        except BaseException:
+            self._discard(path)
+            raise
+        self._discard(path)
+
+    def _discard(self, path: str) -> None:
+        with suppress(OSError), self._cache.counting() as ledger:
+            ledger.remove(path + _DRAFT)
+
+    def _write(self, data: Any) -> None:
+        view = memoryview(data).cast("B")
+        if self._written + len(view) > self._reserved:
+            self._reserve(self._written + len(view))
+        while view:
+            count = os.pwrite(self._descriptor, view, self._written)
+            self._written, view = self._written + count, view[count:]
+
+    def _reserve(self, size: int) -> None:
+        """The draft takes that size at once, so that a recount sees it."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while size != self._reserved:
+            if _on_disk(size) > self._limit or (self._reserved and time.monotonic() > deadline):
+                raise CacheTooSmall(f"an entry of {size_text(size)} or more", self._limit)
+            growth = _on_disk(size) - _on_disk(self._reserved)
+            with self._cache.counting() as ledger:
+                if growth <= 0 or ledger.make_room(growth, self._limit):
+                    os.ftruncate(self._descriptor, size)
+                    ledger.used, self._reserved = ledger.used + growth, size
+                    return
+            self._pause(_POLL_SECONDS)
+
+
+@contextmanager
+def _tried_lock(descriptor: int, path: str) -> Iterator[bool]:
+    """Whether the lock was free, and the file still has that name. It closes the descriptor."""
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            is_ours = os.path.samestat(os.fstat(descriptor), os.stat(path))
+        except (BlockingIOError, FileNotFoundError):
+            is_ours = False
+        yield is_ours
+    finally:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
+
+
+def has_size(path: str, size: int | None) -> bool:
+    try:
+        return size in (os.stat(path).st_size, None)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+
+
+def touch(path: str) -> bool:
+    """Puts an entry last in line for eviction. False if it is gone."""
+    try:
+        os.utime(path)
+    except OSError as error:  # It may be another user's.
+        return not isinstance(error, FileNotFoundError)
+    return True
+
+
+def entries_in(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):
+                yield (path := os.path.join(parent, name)), os.stat(path)
+
+
+def _on_disk(size: int) -> int:
+    return -(-size // _PAGE) * _PAGE

@@ -1,0 +1,124 @@
+"""Which bytes of a remote or compressed file are in the cache, and getting more of them there.
+
+An entry is a whole file, or an extent: any range of it, in `<key>/<start>-<end>`. Extents follow the records
+and no grid, so that a cache far smaller than the data downloads nothing that is not read.
+"""
+
+import os
+import threading
+from bisect import bisect_right
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, NamedTuple
+
+from headrace._storage.bounded import BoundedCache, has_size
+from headrace._storage.file import File
+from headrace._storage.remote import RangesIgnored
+from headrace._storage.transfers import Transfer
+
+
+class Extent(NamedTuple):
+    start: int
+    end: int
+    holder: Any
+    """The path that has its bytes, or the transfer that is bringing them."""
+
+
+class Extents:
+    """Sorted, with none inside another."""
+
+    def __init__(self, extents: Iterable[Extent]) -> None:
+        self.each: list[Extent] = []
+        for extent in sorted(extents, key=lambda extent: (extent.start, -extent.end)):
+            if not self.each or extent.end > self.each[-1].end:
+                self.each.append(extent)
+        self._starts = [extent.start for extent in self.each]
+
+    def covering(self, start: int, end: int) -> list[Extent] | None:
+        found = []
+        while start < end:
+            index = bisect_right(self._starts, start) - 1
+            if index < 0 or self.each[index].end <= start:
+                return None
+            found.append(self.each[index])
+            start = found[-1].end
+        return found
+
+
+def whole_entry(cache: BoundedCache, file: File) -> str:
+    if file.packed:  # Its versions share a stem.
+        return cache.entry(file._replace(version="", size=0, packed=None).key, f".{file.key}.inflated")
+    return cache.entry(file.key, ".whole")
+
+
+def stored_extents(cache: BoundedCache, file: File) -> list[Extent]:
+    if file.is_in_place:
+        return [Extent(0, file.size, file.path)]
+    if has_size(whole := whole_entry(cache, file), file.size):
+        return [Extent(0, file.size, whole)]
+    try:
+        names = [] if file.packed else os.listdir(folder := cache.entry(file.key, ""))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    ends = (name.partition("-") for name in names)
+    return [Extent(int(a), int(b), f"{folder}/{a}-{b}") for a, _, b in ends if a.isdigit() and b.isdigit()]
+
+
+class _UnderWay:
+    """This process's transfers, by the entry of their whole file, so that readers of one file share them."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._lock = threading.Lock()
+        self._extents: dict[str, list[Extent]] = {}
+
+    def of(self, entry: str) -> list[Extent]:
+        with self._lock:
+            return [extent for extent in self._extents.get(entry, ()) if _is_alive(extent)]
+
+    def add(self, entry: str, extent: Extent) -> None:
+        with self._lock:
+            self._extents[entry] = [*filter(_is_alive, self._extents.get(entry, ())), extent]
+
+    def tidy(self) -> None:
+        with self._lock:
+            alive = {entry: list(filter(_is_alive, extents)) for entry, extents in self._extents.items()}
+            self._extents = {entry: extents for entry, extents in alive.items() if extents}
+
+
+def _is_alive(extent: Extent) -> bool:
+    return not (extent.holder.is_done or extent.holder.is_stopped)
+
+
+under_way = _UnderWay()
+os.register_at_fork(after_in_child=under_way.reset)
+
+
+def bring(cache: BoundedCache, file: File, start: int, end: int, stopped: threading.Event | None) -> Extent:
+    """Its transfer is yet to be started."""
+    extent = Extent(start, end, Transfer(partial(_fill, cache, file, start, end), stopped))
+    under_way.add(whole_entry(cache, file), extent)
+    return extent
+
+
+def _fill(cache: BoundedCache, file: File, start: int, end: int, transfer: Transfer) -> None:
+    if file.packed:
+        from headrace._storage.sequential import inflate_into_cache  # It reads the packed file through extents.
+
+        inflate_into_cache(file.packed, file, file.size, lambda _: transfer.pause())
+        return
+
+    def download(write: Callable[[Any], None]) -> None:
+        assert file.remote
+        file.remote.download(file, start, end, write, transfer)
+
+    whole = whole_entry(cache, file)
+    if (start, end) == (0, file.size):
+        cache.make(whole, file.size, download, transfer.pause)
+    elif not has_size(whole, file.size):
+        try:
+            cache.make(cache.entry(file.key, f"/{start}-{end}"), end - start, download, transfer.pause)
+        except RangesIgnored:
+            _fill(cache, file, 0, file.size, transfer)

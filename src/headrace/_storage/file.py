@@ -1,0 +1,51 @@
+"""One version of one file, wherever it is."""
+
+import hashlib
+import os
+from typing import TYPE_CHECKING, NamedTuple
+
+from headrace._storage.cache import Stamp, stamp_of
+from headrace._storage.urls import name_of, shown
+
+if TYPE_CHECKING:
+    from headrace._storage.remote import Remote
+
+
+class File(NamedTuple):
+    path: str
+    """Or a URL, which may hold secrets. Messages use `str(file)`."""
+    size: int
+    version: str
+    """A local file's time of modification, or an object's ETag."""
+    remote: "Remote | None" = None
+    packed: "File | None" = None
+    """If set, this is the inflated content of that file."""
+
+    def __str__(self) -> str:
+        return shown(self.path)
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    @property
+    def name(self) -> str:
+        return name_of(self.path)
+
+    @property
+    def is_in_place(self) -> bool:
+        """Whether it is read where it lies, and not through the cache."""
+        return self.remote is None and self.packed is None
+
+    @property
+    def key(self) -> str:
+        text = f"{self.path}\n{self.version}\n{(self.packed or self).size}"
+        return hashlib.sha256(os.fsencode(text)).hexdigest()[:32]
+
+    def stamp(self) -> Stamp:
+        """As it is now, if it is local."""
+        return Stamp(self.size, int(self.key[:15], 16), 0, 0) if self.remote else stamp_of(self.path)
+
+
+def local_file(path: str) -> File:
+    status = os.stat(path)
+    return File(path, status.st_size, str(status.st_mtime_ns))

@@ -1,0 +1,272 @@
+"""Byte ranges of some files. This is all that formats know of storage, so each of them works locally and remotely."""
+
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from headrace import _native
+from headrace._blobs import Blobs
+from headrace._errors import RowError
+from headrace._memory import Array
+from headrace._order.request import Cancelled
+from headrace._ragged import offsets_from
+from headrace._storage import extents
+from headrace._storage.bounded import BoundedCache, CacheTooSmall, has_size, touch
+from headrace._storage.extents import Extent, Extents
+from headrace._storage.file import File
+
+# Above this a system call is a small part of a read, and is kinder than page faults to network storage.
+_SMALL_RANGE_BYTES = 32 * 1024
+# Linux allows a process 65,530 mappings.
+_MAX_MAPPED_FILES = 10_000
+# Large enough that a request's latency and price hardly count, and small enough to have many in flight.
+_BLOCK_BYTES = 4 * 2**20
+# Fetching a gap this small is cheaper than another request.
+_GAP_BYTES = 32 * 1024
+_FRUITLESS_ROUNDS = 8
+_ANY_TIME = -1
+FITTING_SHARE = 0.8
+"""Data up to this share of the cache's limit is expected to stay there."""
+
+
+class Load(NamedTuple):
+    """What reading all of a source asks of the cache."""
+
+    size: float = 0
+    unit: float = 0
+    """The mean size of what can only be made whole, such as an inflated shard. 0 if any range can be had."""
+    is_local: bool = True
+
+    def plus(self, other: "Load") -> "Load":
+        return Load(self.size + other.size, max(self.unit, other.unit), self.is_local and other.is_local)
+
+
+class Files:
+    """Files that must stay as they were.
+
+    Args:
+        ranges: How many a full pass reads.
+        exact: Whether to download only what is asked for, even if all would fit the cache.
+    """
+
+    def __init__(self, files: Sequence[File], ranges: int, exact: bool = False) -> None:
+        self._files, self._ranges, self._exact = files, ranges, exact
+        self.are_in_place = all(file.is_in_place for file in files)
+        self._stored: dict[int, Extents] = {}
+        self._lacking = self._all_numbers()
+        self._all: tuple[_native.FileSet, Array, Array] | None = None
+
+    def _all_numbers(self) -> set[int]:
+        return {number for number, file in enumerate(self._files) if file.size}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Files, (self._files, self._ranges, self._exact)
+
+    @cached_property
+    def _in_place(self) -> _native.FileSet:
+        return self._file_set([(file, Extent(0, file.size, file.path)) for file in self._files], may_map=True)
+
+    @cached_property
+    def _cache(self) -> BoundedCache:
+        return BoundedCache()
+
+    @cached_property
+    def load(self) -> Load:
+        cached = [file for file in self._files if not file.is_in_place]
+        packed = [file.size for file in cached if file.packed]
+        is_local = not any(file.remote for file in cached)
+        return Load(sum(file.size for file in cached), sum(packed) / max(len(packed), 1), is_local)
+
+    @cached_property
+    def limit(self) -> int:
+        return self._cache.limit(self.load.is_local)
+
+    @property
+    def is_all_here(self) -> bool:
+        return self.are_in_place or self._all is not None
+
+    def read(self, files: Array, offsets: Array, into: Blobs, stopped: threading.Event | None = None) -> Blobs:
+        """Fills row `i` of `into` from `offsets[i]` in file number `files[i]`."""
+        if self.are_in_place:
+            self._in_place.read(files, offsets, into.arrays)
+            return into
+        if everything := self._all:
+            with suppress(RowError):
+                everything[0].read_across(*everything[1:], files, offsets, into.arrays)
+                return into
+            self._all, self._lacking = None, self._all_numbers()  # Something was evicted.
+        rows, fruitless = self._copy_stored(np.flatnonzero(into.lengths), files, offsets, into), 0
+        while len(rows):
+            # A few at a time if the cache is small, or they would evict each other.
+            asked = rows[: max(1, into.lengths[rows].cumsum().searchsorted(self.limit // 4))]
+            failure = self._wait_for(asked, files, offsets, into.lengths, stopped)
+            before, rows = len(rows), self._copy_stored(rows, files, offsets, into)
+            fruitless = fruitless + 1 if len(rows) == before else 0
+            if failure and failure.row in rows:
+                raise failure
+            if fruitless == _FRUITLESS_ROUNDS:
+                raise RowError(rows[0], CacheTooSmall("what is being read at once", self.limit))
+        return into
+
+    def read_bytes(self, number: int, offset: int, length: int, stopped: threading.Event | None = None) -> Array:
+        """For headers and indexes. Raises OSError."""
+        into = Blobs.end_to_end(np.empty(length, np.uint8), np.array([length]))
+        try:
+            return self.read(np.array([number]), np.array([offset]), into, stopped).buffer
+        except RowError as error:
+            cause = error.cause
+        if isinstance(cause, OSError) and str(self._files[number]) not in str(cause):
+            raise OSError(cause.errno, f"{self._files[number]}: {cause.strerror}")
+        raise cause if isinstance(cause, Exception) else ValueError(f"{self._files[number]}: {cause}")
+
+    def foresee(
+        self, files: Array, offsets: Array, lengths: Array, stopped: threading.Event | None, fits: bool
+    ) -> None:
+        """Starts to bring these ranges, in about their order. `fits` is whether all that is read stays cached."""
+        if not self.is_all_here:
+            self._request(files, offsets, lengths, stopped, fits and not self._exact, urgent=False)
+
+    def _wait_for(
+        self, rows: Array, files: Array, offsets: Array, lengths: Array, stopped: threading.Event | None
+    ) -> RowError | None:
+        fits = not self._exact and self.load.size <= FITTING_SHARE * self.limit
+        for row, extent in self._request(files[rows], offsets[rows], lengths[rows], stopped, fits, urgent=True):
+            extent.holder.wait(stopped)
+            if isinstance(failure := extent.holder.failure, Exception):
+                return RowError(rows[row], failure)
+            if isinstance(failure, Cancelled) and stopped is not None and stopped.is_set():
+                raise failure
+        for number in np.unique(files[rows]).tolist():
+            self._refresh(number)
+        return None
+
+    def _request(
+        self, files: Array, offsets: Array, lengths: Array, stopped: threading.Event | None, fits: bool, urgent: bool
+    ) -> list[tuple[int, Extent]]:
+        """Returns the transfers that the ranges wait for, each with the first row that does."""
+        extents.under_way.tidy()
+        block = min(_BLOCK_BYTES, max(self.limit // 16, 1))
+        awaited, new = [], []
+        order = np.lexsort((offsets, files))
+        for rows in np.split(order, np.flatnonzero(np.diff(files[order])) + 1) if len(order) else ():
+            file = self._files[number := int(files[rows[0]])]
+            # In this order, so that a transfer that ends in between is seen twice, and not missed.
+            coming = [] if file.is_in_place else extents.under_way.of(extents.whole_entry(self._cache, file))
+            known, missing, seen = Extents([*coming, *self._refresh(number).each]), [], set()
+            for row, start, end in _spans(file, rows, offsets[rows], lengths[rows], block if fits else 0):
+                holders = known.covering(start, end)
+                for extent in holders or ():
+                    if extent not in seen and not file.is_in_place:
+                        seen.add(extent)
+                        touch(extent.holder) if isinstance(extent.holder, str) else awaited.append((row, extent))
+                missing += [(row, start, end)] if holders is None else []
+            runs = missing if fits else _coalesced(missing, block)
+            new += [(row, extents.bring(self._cache, file, start, end, stopped)) for row, start, end in runs]
+        for _, extent in sorted(new, key=lambda pair: pair[0], reverse=urgent):
+            extent.holder.start(urgent)
+        return sorted([*awaited, *new], key=lambda pair: pair[0])
+
+    def _refresh(self, number: int) -> Extents:
+        stored = self._stored[number] = Extents(extents.stored_extents(self._cache, self._files[number]))
+        if stored.covering(0, self._files[number].size) is None:
+            self._lacking.add(number)
+        elif number in self._lacking:
+            self._lacking.discard(number)
+            if not self._lacking and self._ranges:
+                self._take_all()
+        return stored
+
+    def _take_all(self) -> None:
+        """From now on reads cost what local ones do."""
+        pairs = [(number, extent) for number in sorted(self._all_numbers()) for extent in self._stored[number].each]
+        first_bytes = offsets_from([file.size for file in self._files])
+        starts = np.array([first_bytes[number] + extent.start for number, extent in pairs], np.int64)
+        self._all = self._file_set([(self._files[n], extent) for n, extent in pairs], True), starts, first_bytes
+
+    def _copy_stored(self, rows: Array, files: Array, offsets: Array, into: Blobs) -> Array:
+        """Returns the rows that are not in the cache."""
+        while True:
+            holders: dict[tuple[int, Extent], int] = {}
+            pieces, missing = [], []
+            for row, number, start, length, at in np.column_stack(
+                [rows, files[rows], offsets[rows], into.lengths[rows], into.starts[rows]]
+            ).tolist():
+                stored = self._stored.get(number) or self._refresh(number)
+                if (found := stored.covering(start, end := start + length)) is None:
+                    missing.append(row)
+                for extent in found or ():
+                    count = min(end, extent.end) - start
+                    pieces.append(
+                        (holders.setdefault((number, extent), len(holders)), start - extent.start, at, count, row)
+                    )
+                    start, at = start + count, at + count
+            if not pieces:
+                return np.array(missing, np.int64)
+            sources, within, places, counts, owners = np.array(sorted(pieces)).T.copy()
+            try:
+                file_set = self._file_set([(self._files[number], extent) for number, extent in holders], False)
+                file_set.read(sources, within, (into.buffer, places, counts))
+                return np.array(missing, np.int64)
+            except RowError as error:
+                number, extent = list(holders)[int(sources[error.row])]
+                self._forget(number, extent, RowError(owners[error.row], error.cause))
+
+    def _forget(self, number: int, extent: Extent, error: RowError) -> None:
+        """An extent could not be read: it was evicted, or a crash of the machine left it short."""
+        if self._files[number].is_in_place or (
+            has_size(extent.holder, extent.end - extent.start) and not isinstance(error.cause, FileNotFoundError)
+        ):
+            raise error
+        if not has_size(extent.holder, extent.end - extent.start):
+            with suppress(FileNotFoundError):
+                os.unlink(extent.holder)
+        self._refresh(number)
+
+    def _file_set(self, pairs: list[tuple[File, Extent]], may_map: bool) -> _native.FileSet:
+        sizes = [extent.end - extent.start for _, extent in pairs]
+        # A mapping reads far around each fault, which pays only if the pages stay cached.
+        fits_in_memory = sum(sizes) < os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+        are_small = sum(sizes) < self._ranges * _SMALL_RANGE_BYTES
+        return _native.FileSet(
+            Blobs.of([os.fsencode(extent.holder) for _, extent in pairs]).arrays,
+            sizes,
+            [int(file.version) if file.is_in_place else _ANY_TIME for file, _ in pairs],
+            may_map and fits_in_memory and are_small and len(pairs) <= _MAX_MAPPED_FILES,
+        )
+
+
+def _spans(file: File, rows: Array, offsets: Array, lengths: Array, block: int) -> Iterator[tuple[int, int, int]]:
+    """What has to be in the cache for some sorted ranges, each with its first row: them, or their blocks."""
+    rows, offsets, lengths = rows[lengths > 0], offsets[lengths > 0], lengths[lengths > 0]
+    if not len(rows):
+        return
+    if file.packed or file.is_in_place:
+        yield int(rows.min()), 0, file.size
+    elif not block:
+        yield from zip(rows.tolist(), offsets.tolist(), (offsets + lengths).tolist(), strict=True)
+    else:
+        first_rows: dict[int, int] = {}
+        firsts, lasts = offsets // block, (offsets + lengths - 1) // block
+        changes = np.flatnonzero(np.diff(firsts + lasts, prepend=-1))
+        groups = np.minimum.reduceat(rows, changes), firsts[changes], np.maximum.reduceat(lasts, changes)
+        for row, first, last in np.column_stack(groups).tolist():
+            for index in range(first, last + 1):
+                first_rows[index] = min(row, first_rows.get(index, row))
+        for index, row in first_rows.items():
+            yield row, index * block, min((index + 1) * block, file.size)
+
+
+def _coalesced(spans: list[tuple[int, int, int]], block: int) -> list[tuple[int, int, int]]:
+    """Joins neighbours that start in the same block. Ranks then ask for the same extents, and share them."""
+    runs: list[tuple[int, int, int]] = []
+    for row, start, end in spans:
+        if runs and start <= runs[-1][2] + _GAP_BYTES and start // block == runs[-1][1] // block:
+            runs[-1] = min(row, runs[-1][0]), runs[-1][1], max(end, runs[-1][2])
+        else:
+            runs.append((row, start, end))
+    return runs

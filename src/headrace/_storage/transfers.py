@@ -1,0 +1,111 @@
+"""Threads that wait for storage. They exist only while there is work, so there is nothing to shut down."""
+
+import atexit
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from headrace._order.request import Cancelled
+
+# Enough to hide an object store's latency, and few enough for its limit on requests.
+_THREADS = 32
+_STOP_CHECK_SECONDS = 0.05
+_EXIT_SECONDS = 2.0
+
+
+class Transfer:
+    """Runs `work(self)` in the background, unless `stopped` is set first."""
+
+    def __init__(self, work: Callable[["Transfer"], Any], stopped: threading.Event | None = None) -> None:
+        self._work: Callable[[Transfer], Any] | None = work
+        self._stopped = stopped
+        self._claim, self._done = threading.Lock(), threading.Event()
+        self._result: Any = None
+        self.failure: BaseException | None = None
+
+    def start(self, urgent: bool = False) -> "Transfer":
+        _pool.add(self, urgent)
+        return self
+
+    @property
+    def is_done(self) -> bool:
+        return self._done.is_set()
+
+    @property
+    def is_stopped(self) -> bool:
+        return _pool.is_exiting or (self._stopped is not None and self._stopped.is_set())
+
+    def pause(self, seconds: float = 0) -> None:
+        """Work calls this between its steps. It raises if nobody wants the result any more."""
+        deadline = time.monotonic() + seconds
+        while not self.is_stopped:
+            if (left := deadline - time.monotonic()) <= 0:
+                return
+            time.sleep(min(left, _STOP_CHECK_SECONDS))
+        raise Cancelled
+
+    def run(self) -> None:
+        if self._claim.acquire(blocking=False) and self._work:
+            try:
+                self.pause()
+                self._result = self._work(self)
+            except BaseException as failure:
+                self.failure = failure
+            self._work = None
+            self._done.set()
+
+    def wait(self, stopped: threading.Event | None = None) -> None:
+        if threading.current_thread() in _pool.threads:  # If all of them waited, none would be left to run it.
+            self.run()
+        while not self._done.wait(_STOP_CHECK_SECONDS):
+            if stopped is not None and stopped.is_set():
+                raise Cancelled
+
+    def result(self) -> Any:
+        self.wait()
+        if self.failure is not None:
+            raise self.failure
+        return self._result
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.is_exiting = False
+        self.reset()
+
+    def reset(self) -> None:
+        self._lock = threading.Lock()
+        self._queue: deque[Transfer] = deque()
+        self.threads: set[threading.Thread] = set()
+
+    def add(self, transfer: Transfer, urgent: bool) -> None:
+        with self._lock:
+            (self._queue.appendleft if urgent else self._queue.append)(transfer)
+            if len(self.threads) >= _THREADS:
+                return
+            self.threads.add(thread := threading.Thread(target=self._work, name="headrace-transfer", daemon=True))
+        thread.start()
+
+    def _work(self) -> None:
+        while True:
+            with self._lock:
+                if not self._queue:
+                    self.threads.discard(threading.current_thread())
+                    return
+                transfer = self._queue.popleft()
+            transfer.run()
+
+    def stop(self) -> None:
+        """A thread that returns from native code into a finalised interpreter can abort the process."""
+        self.is_exiting, deadline = True, time.monotonic() + _EXIT_SECONDS
+        for thread in self.threads.copy():
+            if thread.is_alive():
+                thread.join(max(0, deadline - time.monotonic()))
+
+
+_pool = _Pool()
+os.register_at_fork(after_in_child=_pool.reset)
+atexit.register(_pool.stop)

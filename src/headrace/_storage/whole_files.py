@@ -1,0 +1,88 @@
+"""Many files that are each one value, such as a folder of images."""
+
+import os
+from collections.abc import Iterable, Sequence
+from functools import reduce
+
+import numpy as np
+
+from headrace import _native
+from headrace._blobs import Blobs
+from headrace._errors import RowError
+from headrace._memory import Array, Memory
+from headrace._order.request import Request
+from headrace._storage.file import File
+from headrace._storage.files import Files, Load
+
+MAX_FILE_BYTES = 2**31
+
+
+def read_whole_files(paths: Sequence[str], memory: Memory) -> Blobs:
+    encoded = Blobs.of([os.fsencode(path) for path in paths]).arrays
+    contents = Blobs.empty(_within_limit(_native.file_sizes(encoded)), memory)
+    _native.read_files(encoded, contents.arrays)
+    return contents
+
+
+def file_stamps(paths: Sequence[str]) -> Array:
+    """A hash for each file of its path, its size and its times. Setting the time back does not fool it."""
+    encoded = Blobs.of([os.fsencode(path) for path in paths]).arrays
+    fields = _native.file_stamps(encoded).reshape(-1, 3).T.copy()
+    return reduce(_native.fold, fields, _native.checksums(encoded).astype(np.int64))
+
+
+def _within_limit(sizes: Array) -> Array:
+    if sizes.max() > MAX_FILE_BYTES:
+        raise RowError(int(sizes.argmax()), f"the file has {sizes.max():,} bytes, and the limit is 2 GiB")
+    return sizes
+
+
+class WholeFiles:
+    """Local ones. Each method takes the records' ids and their paths."""
+
+    load = Load()
+
+    def read(self, request: Request, paths: list[str]) -> Blobs:
+        return read_whole_files(paths, request.memory)
+
+    def foresee(self, request: Request, paths: list[str]) -> None:
+        pass
+
+    def sizes(self, ids: Array, paths: list[str]) -> list[int]:
+        return [os.path.getsize(path) if os.path.isfile(path) else 0 for path in paths]
+
+    def stamps(self, ids: Array, paths: list[str]) -> Array:
+        return file_stamps(paths)
+
+
+class WholeObjects(WholeFiles):
+    """Remote ones, with the sizes and versions that they were listed with."""
+
+    def __init__(self, files: Iterable[File]) -> None:
+        listed = list(files)
+        self._remote, self._sizes = listed[0].remote, np.array([file.size for file in listed], np.int64)
+        self._versions = Blobs.of([file.version.encode() for file in listed])
+        self.load = Load(float(self._sizes.sum()), 0, False)
+
+    def _files(self, ids: Array, paths: list[str]) -> list[File]:
+        rows = zip(paths, self._sizes[ids].tolist(), self._versions[ids], strict=True)
+        return [File(path, size, version.decode(), self._remote) for path, size, version in rows]
+
+    def read(self, request: Request, paths: list[str]) -> Blobs:
+        ids = request.positions
+        into = Blobs.empty(_within_limit(self._sizes[ids]), request.memory)
+        return Files(self._files(ids, paths), 0).read(np.arange(len(ids)), np.zeros_like(ids), into, request.stopped)
+
+    def foresee(self, request: Request, paths: list[str]) -> None:
+        ids = request.positions
+        files, lengths = (
+            Files(self._files(ids, paths), 0),
+            np.where(self._sizes[ids] > MAX_FILE_BYTES, 0, self._sizes[ids]),
+        )
+        files.foresee(np.arange(len(ids)), np.zeros_like(ids), lengths, request.stopped, fits=True)
+
+    def sizes(self, ids: Array, paths: list[str]) -> list[int]:
+        return self._sizes[ids].tolist()
+
+    def stamps(self, ids: Array, paths: list[str]) -> Array:
+        return np.array([int(file.key[:15], 16) for file in self._files(ids, paths)])

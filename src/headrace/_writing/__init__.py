@@ -1,0 +1,1 @@
+"""Writing a dataset as TFRecord shards."""

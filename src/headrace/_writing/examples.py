@@ -1,0 +1,177 @@
+"""Columns as the features of an Example, each in the plainest encoding that loses nothing. See docs/formats.md."""
+
+import json
+import threading
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from headrace._blobs import Blobs
+from headrace._columns import MISSING, Column, Columns, RaggedRow, is_numbers
+from headrace._errors import RowError, blaming_column
+from headrace._memory import Array
+from headrace._order.request import Request
+from headrace._plan.stages import Stage
+from headrace._ragged import Ragged
+from headrace._sample_cache.values import native_bytes
+from headrace._schema import Feature, Schema, common_feature, is_fixed, is_numeric, is_ragged
+from headrace._writing import wire
+from headrace._writing.wire import Pieces
+from headrace.transforms._decode_tensor import TENSOR_CODES
+
+RECORD = "record"
+_BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3
+_TENSOR_SHAPE, _TENSOR_CONTENT = 2, 4
+
+
+def _encoding(name: str, feature: Feature, is_declared: bool) -> str:
+    """The shape of a column that is not declared has been seen in only a few samples."""
+    if feature.dtype is None:
+        raise TypeError(f"The column {name!r} varies in dtype or rank. Declare it with map(fn, features=...).")
+    shape = feature.shape
+    is_listable = shape is not None and (len(shape) < 2 or (is_declared and (is_fixed(feature) or is_ragged(feature))))
+    if not is_numeric(feature):
+        return "list" if str(feature.dtype) != "object" and is_listable else "json"
+    if feature.dtype == np.uint8 and shape and is_declared and is_fixed(feature) and 0 not in shape:
+        return "raw"
+    is_exact = feature.dtype.kind in "biu" or feature.dtype in (np.float16, np.float32)
+    if is_exact and is_listable and 0 not in (shape or ()):
+        return "list"
+    return (
+        "raw" if shape is not None and is_fixed(feature) and 0 not in shape and (is_declared or not shape) else "tensor"
+    )
+
+
+class Serialize(Stage):
+    """Replaces each sample by its framed record, and notes the shapes that it has seen."""
+
+    def __init__(self, observed: Schema, declared: Schema, nested: set[str]) -> None:
+        """`nested` names the columns whose samples are `Ragged` themselves."""
+        self._features, self._lock = dict(observed), threading.Lock()
+        self._declared = {name for name, feature in observed.items() if declared.get(name) == feature}
+        self._encodings = {
+            name: "json" if name in nested else _encoding(name, feature, name in self._declared)
+            for name, feature in observed.items()
+        }
+
+    def described(self) -> dict[str, Any]:
+        return {
+            name: {
+                "dtype": str(f.dtype),
+                "shape": f.shape,
+                "channels_first": f.channels_first,
+                "encoding": self._encodings[name],
+            }
+            for name, f in self._features.items()
+        }
+
+    def output(self, schema: Schema | None) -> Schema:
+        return {RECORD: Feature(bytes)}
+
+    def __str__(self) -> str:
+        return "serialize"
+
+    def run(self, columns: Columns, schema: Schema | None, request: Request) -> Columns:
+        if columns.keys() != self._features.keys():
+            raise ValueError(f"Every sample needs the columns {list(self._features)}, but some have {list(columns)}.")
+        features = {}
+        for name, encoding in self._encodings.items():
+            with blaming_column(name):
+                features[name] = self._feature_message(name, encoding, columns[name])
+        return {RECORD: wire.records(features)}
+
+    def _feature_message(self, name: str, encoding: str, column: Column) -> Pieces:
+        if isinstance(column, list) and any(lacking := [value is MISSING for value in column]):
+            raise RowError(lacking.index(True), "the sample lacks this column. Fill it in with map, or drop it")
+        feature = self._features[name]
+        if encoding == "json":
+            return _one_bytes_value([Blobs.of([_json(row, value) for row, value in enumerate(column)])])
+        if not is_numeric(feature):
+            return self._strings(name, column)
+        shapes, values = _flattened(column, feature)
+        self._note(name, shapes)
+        counts = shapes.prod(axis=1)
+        if encoding == "list" and feature.dtype.kind != "f":
+            return wire.field(_INT64_LIST, wire.field(1, [wire.by_row(wire.varints(values), counts)]))
+        values = values.astype(np.float32) if encoding == "list" else values
+        content = [Blobs.end_to_end(native_bytes(values), counts * values.itemsize)]
+        if encoding == "list":
+            return wire.field(_FLOAT_LIST, wire.field(1, content))
+        return _one_bytes_value(content if encoding == "raw" else _tensor(feature, shapes, content))
+
+    def _strings(self, name: str, column: Column) -> Pieces:
+        feature = self._features[name]
+        if isinstance(column, Blobs) and feature == Feature(bytes):
+            return _one_bytes_value([column])
+        kind, rows = bytes if feature.dtype == "bytes" else str, []
+        for row, value in enumerate(column):
+            array = np.array(value, object)
+            if (array.ndim != len(feature.shape or ()) and array.size) or not all(
+                isinstance(v, kind) for v in array.flat
+            ):
+                raise RowError(row, f"{value!r:.60} does not fit {feature}")
+            rows.append(array)
+        self._note(name, np.array([_shape_of(array, feature) for array in rows], np.int64))
+        values = [v if kind is bytes else v.encode(errors="surrogateescape") for array in rows for v in array.flat]
+        listed = wire.joined(wire.field(1, [Blobs.of(values)])) if values else Blobs.of([])
+        return wire.field(_BYTES_LIST, [wire.by_row(listed, np.array([array.size for array in rows]))])
+
+    def _note(self, name: str, shapes: Array) -> None:
+        seen = tuple(int(sizes[0]) if (sizes == sizes[0]).all() else None for sizes in shapes.T)
+        with self._lock:
+            feature = self._features[name]
+            wider = common_feature(feature, replace(feature, shape=seen))
+            if wider is None or (name in self._declared and wider.shape != feature.shape):
+                raise ValueError(f"The column {name!r} is {feature}, but a sample has the shape {seen}.")
+            self._features[name] = wider
+
+
+def _shape_of(array: Array, feature: Feature) -> tuple[int, ...]:
+    """An empty list has no rank of its own."""
+    shape = feature.shape or ()
+    return (0, *(size or 0 for size in shape[1:])) if array.shape == (0,) and len(shape) > 1 else array.shape
+
+
+def _flattened(column: Any, feature: Feature) -> tuple[Array, Array]:
+    """Each row's shape, and all values end to end."""
+    if is_numbers(column) and column.dtype == feature.dtype and column[0].shape != (0,):
+        return np.broadcast_to(np.array(column.shape[1:], np.int64), (len(column), column.ndim - 1)), column.reshape(-1)
+    rows = list(_checked_rows(column, feature))
+    shapes = np.array([_shape_of(row, feature) for row in rows], np.int64)
+    return shapes, np.concatenate([row.reshape(-1).astype(feature.dtype) for row in rows])
+
+
+def _checked_rows(column: Any, feature: Feature) -> Iterator[Array]:
+    for row, value in enumerate(column):
+        if not is_numbers(value):
+            raise RowError(row, f"{value!r:.60} does not fit {feature}")
+        if value.shape != (0,) and (value.dtype != feature.dtype or value.ndim != len(feature.shape or ())):
+            raise RowError(row, f"it is {value.dtype} of shape {value.shape}, which does not fit {feature}")
+        yield value.view(np.ndarray) if type(value) is RaggedRow else value
+
+
+def _one_bytes_value(content: Pieces) -> Pieces:
+    return wire.field(_BYTES_LIST, wire.field(1, content))
+
+
+def _tensor(feature: Feature, shapes: Array, content: Pieces) -> Pieces:
+    """As `tf.io.serialize_tensor` writes it."""
+    rows, first_varint = len(shapes), b"\x08"
+    sizes = [wire.field(2, [wire.constant(first_varint, rows), wire.varints(axis)]) for axis in shapes.T]
+    shape = wire.field(_TENSOR_SHAPE, [wire.constant(b"", rows), *(piece for size in sizes for piece in size)])
+    dtype = wire.constant(first_varint + bytes([TENSOR_CODES[feature.dtype.name]]), rows)
+    return [dtype, *shape, *wire.field(_TENSOR_CONTENT, content)]
+
+
+def _json(row: int, value: Any) -> bytes:
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.generic | Ragged):
+            return value.tolist()
+        raise TypeError(f"{type(value).__name__} has no exact JSON")
+
+    try:
+        return json.dumps(value, default=plain).encode()
+    except (TypeError, ValueError) as error:
+        raise RowError(row, f"it cannot be written: {error}. Turn it into numbers, bytes or text with map") from None

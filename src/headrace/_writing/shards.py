@@ -1,0 +1,130 @@
+"""`write_tfrecord`. Shards are written in a hidden folder, and moved out beside their sidecar at the end."""
+
+import fcntl
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from headrace import _native
+from headrace._dataset import Dataset
+from headrace._plan.nodes import Apply
+from headrace._progress import Progress
+from headrace._ragged import Ragged
+from headrace._sources import sidecar
+from headrace._sources.sidecar import Listed, Sidecar
+from headrace._sources.tfrecord.index import shard_index
+from headrace._storage.cache import stamp_of, written_whole
+from headrace._storage.paths import PathLike, absolute, is_clutter, is_companion
+from headrace._writing.examples import RECORD, Serialize
+
+_DRAFTS = ".headrace-unfinished"
+_SHARD_NAME = re.compile(r"data-\d{5,}-of-\d{5,}\.tfrecord")
+_BATCH, _WRITERS = 64, 4
+_UNFINISHED = Sidecar("tfrecord", dataset={"unfinished": True})
+
+
+def write_shards(dataset: Dataset, folder: PathLike, shard_bytes: float, overwrite: bool) -> int:
+    if not shard_bytes > 0:
+        raise ValueError(f"shard_bytes must be positive, not {shard_bytes}.")
+    if dataset._node.length is None and not dataset._plan.stream:
+        raise ValueError("An endless dataset cannot be written. Use take(n).")
+    stage, place = _serializer(dataset), Path(absolute(folder))
+    with _drafts_in(place, overwrite) as drafts:
+        shards = _write(dataset, stage, drafts, shard_bytes)
+        width = max(5, len(str(len(shards))))
+        names = [f"data-{number:0{width}}-of-{len(shards):0{width}}.tfrecord" for number in range(len(shards))]
+        _publish(place, _UNFINISHED)
+        for earlier in filter(_SHARD_NAME.fullmatch, os.listdir(place)):
+            (place / earlier).unlink()
+        for number, name in enumerate(names):
+            (drafts / str(number)).rename(place / name)
+        noted = {"columns": stage.described(), "classes": dataset.classes}
+        _publish(place, Sidecar("tfrecord", dict(zip(names, shards, strict=True)), noted))
+    return sum(len(shard.index.arrays["ends"]) for shard in shards)
+
+
+def _serializer(dataset: Dataset) -> Serialize:
+    if not (schema := dataset.schema):
+        raise ValueError("This dataset has no columns to write.")
+    has_samples = not dataset._plan.stream and dataset._node.length
+    varying = [name for name, feature in schema.items() if feature.shape and feature.shape[:2] == (None, None)]
+    nested = {name for name in varying if has_samples and isinstance(dataset[0][name], Ragged)}
+    return Serialize(schema, dataset._node.features, nested)
+
+
+@contextmanager
+def _drafts_in(folder: Path, overwrite: bool) -> Iterator[Path]:
+    folder.mkdir(parents=True, exist_ok=True)
+    lock, drafts = os.open(folder, os.O_RDONLY), folder / _DRAFTS
+    try:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise FileExistsError(f"Another process is writing to {folder}.") from None
+        if not _holds_finished_data(folder):
+            _publish(folder, _UNFINISHED)
+        elif not overwrite:
+            raise FileExistsError(
+                f"{folder} holds a finished dataset. To replace it, pass overwrite=True (--overwrite)."
+            )
+        shutil.rmtree(drafts, ignore_errors=True)
+        drafts.mkdir()
+        try:
+            yield drafts
+        finally:
+            shutil.rmtree(drafts, ignore_errors=True)
+    finally:
+        os.close(lock)
+
+
+def _holds_finished_data(folder: Path) -> bool:
+    """Raises if it holds files that `read_tfrecord` would take for shards, and that are not ours to replace."""
+    noted = Sidecar.decode(path.read_bytes()).dataset if (path := folder / sidecar.NAME).exists() else None
+    files = (entry.name for entry in folder.iterdir() if not entry.is_dir() and entry.name != f"{sidecar.NAME}.draft")
+    for name in files:
+        if not (is_clutter(name) or is_companion(name) or (noted and _SHARD_NAME.fullmatch(name))):
+            raise FileExistsError(f"{folder} holds other data, such as {name}. Write to a folder of its own.")
+    return bool(noted and not noted.get("unfinished"))
+
+
+def _publish(folder: Path, content: Sidecar) -> None:
+    with written_whole(folder / sidecar.NAME) as file:
+        file.write(content.encode())
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _write(dataset: Dataset, stage: Serialize, drafts: Path, shard_bytes: float) -> list[Listed]:
+    """The loader's threads encode, and other threads write finished shards out to the disk."""
+    records = Dataset(Apply(dataset._node, stage)).batch(_BATCH).to_numpy(RECORD, rank=0, world_size=1)
+    finishing: list[Future[Listed]] = []
+    with records, ThreadPoolExecutor(_WRITERS) as pool, Progress("Writing", dataset._length) as progress:
+        file: Any = (drafts / "0").open("wb")
+        try:
+            for batch in records:
+                for record in batch:
+                    if file.tell() >= shard_bytes:
+                        file.close()
+                        finishing.append(pool.submit(_finished, file.name))
+                        file = (drafts / str(len(finishing))).open("wb")
+                    file.write(record)
+                progress.advance(len(batch))
+        finally:
+            file.close()
+        return [shard.result() for shard in (*finishing, pool.submit(_finished, file.name))]
+
+
+def _finished(path: str) -> Listed:
+    """The index is read back from the file."""
+    with open(path, "rb") as file:
+        os.fsync(file.fileno())
+    stamp = stamp_of(path)
+    ends, digest, _ = _native.scan_records(os.fsencode(path), 0, stamp.size, stamp.size, 0)
+    return Listed(stamp.size, stamp.edges_crc, shard_index(np.asarray(ends), digest, False))
