@@ -4,7 +4,19 @@ import gzip
 from functools import cached_property
 
 import numpy as np
-from support import encoded, example, picture, sequence_example, tensorflow, write_idx, write_records
+import pyarrow.parquet
+from support import (
+    encoded,
+    example,
+    picture,
+    sequence_example,
+    tensorflow,
+    write_beton,
+    write_idx,
+    write_records,
+    write_tar,
+    write_tfds,
+)
 
 import headrace as hr
 import headrace.transforms as T
@@ -114,6 +126,38 @@ class Data:
         assert self.files
         return hr.from_arrays({"x": np.arange(COUNT)}).transform("x", T.ReadFile(self.folder / "small" / "{}.png"))
 
+    @cached_property
+    def tars(self):
+        members = [
+            (f"{id}.{field}", value)
+            for id, x in enumerate(self.pixels)
+            for field, value in (("cls", b"%d" % id), ("png", encoded(x, "PNG")))
+        ]
+        return hr.read_tar(
+            [write_tar(self.folder / "0.tar", members[:8]), write_tar(self.folder / "1.tgz", members[8:], "w:gz")]
+        )
+
+    @cached_property
+    def table(self):
+        table = pyarrow.table({"id": range(COUNT), "tokens": self.tokens, "x": [x.tobytes() for x in self.pixels]})
+        pyarrow.parquet.write_table(table, self.folder / "table", row_group_size=5)
+        return hr.read_parquet(self.folder / "table")
+
+    @cached_property
+    def beton(self):
+        images = [x if index % 2 else encoded(x) for index, x in enumerate(self.pixels)]
+        arrays, notes = np.float32(self.pixels[:, 0]), [{"n": n} for n in range(COUNT)]
+        return hr.read_beton(write_beton(self.folder / "beton", images, range(COUNT), arrays, notes))
+
+    @cached_property
+    def prepared(self):
+        import tensorflow_datasets as tfds
+
+        grid = tfds.features.Tensor(shape=(12, 14, 3), dtype=np.uint8, encoding="zlib")
+        features = tfds.features.FeaturesDict({"x": grid, "steps": tfds.features.Sequence({"token": np.int32})})
+        samples = [{"x": x, "steps": {"token": t}} for x, t in zip(self.pixels, self.tokens, strict=True)]
+        return hr.read_tfds(write_tfds(self.folder / "tfds", features, {"train": [samples[:9], samples[9:]]}), "train")
+
     def staged(self, *ops):
         return self.scenes.transform(ROLES, *ops, T.Resize((16, 20)))
 
@@ -161,6 +205,11 @@ CASES = {
     "ToDtype": lambda d: d.transformed(T.ToDtype("float32", scale=True), T.Normalize(MEAN, STD), T.ToDtype("float16")),
     "ChannelsFirst": lambda d: d.decoded(T.RandomCrop(9), T.ChannelsFirst(), T.Normalize(MEAN, STD)),
     "read_files": lambda d: d.files,
+    "read_tar": lambda d: d.tars,
+    "read_parquet": lambda d: d.table,
+    "read_beton": lambda d: d.beton,
+    "read_tfds": lambda d: d.prepared,
+    "shard": lambda d: d.arrays.repeat(2).shuffle(window=8).shard(1, 2),
     "ReadFile": lambda d: d.listed_files,
     "roles": lambda d: d.staged(T.RandomResizedCrop(32), T.RandomHorizontalFlip(), T.Normalize()),
     "turns": lambda d: d.staged(T.RandomVerticalFlip(), T.RandomRot90(), T.Pad(8), T.RandomRot90(), T.RandomCrop(40)),

@@ -1,10 +1,13 @@
 """What several test modules share. Files are written by other people's tools, never by Headrace."""
 
 import io
+import json
 import os
 import socket
+import struct
 import subprocess
 import sys
+import tarfile
 import textwrap
 import threading
 from pathlib import Path
@@ -176,3 +179,50 @@ def write_files(folder, contents):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
     return folder
+
+
+def write_tar(path, members, mode="w", format=tarfile.GNU_FORMAT):
+    with tarfile.open(path, mode, format=format) as tar:
+        for name, content in members.items() if isinstance(members, dict) else members:
+            info = tarfile.TarInfo(name)
+            info.size = len(content)
+            tar.addfile(info, io.BytesIO(content))
+    return path
+
+
+def write_beton(path, images, labels, arrays, notes):
+    """Lays out what FFCV would. An image is JPEG bytes, or an array to store raw."""
+    arguments = struct.pack("<32QQ", *arrays.shape[1:], *[0] * (33 - arrays.ndim), 13) + b'[["", "<f4"]]'
+    fields = [(2, b"image", b""), (1, b"label", b""), (4, b"array", arguments), (5, b"note", b"")]
+    page, rows, data, table = 2**21, b"", b"", b""
+    for sample, (image, label, array, note) in enumerate(zip(images, labels, arrays, notes, strict=True)):
+        is_raw = isinstance(image, np.ndarray)
+        parts, pointers = [bytes(image), array.tobytes(), json.dumps(note).encode() + b"\0"], []
+        for part in parts:
+            pointers.append(page + len(data))
+            table, data = struct.pack("<3Q", sample, pointers[-1], len(part)) + table, data + part
+        height, width = image.shape[:2] if is_raw else (1, 1)
+        rows += struct.pack("<BHHQ3xqQQQ", is_raw, width, height, pointers[0], label, *pointers[1:], len(parts[2]))
+    head = struct.pack("<HHIQQ", 2, len(fields), page, len(labels), page + len(data))
+    head += b"".join(struct.pack("<B16s1024s", *field) for field in fields) + rows
+    path.write_bytes(head.ljust(page, b"\0") + data + table)
+    return path
+
+
+def write_tfds(folder, features, splits):
+    """With TFDS's own encoders. Each split is a list of shards, and each shard a list of samples."""
+    folder.mkdir(parents=True, exist_ok=True)
+    features.save_config(folder)
+    for name, shards in splits.items():
+        for number, shard in enumerate(shards):
+            path = folder / f"toy-{name}.tfrecord-{number:05}-of-{len(shards):05}"
+            write_records(path, [features.serialize_example(sample) for sample in shard])
+    described = [{"name": name, "shardLengths": [str(len(s)) for s in shards]} for name, shards in splits.items()]
+    (folder / "dataset_info.json").write_text(json.dumps({"name": "toy", "version": "1.0.0", "splits": described}))
+    return folder
+
+
+def headrace_command(*arguments):
+    """Returns the exit code and all output."""
+    result = subprocess.run([sys.executable, "-m", "headrace", *map(str, arguments)], capture_output=True, text=True)
+    return result.returncode, result.stdout + result.stderr

@@ -84,7 +84,7 @@ def test_max_bytes_keeps_one_fixed_part(where):
 VALUES = [
     *(np.float16(1.5), np.zeros((2, 0, 3)), np.arange(6, dtype=">i4").reshape(2, 3).T, np.array([True]), 2j),
     *(b"", b"\0\n\xff", "\udc80 é\n", None, [], [b"a", b""], ("a", 1, float("inf"), 2**70), {"k": {1: [np.ones(2)]}}),
-    *(Path("a/b"), hr.Ragged(np.arange(3), [0, 1, 3])),
+    *(np.array(["a", "bc"]), Path("a/b"), hr.Ragged(np.arange(3), [0, 1, 3])),
 ]
 
 

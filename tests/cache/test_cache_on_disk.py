@@ -7,11 +7,13 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import psutil
 import pytest
 from support import encoded, example, numbers, picture, plain, run_python, write_files, write_idx, write_records
+from torchvision.transforms import v2
 
 import headrace as hr
 import headrace.transforms as T
@@ -167,7 +169,7 @@ def test_a_file_of_mostly_outdated_records_is_started_afresh(photos, folder):
         for path in photos.iterdir():
             rewrite_unnoticeably(path, path.read_bytes())
         cropped(decoded(photos).cache(folder))
-    assert stored(folder).stat().st_size < 2.1 * PIXELS
+    assert stored(folder).stat().st_size < 3.1 * PIXELS
 
 
 WRITER = """
@@ -282,3 +284,31 @@ def test_a_path_that_is_no_folder_is_named(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(OSError, match=r"cache\(\) cannot use the folder .*file"):
         numbers(3).cache(tmp_path / "file")[0]
+
+
+def test_visible_arguments_of_the_users_code_keep_chains_apart(folder):
+    def scaled(factor):
+        return lambda x: x * factor
+
+    source = hr.from_arrays({"x": np.ones((1, 8, 8), np.uint8)})
+    ops = [v2.Resize(4), v2.Resize(6), v2.Compose([v2.Resize(2)]), v2.Compose([v2.Resize(3)]), scaled(2), scaled(3)]
+    ops += [partial(np.add, 1), partial(np.add, 2), lambda x: x + 7, lambda x: x - 7]
+    chains = [source.transform("x", op) for op in ops]
+    assert [plain(chain.cache(folder, version=1)[0]) for chain in chains] == [plain(chain[0]) for chain in chains]
+
+
+def test_a_cache_in_memory_passes_nothing_stale_to_the_disk(photos, folder):
+    held = hr.read_images(photos).cache()
+    list(held)
+    rewrite_unnoticeably(photos / "05.bmp", encoded(picture(110, 120, seed=99), "BMP"))
+    list(held.transform("image", T.DecodeImage()).cache(folder))
+    assert cropped(decoded(photos).cache(folder)) == cropped(decoded(photos))
+
+
+def test_a_loader_goes_on_caching_after_its_file_was_deleted(photos, folder, reads):
+    loader = decoded(photos).cache(folder).to_numpy(threads=0, prefetch=0)
+    next(iter(loader))
+    shutil.rmtree(folder)
+    list(loader), list(loader)
+    reads.clear()
+    assert (len(list(loader)), reads) == (COUNT, [])

@@ -58,6 +58,13 @@ def test_a_folder_of_images_may_hold_a_readme_and_a_folder_of_text_is_read():
     assert pairs(hr.read_files({"a": "i", "b": "t"})) == [("i/1.jpg", "t/1.txt"), ("i/2.jpg", "t/2.txt")]
 
 
+def test_no_file_is_listed_twice_or_passed_over_for_its_suffix():
+    files("e/x/x/1.npy", "e/x/2.npy", "e/x/3.csv")
+    assert [len(hr.read_files({"x": pattern})) for pattern in ("e", "e/**/x/**/*", "e/**/**/*.npy")] == [3, 3, 2]
+    with pytest.raises(FileNotFoundError, match="must name single files"):
+        hr.read_files({"x": ["e/x/*.npy"]})
+
+
 def test_links_are_followed_without_looping_and_a_broken_one_is_reported():
     files("real/1.png")
     Path("d").mkdir()

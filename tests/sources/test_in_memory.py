@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import ids, picture, plain
+from support import ids, numbers, picture, plain
 
 import headrace as hr
 
@@ -220,3 +220,44 @@ def test_a_sequence_that_opens_a_file_is_read_in_turns(tmp_path):
 def test_a_key_that_the_first_item_lacks_is_not_dropped_silently():
     with pytest.raises(hr.RecordError, match=r"record 1: .*\['a', 'b'\]"):
         list(hr.from_sequence([{"a": 1}, {"a": 2, "b": 3}]))
+
+
+class Counted:
+    def __init__(self):
+        self.singles = self.batches = 0
+
+    def __len__(self):
+        return 40
+
+    def __getitem__(self, index):
+        self.singles += 1
+        return {"id": index}
+
+    def __getitems__(self, indices):
+        self.batches += 1
+        return [{"id": index} for index in indices]
+
+
+def test_a_batched_getter_is_used_unless_a_subclass_has_outgrown_it():
+    class Doubled(Counted):
+        def __getitem__(self, index):
+            return {"id": 2 * index}
+
+    class Collating(Counted):
+        def __getitems__(self, indices):
+            return {"id": np.array(indices)}
+
+    counted = Counted()
+    assert ids(hr.from_sequence(counted, "id").batch(20).to_numpy(threads=0)) == list(range(40))
+    assert (counted.singles, counted.batches) == (0, 2)
+    assert ids(hr.from_sequence(Doubled()).batch(20)) == list(range(0, 80, 2))
+    assert ids(hr.from_sequence(Collating()).batch(20)) == list(range(40))
+
+
+def test_a_hugging_face_data_set_is_read_many_rows_at_a_time():
+    import datasets
+
+    asked = []
+    rows = datasets.Dataset.from_dict({"id": range(60)}).with_transform(lambda batch: asked.append(batch) or batch)
+    assert ids(hr.from_sequence(rows, ["id"]).shuffle().batch(30).to_numpy(threads=0)) == ids(numbers(60).shuffle())
+    assert [len(batch["id"]) for batch in asked] == [30, 30]

@@ -273,3 +273,16 @@ def test_opencv_is_needed_only_by_its_own_ops():
             print(error)
     """
     assert "Install opencv-python-headless" in run_python(code).stdout
+
+
+def test_a_fill_is_in_the_range_of_the_values_at_that_point():
+    assert applied(IMAGE, T.Normalize(), T.RandomAffine((45, 45), fill=-0.5))[0, 0].tolist() == [-0.5] * 3
+
+
+def test_torchvision_inside_a_module_and_with_new_channels():
+    assert np.array_equal(applied(IMAGE, torch.nn.Sequential(v2.RandomHorizontalFlip(1))), IMAGE[:, ::-1])
+    assert applied(IMAGE[..., 0], v2.RGB()).shape == IMAGE.shape
+    with pytest.raises(hr.RecordError, match="returns several images"):
+        applied(IMAGE, v2.FiveCrop(9))
+    with pytest.raises(TypeError, match=r"Use T\.MixUp"):
+        applied(IMAGE, v2.MixUp())

@@ -241,3 +241,28 @@ def test_roles_that_cannot_work_are_refused_at_once():
         SCENE.transform({"boxes": hr.Boxes()}, T.Pad(2))
     with pytest.raises(ValueError, match="ratio of small whole numbers"):
         hr.Image(scale=0.3333)
+
+
+def test_boxes_that_torchvision_zeroes_are_dropped():
+    torch.manual_seed(0)
+    samples = list(SCENE.repeat(40).transform(ROLES, v2.RandomIoUCrop(), v2.ToPureTensor()))
+    assert all((sample["boxes"][:, 2:] > sample["boxes"][:, :2]).all() for sample in samples)
+    assert {(len(sample["boxes"]), len(sample["labels"])) for sample in samples} == {(1, 1), (2, 2), (3, 3)}
+
+
+@pytest.mark.parametrize("size", [1, 8])
+def test_boxes_have_one_form_whether_or_not_a_branch_moves_them(size):
+    flat = hr.from_arrays({"x": [IMAGE], "boxes": [CORNERS.astype(int).ravel()]}).repeat(8)
+    moved = flat.transform({"x": hr.Image(), "boxes": hr.Boxes()}, T.RandomApply([T.RandomHorizontalFlip(1)]))
+    assert {(b.values.dtype.name, b.values.shape[1:]) for b in moved.batch(size).to_numpy("boxes")} == {
+        ("float32", (4,))
+    }
+
+
+def test_masks_cannot_follow_boxes_unmoved_and_a_fill_must_fit_at_once():
+    instances = hr.from_arrays({"x": [IMAGE], "boxes": [CORNERS], "masks": [np.stack([MASK] * 3)]})
+    for dataset in (instances, instances.map(dict)):
+        with pytest.raises(TypeError, match="cannot be masks"):
+            dataset.transform({"x": hr.Image(), "boxes": hr.Boxes(follow="masks")}, T.RandomHorizontalFlip())[0]
+    with pytest.raises(ValueError, match="does not fit uint8"):
+        SCENE.transform({"mask": hr.Mask(-100)}, T.RandomCrop(8, pad_if_needed=True))

@@ -13,6 +13,7 @@ from headrace._progress import Progress
 from headrace._sources import sidecar
 from headrace._sources.sidecar import Listed, ShardIndex, Sidecar
 from headrace._storage import cache, urls
+from headrace._storage.bounded import CacheTooSmall
 from headrace._storage.file import File
 from headrace._storage.finding import Storage
 from headrace._storage.sequential import content_of, inflated_version
@@ -126,9 +127,16 @@ def scanned(files: Sequence[File], indexer: Indexer) -> list[Shard]:
     """From the files themselves, now or earlier."""
     if not files:
         return []
+    threads = min(len(files), max(available_cpus(), _PARALLEL_DOWNLOADS * any(file.remote for file in files)))
+    if threads > 1:
+        with suppress(CacheTooSmall):  # It may still hold them one at a time.
+            return _scanned_by(threads, files, indexer)
+    return _scanned_by(1, files, indexer)
+
+
+def _scanned_by(threads: int, files: Sequence[File], indexer: Indexer) -> list[Shard]:
     from concurrent.futures import ThreadPoolExecutor
 
-    threads = min(len(files), max(available_cpus(), _PARALLEL_DOWNLOADS * any(file.remote for file in files)))
     # The bar is closed first, which stops the threads that the pool then waits for.
     with ThreadPoolExecutor(threads) as pool, Progress("Indexing", sum(file.size for file in files)) as progress:
         return list(pool.map(lambda file: scan_once(file, indexer, progress.advance, threads), files))

@@ -25,7 +25,7 @@ _PAGE = 4096
 _REMEMBERED_VICTIMS = 100_000
 _POLL_SECONDS = 0.005
 # Two drafts that both grow could wait for each other's room for ever.
-_PATIENCE_SECONDS = 10
+_PATIENCE_SECONDS = 3
 
 _victims: dict[Path, list[tuple[int, str]]] = {}
 
@@ -72,13 +72,17 @@ class BoundedCache:
         fill: Callable[[Callable[[Any], None]], None],
         pause: Callable[[float], None] = time.sleep,
         for_local_files: bool = False,
+        reserves: bool = True,
     ) -> None:
-        """Calls `fill(write)`, unless the entry is there or another process makes it meanwhile."""
+        """Calls `fill(write)`, unless the entry is there or another process makes it meanwhile.
+
+        Without `reserves`, the size is only a claim, so room is taken as the entry grows.
+        """
         while not has_size(path, size):
             with self._drafting(path + _DRAFT) as descriptor:
                 if descriptor is not None:
                     draft = _Draft(self, descriptor, self.limit(for_local_files), pause)
-                    return draft.become(path, size, fill, reserves=not for_local_files)
+                    return draft.become(path, size, fill, reserves)
             pause(_POLL_SECONDS)
 
     def remove_other_versions(self, path: str) -> None:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import count
+from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
@@ -30,6 +31,10 @@ _FSSPEC_NAMES = {
 }
 _NOT_SECRET = re.compile("region|endpoint|bucket|container|account_name|timeout|agent", re.IGNORECASE)
 _SHORTEST_SECRET = 4
+_AWS_FILES = {"AWS_SHARED_CREDENTIALS_FILE": "credentials", "AWS_CONFIG_FILE": "config"}
+
+# obstore starts its threads once, in the first process that uses it.
+_runtime: dict[str, int] = {}
 
 
 class RangesIgnored(OSError):
@@ -41,13 +46,18 @@ class Remote:
 
     def __init__(self, options: Mapping[str, Any] | None) -> None:
         self._options = dict(options or {})
-        self._stores: dict[tuple[int, str], Any] = {}
+        self._stores: dict[str, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Remote, (self._options,)
 
     def _locate(self, url: str) -> tuple[Any, str]:
         """A store, and the URL's key in it."""
+        if _runtime.setdefault("process", os.getpid()) != os.getpid():
+            advice = "Fork before any URL is read, or start the child with 'spawn'"
+            raise OSError(
+                errno.ENOTSUP, f"{shown(url)} cannot be read after a fork, which obstore does not survive. {advice}"
+            )
         if is_http(url):
             parts = urlsplit(url)
             root, key = parts._replace(path="", fragment="").geturl(), unquote(parts.path).strip("/")
@@ -55,8 +65,8 @@ class Remote:
             scheme, _, rest = url.partition("://")
             bucket, _, key = rest.partition("/")
             root = f"{scheme.lower().replace('gcs', 'gs')}://{bucket}"
-        if (store := self._stores.get((os.getpid(), root))) is None:
-            store = self._stores.setdefault((os.getpid(), root), self._connect(root, url))
+        if (store := self._stores.get(root)) is None:
+            store = self._stores.setdefault(root, self._connect(root, url))
         return store, key
 
     def _connect(self, root: str, url: str) -> Any:
@@ -80,6 +90,8 @@ class Remote:
         try:
             if is_http(url):
                 return store.HTTPStore.from_url(root, **common)
+            if _SCHEMES[scheme] == "S3":
+                config = {**_from_aws_profile(config), **config}
             return getattr(store, f"{_SCHEMES[scheme]}Store").from_url(root, **common, **config)
         except Exception as error:
             raise ValueError(f"storage_options for {shown(url)}: {self._reason(error, url)}") from None
@@ -192,6 +204,21 @@ class Remote:
         for secret in _secrets(self._options):
             reason = reason.replace(secret, "***")
         return reason
+
+
+def _from_aws_profile(config: Mapping[str, Any]) -> dict[str, Any]:
+    """obstore knows the environment and the machine's identity, but not the files of the AWS tools."""
+    names = " ".join([*config, *(name for name in os.environ if name.startswith("AWS_"))]).lower()
+    files = (os.environ.get(variable, f"~/.aws/{name}") for variable, name in _AWS_FILES.items())
+    if re.search("access_key_id|skip_signature|credential_provider", names) or not any(
+        Path(f).expanduser().exists() for f in files
+    ):
+        return {}
+    from obstore.auth.boto3 import Boto3CredentialProvider
+
+    with suppress(ValueError):  # The files may hold only settings.
+        return {"credential_provider": Boto3CredentialProvider()}
+    return {}
 
 
 class _Final(Exception):

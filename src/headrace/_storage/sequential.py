@@ -20,6 +20,7 @@ from headrace._storage.files import Files
 
 _HEAD_BYTES, _BUFFER_BYTES = 512, 2**20
 _AHEAD_BYTES = 64 * 2**20
+_INFLATED_AT_ONCE = 8
 
 
 class Reader(io.RawIOBase):
@@ -133,7 +134,7 @@ def inflate_into_cache(
             raise OSError(errno.ESTALE, f"{packed} changed after the dataset was made; make the dataset again")
         if watch:
             cache.remove_other_versions(entry)
-        with opened(packed) as content:
+        with opened(packed, _INFLATED_AT_ONCE) as content:
             for piece in inflate(content, advance):
                 if watch:
                     watch(piece)
@@ -143,7 +144,7 @@ def inflate_into_cache(
     cache, written = BoundedCache(), list[int]()
     entry = whole_entry(cache, plain)
     try:
-        cache.make(entry, size, fill, for_local_files=not packed.remote)
+        cache.make(entry, size, fill, for_local_files=not packed.remote, reserves=watch is None)
     except CacheTooSmall:
         raise CacheTooSmall(f"The inflated content of {packed}", cache.limit(not packed.remote)) from None
     except OSError as error:
