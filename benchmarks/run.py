@@ -8,7 +8,10 @@ import augmented
 import deblur
 import fashion_mnist
 import memory
+import mixing
 import photos
+import remote
+import remote_photos
 import resnet
 import startup
 import training
@@ -25,6 +28,8 @@ BENCHMARKS = (
     "deblur",
     "startup",
     "memory",
+    "remote",
+    "mixing",
     "training",
     "resnet",
 )
@@ -45,13 +50,13 @@ def main() -> None:
     chosen, cores = set(options.benchmarks or BENCHMARKS), os.cpu_count() or 1
     if unknown := chosen.difference(BENCHMARKS):
         parser.error(f"there is no benchmark {unknown.pop()!r}")
-    needing_photos = chosen - {"arrays", "tfrecord", "training"} - ({"deblur"} if options.gopro else set())
+    needing_photos = chosen - {"arrays", "tfrecord", "mixing", "training"} - ({"deblur"} if options.gopro else set())
     if needing_photos and not options.photos:
         parser.error(f"--photos is needed for {', '.join(sorted(needing_photos))}")
 
     print(describe_machine())
     with workspace() as folder:
-        needs_shards = chosen & {"tfrecord", "startup", "memory"}
+        needs_shards = chosen & {"tfrecord", "startup", "memory", "remote"}
         shards = in_new_process(fashion_mnist.write_tfrecords, options.fashion_mnist, folder) if needs_shards else []
         races = {
             "arrays": ("Fashion-MNIST arrays", fashion_mnist.array_contenders(options.fashion_mnist, cores)),
@@ -72,6 +77,11 @@ def main() -> None:
             startup.run(shards, options.photos, options.rounds)
         if "memory" in chosen:
             memory.run(shards, options.photos, folder)
+        if "remote" in chosen:
+            remote.run(shards, folder / "remote", options.rounds)
+            remote_photos.run(options.photos, folder / "remote-photos", cores, options.rounds)
+        if "mixing" in chosen:
+            in_new_process(mixing.run)
         if "training" in chosen:
             training.run(options.fashion_mnist, folder, options.rounds, options.trainers or training.TRAINERS)
         if "resnet" in chosen:
