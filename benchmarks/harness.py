@@ -7,7 +7,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -96,13 +96,13 @@ def race(
 ) -> dict[str, list[float]]:
     """Returns each contender's samples a second in each round. A turn is whole epochs for at least `seconds`."""
     connections, processes, outputs = {}, [], {}
-    for name, contender in contenders.items():
-        connections[name], theirs = SPAWN.Pipe()
-        processes.append(SPAWN.Process(target=_serve, args=(contender, seconds, summary, theirs)))
-        processes[-1].start()
-        theirs.close()
-        outputs[name] = connections[name].recv()
     try:
+        for name, contender in contenders.items():
+            connections[name], theirs = SPAWN.Pipe()
+            processes.append(SPAWN.Process(target=_serve, args=(contender, seconds, summary, theirs)))
+            processes[-1].start()
+            theirs.close()
+            outputs[name] = connections[name].recv()
         first = next(iter(outputs.values()))
         for name, output in outputs.items():
             if not output.is_like(first):
@@ -115,7 +115,8 @@ def race(
         return rates
     finally:
         for connection, process in zip(connections.values(), processes, strict=True):
-            connection.send(False)
+            with suppress(OSError):  # It may have died.
+                connection.send(False)
             process.join()
 
 

@@ -28,6 +28,7 @@ void translate_failures(const std::exception_ptr& thrown, void*) {
 }  // namespace
 
 NB_MODULE(_native, module) {
+  nb::set_leak_warnings(false);  // A download that is still under way at exit holds objects, and that is no leak.
   install_mapping_guard();
   nb::register_exception_translator(translate_failures);
   module.def("use_simd", use_simd);

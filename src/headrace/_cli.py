@@ -71,6 +71,7 @@ def convert(
     shuffle: Annotated[bool, typer.Option("--shuffle", help="Store in random order, for shuffle(window=).")] = False,
     shard_size: Annotated[str, typer.Option(metavar="SIZE", help="A new shard is begun past this.")] = "128MB",
     split: Annotated[str | None, typer.Option(help="For a TFDS folder.")] = None,
+    columns: Annotated[str | None, typer.Option(metavar="A,B", help="Keep only these columns.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier conversion.")] = False,
     storage_options: StorageOptions = None,
 ) -> None:
@@ -80,10 +81,11 @@ def convert(
 
     shard_bytes, found = parse_size(shard_size, "--shard-size"), _found(sources, storage_options)
     dataset = found.dataset(split)
+    dataset = dataset.select_columns(columns.split(",")) if columns else dataset
     if max_side:
-        if not (columns := image_columns(dataset, found.format)):
+        if not (images := image_columns(dataset, found.format)):
             raise ValueError("--max-side was given, but no column holds encoded images.")
-        dataset = dataset.transform(columns, Shrink(max_side))
+        dataset = dataset.transform(images, Shrink(max_side))
     count = (dataset.shuffle() if shuffle else dataset).write_tfrecord(
         destination, shard_bytes=shard_bytes, overwrite=overwrite
     )

@@ -126,7 +126,7 @@ def feature_of(value: Any) -> Feature:
     if isinstance(value, bytes | str):
         return Feature(bytes if isinstance(value, bytes) else str)
     if isinstance(value, np.ndarray | np.generic):
-        return Feature(value.dtype, value.shape)
+        return Feature({"S": bytes, "U": str}.get(value.dtype.kind, value.dtype), value.shape)
     if isinstance(value, list) and value and isinstance(value[0], bytes | str):
         return Feature(feature_of(value[0]).dtype, (len(value),))
     return Feature(object, None)

@@ -16,7 +16,11 @@ import pytest
 from support import example, headrace_command, ids, numbers, plain, run_python, write_files, write_records, write_tar
 
 import headrace as hr
+from headrace._sources import indexing
+from headrace._sources.sidecar import Sidecar
+from headrace._sources.tar.index import TarIndexer
 from headrace._storage.bounded import BoundedCache, entries_in, parse_size
+from headrace._storage.finding import Storage
 
 RECORDS, RECORD_BYTES = 1200, 40_000
 TOTAL = RECORDS * RECORD_BYTES
@@ -321,3 +325,52 @@ def test_sizes():
     ]
     with pytest.raises(ValueError, match="x must be a size such as 50GB"):
         parse_size("half", "x")
+
+
+@pytest.mark.parametrize("limit", [0.5, 4])
+@pytest.mark.parametrize(
+    "part", [lambda d: d.shuffle(window=128, seed=0).shard(1, 4), lambda d: d.skip(600).take(300).shuffle(window=128)]
+)
+def test_a_part_of_the_data_brings_little_more_than_itself(server, remote, monkeypatch, limit, part):
+    monkeypatch.setenv("HEADRACE_CACHE_LIMIT", str(TOTAL * limit))
+    assert len(checked_ids(part(remote()))) == RECORDS / 4
+    assert server.bytes_sent < 0.45 * TOTAL
+
+
+def test_a_window_is_measured_against_the_distinct_records(remote, monkeypatch):
+    monkeypatch.setenv("HEADRACE_CACHE_LIMIT", str(TOTAL // 2))
+    with pytest.raises(ValueError, match="at once, but the cache holds"):
+        checked_ids(remote().repeat(4).shuffle(window=900))
+
+
+def test_compressed_shards_that_fit_only_one_at_a_time(server, monkeypatch):
+    monkeypatch.setenv("HEADRACE_CACHE_LIMIT", "2.5MB")
+    rng = np.random.default_rng(0)
+    for shard in range(6):
+        write_tar(server.bucket / f"{shard}.tgz", {f"{n}.x": rng.bytes(50_000) for n in range(10)}, "w:gz")
+    dataset = hr.read_tar("s3://bucket", storage_options=server.s3_options)
+    assert len(list(dataset)) == 60
+    with pytest.raises(ValueError, match=r"split\(\) needs .* at once"):
+        list(dataset.split(0.9, 0.1)[0])
+
+
+def test_a_tar_that_grew_within_its_padding_is_scanned_again(server):
+    write_tar(server.bucket / "a.tar", {f"{n}.cls": b"1" for n in range(4)})
+    storage = Storage(server.s3_options)
+    (shard,) = indexing.scanned(storage.shards("s3://bucket/a.tar"), TarIndexer())
+    (server.bucket / "headrace.index").write_bytes(Sidecar("tar", {"a.tar": indexing.listed(shard)}).encode())
+    assert len(hr.read_tar(f"{server.url}/bucket/")) == 4
+    write_tar(server.bucket / "a.tar", {f"{n}.cls": b"1" for n in range(8)})
+    assert len(hr.read_tar(f"{server.url}/bucket/")) == 8
+
+
+def test_ctrl_c_ends_a_scan_that_a_server_holds_up(server, shards):
+    (server.bucket / "a").symlink_to(next(shards.glob("*.tfrecord")))
+    stalled = threading.Event()
+    server.fault = lambda method, path: (stalled.set() or "stall") if method == "GET" else None
+    patient = {"client_options": {"read_timeout": "1h"}}
+    code = f"import sys, headrace; headrace.read_tfrecord(sys.argv[1], storage_options={patient})"
+    scanning = subprocess.Popen([sys.executable, "-c", code, f"{server.url}/bucket/a"], stderr=subprocess.PIPE)
+    assert stalled.wait(60)
+    scanning.send_signal(signal.SIGINT)
+    assert b"KeyboardInterrupt" in scanning.communicate(timeout=50)[1]

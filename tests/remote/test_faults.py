@@ -53,10 +53,15 @@ def test_a_response_that_ends_early_is_continued_from_its_offset(server, monkeyp
     assert starts[0] == 0 < 1_400_000 < starts[1] < starts[2]
 
 
-def test_a_server_that_ignores_ranges_is_read_whole(server):
+def test_a_server_that_ignores_ranges_is_read_whole_if_that_fits(server, tmp_path, monkeypatch):
     ROWS.write_tfrecord(server.bucket, shard_bytes=2e5)
     server.ignores_ranges = True
     assert plain(list(hr.read_tfrecord(f"{server.url}/bucket").shuffle())) == plain(list(ROWS.shuffle()))
+    monkeypatch.setenv("HEADRACE_CACHE", str(tmp_path / "small"))
+    monkeypatch.setenv("HEADRACE_CACHE_LIMIT", "400kB")
+    with pytest.raises(hr.ReadError, match=r"\.tfrecord ignores ranges.*stream=True"):
+        list(hr.read_tfrecord(f"{server.url}/bucket"))
+    assert plain(list(hr.read_tfrecord(f"{server.url}/bucket", stream=True))) == plain(list(ROWS))
 
 
 def test_a_url_that_allows_no_head(server):

@@ -254,10 +254,33 @@ def test_a_batched_getter_is_used_unless_a_subclass_has_outgrown_it():
     assert ids(hr.from_sequence(Collating()).batch(20)) == list(range(40))
 
 
-def test_a_hugging_face_data_set_is_read_many_rows_at_a_time():
+def test_a_hugging_face_data_set_is_read_many_rows_at_a_time(monkeypatch):
     import datasets
 
+    asked, rows = [], datasets.Dataset.from_dict({"id": range(60)})
+    getter = datasets.Dataset.__getitems__
+    monkeypatch.setattr(datasets.Dataset, "__getitems__", lambda self, ids: asked.append(len(ids)) or getter(self, ids))
+    assert ids(hr.from_sequence(rows).shuffle().batch(30).to_numpy(threads=0)) == ids(numbers(60).shuffle())
+    assert asked == [30, 30]
+    centred = rows.with_transform(lambda batch: {"id": [id - min(batch["id"]) for id in batch["id"]]})
+    assert ids(hr.from_sequence(centred).batch(30)) == [0] * 60
+
+
+def test_deep_lake_is_asked_for_whole_chunks():
+    """A stand-in with the interface of Deep Lake 3.9, which reports its usage and so is not installed for tests."""
     asked = []
-    rows = datasets.Dataset.from_dict({"id": range(60)}).with_transform(lambda batch: asked.append(batch) or batch)
-    assert ids(hr.from_sequence(rows, ["id"]).shuffle().batch(30).to_numpy(threads=0)) == ids(numbers(60).shuffle())
-    assert [len(batch["id"]) for batch in asked] == [30, 30]
+
+    class Tensor(list):
+        def numpy(self, aslist, fetch_chunks):
+            asked.append((len(self), fetch_chunks))
+            return [np.array([value]) for value in self]
+
+    class View(list):
+        __module__ = "deeplake.core.dataset"
+        tensors = property(lambda self: {"id": Tensor(self), "text": Tensor(map(str, self))})
+
+        def __getitem__(self, indices):
+            return View(list(self)[index] for index in indices)
+
+    batch = hr.from_sequence(View(range(9))).batch(9)[0]
+    assert (batch["id"].ravel().tolist(), batch["text"], asked[-1]) == (list(range(9)), list("012345678"), (9, True))

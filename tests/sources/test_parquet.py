@@ -51,6 +51,7 @@ def test_the_corpus_reads_as_pyarrow_reads_it(path):
         (pa.array([[1, 2], [3, 4], [5, 6]], pa.list_(pa.float64(), 2)), hr.Feature("float64", (2,))),
         (pa.array([[[1, 2]], [], [[3, 4], [5, 6]]], pa.list_(pa.list_(pa.int8(), 2))), hr.Feature("int8", (None, 2))),
         (pa.array([[[1], []], [], [[2, 3]]]), hr.Feature("int64", (None, None))),
+        (pa.array([[[[1, 2], [3]]], [[[4]]], []]), hr.Feature("int64", (None, None, None))),
         (pa.array([["a"], [], ["b", "c"]]), hr.Feature(str, (None,))),
         (pa.array([[{"a": 1, "b": "x"}], [], []]), hr.Feature(object, None)),
         (pa.array([datetime.date(2020, 1, day) for day in (1, 2, 3)]), hr.Feature(object, None)),
@@ -61,6 +62,9 @@ def test_types(tmp_path, array, feature):
     dataset = written(tmp_path / "t", x=array)
     assert dataset.schema == {"x": feature}
     assert as_python(dataset.subset([2, 0, 1, 2]).batch(4)[0]["x"]) == array.take([2, 0, 1, 2]).to_pylist()
+    if not array.null_count:
+        dataset.write_tfrecord(tmp_path / "out")
+        assert plain(list(hr.read_tfrecord(tmp_path / "out"))) == plain(list(dataset))
 
 
 def test_structs_are_flattened_and_names_may_hold_dots(tmp_path):

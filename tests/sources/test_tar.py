@@ -68,7 +68,9 @@ def test_what_gnu_tar_writes_and_cat_joins(tmp_path, stream):
         tmp_path, {"d/1.cls": b"\xef\xbb\xbf5\r\n", "d/1.txt": b"\xef\xbb\xbfa", "e/2.cls": b"6", "e/2.txt": b""}
     )
     parts = [
-        subprocess.run(["tar", "cf", "-", f"./{name}"], cwd=tmp_path, capture_output=True, check=True).stdout
+        subprocess.run(
+            ["tar", "--sort=name", "-cf", "-", f"./{name}"], cwd=tmp_path, capture_output=True, check=True
+        ).stdout
         for name in "de"
     ]
     (tmp_path / "joined").write_bytes(b"".join(parts))
@@ -150,3 +152,21 @@ def test_a_shuffled_stream_is_new_each_epoch_repeats_for_a_seed_and_resumes(tmp_
         hr.read_tar(paths, stream=True).shuffle()
     with pytest.raises(TypeError, match="Leave out stream=True"):
         hr.read_tar(paths, stream=True).split(0.5, 0.5)
+
+
+@both_ways
+def test_links_and_zeroed_members_are_not_passed_over(tmp_path, stream):
+    content = write_tar(tmp_path / "a.tar", {f"{n}.cls": b"1" for n in range(10)}).read_bytes()
+    (tmp_path / "a.tar").write_bytes(content[:3072] + bytes(3072) + content[6144:])
+    with pytest.raises(hr.RecordError, match="3,072 bytes of zeros"):
+        list(hr.read_tar(tmp_path / "a.tar", stream=stream))
+    (tmp_path / "1.cls").hardlink_to(write_files(tmp_path, {"0.cls": b"1"}) / "0.cls")
+    subprocess.run(["tar", "cf", "b.tar", "0.cls", "1.cls"], cwd=tmp_path, check=True)
+    with pytest.raises(hr.RecordError, match=r"'1\.cls' is a link.*--hard-dereference"):
+        list(hr.read_tar(tmp_path / "b.tar", stream=stream))
+
+
+@both_ways
+def test_json_stays_as_it_is_even_if_it_looks_like_numbers(tmp_path, stream):
+    path = write_tar(tmp_path / "a.tar", {"0.json": b"[1, 2]", "1.json": b"[3, 4]", "2.json": b"5"})
+    assert list(hr.read_tar(path, stream=stream).batch(2).to_numpy("json")) == [[[1, 2], [3, 4]], [5]]

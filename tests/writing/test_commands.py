@@ -61,9 +61,10 @@ def test_convert_can_shuffle_and_cut_shards(tmp_path):
     ("path", "read", "options"),
     [
         ("webdataset/sample.tgz", hr.read_tar, []),
+        ("webdataset/tendata.tar", hr.read_tar, []),
         ("croissant/robotics_0000.parquet", hr.read_parquet, []),
         ("ffcv/mixed.beton.gz", hr.read_beton, []),
-        ("tfds-octo/bridge_dataset/1.0.0", lambda path: hr.read_tfds(path, "val"), ["--split", "val"]),
+        ("tfds-octo/bridge_dataset", lambda path: hr.read_tfds(path, "val"), ["--split", "val"]),
     ],
 )
 def test_the_corpus_is_recognised_converted_and_found_whole(tmp_path, path, read, options):
@@ -135,3 +136,12 @@ def test_mistakes_get_one_line(tmp_path, command):
     for path, message in {"nothing": "No file matches", "table.bin": "is not TFRecord, tar, Parquet or .beton"}.items():
         code, output = headrace_command(command, tmp_path / path)
         assert (code, output.count("\n"), message in output) == (1, 1, True)
+
+
+def test_what_lies_beside_shards_does_not_hide_them(tmp_path):
+    photo = encoded(picture(9, 9), "PNG")
+    write_files(tmp_path, {"preview.png": photo, "dataset_info.json": b'{"splits": {}}'})
+    write_tar(tmp_path / "0.tar", {**{f"{n}.jpg": photo for n in range(20)}, "odd.png": photo[:60]})
+    assert headrace_command("verify", tmp_path)[1].endswith("Read 21 records: 1 damaged.\n")
+    (tmp_path / "0.parquet").write_bytes(b"PAR1")
+    assert "are of different formats" in headrace_command("index", tmp_path)[1]

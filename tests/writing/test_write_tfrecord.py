@@ -1,4 +1,5 @@
 import base64
+import datetime
 import json
 import os
 import signal
@@ -61,6 +62,8 @@ def test_a_shape_that_varies_only_rarely_is_noticed(tmp_path):
 
 def test_text_objects_streams_and_no_samples(tmp_path):
     assert_round_trip(hr.from_arrays({"t": ["é", ""], "o": [{"a": [1, None]}, {}], "l": [["a"], []]}), tmp_path / "a")
+    odd = [{1: (b"a", np.ones(2))}, [1, 2], datetime.date(2020, 1, 2)]
+    assert_round_trip(hr.from_arrays({"o": [{"value": value} for value in odd]}), tmp_path / "odd")
     assert hr.from_iterable([{"id": 1}, {"id": 2}]).write_tfrecord(tmp_path / "b") == 2
     assert ids(hr.read_tfrecord(tmp_path / "b", stream=True)) == [1, 2]
     assert assert_round_trip(numbers(3).take(0), tmp_path / "c").schema == {"id": hr.Feature("int64")}
@@ -98,9 +101,12 @@ def test_the_sidecar_spares_the_scan_until_a_shard_changes(tmp_path, cache, monk
     kept = (folder / "headrace.index").read_bytes()
     (folder / "headrace.index").unlink()
     hr.read_tfrecord(folder).to_numpy().load_state_dict(state)
-    write_records(first, [example(id=99)])
     (folder / "headrace.index").write_bytes(kept)
-    assert ids(hr.read_tfrecord(folder))[:1] == [99]
+    os.truncate(first, 0)
+    with pytest.raises(ValueError, match=f"{first.name} has only 0 of its"):
+        hr.read_tfrecord(folder)
+    write_records(first, [example(id=999)])
+    assert ids(hr.read_tfrecord(folder))[:1] == [999]
     last.unlink()
     with pytest.raises(FileNotFoundError, match=f"lacks 1 of its shards, such as {last.name}"):
         hr.read_tfrecord(folder)

@@ -6,13 +6,12 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import headrace as hr
-from headrace._sources import sidecar
 from headrace._sources.beton import is_beton
 from headrace._sources.image_folder import IMAGE_SUFFIXES
-from headrace._sources.indexing import sidecar_in
+from headrace._sources.indexing import find_shards
 from headrace._sources.tar import index as tar
 from headrace._sources.tfrecord import index as tfrecord
-from headrace._sources.tfrecord.tfds import INFO
+from headrace._sources.tfrecord.tfds import TfdsFolder
 from headrace._storage import urls
 from headrace._storage.compression import DamagedStream, looks_compressed
 from headrace._storage.file import File
@@ -25,6 +24,8 @@ _FORMATS: dict[str, Callable[[bytes], bool]] = {
     "parquet": lambda head: head.startswith(b"PAR1"),
     "beton": is_beton,
 }
+# More than this are shard numbers, as in `.tfrecord-00001-of-00016`.
+_FEW_SUFFIXES = 8
 _SUFFIXES = {".tfrecord": "tfrecord", ".tfrecords": "tfrecord", ".tar": "tar", ".tgz": "tar", ".parquet": "parquet"}
 
 
@@ -32,7 +33,7 @@ class Found(NamedTuple):
     format: str
     paths: list[str]
     files: list[File]
-    """The shards, unless it is a folder of images or of TFDS."""
+    """The shards, unless it is a folder of images."""
     storage: Storage
     options: StorageOptions
 
@@ -42,6 +43,8 @@ class Found(NamedTuple):
             if split is None:
                 raise ValueError(f"{urls.shown(self.paths[0])} is a TFDS folder. Name one of its splits with --split.")
             return hr.read_tfds(self.paths[0], split, storage_options=self.options)
+        if split is not None:
+            raise ValueError(f"--split is for TFDS folders, and this is {self.format}.")
         if self.format == "images":
             return hr.read_images(self.paths[0], storage_options=self.options)
         if self.format == "beton":
@@ -52,24 +55,43 @@ class Found(NamedTuple):
 def detect(paths: list[str], options: StorageOptions) -> Found:
     storage, first = Storage(options), located(paths[0]).rstrip("/")
     may_be_folder = len(paths) == 1 and (urls.is_url(first) or os.path.isdir(first)) and not {"*", "{"} & set(first)
-    if may_be_folder and storage.optional(urls.inside(first, INFO)):
-        return Found("tfds", paths, [], storage, options)
     try:
-        files = storage.shards(paths)
-    except (FileNotFoundError, ValueError):
+        files = find_shards(first if len(paths) == 1 else paths, storage)[0]
+    except FileNotFoundError:
         if not may_be_folder:
             raise
-        if not (found := sidecar_in(first, storage)):
-            return Found("images", paths, [], storage, options)
-        files = storage.files([urls.inside(first, name) for name in found[1].shards])
-        return Found(found[1].format, paths, files, storage, options)
-    if may_be_folder and any(file.name.lower().endswith(IMAGE_SUFFIXES) for file in files):
+        files = []
+    # Reading the start of each of a million images would take long, and a few may lie beside shards.
+    others = [file for file in files if not file.name.lower().endswith(IMAGE_SUFFIXES)]
+    by_suffix = {os.path.splitext(file.name)[1]: file for file in others}
+    formats = (
+        {format: file for file in by_suffix.values() if (format := _format_of(file))}
+        if len(by_suffix) <= _FEW_SUFFIXES
+        else {}
+    )
+    if len(formats) > 1:
+        names = " and ".join(file.name for file in formats.values())
+        raise ValueError(f"{names} are of different formats. Pick one with a glob, such as '*.tar'.")
+    format = next(iter(formats), None) or next(filter(None, map(_format_of, others)), None)
+    if may_be_folder and format in (None, "tfrecord") and (shards := _tfds_shards(first, storage)):
+        return Found("tfds", paths, shards, storage, options)
+    if format:
+        return Found(format, paths if len(others) == len(files) else [f.path for f in others], others, storage, options)
+    if may_be_folder and (
+        len(others) < len(files) or any(is_folder for _, is_folder in storage.tree(first).entries(""))
+    ):
         return Found("images", paths, [], storage, options)
-    if format := next(filter(None, map(_format_of, files)), None):
-        return Found(format, paths, files, storage, options)
-    if may_be_folder and any(is_folder for _, is_folder in storage.tree(first).entries("")):
-        return Found("images", paths, [], storage, options)
-    raise ValueError(f"{files[0]} is not TFRecord, tar, Parquet or .beton, and has no {sidecar.NAME} beside it.")
+    raise ValueError(
+        f"{files[0] if files else urls.shown(first)} is not TFRecord, tar, Parquet or .beton, nor a folder of images."
+    )
+
+
+def _tfds_shards(folder: str, storage: Storage) -> list[File]:
+    try:
+        prepared = TfdsFolder(folder, storage)
+    except FileNotFoundError:
+        return []
+    return storage.files([path for split in prepared.splits for path in prepared.shard_paths(split)])
 
 
 def _format_of(file: File) -> str | None:

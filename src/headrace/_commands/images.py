@@ -3,11 +3,13 @@
 import io
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
 from PIL import Image
 
 import headrace as hr
 import headrace.transforms as T
+from headrace._sources.image_folder import IMAGE_SUFFIXES
 from headrace._sources.sampling import spread
 
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"P6 ", b"II*\0", b"MM\0*")
@@ -17,18 +19,24 @@ _QUALITY = 95
 
 
 def is_image(data: object) -> bool:
-    return isinstance(data, bytes) and (data.startswith(_SIGNATURES) or data[8:12] == b"WEBP")
+    if isinstance(data, list):
+        return bool(data) and is_image(data[0])
+    if not isinstance(data, bytes):
+        return False
+    is_bmp = data.startswith(b"BM") and int.from_bytes(data[2:6], "little") == len(data)
+    return data.startswith(_SIGNATURES) or is_bmp or data[8:12] == b"WEBP"
 
 
 def image_columns(dataset: hr.Dataset, format: str) -> list[str]:
+    """Those of one image or a list of them: by a tar's extension, or by what a few samples hold."""
     if format == "images":
         return ["image"]
-    names = [name for name, feature in dataset.schema.items() if feature == hr.Feature(bytes)]
+    names = [name for name, f in dataset.schema.items() if f.dtype == "bytes" and len(f.shape or ()) < 2]
     if not (names and len(dataset)):
         return []
-    some = dataset.select_columns(names).subset(spread(len(dataset), _LOOKED_AT))
-    samples = list(_readable(some))
-    return [name for name in names if 2 * sum(is_image(sample.get(name)) for sample in samples) > len(samples)]
+    samples = list(_readable(dataset.select_columns(names).subset(spread(len(dataset), _LOOKED_AT))))
+    counts = {name: sum(is_image(sample.get(name)) for sample in samples) for name in names}
+    return [name for name in names if 4 * counts[name] > len(samples) or f".{name}".lower().endswith(IMAGE_SUFFIXES)]
 
 
 def _readable(dataset: hr.Dataset) -> Iterator[dict[str, object]]:
@@ -38,7 +46,7 @@ def _readable(dataset: hr.Dataset) -> Iterator[dict[str, object]]:
 
 
 class Shrink(T.Op):
-    """Smaller images keep their bytes. JPEGs stay JPEGs, and the rest become PNGs, so that masks stay exact."""
+    """Smaller images keep their bytes. JPEGs stay JPEGs, and the rest become PNGs."""
 
     def __init__(self, max_side: int) -> None:
         self._max_side = max_side
@@ -46,7 +54,9 @@ class Shrink(T.Op):
     def output(self, feature: hr.Feature) -> hr.Feature:
         return feature
 
-    def apply(self, value: bytes, parameters: None) -> bytes:
+    def apply(self, value: Any, parameters: None) -> Any:
+        if isinstance(value, list):
+            return [self.apply(frame, None) for frame in value]
         Image.init()
         image = Image.open(io.BytesIO(value), formats=[format for format in _FORMATS if format in Image.OPEN])
         if (longest := max(image.size)) <= self._max_side:

@@ -20,7 +20,7 @@ def write_indexes(found: Found) -> Iterator[str]:
     if not (indexer := indexers.get(found.format)):
         yield f"Data in the format {found.format} needs no index."
         return
-    files = found.files or found.storage.shards(urls.inside(found.paths[0].rstrip("/"), "*.tfrecord*"))
+    files = found.files
     if urls.is_http(files[0].path):
         raise ValueError(f"{files[0]} is on a web server. Index a copy, and put its {sidecar.NAME} beside the shards.")
     shards = scanned(files, indexer)
@@ -33,8 +33,14 @@ def write_indexes(found: Found) -> Iterator[str]:
             raise ValueError(f"The writing of {folder} was interrupted, or is under way. Run it again.")
         ours = [shard for shard in shards if urls.folder_of(shard.file.path) == folder]
         # Writing the sidecar makes it newer than all shards, so entries that are not renewed must be current.
-        kept = {name: entry for name, entry in written.shards.items() if _is_current(found, earlier, folder, name)}
-        written.shards = dict(sorted({**kept, **listed(ours)}.items()))
+        # Those of lost shards of converted data stay, so that the loss is still seen.
+        kept = {
+            name: entry
+            for name, entry in written.shards.items()
+            if _is_current(found, earlier, folder, name)
+            or (written.dataset and not found.storage.optional(urls.inside(folder, name)))
+        }
+        written.shards = dict(sorted({**kept, **{shard.file.name: listed(shard) for shard in ours}}.items()))
         path = urls.inside(folder, sidecar.NAME)
         if urls.is_url(path):
             found.storage.upload(path, written.encode())

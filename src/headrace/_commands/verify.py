@@ -91,9 +91,10 @@ class _Decodes:
         self._name, self._op = name, T.DecodeImage(verify=True)
 
     def __call__(self, sample: dict[str, object]) -> dict[str, object]:
-        if self._name in sample:
+        value = sample.get(self._name, [])
+        for image in value if isinstance(value, list) else [value]:
             try:
-                by_op(self._op, request_for(np.arange(1)), [sample[self._name]])
+                by_op(self._op, request_for(np.arange(1)), [image])
             except RowError as error:
                 raise ValueError(f"in {self._name!r}, {error.cause}") from None
         return sample

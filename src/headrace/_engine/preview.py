@@ -90,7 +90,7 @@ def observed_schema(plan: Plan) -> dict[str, Feature]:
 
 
 def _is_complete(feature: Feature) -> bool:
-    return feature.dtype is not None and feature.shape is not None
+    return feature.dtype is not None and (feature.shape is not None or feature.dtype == "object")
 
 
 def _feature_of_rows(column: Any) -> Feature:

@@ -2,13 +2,16 @@
 
 import threading
 import warnings
+from typing import Any
 
 from headrace._engine.position import Run
+from headrace._memory import Array
+from headrace._order import split
 from headrace._order.request import Request
 from headrace._order.shuffle import BLOCKS_PER_WINDOW, Shuffle
 from headrace._plan.nodes import Node, Reorder
 from headrace._storage.bounded import LIMIT_VARIABLE, BoundedCache, size_text
-from headrace._storage.files import FITTING_SHARE, Load
+from headrace._storage.load import FITTING_SHARE, Load
 
 _AHEAD_BYTES = 256 * 2**20
 _AHEAD_SHARE = 1 / 8
@@ -29,19 +32,23 @@ class ReadAhead:
         for node in root.walk():
             if isinstance(node, Reorder) and isinstance(node.order, Shuffle):
                 _check_shuffle(node.order, node.below, limit)
-        self._fits = load.size <= FITTING_SHARE * limit
-        row_bytes = load.size / max(1, min(root.length or root.record_count, root.record_count))
+            elif isinstance(node, Reorder) and isinstance(node.order, split.SplitPart):
+                _check_split(node.below, limit)
+        self._fits = load.fits(limit)
+        row_bytes = max(node.load().size / (node.length or 1) for node in root.walk() if not node.inputs)
         rows = min(_AHEAD_ROWS, min(_AHEAD_BYTES, _AHEAD_SHARE * limit) / row_bytes)
         self._longest_stride = max(1, int(rows / 2 / run.schedule.batch_size))
         self._stride = min(self._longest_stride, -(-_FIRST_STRIDE_ROWS // run.schedule.batch_size))
         self._foreseen = 0
+        self._blocks: dict[Any, Array] = {}
 
     def keep_ahead_of(self, steps: int) -> None:
         """It goes in long strides, so that neighbouring records are asked for together."""
         while self._foreseen < steps + self._stride // 2 and self._foreseen != self._run.steps:
             stride = self._stride if self._run.steps is None else min(self._stride, self._run.steps - self._foreseen)
             epochs, places, _ = self._run.schedule.rows(self._run.start, self._foreseen, stride)
-            self._root.foresee(Request(self._seed, epochs, places, places, stopped=self._stopped), self._fits)
+            request = Request(self._seed, epochs, places, places, stopped=self._stopped, foreseen=self._blocks)
+            self._root.foresee(request, self._fits)
             self._foreseen += stride
             if self._foreseen >= steps + self._stride // 2:
                 self._stride = min(2 * self._stride, self._longest_stride)
@@ -49,13 +56,13 @@ class ReadAhead:
 
 
 def _check_shuffle(shuffle: Shuffle, below: Node, limit: int) -> None:
-    load, length = below.load(), below.length or 0
-    if load.size <= limit:
+    load, length = below.load(), min(below.length or 0, below.record_count)
+    if load.size <= FITTING_SHARE * limit:
         return
     cache = f"the cache holds {size_text(limit)}"
     window = min(shuffle.window or length, length)
     fitting = int(_WINDOW_SHARE * limit / load.size * length)
-    if (needed := _window_bytes(load, window, length)) <= limit:
+    if (needed := _window_bytes(load, window, length)) <= FITTING_SHARE * limit:
         return
     if _window_bytes(load, fitting, length) > limit:
         raise ValueError(
@@ -70,6 +77,17 @@ def _check_shuffle(shuffle: Shuffle, below: Node, limit: int) -> None:
         f"in every epoch. {fix}",
         stacklevel=6,
     )
+
+
+def _check_split(below: Node, limit: int) -> None:
+    """A split shuffles within blocks."""
+    load = below.load()
+    needed = min(load.size, load.size * split.BLOCK / max(below.length or 0, 1) + load.unit)
+    if load.unit and needed > limit:
+        raise ValueError(
+            f"split() needs {size_text(needed)} at once, because compressed shards and row groups are read whole, but "
+            f"the cache holds {size_text(limit)}. Raise {LIMIT_VARIABLE}, or divide the data with take and skip."
+        )
 
 
 def _window_bytes(load: Load, window: int, length: int) -> float:

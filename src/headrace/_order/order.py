@@ -10,6 +10,8 @@ class Order(ABC):
 
     selects = False
     """Whether it keeps only a part of its input."""
+    scatters = False
+    """Whether neighbours in its output may be far apart in its input."""
 
     @abstractmethod
     def length(self, available: int | None) -> int | None:

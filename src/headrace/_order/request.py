@@ -31,6 +31,8 @@ class Request(NamedTuple):
     stopped: threading.Event | None = None
     supplied: Sequence[Any] = ()
     """The items that a stream has read for these rows."""
+    foreseen: dict[Any, Array] | None = None
+    """When reading ahead: the blocks that each windowed shuffle met in the stride before."""
 
     def rows(self, rows: slice | Array) -> "Request":
         """A request for some of these rows."""

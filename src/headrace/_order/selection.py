@@ -64,7 +64,7 @@ class Shard(Order):
 @dataclass(frozen=True, eq=False)
 class Subset(Order):
     indices: Array
-    selects = True
+    selects = scatters = True
 
     def length(self, available: int | None) -> int:
         return len(self.indices)

@@ -19,6 +19,7 @@ class Shuffle(Order):
     reshuffle: bool
     ordinal: int = 0
     """Tells apart the shuffles of one chain that share the loader's seed."""
+    scatters = True
 
     def length(self, available: int | None) -> int:
         return require_finite(available, "shuffle()")
@@ -35,11 +36,14 @@ class Shuffle(Order):
         return request.at((starts + within) % length)
 
     def map_with_neighbours(self, request: Request, available: int | None) -> Request:
-        """Whole blocks, which are the same on every rank."""
+        """Whole blocks, which are the same on every rank, apart from those that were just foreseen."""
         if self.window is None or self.window >= (length := self.length(available)):
             return self.map(request, available)
         starts, _ = _shuffle_locally(self._keys(request), request.positions, self.window, length)
         firsts, block = np.sort(np.unique(starts, return_index=True)[1]), _block_of(self.window)
+        if request.foreseen is not None:
+            earlier, request.foreseen[self] = request.foreseen.get(self, ()), starts[firsts]
+            firsts = firsts[~np.isin(starts[firsts], earlier)]
         return request.rows(firsts.repeat(block)).at((starts[firsts, None] + np.arange(block)).ravel() % length)
 
     def __str__(self) -> str:

@@ -17,7 +17,7 @@ from headrace._order.keys import Purpose, key_of, permute_within_blocks
 from headrace._order.order import Order
 from headrace._order.request import Request
 
-_BLOCK = 1024
+BLOCK = 1024
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class SplitPart(Order):
     sizes: tuple[int, ...]
     part: int
     seed: int
-    selects = True
+    selects = scatters = True
 
     def length(self, available: int | None) -> int:
         return self.sizes[self.part]
@@ -37,7 +37,7 @@ class SplitPart(Order):
         for earlier in reversed(self.sizes[: self.part]):
             slots = _scale(slots, free + earlier, free, offset=0)
             free += earlier
-        return request.at(permute_within_blocks(key_of(Purpose.SPLIT, self.seed), slots, _BLOCK, free))
+        return request.at(permute_within_blocks(key_of(Purpose.SPLIT, self.seed), slots, BLOCK, free))
 
     def __str__(self) -> str:
         return f"split({', '.join(map(str, self.sizes))}, seed={self.seed})[{self.part}]"

@@ -10,11 +10,13 @@ from headrace._memory import Array
 from headrace._order.keys import fold
 from headrace._order.order import Order
 from headrace._order.request import Request
+from headrace._order.selection import Shard
+from headrace._order.shuffle import Shuffle
 from headrace._plan.stages import Keep, Rename, Stage, Wanted
 from headrace._plan.transform import Transform
 from headrace._schema import Schema
 from headrace._sources.source import Source
-from headrace._storage.files import Load
+from headrace._storage.load import Load
 from headrace._storage.whole_files import file_stamps
 
 
@@ -142,17 +144,25 @@ class Reorder(Node):
 
     def load(self) -> Load:
         load, available = self.below.load(), self.below.length
-        is_part = self.length is not None and available is not None and self.length < available
-        return load._replace(size=load.size * self.length / available) if is_part else load  # type: ignore[operator]
+        if self.length is None or available is None or self.length >= available:
+            return load
+        return load.part(self.length / available, any(isinstance(n, Reorder) and n.order.scatters for n in self.walk()))
 
     def foresee(self, request: Request, fits: bool) -> None:
-        self.below.foresee(self.order.map_with_neighbours(request, self.below.length), fits)
+        # Machines would meet in the blocks of storage, which are larger than those of a shuffle.
+        is_divided = isinstance(self.order, Shard) and any(_is_windowed(node) for node in self.walk())
+        if len((request := self.order.map_with_neighbours(request, self.below.length)).positions):
+            self.below.foresee(request, fits and not is_divided)
 
     def over(self, inputs: Sequence[Node]) -> Node:
         return Reorder(inputs[0], self.order)
 
     def __str__(self) -> str:
         return str(self.order)
+
+
+def _is_windowed(node: Node) -> bool:
+    return isinstance(node, Reorder) and isinstance(node.order, Shuffle) and node.order.window is not None
 
 
 class Apply(Node):

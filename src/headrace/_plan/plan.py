@@ -12,7 +12,7 @@ from headrace._plan.nodes import Apply, Node, Read, Reorder
 from headrace._plan.stages import Select
 from headrace._plan.streamed import ReadStream, stream_of
 from headrace._plan.transform import DeviceOps
-from headrace._storage.files import Load
+from headrace._storage.load import Load
 
 
 class Plan:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from headrace._columns import Columns, column_from, columns_from, is_numbers, take
+from headrace._columns import MISSING, Columns, column_from, columns_from, is_numbers, take
 from headrace._errors import Origin
 from headrace._order.request import Request
 from headrace._plan.nodes import Node
@@ -19,7 +19,11 @@ class ReadStream(Node):
         items = request.supplied
         rows = request.positions - items[0].first_row
         if not self.stream.batched:
-            return columns_from([items[row].columns for row in rows.tolist()], request.memory, {})
+            samples = [items[row].columns for row in rows.tolist()]
+            columns = columns_from(samples, request.memory, {})
+            for name in filter(self.stream.shards.holds_objects, columns) if self.stream.shards else ():
+                columns[name] = [sample.get(name, MISSING) for sample in samples]
+            return columns
         columns = {}
         for name, values in items[0].columns.items():
             is_listed = not (is_numbers(values) or isinstance(values, Ragged))

@@ -1,5 +1,6 @@
 """Any one value as bytes, for what does not fit a plain column: JSON that describes it, then its raw parts."""
 
+import datetime
 import json
 import os
 from collections import OrderedDict, defaultdict
@@ -14,6 +15,7 @@ from headrace._memory import Array
 from headrace._ragged import Ragged
 from headrace._schema import as_dtype
 
+_DATES: dict[str, Any] = {"date": datetime.date, "time": datetime.time, "datetime": datetime.datetime}
 _SEQUENCES = {"list": list, "tuple": tuple}
 
 
@@ -42,6 +44,8 @@ def value_bytes(value: Any) -> bytes:
             return ["ragged", describe(value.values), describe(value.offsets)]
         if isinstance(value, Path):
             return ["path", os.fspath(value)]
+        if type(value) in _DATES.values():
+            return [type(value).__name__, value.isoformat()]
         if value is MISSING:
             return ["missing"]
         raise TypeError(f"it holds {type(value).__name__}, and only numbers, text, and lists or dicts of them are kept")
@@ -61,6 +65,8 @@ def value_from(data: bytes) -> Any:
             return _SEQUENCES[kind](map(build, parts))
         if kind == "dict":
             return dict(map(build, parts))
+        if kind in _DATES:
+            return _DATES[kind].fromisoformat(parts[0])
         if kind == "strings":
             return np.array(build(parts[0]))
         if kind == "ragged":

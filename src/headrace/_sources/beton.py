@@ -19,7 +19,8 @@ from headrace._schema import Feature
 from headrace._sources.sampling import digest
 from headrace._sources.source import BuiltInSource
 from headrace._storage.file import File
-from headrace._storage.files import Files, Load
+from headrace._storage.files import Files
+from headrace._storage.load import Load
 from headrace._storage.sequential import plain_version
 from headrace._storage.whole_files import MAX_FILE_BYTES
 

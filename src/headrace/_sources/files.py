@@ -22,8 +22,8 @@ from headrace._schema import Feature
 from headrace._sources.sampling import digest, spread
 from headrace._sources.source import BuiltInSource
 from headrace._storage import urls
-from headrace._storage.files import Load
 from headrace._storage.finding import Storage, located, with_braces_expanded
+from headrace._storage.load import Load
 from headrace._storage.paths import PathLike
 from headrace._storage.whole_files import WholeFiles, WholeObjects
 from headrace._storage.wildcards import Match, matches, split_root

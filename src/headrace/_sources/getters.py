@@ -7,6 +7,9 @@ from typing import Any
 
 def batched_getter(items: Any) -> Callable[[list[int]], list[Any]] | None:
     """`__getitems__`, as in PyTorch and Hugging Face, unless a subclass has changed only `__getitem__`."""
+    format = getattr(items, "format", None)
+    if isinstance(format, dict) and format.get("type") == "custom":  # Such a transform may pad rows to each other.
+        return None
     for base in type(items).__mro__:
         if vars(base).get("__getitems__"):
             return partial(_listed, items)
@@ -21,11 +24,7 @@ def _listed(items: Any, indices: list[int]) -> list[Any]:
 
 
 def adapted(items: Any) -> Any:
-    return (
-        DeepLake(items)
-        if type(items).__module__.startswith(("deeplake.", "hub.")) and hasattr(items, "tensors")
-        else items
-    )
+    return DeepLake(items) if type(items).__module__.startswith("deeplake.") and hasattr(items, "tensors") else items
 
 
 class DeepLake:
@@ -43,4 +42,9 @@ class DeepLake:
     def __getitems__(self, indices: list[int]) -> list[dict[str, Any]]:
         tensors = self._dataset[indices].tensors
         columns = {name: tensor.numpy(aslist=True, fetch_chunks=True) for name, tensor in tensors.items()}
-        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        return [dict(zip(columns, map(_plain, row), strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _plain(value: Any) -> Any:
+    """It gives a text, or JSON, as an array of one."""
+    return value.item() if value.dtype.kind in "OSU" and value.size == 1 else value

@@ -19,8 +19,9 @@ from headrace._sources.sampling import digest, spread
 from headrace._sources.source import BuiltInSource
 from headrace._storage.compression import DamagedStream, looks_compressed
 from headrace._storage.file import File
-from headrace._storage.files import Files, Load
+from headrace._storage.files import Files
 from headrace._storage.finding import Storage, located
+from headrace._storage.load import Load
 from headrace._storage.paths import PathLike
 from headrace._storage.sequential import head_of, inflate_into_cache, inflated_head_of, inflated_version
 

@@ -17,8 +17,8 @@ from headrace._progress import Progress
 from headrace._schema import Feature
 from headrace._sources.sampling import digest, spread
 from headrace._sources.source import BuiltInSource
-from headrace._storage.files import Load
 from headrace._storage.finding import Storage, located
+from headrace._storage.load import Load
 from headrace._storage.paths import PathLike
 from headrace._storage.urls import is_url
 from headrace._storage.whole_files import WholeFiles, WholeObjects

@@ -15,7 +15,8 @@ from headrace._sources.sidecar import Listed, ShardIndex, Sidecar
 from headrace._storage import cache, urls
 from headrace._storage.bounded import CacheTooSmall
 from headrace._storage.file import File
-from headrace._storage.finding import Storage
+from headrace._storage.finding import Storage, located
+from headrace._storage.paths import PathLike
 from headrace._storage.sequential import content_of, inflated_version
 from headrace._storage.transfers import Transfer
 
@@ -77,6 +78,17 @@ def sidecar_in(folder: str, storage: Storage) -> tuple[File, Sidecar] | None:
         raise ValueError(f"{file} {error}. Restore it, or delete it and run `headrace index` again.") from None
 
 
+def find_shards(paths: PathLike | Iterable[PathLike], storage: Storage) -> tuple[list[File], str | None]:
+    """Also returns the path, if just one was given. A folder that cannot be listed goes by its sidecar."""
+    single = located(paths).rstrip("/") if isinstance(paths, str | os.PathLike) else None
+    try:
+        return storage.shards(paths, companions), single
+    except (FileNotFoundError, ValueError):
+        if not (single and (found := sidecar_in(single, storage)) and (found[1].shards or found[1].dataset)):
+            raise
+        return storage.files([urls.inside(single, name) for name in found[1].shards]), single
+
+
 class Indexes:
     """What is known of some shards without reading them."""
 
@@ -92,10 +104,13 @@ class Indexes:
         holder, found = self.sidecars.get(urls.folder_of(file.path), (None, None))
         if not (holder and found and found.format == self.indexer.format and (listed := found.shards.get(file.name))):
             return None
-        # Uploads come in any order, so the times of objects say nothing.
-        is_changed = not file.remote and (
-            int(file.version) > int(holder.version) or listed.edges_crc not in (None, file.stamp().edges_crc)
-        )
+        if file.remote:  # Uploads come in any order, so the times of objects say nothing.
+            is_changed = listed.index.facts.get("etag", file.version) != file.version
+        else:
+            is_changed = int(file.version) > int(holder.version) or listed.edges_crc not in (
+                None,
+                file.stamp().edges_crc,
+            )
         return None if is_changed or listed.size != file.size else Shard(file, listed.index, False)
 
     def _add_dali(self, storage: Storage) -> None:
@@ -127,7 +142,7 @@ def scanned(files: Sequence[File], indexer: Indexer) -> list[Shard]:
     """From the files themselves, now or earlier."""
     if not files:
         return []
-    threads = min(len(files), max(available_cpus(), _PARALLEL_DOWNLOADS * any(file.remote for file in files)))
+    threads = min(len(files), _PARALLEL_DOWNLOADS if any(file.remote for file in files) else available_cpus())
     if threads > 1:
         with suppress(CacheTooSmall):  # It may still hold them one at a time.
             return _scanned_by(threads, files, indexer)
@@ -135,11 +150,22 @@ def scanned(files: Sequence[File], indexer: Indexer) -> list[Shard]:
 
 
 def _scanned_by(threads: int, files: Sequence[File], indexer: Indexer) -> list[Shard]:
-    from concurrent.futures import ThreadPoolExecutor
+    """Leaving the bar stops the threads. Nothing waits for one that a stalled server holds up, so Ctrl-C is prompt."""
+    waiting, shards, failures = iter(list(enumerate(files))), dict[int, Shard](), dict[int, Exception]()
 
-    # The bar is closed first, which stops the threads that the pool then waits for.
-    with ThreadPoolExecutor(threads) as pool, Progress("Indexing", sum(file.size for file in files)) as progress:
-        return list(pool.map(lambda file: scan_once(file, indexer, progress.advance, threads), files))
+    def work(transfer: Transfer) -> None:
+        while not failures and (numbered := next(waiting, None)):
+            try:
+                shards[numbered[0]] = scan_once(numbered[1], indexer, progress.advance, threads)
+            except Exception as error:
+                failures[numbered[0]] = error
+
+    with Progress("Indexing", sum(file.size for file in files)) as progress:
+        for transfer in [Transfer(work).start() for _ in range(threads)]:
+            transfer.result()
+    if failures:
+        raise failures[min(failures)]
+    return [shards[number] for number in range(len(files))]
 
 
 def _entry(file: File, indexer: Indexer) -> Path:
@@ -173,8 +199,8 @@ def scan_once(file: File, indexer: Indexer, advance: Callable[[int], None], read
     return Shard(file, index)
 
 
-def listed(shards: Iterable[Shard]) -> dict[str, Listed]:
-    return {
-        file.name: Listed(file.size, None if file.remote else file.stamp().edges_crc, index)
-        for file, index, _ in shards
-    }
+def listed(shard: Shard) -> Listed:
+    file, index, _ = shard
+    if file.remote:
+        return Listed(file.size, None, index._replace(facts={**index.facts, "etag": file.version}))
+    return Listed(file.size, file.stamp().edges_crc, index)

@@ -28,6 +28,10 @@ class ShardStream(ABC):
     @abstractmethod
     def samples_of(self, file: File) -> Iterator[dict[str, Any]]: ...
 
+    @abstractmethod
+    def holds_objects(self, name: str) -> bool:
+        """Whether the column's values stay as they are, even if they look like numbers."""
+
     def __str__(self) -> str:
         return self._name + (f".{self.shuffle}" if self.shuffle else "")
 

@@ -13,7 +13,7 @@ from headrace._memory import HEAP, Array
 from headrace._order.request import Request, request_for
 from headrace._sample_cache.records import content_stamps
 from headrace._schema import Feature
-from headrace._storage.files import Load
+from headrace._storage.load import Load
 
 
 class Source(ABC):

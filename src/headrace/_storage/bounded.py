@@ -109,7 +109,8 @@ class BoundedCache:
 
     @contextmanager
     def counting(self) -> Iterator["_Ledger"]:
-        self.folder.mkdir(parents=True, exist_ok=True)
+        if not os.path.isdir(self.folder):
+            self.folder.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(self.folder / "usage", os.O_RDWR | os.O_CREAT, 0o666)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -183,11 +184,11 @@ class _Draft:
                 self._reserve((size or 0) if reserves else 0)
                 fill(self._write)
                 self._reserve(self._written)
-                if os.path.exists(path):
-                    with self._cache.counting() as ledger:
-                        ledger.remove(path)
                 os.utime(self._descriptor)
-                return os.rename(path + _DRAFT, path)
+                with self._cache.counting() as ledger:  # Or a recount could miss it under both names.
+                    if os.path.exists(path):
+                        ledger.remove(path)
+                    return os.rename(path + _DRAFT, path)
         except BaseException:
             self._discard(path)
             raise

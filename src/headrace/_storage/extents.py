@@ -7,11 +7,11 @@ and no grid, so that a cache far smaller than the data downloads nothing that is
 import os
 import threading
 from bisect import bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from headrace._storage.bounded import BoundedCache, has_size
+from headrace._storage.bounded import LIMIT_VARIABLE, BoundedCache, has_size
 from headrace._storage.file import File
 from headrace._storage.remote import RangesIgnored
 from headrace._storage.transfers import Transfer
@@ -34,15 +34,20 @@ class Extents:
                 self.each.append(extent)
         self._starts = [extent.start for extent in self.each]
 
-    def covering(self, start: int, end: int) -> list[Extent] | None:
-        found = []
+    def parts(self, start: int, end: int) -> Iterator[Extent]:
+        """The extents that hold this range, in order, and between them its gaps, which have no holder."""
         while start < end:
-            index = bisect_right(self._starts, start) - 1
-            if index < 0 or self.each[index].end <= start:
-                return None
-            found.append(self.each[index])
-            start = found[-1].end
-        return found
+            index = bisect_right(self._starts, start)
+            if index and self.each[index - 1].end > start:
+                part = self.each[index - 1]
+            else:
+                part = Extent(start, min([end, *self._starts[index : index + 1]]), None)
+            yield part
+            start = part.end
+
+    def covering(self, start: int, end: int) -> list[Extent] | None:
+        parts = list(self.parts(start, end))
+        return parts if all(part.holder for part in parts) else None
 
 
 def whole_entry(cache: BoundedCache, file: File) -> str:
@@ -96,14 +101,14 @@ under_way = _UnderWay()
 os.register_at_fork(after_in_child=under_way.reset)
 
 
-def bring(cache: BoundedCache, file: File, start: int, end: int, stopped: threading.Event | None) -> Extent:
-    """Its transfer is yet to be started."""
-    extent = Extent(start, end, Transfer(partial(_fill, cache, file, start, end), stopped))
+def bring(cache: BoundedCache, file: File, gap: Extent, stopped: threading.Event | None, may_take_all: bool) -> Extent:
+    """Its transfer is yet to be started. `may_take_all` is for a server that ignores ranges."""
+    extent = gap._replace(holder=Transfer(partial(_fill, cache, file, gap.start, gap.end, may_take_all), stopped))
     under_way.add(whole_entry(cache, file), extent)
     return extent
 
 
-def _fill(cache: BoundedCache, file: File, start: int, end: int, transfer: Transfer) -> None:
+def _fill(cache: BoundedCache, file: File, start: int, end: int, may_take_all: bool, transfer: Transfer) -> None:
     if file.packed:
         from headrace._storage.sequential import inflate_into_cache  # It reads the packed file through extents.
 
@@ -120,5 +125,8 @@ def _fill(cache: BoundedCache, file: File, start: int, end: int, transfer: Trans
     elif not has_size(whole, file.size):
         try:
             cache.make(cache.entry(file.key, f"/{start}-{end}"), end - start, download, transfer.pause)
-        except RangesIgnored:
-            _fill(cache, file, 0, file.size, transfer)
+        except RangesIgnored as error:
+            if not may_take_all:
+                advice = f"whole files would thrash the cache. Pass stream=True, or raise {LIMIT_VARIABLE}"
+                raise RangesIgnored(error.errno, f"{error.strerror}, and {advice}") from None
+            _fill(cache, file, 0, file.size, False, transfer)

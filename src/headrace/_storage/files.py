@@ -2,10 +2,10 @@
 
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from headrace._storage import extents
 from headrace._storage.bounded import BoundedCache, CacheTooSmall, has_size, touch
 from headrace._storage.extents import Extent, Extents
 from headrace._storage.file import File
+from headrace._storage.load import Load
+from headrace._storage.spans import needed_spans
 
 # Above this a system call is a small part of a read, and is kinder than page faults to network storage.
 _SMALL_RANGE_BYTES = 32 * 1024
@@ -26,24 +28,8 @@ _SMALL_RANGE_BYTES = 32 * 1024
 _MAX_MAPPED_FILES = 10_000
 # Large enough that a request's latency and price hardly count, and small enough to have many in flight.
 _BLOCK_BYTES = 4 * 2**20
-# Fetching a gap this small is cheaper than another request.
-_GAP_BYTES = 32 * 1024
 _FRUITLESS_ROUNDS = 8
 _ANY_TIME = -1
-FITTING_SHARE = 0.8
-"""Data up to this share of the cache's limit is expected to stay there."""
-
-
-class Load(NamedTuple):
-    """What reading all of a source asks of the cache."""
-
-    size: float = 0
-    unit: float = 0
-    """The mean size of what can only be made whole, such as an inflated shard. 0 if any range can be had."""
-    is_local: bool = True
-
-    def plus(self, other: "Load") -> "Load":
-        return Load(self.size + other.size, max(self.unit, other.unit), self.is_local and other.is_local)
 
 
 class Files:
@@ -56,6 +42,8 @@ class Files:
 
     def __init__(self, files: Sequence[File], ranges: int, exact: bool = False) -> None:
         self._files, self._ranges, self._exact = files, ranges, exact
+        self._takes_blocks = not exact
+        """As reading ahead last chose, which knows the whole chain."""
         self.are_in_place = all(file.is_in_place for file in files)
         self._stored: dict[int, Extents] = {}
         self._lacking = self._all_numbers()
@@ -120,7 +108,11 @@ class Files:
             return self.read(np.array([number]), np.array([offset]), into, stopped).buffer
         except RowError as error:
             cause = error.cause
-        if isinstance(cause, OSError) and str(self._files[number]) not in str(cause):
+        if (
+            type(cause) is not CacheTooSmall
+            and isinstance(cause, OSError)
+            and str(self._files[number]) not in str(cause)
+        ):
             raise OSError(cause.errno, f"{self._files[number]}: {cause.strerror}")
         raise cause if isinstance(cause, Exception) else ValueError(f"{self._files[number]}: {cause}")
 
@@ -129,12 +121,13 @@ class Files:
     ) -> None:
         """Starts to bring these ranges, in about their order. `fits` is whether all that is read stays cached."""
         if not self.is_all_here:
-            self._request(files, offsets, lengths, stopped, fits and not self._exact, urgent=False)
+            self._takes_blocks = fits and not self._exact
+            self._request(files, offsets, lengths, stopped, self._takes_blocks, urgent=False)
 
     def _wait_for(
         self, rows: Array, files: Array, offsets: Array, lengths: Array, stopped: threading.Event | None
     ) -> RowError | None:
-        fits = not self._exact and self.load.size <= FITTING_SHARE * self.limit
+        fits = self._takes_blocks and self.load.fits(self.limit)
         for row, extent in self._request(files[rows], offsets[rows], lengths[rows], stopped, fits, urgent=True):
             extent.holder.wait(stopped)
             if isinstance(failure := extent.holder.failure, Exception):
@@ -151,22 +144,24 @@ class Files:
         """Returns the transfers that the ranges wait for, each with the first row that does."""
         extents.under_way.tidy()
         block = min(_BLOCK_BYTES, max(self.limit // 16, 1))
-        awaited, new = [], []
+        awaited, new, may_take_all = [], [], self.load.fits(self.limit)
         order = np.lexsort((offsets, files))
+        order = order[lengths[order] > 0]
         for rows in np.split(order, np.flatnonzero(np.diff(files[order])) + 1) if len(order) else ():
-            file = self._files[number := int(files[rows[0]])]
+            if (file := self._files[number := int(files[rows[0]])]).is_in_place:
+                self._refresh(number)
+                continue
             # In this order, so that a transfer that ends in between is seen twice, and not missed.
-            coming = [] if file.is_in_place else extents.under_way.of(extents.whole_entry(self._cache, file))
-            known, missing, seen = Extents([*coming, *self._refresh(number).each]), [], set()
-            for row, start, end in _spans(file, rows, offsets[rows], lengths[rows], block if fits else 0):
-                holders = known.covering(start, end)
-                for extent in holders or ():
-                    if extent not in seen and not file.is_in_place:
-                        seen.add(extent)
-                        touch(extent.holder) if isinstance(extent.holder, str) else awaited.append((row, extent))
-                missing += [(row, start, end)] if holders is None else []
-            runs = missing if fits else _coalesced(missing, block)
-            new += [(row, extents.bring(self._cache, file, start, end, stopped)) for row, start, end in runs]
+            coming = extents.under_way.of(extents.whole_entry(self._cache, file))
+            known = Extents([*coming, *self._refresh(number).each])
+            for row, start, end in needed_spans(file, rows, offsets[rows], offsets[rows] + lengths[rows], block, fits):
+                for part in known.parts(start, end):
+                    if part.holder is None:
+                        new.append((row, extents.bring(self._cache, file, part, stopped, may_take_all)))
+                    elif isinstance(part.holder, str):
+                        touch(part.holder)
+                    else:
+                        awaited.append((row, part))
         for _, extent in sorted(new, key=lambda pair: pair[0], reverse=urgent):
             extent.holder.start(urgent)
         return sorted([*awaited, *new], key=lambda pair: pair[0])
@@ -238,35 +233,3 @@ class Files:
             [int(file.version) if file.is_in_place else _ANY_TIME for file, _ in pairs],
             may_map and fits_in_memory and are_small and len(pairs) <= _MAX_MAPPED_FILES,
         )
-
-
-def _spans(file: File, rows: Array, offsets: Array, lengths: Array, block: int) -> Iterator[tuple[int, int, int]]:
-    """What has to be in the cache for some sorted ranges, each with its first row: them, or their blocks."""
-    rows, offsets, lengths = rows[lengths > 0], offsets[lengths > 0], lengths[lengths > 0]
-    if not len(rows):
-        return
-    if file.packed or file.is_in_place:
-        yield int(rows.min()), 0, file.size
-    elif not block:
-        yield from zip(rows.tolist(), offsets.tolist(), (offsets + lengths).tolist(), strict=True)
-    else:
-        first_rows: dict[int, int] = {}
-        firsts, lasts = offsets // block, (offsets + lengths - 1) // block
-        changes = np.flatnonzero(np.diff(firsts + lasts, prepend=-1))
-        groups = np.minimum.reduceat(rows, changes), firsts[changes], np.maximum.reduceat(lasts, changes)
-        for row, first, last in np.column_stack(groups).tolist():
-            for index in range(first, last + 1):
-                first_rows[index] = min(row, first_rows.get(index, row))
-        for index, row in first_rows.items():
-            yield row, index * block, min((index + 1) * block, file.size)
-
-
-def _coalesced(spans: list[tuple[int, int, int]], block: int) -> list[tuple[int, int, int]]:
-    """Joins neighbours that start in the same block. Ranks then ask for the same extents, and share them."""
-    runs: list[tuple[int, int, int]] = []
-    for row, start, end in spans:
-        if runs and start <= runs[-1][2] + _GAP_BYTES and start // block == runs[-1][1] // block:
-            runs[-1] = min(row, runs[-1][0]), runs[-1][1], max(end, runs[-1][2])
-        else:
-            runs.append((row, start, end))
-    return runs

@@ -1,5 +1,6 @@
 """Turns what users type into files, locally or in a store."""
 
+import errno
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -49,7 +50,7 @@ class Storage:
         if path in self._listed:
             return self._listed[path]
         if urls.folder_of(path) in self._listed_folders:
-            raise FileNotFoundError(f"{path} does not exist")
+            raise FileNotFoundError(f"{urls.shown(path)} does not exist")
         self.expect([path])
         return self._stats[path].result()
 
@@ -58,10 +59,12 @@ class Storage:
         return [self.file(path) for path in paths]
 
     def optional(self, path: str) -> File | None:
-        """A store refuses, instead of denying that an object exists, if it may not be listed."""
+        """Servers have many ways to say no: a store refuses, for one, if it may not be listed."""
         try:
             return None if not urls.is_url(path) and os.path.isdir(path) else self.file(path)
-        except (FileNotFoundError, PermissionError, NotADirectoryError):
+        except OSError as error:
+            if error.errno == errno.EIO:
+                raise
             return None
 
     def upload(self, url: str, content: bytes) -> None:
@@ -120,7 +123,7 @@ class Storage:
         if not (found := shards or (paths if parts else [])):
             if parts and (file := self.optional(pattern)):  # Its name only looks like a glob.
                 return [file]
-            raise FileNotFoundError(f"No object matches {pattern}" if parts else f"There is no data at {pattern}")
+            raise FileNotFoundError(f"{'No object matches' if parts else 'There is no data at'} {urls.shown(pattern)}")
         return [self._listed[path] for path in found]
 
 

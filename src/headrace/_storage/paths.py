@@ -11,7 +11,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 # What operating systems, archivers and file servers leave beside data. So does any name with a leading dot.
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found", "thumbs.db", "desktop.ini"}
 # What people and tools put beside shards. Any other file is read, so a damaged shard is never passed over.
-_COMPANION_NAMES = {"_success", "readme", "license", "licence"}
+_COMPANION_NAMES = {"_success", "_metadata", "_common_metadata", "readme", "license", "licence"}
 _COMPANION_SUFFIXES = (
     *(".csv", ".html", ".idx", ".index", ".ipynb", ".json", ".log", ".md", ".md5", ".pbtxt", ".py"),
     *(".sh", ".sha256", ".tfindex", ".tsv", ".txt", ".yaml", ".yml"),
@@ -39,7 +39,7 @@ def expand_locally(pattern: str) -> list[str]:
         if not files:
             raise FileNotFoundError(
                 f"The folder {pattern} holds no data files. To look in its subfolders, use a glob: "
-                f"{os.path.join(pattern, '**', '*.tfrecord')}"
+                f"{os.path.join(pattern, '**', '*')}"
             )
         return files
     # Brackets in the name of a folder that exists are not a pattern.

@@ -6,6 +6,7 @@ import re
 
 _SCHEME = re.compile(r"[a-zA-Z][a-zA-Z0-9+]*://")
 _HTTP = re.compile(r"(https?://)(?:([^/?#]*)@)?([^?#]*)(\?[^#]*)?.*", re.IGNORECASE | re.DOTALL)
+_PASSWORD = re.compile(r"^(\w+://)[^/@]*:[^/@]*@")
 _BRACES = re.compile(r"\{(\d+\.\.\d+|[^{},]*(?:,[^{},]*)+)\}")
 _MAX_EXPANSIONS = 10_000_000
 
@@ -20,7 +21,7 @@ def is_http(path: str) -> bool:
 
 def shown(path: str) -> str:
     """Without a password or a query, either of which may be a secret."""
-    return match[1] + match[3] if (match := _HTTP.match(path)) else path
+    return match[1] + match[3] if (match := _HTTP.match(path)) else _PASSWORD.sub(r"\1", path)
 
 
 def _without_query(path: str) -> tuple[str, str]:

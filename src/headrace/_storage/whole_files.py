@@ -12,7 +12,8 @@ from headrace._errors import RowError
 from headrace._memory import Array, Memory
 from headrace._order.request import Request
 from headrace._storage.file import File
-from headrace._storage.files import Files, Load
+from headrace._storage.files import Files
+from headrace._storage.load import Load
 
 MAX_FILE_BYTES = 2**31
 

@@ -3,6 +3,7 @@
 import json
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,8 +15,7 @@ from headrace._errors import RowError, blaming_column
 from headrace._memory import Array
 from headrace._order.request import Request
 from headrace._plan.stages import Stage
-from headrace._ragged import Ragged
-from headrace._sample_cache.values import native_bytes
+from headrace._sample_cache.values import native_bytes, value_bytes
 from headrace._schema import Feature, Schema, common_feature, is_fixed, is_numeric, is_ragged
 from headrace._writing import wire
 from headrace._writing.wire import Pieces
@@ -48,7 +48,7 @@ class Serialize(Stage):
     """Replaces each sample by its framed record, and notes the shapes that it has seen."""
 
     def __init__(self, observed: Schema, declared: Schema, nested: set[str]) -> None:
-        """`nested` names the columns whose samples are `Ragged` themselves."""
+        """`nested` names the columns whose samples are a `Ragged` or a list of arrays."""
         self._features, self._lock = dict(observed), threading.Lock()
         self._declared = {name for name, feature in observed.items() if declared.get(name) == feature}
         self._encodings = {
@@ -166,12 +166,11 @@ def _tensor(feature: Feature, shapes: Array, content: Pieces) -> Pieces:
 
 
 def _json(row: int, value: Any) -> bytes:
-    def plain(value: Any) -> Any:
-        if isinstance(value, np.generic | Ragged):
-            return value.tolist()
-        raise TypeError(f"{type(value).__name__} has no exact JSON")
-
+    """Plain JSON if that gives the value back. Otherwise a line of JSON that describes raw parts after it."""
+    with suppress(TypeError, ValueError):
+        if repr(json.loads(text := json.dumps(value))) == repr(value):
+            return text.encode()
     try:
-        return json.dumps(value, default=plain).encode()
-    except (TypeError, ValueError) as error:
-        raise RowError(row, f"it cannot be written: {error}. Turn it into numbers, bytes or text with map") from None
+        return value_bytes(value)
+    except TypeError as error:
+        raise RowError(row, f"it cannot be written: {error}. Convert it, or leave the column out") from None

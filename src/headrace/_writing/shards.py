@@ -55,7 +55,7 @@ def _serializer(dataset: Dataset) -> Serialize:
         raise ValueError("This dataset has no columns to write.")
     has_samples = not dataset._plan.stream and dataset._node.length
     varying = [name for name, feature in schema.items() if feature.shape and feature.shape[:2] == (None, None)]
-    nested = {name for name in varying if has_samples and isinstance(dataset[0][name], Ragged)}
+    nested = {name for name in varying if has_samples and isinstance(dataset[0][name], Ragged | list)}
     return Serialize(schema, dataset._node.features, nested)
 
 

@@ -82,7 +82,7 @@ def column_of(array: Any, feature: Feature, memory: Memory) -> Column:
     if feature != Feature(bytes):
         return array.to_pylist()
     if array.null_count:
-        cause = "it is null. A Hugging Face data set has to be saved with its files embedded"
+        cause = "it is null. If it is a file of a Hugging Face data set, save that with its files embedded"
         raise RowError(_nulls(array).argmax(), cause)
     _, offsets, data = array.buffers()
     bounds = np.frombuffer(offsets, np.int64)[array.offset :][: len(array) + 1]

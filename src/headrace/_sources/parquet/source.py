@@ -22,8 +22,9 @@ from headrace._sources.parquet.groups import DecodedGroups
 from headrace._sources.sampling import digest
 from headrace._sources.source import BuiltInSource
 from headrace._sources.tfrecord.source import Paths
-from headrace._storage.files import Files, Load
+from headrace._storage.files import Files
 from headrace._storage.finding import Storage
+from headrace._storage.load import Load
 from headrace._storage.sequential import Reader
 from headrace._storage.transfers import Transfer
 
@@ -39,7 +40,9 @@ class ParquetSource(BuiltInSource):
         self._footers = [footer.result() for footer in footers]
         self._leaves = self._common_leaves()
         self.schema = {name: leaf.feature for name, leaf in self._leaves.items()}
-        self.classes = _classes(self._footers[0].schema.to_arrow_schema())
+        self.classes, *others = (_classes(footer.schema.to_arrow_schema()) for footer in self._footers)
+        if odd := [file for file, classes in zip(self._shards[1:], others, strict=True) if classes != self.classes]:
+            raise ValueError(f"{self._shards[0]} and {odd[0]} have different classes, so their labels cannot be mixed.")
 
         self._groups = [(n, group) for n, footer in enumerate(self._footers) for group in range(footer.num_row_groups)]
         self._first_rows = offsets_from([self._footers[n].row_group(group).num_rows for n, group in self._groups])
@@ -63,7 +66,9 @@ class ParquetSource(BuiltInSource):
             raise ValueError(f"{self._shards[number]} is damaged or not Parquet: {error}") from None
 
     def _common_leaves(self) -> dict[str, Leaf]:
-        schemas = (footer.schema.to_arrow_schema() for footer in self._footers)
+        schemas = [footer.schema.to_arrow_schema() for footer in self._footers]
+        if len(set(schemas[0].names)) < len(schemas[0].names):
+            raise ValueError(f"{self._shards[0]} has two columns with one name: {schemas[0].names}.")
         each = [dict(leaf for f in schema for leaf in leaves_of(f.name, f.type, (f.name,))) for schema in schemas]
         for file, leaves in zip(self._shards, each, strict=True):
             if differing := sorted(name for name in {*leaves, *each[0]} if leaves.get(name) != each[0].get(name)):

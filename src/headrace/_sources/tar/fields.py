@@ -5,7 +5,6 @@ import json
 import math
 import struct
 import zipfile
-import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -84,13 +83,5 @@ class Field:
         try:
             data = inflated(data) if self._is_packed else data
             return self._decode(data) if self._decode else data
-        except (
-            ValueError,
-            TypeError,
-            OverflowError,
-            RecursionError,
-            struct.error,
-            zlib.error,
-            zipfile.BadZipFile,
-        ) as error:
+        except Exception as error:  # These parsers raise many types, and none of them is I/O here.
             raise ValueError(f"it cannot be decoded ({error}). To get its bytes, pass decode=False") from None

@@ -86,13 +86,19 @@ class _CheckedInfo(tarfile.TarInfo):
 
 def members_of(content: BinaryIO, file: File, seeks: bool) -> Iterator[tuple[Member, Callable[[], bytes]]]:
     """Each with a call that reads it. Tars that were joined with `cat` are read to the end."""
-    samples, key, offset = 0, None, 0
+    samples, key, offset, end = 0, None, 0, 0
     try:
         mode: Any = "r:" if seeks else "r|"
         with tarfile.open(fileobj=content, mode=mode, tarinfo=_CheckedInfo, ignore_zeros=True, encoding="utf-8") as tar:
             while info := tar.next():
                 tar.members.clear()  # type: ignore[attr-defined]
-                offset = info.offset
+                gap, offset, end = info.offset - end, info.offset, tar.offset
+                # Between joined tars there are two blocks of zeros, or as many more as fill a record.
+                if gap and (gap < 2 * BLOCK or (gap > 2 * BLOCK and offset % tarfile.RECORDSIZE)):
+                    raise ValueError(f"{gap:,} bytes of zeros stand where members should")
+                if (info.islnk() or info.issym()) and split_name(info.name):
+                    cause = f"{info.name!r} is a link. Write the tar with --dereference --hard-dereference"
+                    raise RowError(0, cause).naming([Origin("read_tar", samples, str(file), offset)])
                 if info.issparse():
                     raise ValueError(f"the member {info.name!r} is sparse. Write the tar without --sparse")
                 if info.isreg() and (parts := split_name(info.name)):

@@ -17,7 +17,7 @@ from headrace._memory import Array
 from headrace._order.request import Request
 from headrace._ragged import offsets_from
 from headrace._schema import Feature
-from headrace._sources.indexing import Indexes, companions
+from headrace._sources.indexing import Indexes, find_shards
 from headrace._sources.sampling import digest
 from headrace._sources.shard_stream import ShardStream
 from headrace._sources.source import BuiltInSource
@@ -27,8 +27,9 @@ from headrace._sources.tar.index import BLOCK, UNKNOWN_CHECKSUM
 from headrace._sources.tfrecord.source import Paths
 from headrace._storage.compression import DamagedStream, inflate
 from headrace._storage.file import File
-from headrace._storage.files import Files, Load
+from headrace._storage.files import Files
 from headrace._storage.finding import Storage
+from headrace._storage.load import Load
 from headrace._storage.sequential import opened, pieces_of
 
 KEY = "__key__"
@@ -37,7 +38,7 @@ _SIZE_FIELD = slice(124, 136)
 
 class TarSource(BuiltInSource):
     def __init__(self, paths: Paths, decode: bool, storage: Storage) -> None:
-        self._shards = storage.shards(paths, companions)
+        self._shards = find_shards(paths, storage)[0]
         shards = Indexes(self._shards, storage, index.TarIndexer()).completed()
         names = sorted({name for shard in shards for name in shard.index.facts["fields"]})
         self._numbers = {name: number for number, name in enumerate(names)}
@@ -144,9 +145,12 @@ class TarSource(BuiltInSource):
 
 class TarStream(ShardStream):
     def __init__(self, paths: Paths, decode: bool, storage: Storage) -> None:
-        files = storage.shards(paths)
+        files = find_shards(paths, storage)[0]
         super().__init__(files, _name(files, ", stream=True"))
         self._decodes = decode
+
+    def holds_objects(self, name: str) -> bool:
+        return Field(name, self._decodes).feature.dtype == "object"
 
     def samples_of(self, file: File) -> Iterator[dict[str, Any]]:
         sample: dict[str, Any] = {}

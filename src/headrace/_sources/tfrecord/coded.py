@@ -7,13 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from headrace._blobs import Blobs
 from headrace._columns import Column, Columns, column_from
 from headrace._errors import RowError, blaming_column
 from headrace._order.request import Request
-from headrace._ragged import Ragged
+from headrace._sample_cache.values import value_from
 from headrace._schema import Feature, Schema
 from headrace._sources.tfrecord.examples import ExampleParser
 from headrace.transforms._decode_raw import DecodeRaw
@@ -49,7 +47,7 @@ def _each_row(function: Callable[..., Any], *columns: Column) -> list[Any]:
     for row, parts in enumerate(zip(*columns, strict=True)):
         try:
             values.append(function(*parts))
-        except (ValueError, zlib.error, RecursionError) as error:
+        except (ValueError, TypeError, LookupError, zlib.error, RecursionError) as error:
             raise RowError(row, str(error)) from None
     return values
 
@@ -63,7 +61,7 @@ def from_sidecar(name: str, described: Mapping[str, Any]) -> Coded:
     decoders: dict[str, Callable[[], Callable[..., Column]]] = {
         "raw": lambda: partial(by_op, DecodeRaw(feature.dtype, feature.shape)),
         "tensor": lambda: partial(_from_tensors, feature),
-        "json": lambda: partial(_from_json, feature),
+        "json": lambda: _from_json,
     }
     return Coded(feature, {name: Feature(bytes)}, decoders[encoding]())
 
@@ -75,16 +73,8 @@ def _from_tensors(feature: Feature, request: Request, column: Column) -> Column:
     return column_from([tensor.astype(feature.dtype) for tensor in tensors], request.memory)  # They were widened.
 
 
-def _from_json(feature: Feature, request: Request, column: Any) -> Column:
-    return _each_row(lambda text: _nested(json.loads(text), feature), column)
-
-
-def _nested(value: Any, feature: Feature) -> Any:
-    """Rows of numbers whose steps vary in length."""
-    if not isinstance(feature.dtype, np.dtype):
-        return value
-    flat = np.array([number for step in value for number in step], feature.dtype)
-    return Ragged(flat, np.cumsum([0, *map(len, value)]))
+def _from_json(request: Request, column: Any) -> Column:
+    return _each_row(lambda data: value_from(data) if b"\n" in data else json.loads(data), column)
 
 
 def inflated(data: bytes) -> bytes:

@@ -13,7 +13,7 @@ from headrace._errors import Origin, RowError
 from headrace._memory import Array
 from headrace._order.request import Request, request_for
 from headrace._schema import Feature, Schema, as_schema
-from headrace._sources.indexing import Indexes, companions, sidecar_in
+from headrace._sources.indexing import Indexes, find_shards, sidecar_in
 from headrace._sources.shard_stream import ShardStream, as_samples
 from headrace._sources.source import BuiltInSource
 from headrace._sources.tfrecord.coded import CodedParser, from_sidecar, plain
@@ -24,8 +24,8 @@ from headrace._sources.tfrecord.records import Records
 from headrace._storage import urls
 from headrace._storage.compression import DamagedStream
 from headrace._storage.file import File
-from headrace._storage.files import Load
-from headrace._storage.finding import Storage, located
+from headrace._storage.finding import Storage
+from headrace._storage.load import Load
 from headrace._storage.paths import PathLike
 
 Paths: TypeAlias = PathLike | Iterable[PathLike]
@@ -105,6 +105,9 @@ class TFRecordStream(ShardStream):
             raise scanner.error(str(error)) from None
         scanner.finish()
 
+    def holds_objects(self, name: str) -> bool:
+        return bool(self._parser and self._parser.schema[name].dtype == "object")
+
     def samples_of(self, file: File) -> Iterator[dict[str, Any]]:
         for payloads, origins in self._payloads(file):
             if self._parser is None:
@@ -123,31 +126,39 @@ def _name(files: Sequence[File], options: str = "") -> str:
 
 def _shards(paths: Paths, storage: Storage) -> tuple[list[File], Mapping[str, Any] | None]:
     """The files, and what `write_tfrecord` noted about them, if it wrote them all."""
-    folder = located(paths).rstrip("/") if isinstance(paths, str) or hasattr(paths, "__fspath__") else None  # type: ignore[arg-type]
-    try:
-        files = storage.shards(paths, companions)
-    except (FileNotFoundError, ValueError):
-        # It is an unfinished folder, or one on a server that cannot list.
-        if not (folder and (found := sidecar_in(folder, storage)) and (found[1].shards or found[1].dataset)):
-            raise
-        files = storage.files([urls.inside(folder, name) for name in found[1].shards])
-    by_folder: dict[str, list[str]] = {} if files else {folder or "": []}
+    files, folder = find_shards(paths, storage)
+    by_folder: dict[str, list[File]] = {} if files else {folder or "": []}
     for file in files:
-        by_folder.setdefault(urls.folder_of(file.path), []).append(file.name)
+        by_folder.setdefault(urls.folder_of(file.path), []).append(file)
     noted = [_noted(place, names, place == folder, storage) for place, names in by_folder.items()]
     if any(note != noted[0] for note in noted) and all(noted):
         raise ValueError("These folders were written with different columns or classes. Read each, and use hr.concat.")
     return files, noted[0] if all(noted) else None
 
 
-def _noted(folder: str, names: list[str], is_whole: bool, storage: Storage) -> Mapping[str, Any] | None:
+def _noted(folder: str, files: list[File], is_whole: bool, storage: Storage) -> Mapping[str, Any] | None:
     if not (found := sidecar_in(folder, storage)) or not (dataset := found[1].dataset):
         return None
     if dataset.get("unfinished"):
         raise ValueError(f"The writing of {urls.shown(folder)} was interrupted, or is under way. Run it again.")
-    if is_whole and (lost := sorted(found[1].shards.keys() - names)):
+    listed, names = found[1].shards, {file.name for file in files}
+    if is_whole and (lost := sorted(listed.keys() - names)):
         raise FileNotFoundError(f"{urls.shown(folder)} lacks {len(lost):,} of its shards, such as {lost[0]}.")
-    return dataset if found[1].shards.keys() >= set(names) else None
+    for file in files:
+        # A scan would not notice a cut between two records.
+        if (
+            (entry := listed.get(file.name))
+            and file.size < entry.size
+            and (not file.size or file.size in entry.index.arrays["ends"])
+        ):
+            raise ValueError(
+                f"{file} has only {file.size:,} of its {entry.size:,} bytes. If that is meant, run `headrace index`."
+            )
+    if (others := sorted(names - listed.keys())) and names & listed.keys():
+        raise ValueError(
+            f"{urls.shown(folder)} was written without {others[0]}. Read that file apart, or run `headrace index`."
+        )
+    return None if others else dataset
 
 
 def _given_parser(features: Features, written: Mapping[str, Any] | None) -> CodedParser | None:

@@ -38,6 +38,8 @@ class TfdsFolder:
         self.path, self.info = urls.folder_of(info_file.path), _json_in(info_file)
         if (format := self.info.get("fileFormat", "tfrecord")) != "tfrecord":
             raise ValueError(f"{info_file} says that its shards are {format}, and read_tfds reads only tfrecord.")
+        if "name" not in self.info or not isinstance(self.info.get("splits", []), list):
+            raise FileNotFoundError(f"{info_file} is not that of TensorFlow Datasets.")
         self.splits = {split["name"]: split for split in self.info.get("splits", ())}
         features = storage.optional(urls.inside(self.path, "features.json"))
         self.described = describe(_json_in(features)) if features else Described({}, [""], [])
@@ -77,7 +79,8 @@ class TfdsFolder:
             parts.append(Part(source, *_bounds(match, source.counts)))
         return parts
 
-    def shard_paths(self, split: str, count: int) -> list[str]:
+    def shard_paths(self, split: str) -> list[str]:
+        count = len(self.splits[split].get("shardLengths", ())) or int(self.splits[split].get("numShards", 0))
         width = max(5, len(str(count)))
         fixed = {
             "DATASET": self.info["name"],
@@ -96,7 +99,7 @@ class TfdsSource(RecordSource):
     def __init__(self, folder: TfdsFolder, split: str, verify: bool) -> None:
         self._name = f"read_tfds({folder.info['name']}, {split})"
         counts = [int(count) for count in folder.splits[split].get("shardLengths", ())]
-        paths = folder.shard_paths(split, len(counts) or int(folder.splits[split].get("numShards", 0)))
+        paths = folder.shard_paths(split)
         if paths and urls.is_url(folder.path) and not urls.is_http(folder.path):
             folder.storage.tree(folder.path, deep=False)  # One request, and not one for each shard.
         folder.storage.expect([*paths, *(companions(paths[0]) if paths else ())])
