@@ -15,7 +15,7 @@ from photos import BATCH, SIZE, listing
 from remote import LATENCY, WINDOW_SHARE_OF_CACHE, largest_sizes, size_of, use_cache, write_sidecar
 from slow_server import SlowServer
 
-SAMPLES, SHARDS, CACHE_SHARE = 4000, 20, 0.1
+SAMPLES, SHARDS, CACHE_SHARE = 16_000, 80, 0.1
 WINDOW = int(SAMPLES * CACHE_SHARE * WINDOW_SHARE_OF_CACHE)
 # LitData's guide wants the cache well above workers x chunks fetched ahead x chunk size, so its chunks are smaller.
 # With a margin near 1, its workers stall for 30 s at a time, waiting for room.

@@ -29,6 +29,7 @@ BENCHMARKS = (
     "startup",
     "memory",
     "remote",
+    "remote-photos",
     "mixing",
     "training",
     "resnet",
@@ -50,7 +51,9 @@ def main() -> None:
     chosen, cores = set(options.benchmarks or BENCHMARKS), os.cpu_count() or 1
     if unknown := chosen.difference(BENCHMARKS):
         parser.error(f"there is no benchmark {unknown.pop()!r}")
-    needing_photos = chosen - {"arrays", "tfrecord", "mixing", "training"} - ({"deblur"} if options.gopro else set())
+    needing_photos = (
+        chosen - {"arrays", "tfrecord", "remote", "mixing", "training"} - ({"deblur"} if options.gopro else set())
+    )
     if needing_photos and not options.photos:
         parser.error(f"--photos is needed for {', '.join(sorted(needing_photos))}")
 
@@ -79,6 +82,7 @@ def main() -> None:
             memory.run(shards, options.photos, folder)
         if "remote" in chosen:
             remote.run(shards, folder / "remote", options.rounds)
+        if "remote-photos" in chosen:
             remote_photos.run(options.photos, folder / "remote-photos", cores, options.rounds)
         if "mixing" in chosen:
             in_new_process(mixing.run)

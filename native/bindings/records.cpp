@@ -23,7 +23,11 @@ nb::tuple scan(const nb::bytes& path, int64_t offset, int64_t pause, int64_t siz
 }
 
 nb::tuple scan_buffer(Input buffer, uint64_t digest) {
-  Scan found = scan_records(bytes_of(buffer), digest);
+  Scan found;
+  {
+    nb::gil_scoped_release released;
+    found = scan_records(bytes_of(buffer), digest);
+  }
   return nb::make_tuple(to_numpy(std::move(found.ends)), found.digest, found.fault);
 }
 

@@ -44,7 +44,12 @@ class ReadAhead:
 
     def keep_ahead_of(self, steps: int) -> None:
         """It goes in long strides, so that neighbouring records are asked for together."""
-        while self._foreseen < steps + self._stride // 2 and self._foreseen != self._run.steps:
+        while self._foreseen < steps + self._stride // 2 and (
+            self._run.steps is None or self._foreseen < self._run.steps
+        ):
+            if self._root.load().is_here:
+                self._foreseen += self._longest_stride
+                return
             stride = self._stride if self._run.steps is None else min(self._stride, self._run.steps - self._foreseen)
             epochs, places, _ = self._run.schedule.rows(self._run.start, self._foreseen, stride)
             request = Request(self._seed, epochs, places, places, stopped=self._stopped, foreseen=self._blocks)

@@ -52,9 +52,15 @@ class BoundedCache:
     def __init__(self) -> None:
         self.folder = cache_folder() / "data-v1"
         self._given_limit = os.environ.get(LIMIT_VARIABLE)
+        self._ledger, self._limits = str(self.folder / "usage"), dict[bool, int]()
 
     def limit(self, for_local_files: bool = False) -> int:
         """By default half of the room on its disk. Local compressed files cannot be read in parts, and may take all."""
+        if for_local_files not in self._limits:
+            self._limits[for_local_files] = self._find_limit(for_local_files)
+        return self._limits[for_local_files]
+
+    def _find_limit(self, for_local_files: bool) -> int:
         if self._given_limit:
             return parse_size(self._given_limit, LIMIT_VARIABLE)
         existing, used = next(folder for folder in (self.folder, *self.folder.parents) if folder.exists()), 0
@@ -79,8 +85,8 @@ class BoundedCache:
         Without `reserves`, the size is only a claim, so room is taken as the entry grows.
         """
         while not has_size(path, size):
-            with self._drafting(path + _DRAFT) as descriptor:
-                if descriptor is not None:
+            with _tried_lock(descriptor := _created(path + _DRAFT), path + _DRAFT) as is_ours:
+                if is_ours:
                     draft = _Draft(self, descriptor, self.limit(for_local_files), pause)
                     return draft.become(path, size, fill, reserves)
             pause(_POLL_SECONDS)
@@ -92,33 +98,16 @@ class BoundedCache:
                 ledger.remove(str(other))
 
     @contextmanager
-    def _drafting(self, draft: str) -> Iterator[int | None]:
-        """Yields None if someone else has the draft."""
-        try:
-            descriptor = os.open(draft, os.O_RDWR | os.O_CREAT, 0o666)
-        except FileNotFoundError:
-            with suppress(FileNotFoundError):  # An eviction may remove an empty folder at any time.
-                os.makedirs(os.path.dirname(draft), exist_ok=True)
-                descriptor = os.open(draft, os.O_RDWR | os.O_CREAT, 0o666)
-                os.close(descriptor)
-            with self._drafting(draft) as opened:
-                yield opened
-            return
-        with _tried_lock(descriptor, draft) as is_ours:
-            yield descriptor if is_ours else None
-
-    @contextmanager
     def counting(self) -> Iterator["_Ledger"]:
-        if not os.path.isdir(self.folder):
-            self.folder.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(self.folder / "usage", os.O_RDWR | os.O_CREAT, 0o666)
+        descriptor = _created(self._ledger)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
-            ledger = _Ledger(self.folder, os.pread(descriptor, 8, 0))
+            ledger = _Ledger(self.folder, stored := os.pread(descriptor, 8, 0))
             try:
                 yield ledger
             finally:
-                os.pwrite(descriptor, max(ledger.used, 0).to_bytes(8, "little"), 0)
+                if (counted := max(ledger.used, 0).to_bytes(8, "little")) != stored:
+                    os.pwrite(descriptor, counted, 0)
         finally:
             fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing would not do, if a fork has the descriptor too.
             os.close(descriptor)
@@ -219,6 +208,18 @@ class _Draft:
                     ledger.used, self._reserved = ledger.used + growth, size
                     return
             self._pause(_POLL_SECONDS)
+
+
+def _created(path: str) -> int:
+    while True:
+        try:
+            return os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        except FileNotFoundError:
+            try:
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+            except (FileNotFoundError, FileExistsError):  # An eviction may remove an empty folder at any time.
+                if not os.path.isdir(cache_folder()):
+                    raise
 
 
 @contextmanager

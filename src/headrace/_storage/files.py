@@ -63,8 +63,12 @@ class Files:
     def _cache(self) -> BoundedCache:
         return BoundedCache()
 
-    @cached_property
+    @property
     def load(self) -> Load:
+        return self._load._replace(is_here=self.is_all_here)
+
+    @cached_property
+    def _load(self) -> Load:
         cached = [file for file in self._files if not file.is_in_place]
         packed = [file.size for file in cached if file.packed]
         is_local = not any(file.remote for file in cached)
@@ -101,9 +105,12 @@ class Files:
                 raise RowError(rows[0], CacheTooSmall("what is being read at once", self.limit))
         return into
 
-    def read_bytes(self, number: int, offset: int, length: int, stopped: threading.Event | None = None) -> Array:
-        """For headers and indexes. Raises OSError."""
-        into = Blobs.end_to_end(np.empty(length, np.uint8), np.array([length]))
+    def read_bytes(self, number: int, offset: int, length: int) -> Array:
+        return self.read_into(number, offset, np.empty(length, np.uint8), None)
+
+    def read_into(self, number: int, offset: int, buffer: Array, stopped: threading.Event | None) -> Array:
+        """One range, as for headers and indexes. Raises OSError."""
+        into = Blobs.end_to_end(buffer, np.array([len(buffer)]))
         try:
             return self.read(np.array([number]), np.array([offset]), into, stopped).buffer
         except RowError as error:

@@ -15,10 +15,14 @@ class Load(NamedTuple):
     is_local: bool = True
     passed_over: float = 0
     """The bytes that lie between the records, if only a scattered part is read. Blocks would bring them too."""
+    is_here: bool = True
+    """Whether there is nothing to wait for, as far as is known."""
 
     def plus(self, other: "Load") -> "Load":
         is_local, passed_over = self.is_local and other.is_local, self.passed_over + other.passed_over
-        return Load(self.size + other.size, max(self.unit, other.unit), is_local, passed_over)
+        return Load(
+            self.size + other.size, max(self.unit, other.unit), is_local, passed_over, self.is_here and other.is_here
+        )
 
     def part(self, share: float, is_scattered: bool) -> "Load":
         passed_over = self.passed_over + self.size * (1 - share) if is_scattered else self.passed_over * share

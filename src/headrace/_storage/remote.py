@@ -19,8 +19,7 @@ _Result = TypeVar("_Result")
 
 _SCHEMES = {"s3": "S3", "s3a": "S3", "gs": "GCS", "gcs": "GCS", "az": "Azure", "abfs": "Azure", "abfss": "Azure"}
 _PAUSES = (0.02, 0.05, 0.1, 0.2, 0.5, 1, 2)
-# Larger pieces, on 32 threads, leave the heap in fragments.
-_CHUNK_BYTES = 2**16
+_CHUNK_BYTES = 2**17
 # A request may take long, but not stall.
 _CLIENT = {"connect_timeout": "10s", "read_timeout": "10s", "timeout": "24h"}
 # The names that fsspec, and so pandas and Hugging Face, give to obstore's options.

@@ -19,6 +19,7 @@ from headrace._storage.file import File
 from headrace._storage.files import Files
 
 _HEAD_BYTES, _BUFFER_BYTES = 512, 2**20
+_SMALL_READS_BYTES = 2**18
 _AHEAD_BYTES = 64 * 2**20
 _INFLATED_AT_ONCE = 8
 
@@ -47,7 +48,7 @@ class Reader(io.RawIOBase):
             self._foreseen = min(self._position + count + self._ahead, self._size)
             span = np.array([[self._number], [self._position], [self._foreseen - self._position]])
             self._files.foresee(span[0], span[1], span[2], self._stopped, fits=True)
-        buffer[:count] = self._files.read_bytes(self._number, self._position, count, self._stopped).data
+        self._files.read_into(self._number, self._position, np.frombuffer(buffer, np.uint8, count), self._stopped)
         self._position += count
         return count
 
@@ -64,15 +65,16 @@ def opened(file: File, readers: int = 1) -> Iterator[BinaryIO]:
             yield local
         return
     ahead = min(_AHEAD_BYTES, BoundedCache().limit() // (4 * readers))
-    with io.BufferedReader(Reader(Files([file], 0), 0, file.size, ahead), min(_BUFFER_BYTES, ahead // 2 + 1)) as cached:
+    with io.BufferedReader(
+        Reader(Files([file], 0), 0, file.size, ahead), min(_SMALL_READS_BYTES, ahead // 2 + 1)
+    ) as cached:
         yield cached
 
 
-def pieces_of(content: BinaryIO, advance: Callable[[int], None] = lambda _: None) -> Iterator[bytes]:
+def pieces_of(content: BinaryIO) -> Iterator[bytes]:
     """From its start."""
     content.seek(0)
     while piece := content.read(_BUFFER_BYTES):
-        advance(len(piece))
         yield piece
 
 

@@ -1,4 +1,4 @@
-"""Threads that wait for storage. They exist only while there is work, so there is nothing to shut down."""
+"""Threads that wait for storage. They end when they have no work, so there is nothing to shut down."""
 
 import atexit
 import os
@@ -13,7 +13,7 @@ from headrace._order.request import Cancelled
 # Enough to hide an object store's latency, and few enough for its limit on requests.
 _THREADS = 32
 _STOP_CHECK_SECONDS = 0.05
-_EXIT_SECONDS = 2.0
+_IDLE_SECONDS, _EXIT_SECONDS = 0.2, 2.0
 
 
 class Transfer:
@@ -77,30 +77,38 @@ class _Pool:
         self.reset()
 
     def reset(self) -> None:
-        self._lock = threading.Lock()
+        self._arrival = threading.Condition()
         self._queue: deque[Transfer] = deque()
+        self._idle = 0
         self.threads: set[threading.Thread] = set()
 
     def add(self, transfer: Transfer, urgent: bool) -> None:
-        with self._lock:
+        with self._arrival:
             (self._queue.appendleft if urgent else self._queue.append)(transfer)
-            if len(self.threads) >= _THREADS:
+            self._arrival.notify()
+            if len(self._queue) <= self._idle or len(self.threads) >= _THREADS:
                 return
             self.threads.add(thread := threading.Thread(target=self._work, name="headrace-transfer", daemon=True))
         thread.start()
 
     def _work(self) -> None:
         while True:
-            with self._lock:
+            with self._arrival:
+                self._idle += 1
+                self._arrival.wait_for(lambda: self._queue or self.is_exiting, _IDLE_SECONDS)
+                self._idle -= 1
                 if not self._queue:
                     self.threads.discard(threading.current_thread())
                     return
                 transfer = self._queue.popleft()
             transfer.run()
+            del transfer
 
     def stop(self) -> None:
         """A thread that returns from native code into a finalised interpreter can abort the process."""
         self.is_exiting, deadline = True, time.monotonic() + _EXIT_SECONDS
+        with self._arrival:
+            self._arrival.notify_all()
         for thread in self.threads.copy():
             if thread.is_alive():
                 thread.join(max(0, deadline - time.monotonic()))

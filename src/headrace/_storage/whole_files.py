@@ -63,7 +63,7 @@ class WholeObjects(WholeFiles):
         listed = list(files)
         self._remote, self._sizes = listed[0].remote, np.array([file.size for file in listed], np.int64)
         self._versions = Blobs.of([file.version.encode() for file in listed])
-        self.load = Load(float(self._sizes.sum()), 0, False)
+        self.load = Load(float(self._sizes.sum()), is_local=False, is_here=False)
 
     def _files(self, ids: Array, paths: list[str]) -> list[File]:
         rows = zip(paths, self._sizes[ids].tolist(), self._versions[ids], strict=True)

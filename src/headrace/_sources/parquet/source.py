@@ -117,8 +117,8 @@ class ParquetSource(BuiltInSource):
             return Load()
         sizes = sum((chunks.sum(axis=0) for name in columns for chunks in self._chunks(name)), np.zeros(3))
         if self._decoded.in_memory:  # Downloads are needed only until they are decoded.
-            return Load(min(sizes[_STORED], self._files.limit / 4), 0, False)
-        return Load(sizes[_DECODED], sizes[_DECODED] / max(len(self._groups), 1), self._files.load.is_local)
+            return Load(min(sizes[_STORED], self._files.limit / 4), is_local=False, is_here=False)
+        return self._files.load._replace(size=sizes[_DECODED], unit=sizes[_DECODED] / max(len(self._groups), 1))
 
     def _key(self, name: str, index: int) -> str:
         number, group = self._groups[index]

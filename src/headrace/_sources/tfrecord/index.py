@@ -4,7 +4,7 @@ import os
 import struct
 import zlib
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ HEADER_BYTES, FRAMING_BYTES = 12, 16
 # The layout is given in docs/formats.md.
 _MAGIC = b"HRINDEX\x01"
 _FIELDS = struct.Struct("<qqqqQq")
-_SCAN_STEP_BYTES = 64 * 2**20
+_SCAN_STEP_BYTES, _BUFFER_BYTES = 64 * 2**20, 2**21
 
 
 class Index(NamedTuple):
@@ -62,8 +62,7 @@ class TFRecordIndexer(Indexer):
         scanner = Scanner(file)
         with opened(file, readers) as content:
             if not (compressed := is_compressed(content.read(HEADER_BYTES))) and file.remote:
-                for piece in pieces_of(content, advance):
-                    scanner.feed(piece)
+                scanner.follow(content, file.size, advance)
         if compressed:
             try:
                 # As it grows, so that rubbish stops it.
@@ -72,8 +71,7 @@ class TFRecordIndexer(Indexer):
                 raise scanner.error(str(error)) from None
             if not scanner.size:  # It was in the cache already.
                 with opened(plain) as content:
-                    for piece in pieces_of(content):
-                        scanner.feed(piece)
+                    scanner.follow(content, plain.size, lambda _: advance(0))
         elif not file.remote:
             scanner.skim(advance)
         return shard_index(scanner.finish(), scanner.digest, compressed)
@@ -122,6 +120,21 @@ class Scanner:
         for start in range(0, self.size, _SCAN_STEP_BYTES):
             self._found(*_native.scan_records(path, self.offset, start + _SCAN_STEP_BYTES, self.size, self.digest))
             advance(min(_SCAN_STEP_BYTES, self.size - start))
+
+    def follow(self, content: Any, size: int, advance: Callable[[int], None]) -> None:
+        """Reads a seekable file into one buffer, again and again, each time from the start of a record."""
+        buffer, self.size = np.empty(_BUFFER_BYTES, np.uint8), size
+        while self.offset < size:
+            start = content.seek(self.offset)
+            count = content.readinto(buffer)
+            ends, digest, fault = _native.scan_buffer(buffer[:count], self.digest)
+            self._found(start + ends, digest, fault)
+            advance(self.offset - start)
+            if not len(ends):
+                needed = FRAMING_BYTES + int.from_bytes(buffer[:8].tobytes(), "little")
+                if count < HEADER_BYTES or start + needed > size:
+                    return
+                buffer = np.empty(needed, np.uint8)
 
     def feed(self, piece: bytes, keeps_ends: bool = True) -> Blobs:
         """Takes the next bytes, and returns the records that they complete."""
