@@ -49,6 +49,7 @@ class ParquetSource(BuiltInSource):
         self.length = int(self._first_rows[-1])
         self._versions = [f"{file.key}{tuple(file.stamp())}" for file in self._shards]
         self._chunks_of: dict[str, list[Array]] = {}
+        self._totals: dict[str, Array] = {}
         decoded = sum(self._footers[n].row_group(group).total_byte_size for n, group in self._groups)
         in_memory = decoded <= _SHARE_OF_FREE_MEMORY * memory_state()[0] / ranks_on_node()
         self._decoded = DecodedGroups(in_memory, self._files.load.is_local)
@@ -115,7 +116,9 @@ class ParquetSource(BuiltInSource):
     def _load(self, columns: Sequence[str]) -> Load:
         if self._decoded.in_memory and self._files.are_in_place:
             return Load()
-        sizes = sum((chunks.sum(axis=0) for name in columns for chunks in self._chunks(name)), np.zeros(3))
+        for name in set(columns) - self._totals.keys():
+            self._totals[name] = sum((chunks.sum(axis=0) for chunks in self._chunks(name)), np.zeros(3))
+        sizes = sum((self._totals[name] for name in columns), np.zeros(3))
         if self._decoded.in_memory:  # Downloads are needed only until they are decoded.
             return Load(min(sizes[_STORED], self._files.limit / 4), is_local=False, is_here=False)
         return self._files.load._replace(size=sizes[_DECODED], unit=sizes[_DECODED] / max(len(self._groups), 1))
