@@ -145,3 +145,20 @@ def test_what_lies_beside_shards_does_not_hide_them(tmp_path):
     assert headrace_command("verify", tmp_path)[1].endswith("Read 21 records: 1 damaged.\n")
     (tmp_path / "0.parquet").write_bytes(b"PAR1")
     assert "are of different formats" in headrace_command("index", tmp_path)[1]
+
+
+def test_verify_checks_only_the_checksums_of_records_that_are_no_examples(tmp_path):
+    path = write_records(tmp_path / "text.tfrecord", [b"\xff plain text"] * 3)
+    assert headrace_command("verify", path) == (0, "Read 3 records: none damaged.\n")
+    path.write_bytes(path.read_bytes().replace(b"plain", b"plane", 1))
+    code, output = headrace_command("verify", path)
+    assert (code, ", record 0 " in output, output.splitlines()[-1]) == (1, True, "Read 3 records: 1 damaged.")
+
+
+def test_verify_names_a_lost_shard_beside_other_damage(tmp_path):
+    hr.from_arrays({"id": np.arange(30)}).write_tfrecord(tmp_path / "out", shard_bytes=300)
+    lost, cut, *_ = sorted((tmp_path / "out").glob("*.tfrecord*"))
+    lost.unlink()
+    cut.write_bytes(cut.read_bytes()[:-5])
+    code, output = headrace_command("verify", tmp_path / "out")
+    assert (code, lost.name in output, f"{cut.name}, record" in output) == (1, True, True)

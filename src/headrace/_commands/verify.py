@@ -19,6 +19,7 @@ from headrace._order.request import request_for
 from headrace._plan.nodes import Node
 from headrace._progress import Progress
 from headrace._sources.tfrecord.coded import by_op
+from headrace._sources.tfrecord.examples import NOT_AN_EXAMPLE
 from headrace._sources.tfrecord.index import HEADER_BYTES, plain_pieces
 from headrace._sources.tfrecord.tfds import TfdsFolder
 from headrace._storage.compression import DamagedStream
@@ -46,7 +47,10 @@ class Verification:
         except (ValueError, FileNotFoundError) as error:
             # One shard that cannot be indexed must not hide the damage in the others.
             lines = [line for file in found.files for line in self._of_shard(file)]
-            yield from lines or [_one_line(error)]
+            is_lost_shard, is_raw = isinstance(error, FileNotFoundError), NOT_AN_EXAMPLE in str(error)
+            if is_lost_shard or not (lines or is_raw):
+                yield _one_line(error)
+            yield from lines
         else:
             yield from self._of_dataset(lambda: whole)
 
