@@ -134,7 +134,7 @@ def test_older_forms_of_its_metadata(tmp_path):
     (tmp_path / "dataset_info.json").write_text(
         json.dumps({"name": "old", "splits": [{"name": "train", "numShards": "1"}]})
     )
-    (tmp_path / "label.labels.txt").write_text("no\r\nyes\r\n", encoding="utf-8-sig", newline="")
+    (tmp_path / "label.labels.txt").write_text("no\ryes\r\n", encoding="utf-8-sig", newline="")
     assert hr.read_tfds(tmp_path, "train").schema == {"label": hr.Feature("int64"), "x": hr.Feature("int64", (2,))}
     children = {
         "label": node("ClassLabel", {"num_classes": 2}),

@@ -63,7 +63,7 @@ class TfdsFolder:
         labels = self.described.labels
         name = "label" if "label" in labels else labels[0] if len(labels) == 1 else None
         file = name and self.storage.optional(urls.inside(self.path, f"{name}.labels.txt"))
-        lines = content_of(file).decode("utf-8-sig").split("\n") if file else []
+        lines = re.split("[\r\n]", content_of(file).decode("utf-8-sig")) if file else []
         return [line.strip() for line in lines if line.strip()] or None
 
     def parts(self, split: str, verify: bool) -> list[Part]:
