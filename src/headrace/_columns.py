@@ -142,10 +142,15 @@ def join(chunks: Sequence[Columns], sizes: Sequence[int], memory: Memory) -> Col
     }
 
 
+def rows_by_group(groups: Array) -> tuple[Array, list[Array]]:
+    """The rows in the order of their group numbers, and the same rows cut into groups."""
+    order = groups.argsort(kind="stable")
+    return order, np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
+
+
 def in_groups(groups: Array, compute: Callable[[int, Array], Columns], memory: Memory) -> Columns:
     """Calls `compute(group, rows)` for each group number that the rows have, and puts the rows back in order."""
-    order = groups.argsort(kind="stable")
-    parts = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
+    order, parts = rows_by_group(groups)
     chunks = []
     for rows in parts:
         with blaming_rows(rows):

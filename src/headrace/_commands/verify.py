@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
@@ -36,11 +37,8 @@ class Verification:
     def damage(self) -> Iterator[str]:
         found = self._found
         if found.format == "tfds":
-            opens = [
-                lambda split=split: found.dataset(split) for split in TfdsFolder(found.paths[0], found.storage).splits
-            ]
-            for open_split in opens:
-                yield from self._of_dataset(open_split)
+            for split in TfdsFolder(found.paths[0], found.storage).splits:
+                yield from self._of_dataset(partial(found.dataset, split))
             return
         try:
             whole = found.dataset()

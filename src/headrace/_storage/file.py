@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from headrace._storage.cache import Stamp, stamp_of
@@ -44,6 +45,10 @@ class File(NamedTuple):
     def stamp(self) -> Stamp:
         """As it is now, if it is local."""
         return Stamp(self.size, int(self.key[:15], 16), 0, 0) if self.remote else stamp_of(self.path)
+
+
+def in_short(files: Sequence[File]) -> str:
+    return files[0].name + f" and {len(files) - 1:,} more" * (len(files) > 1)
 
 
 def local_file(path: str) -> File:

@@ -94,7 +94,7 @@ class Remote:
                 config = {**_from_aws_profile(config), **config}
             return getattr(store, f"{_SCHEMES[scheme]}Store").from_url(root, **common, **config)
         except Exception as error:
-            raise ValueError(f"storage_options for {shown(url)}: {self._reason(error, url)}") from None
+            raise ValueError(f"storage_options for {shown(url)}: {self._reason(error)}") from None
 
     def stat(self, url: str, transfer: Transfer) -> File:
         store, key = self._locate(url)
@@ -195,9 +195,9 @@ class Remote:
         if status == 416:
             return OSError(errno.ESTALE, f"{shown(url)} changed after the dataset was made; make the dataset again")
         is_final = isinstance(error, ValueError) or (status is not None and status < 500 and status not in (408, 429))
-        return OSError(errno.EINVAL if is_final else errno.EIO, f"{shown(url)}: {self._reason(error, url)}")
+        return OSError(errno.EINVAL if is_final else errno.EIO, f"{shown(url)}: {self._reason(error)}")
 
-    def _reason(self, error: Exception, url: str) -> str:
+    def _reason(self, error: Exception) -> str:
         """The first line, without URLs, the server's own text or anything that was given as a secret."""
         reason = re.sub(r"\w+://\S+", "it", str(error).partition("\n")[0])
         reason = re.sub(r"(status code: \d{3}[^:]*):.*", r"\1", reason)

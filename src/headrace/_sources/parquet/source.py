@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from headrace._columns import Columns
+from headrace._columns import Columns, rows_by_group
 from headrace._errors import Origin, RowError, blaming_column
 from headrace._machine import memory_state, ranks_on_node
 from headrace._memory import Array
@@ -22,6 +22,7 @@ from headrace._sources.parquet.groups import DecodedGroups
 from headrace._sources.sampling import digest
 from headrace._sources.source import BuiltInSource
 from headrace._sources.tfrecord.source import Paths
+from headrace._storage.file import in_short
 from headrace._storage.files import Files
 from headrace._storage.finding import Storage
 from headrace._storage.load import Load
@@ -83,7 +84,7 @@ class ParquetSource(BuiltInSource):
         )
 
     def __str__(self) -> str:
-        return f"read_parquet({self._shards[0].name}{f' and {len(self._shards) - 1:,} more' * (len(self._shards) > 1)})"
+        return f"read_parquet({in_short(self._shards)})"
 
     def _group_of(self, ids: Array) -> Array:
         return self._first_rows.searchsorted(ids, side="right") - 1
@@ -147,8 +148,7 @@ class ParquetSource(BuiltInSource):
 
     def _fetch(self, request: Request, columns: Sequence[str]) -> Columns:
         indices = self._group_of(request.positions)
-        order = indices.argsort(kind="stable")
-        groups = np.split(order, np.flatnonzero(np.diff(indices[order])) + 1)
+        order, groups = rows_by_group(indices)
         within, back = pa.array((request.positions - self._first_rows[indices])[order]), pa.array(order.argsort())
         fetched = {}
         for name in columns:

@@ -12,7 +12,7 @@ import numpy as np
 from headrace import _native
 from headrace._blobs import Blobs
 from headrace._columns import MISSING, Column, Columns, column_from
-from headrace._errors import Origin, RowError, blaming_column
+from headrace._errors import Origin, RowError, blaming_column, blaming_rows
 from headrace._memory import Array
 from headrace._order.request import Request
 from headrace._ragged import offsets_from
@@ -26,7 +26,7 @@ from headrace._sources.tar.fields import Field
 from headrace._sources.tar.index import BLOCK, UNKNOWN_CHECKSUM
 from headrace._sources.tfrecord.source import Paths
 from headrace._storage.compression import DamagedStream, inflate
-from headrace._storage.file import File
+from headrace._storage.file import File, in_short
 from headrace._storage.files import Files
 from headrace._storage.finding import Storage
 from headrace._storage.load import Load
@@ -62,7 +62,7 @@ class TarSource(BuiltInSource):
         return digest([f"{zlib.crc32(array.data)}" for array in (self._keys, self._sizes, self._first_records)])
 
     def __str__(self) -> str:
-        return _name(self._shards)
+        return f"read_tar({in_short(self._shards)})"
 
     def _shard_of(self, ids: Array) -> Array:
         return self._first_records.searchsorted(ids, side="right") - 1
@@ -104,12 +104,9 @@ class TarSource(BuiltInSource):
         ids = request.positions
         members, rows = self._members(ids, columns)
         files, offsets, lengths = self._ranges(members, ids[rows])
-        try:
+        with blaming_rows(rows):
             framed = self._files.read(files, offsets, Blobs.empty(lengths, request.memory), request.stopped)
             self._require_as_indexed(framed, members)
-        except RowError as error:
-            error.row = int(rows[error.row])
-            raise
         contents, fetched = Blobs(framed.buffer, framed.starts + BLOCK, lengths - BLOCK), {}
         for name in columns:
             with blaming_column(name):
@@ -146,7 +143,7 @@ class TarSource(BuiltInSource):
 class TarStream(ShardStream):
     def __init__(self, paths: Paths, decode: bool, storage: Storage) -> None:
         files = find_shards(paths, storage)[0]
-        super().__init__(files, _name(files, ", stream=True"))
+        super().__init__(files, f"read_tar({in_short(files)}, stream=True)")
         self._decodes = decode
 
     def holds_objects(self, name: str) -> bool:
@@ -187,7 +184,3 @@ class _Joined:
         while not (data := self._piece.read(count)) and (piece := next(self._pieces, None)) is not None:
             self._piece = io.BytesIO(piece)
         return data
-
-
-def _name(files: Sequence[File], options: str = "") -> str:
-    return f"read_tar({files[0].name}{f' and {len(files) - 1:,} more' * (len(files) > 1)}{options})"

@@ -23,7 +23,7 @@ from headrace._sources.tfrecord.inference import infer_schema
 from headrace._sources.tfrecord.records import Records
 from headrace._storage import urls
 from headrace._storage.compression import DamagedStream
-from headrace._storage.file import File
+from headrace._storage.file import File, in_short
 from headrace._storage.finding import Storage
 from headrace._storage.load import Load
 from headrace._storage.paths import PathLike
@@ -64,7 +64,7 @@ class RecordSource(BuiltInSource):
 class TFRecordSource(RecordSource):
     def __init__(self, paths: Paths, features: Features, verify: bool, storage: Storage) -> None:
         files, written = _shards(paths, storage)
-        self._name = _name(files)
+        self._name = f"read_tfrecord({in_short(files)})"
         records = Records(Indexes(files, storage, TFRecordIndexer()), verify)
         parser = _given_parser(features, written)
         if parser is None and features is None:
@@ -83,7 +83,7 @@ class TFRecordSource(RecordSource):
 class TFRecordStream(ShardStream):
     def __init__(self, paths: Paths, features: Features, verify: bool, storage: Storage) -> None:
         files, written = _shards(paths, storage)
-        super().__init__(files, _name(files, ", stream=True"))
+        super().__init__(files, f"read_tfrecord({in_short(files)}, stream=True)")
         self._parser, self._verify = _given_parser(features, written), verify
         if self._parser is None and features is None:
             first = next((payloads for file in files for payloads, _ in self._payloads(file)), None)
@@ -118,10 +118,6 @@ class TFRecordStream(ShardStream):
             except RowError as error:
                 raise error.naming([origins[error.row]]) from None
             yield from as_samples(columns, self._parser.schema, len(payloads))
-
-
-def _name(files: Sequence[File], options: str = "") -> str:
-    return f"read_tfrecord({files[0].name}{f' and {len(files) - 1:,} more' * (len(files) > 1)}{options})"
 
 
 def _shards(paths: Paths, storage: Storage) -> tuple[list[File], Mapping[str, Any] | None]:
