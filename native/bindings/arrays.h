@@ -77,6 +77,7 @@ void for_each_row_without_gil(size_t rows, Body&& body) {
 }
 
 void bind_keyed(nb::module_& module);
+void bind_packing(nb::module_& module);
 void bind_storage(nb::module_& module);
 void bind_records(nb::module_& module);
 void bind_images(nb::module_& module);

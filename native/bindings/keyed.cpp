@@ -39,6 +39,19 @@ void bind_keyed(nb::module_& module) {
       return permutations.at(key, position);
     });
   });
+
+  module.def("first_of_permutations", [](Integers keys, Integers counts, Integers lengths) {
+    require_rows(counts.size(), keys.size());
+    require_rows(lengths.size(), keys.size());
+    std::vector<int64_t> drawn;
+    for (size_t row = 0; row < keys.size(); ++row) {
+      if (counts(row) < 0 || counts(row) > lengths(row)) throw std::out_of_range("a permutation is too short");
+      Permutations permutations(lengths(row));
+      for (int64_t position = 0; position < counts(row); ++position)
+        drawn.push_back(permutations.at(keys(row), position));
+    }
+    return to_numpy(std::move(drawn));
+  });
 }
 
 }  // namespace headrace

@@ -34,6 +34,7 @@ NB_MODULE(_native, module) {
   module.def("use_simd", use_simd);
   module.def("allow_simd", [](bool allowed) { simd_allowed = allowed; });
   bind_keyed(module);
+  bind_packing(module);
   bind_storage(module);
   bind_records(module);
   bind_images(module);

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from headrace._columns import Columns, copy_of
 from headrace._errors import Origin, RowError
 from headrace._memory import HEAP, Array
+from headrace._order.hierarchy import Hierarchy
 from headrace._order.request import Request, request_for
 from headrace._sample_cache.records import content_stamps
 from headrace._schema import Feature
@@ -30,6 +31,8 @@ class Source(ABC):
 
     _is_users_code = False
     """Whether records come from code that could change while the fingerprint does not."""
+    _hierarchy: Hierarchy | None = None
+    """Of the values of the column `label`."""
 
     @abstractmethod
     def read(self, ids: NDArray[np.int64], columns: Sequence[str]) -> Mapping[str, Any]:
