@@ -71,6 +71,10 @@ class Records:
     def shard_of(self, ids: Array) -> Array:
         return self._first_records.searchsorted(ids, side="right") - 1
 
+    def offsets_of(self, ids: Array) -> Array:
+        """Where these records would start if the files were inflated and joined. They must be indexed."""
+        return self._offsets[ids]
+
     def origin(self, source: str, record: int) -> Origin:
         shard = int(self.shard_of(np.array(record)))
         first = int(self._first_records[shard])
@@ -113,7 +117,10 @@ class Records:
 
     def surveyed(self, source: str) -> Blobs:
         """A fixed sample of payloads. Damaged ones are left out, and reported at the step that reads them."""
-        ids = self._surveyed_ids()
+        return self.intact(self._surveyed_ids(), source)
+
+    def intact(self, ids: Array, source: str) -> Blobs:
+        """The payloads of those that are not damaged."""
         try:
             self._index(Request(0, ids[:1], ids, ids))
             frames = self._frames(ids, HEAP, None)
