@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from headrace._errors import RecordError
-from headrace._sources.indexing import Indexes, companions
+from headrace._sources.indexing import companions
 from headrace._sources.meta_dataset.fields import BadSpec
 from headrace._sources.meta_dataset.spec import parse_spec
-from headrace._sources.tfrecord.index import TFRecordIndexer
 from headrace._sources.tfrecord.records import Records
+from headrace._sources.tfrecord.summary import indexed
 from headrace._storage import urls
 from headrace._storage.file import File
 from headrace._storage.finding import Storage, located
@@ -77,7 +77,7 @@ class MetaDatasetFolder:
         """Every file is indexed now, so that a wrong count stops the program before it trains."""
         files = self.files(labels)
         try:
-            records = Records(Indexes(files, self._storage, TFRecordIndexer()), verify)
+            records = Records(files, indexed(files, self._storage), verify)
         except RecordError as error:
             label = labels[[str(file) for file in files].index(error.file or "")]
             error.args = (f"{error}. It is the file of {self.spec.describe(label)}.",)

@@ -53,10 +53,11 @@ class MetaDatasetSource(RecordSource):
     @cached_property
     def fingerprint(self) -> str:  # type: ignore[override]
         """Of nothing that depends on the kind of index or on compression. Episodes depend on the hierarchy too."""
-        records, groups = self._records, self._hierarchy.groups if self._hierarchy else {}
+        records = self._records
         offsets = records.offsets_of(spread(self.length + 1, _FINGERPRINTED_RECORDS))
         facts = [self._name, self._labels.start, list(records.counts), offsets.tolist(), self._first_crc]
-        facts += [[labels.tolist() for labels in groups.values()]]
+        if self._hierarchy:
+            facts += [self._hierarchy.is_graph, *(labels.tolist() for labels in self._hierarchy.groups.values())]
         return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
     def __str__(self) -> str:

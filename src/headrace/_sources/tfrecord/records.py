@@ -15,8 +15,9 @@ from headrace._memory import HEAP, Array, Memory
 from headrace._order.keys import integers_below, uniform
 from headrace._order.request import Request
 from headrace._ragged import offsets_from
-from headrace._sources.indexing import Indexes, Shard, scan_once, scanned
+from headrace._sources.indexing import Shard, scan_once, scanned
 from headrace._sources.tfrecord.index import TFRecordIndexer
+from headrace._storage.file import File
 from headrace._storage.files import Files
 
 # A schema is inferred from all records if they take no more bytes than this, and otherwise from a sample.
@@ -29,9 +30,10 @@ _SPREAD_DOWNLOAD_BYTES = 256 * 2**20
 class Records:
     """With `counts`, a shard whose index is not known yet is scanned only when it is first read."""
 
-    def __init__(self, indexes: Indexes, verify: bool, counts: Sequence[int] | None = None) -> None:
-        self.shards, self._verify = list(indexes.files), verify
-        known = indexes.completed() if counts is None else indexes.shards
+    def __init__(
+        self, files: Sequence[File], known: Sequence[Shard | None], verify: bool, counts: Sequence[int] | None = None
+    ) -> None:
+        self.shards, self._verify = list(files), verify
         self.counts = [len(shard.index.arrays["ends"]) for shard in known if shard] if counts is None else counts
         self._first_records = offsets_from(self.counts)
         self.length = int(self._first_records[-1])

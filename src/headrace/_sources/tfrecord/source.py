@@ -65,7 +65,7 @@ class TFRecordSource(RecordSource):
     def __init__(self, paths: Paths, features: Features, verify: bool, storage: Storage) -> None:
         files, written = _shards(paths, storage)
         self._name = f"read_tfrecord({in_short(files)})"
-        records = Records(Indexes(files, storage, TFRecordIndexer()), verify)
+        records = Records(files, Indexes(files, storage, TFRecordIndexer()).completed(), verify)
         parser = _given_parser(features, written)
         if parser is None and features is None:
             parser = _inferred_parser(records.surveyed(self._name) if records.length else None, files)

@@ -104,7 +104,8 @@ class TfdsSource(RecordSource):
             folder.storage.tree(folder.path, deep=False)  # One request, and not one for each shard.
         folder.storage.expect([*paths, *(companions(paths[0]) if paths else ())])
         files = folder.storage.files(paths)
-        records = Records(Indexes(files, folder.storage, TFRecordIndexer()), verify, counts or None)
+        indexes = Indexes(files, folder.storage, TFRecordIndexer())
+        records = Records(files, indexes.shards if counts else indexes.completed(), verify, counts or None)
         records.is_vouched_for = False  # The fingerprint covers no record.
         super().__init__(records, CodedParser(self._columns(folder.described, records)))
         self.counts, self.classes = list(records.counts), folder.classes()
