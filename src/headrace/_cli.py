@@ -52,7 +52,7 @@ def _found(paths: list[str], storage_options: list[str] | None) -> "Found":
 
 @app.command(epilog="Example: headrace index s3://bucket/train")
 def index(paths: Paths, storage_options: StorageOptions = None) -> None:
-    """Write headrace.index beside TFRecord or tar shards, so that reading them starts without a scan."""
+    """Write headrace.index beside TFRecord, tar or JSON Lines shards, so that reading starts without a scan."""
     from headrace._commands.index import write_indexes
 
     for line in write_indexes(_found(paths, storage_options)):
@@ -62,7 +62,7 @@ def index(paths: Paths, storage_options: StorageOptions = None) -> None:
 @app.command(epilog="Example: headrace convert photos/train shards/train --max-side 512 --shuffle")
 def convert(
     sources: Annotated[
-        list[str], typer.Argument(metavar="SRC...", help="Images, TFRecord, TFDS, tar, Parquet or .beton.")
+        list[str], typer.Argument(metavar="SRC...", help="Images, TFRecord, TFDS, tar, Parquet, JSON Lines or .beton.")
     ],
     destination: Annotated[str, typer.Argument(metavar="DST", help="A local folder.")],
     max_side: Annotated[

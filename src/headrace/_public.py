@@ -1,12 +1,12 @@
 """What `headrace` offers."""
 
 import headrace.transforms as transforms
+from headrace._combining import concat, mix, zip
 from headrace._dataset import Dataset
 from headrace._errors import ReadError, RecordError
 from headrace._loader import Loader
 from headrace._ragged import Ragged
 from headrace._readers import (
-    concat,
     from_arrays,
     from_iterable,
     from_sequence,
@@ -15,11 +15,13 @@ from headrace._readers import (
     read_files,
     read_idx,
     read_images,
+    read_jsonl,
+    read_meta_dataset,
     read_parquet,
     read_tar,
     read_tfds,
     read_tfrecord,
-    zip,
+    read_tokens,
 )
 from headrace._schema import Feature
 from headrace._sources.source import Source
@@ -41,14 +43,18 @@ __all__ = [
     "from_iterable",
     "from_sequence",
     "from_source",
+    "mix",
     "read_beton",
     "read_files",
     "read_idx",
     "read_images",
+    "read_jsonl",
+    "read_meta_dataset",
     "read_parquet",
     "read_tar",
     "read_tfds",
     "read_tfrecord",
+    "read_tokens",
     "transforms",
     "zip",
 ]

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
+from headrace._combining import concat
 from headrace._dataset import Dataset
 from headrace._errors import whole_number
 from headrace._plan.batching import Batching
-from headrace._plan.combining import Concat, Zip
-from headrace._plan.nodes import Node, Read
+from headrace._plan.nodes import Read
 from headrace._plan.streamed import ReadStream
 from headrace._schema import Feature, as_schema
 from headrace._sources.arrays import ArraySource
@@ -165,25 +165,53 @@ def read_beton(path: PathLike, *, storage_options: StorageOptions = None) -> Dat
     return Dataset(Read(BetonSource(Storage(storage_options).file(located(path)))))
 
 
+def read_tokens(
+    paths: Paths, length: int, *, stride: int | None = None, dtype: Any = None, storage_options: StorageOptions = None
+) -> Dataset:
+    """Windows of `.bin` or `.npy` token files, as the int64 columns `input` and `target`, which is one token ahead.
+
+    Args:
+        length: The tokens in each column. No window crosses from one file, or row of an array, to the next.
+        stride: From the start of one window to the next. By default it is `length`, so each token is a target once.
+        dtype: For files with no header and no index of Megatron's. By default a `.bin` file is uint16.
+    """
+    from headrace._sources.tokens.source import TokenSource
+
+    return Dataset(Read(TokenSource(paths, length, stride, dtype, Storage(storage_options))))
+
+
+def read_jsonl(
+    paths: Paths,
+    *,
+    features: Mapping[str, Feature] | None = None,
+    stream: bool = False,
+    storage_options: StorageOptions = None,
+) -> Dataset:
+    """JSON Lines files, plain or compressed, as a column for each top-level key. Lists of numbers are ragged.
+
+    Args:
+        features: The columns to read. Inferred by default.
+        stream: As for `read_tfrecord`.
+    """
+    from headrace._sources.jsonl.source import JsonlSource, JsonlStream
+
+    arguments = paths, features, Storage(storage_options)
+    return _streamed(JsonlStream(*arguments)) if stream else Dataset(Read(JsonlSource(*arguments)))
+
+
+def read_meta_dataset(
+    folder: PathLike, split: str, *, verify: bool = True, storage_options: StorageOptions = None
+) -> Dataset:
+    """A folder that Meta-Dataset's converter wrote, as the columns `image` (still encoded) and `label`.
+
+    Args:
+        folder: It holds `dataset_spec.json` and a TFRecord file for each class.
+        split: `"train"`, `"valid"` or `"test"`. Labels are the absolute class ids.
+    """
+    from headrace._sources.meta_dataset.source import MetaDatasetSource
+
+    return Dataset(Read(MetaDatasetSource(folder, split, verify, Storage(storage_options))))
+
+
 def _streamed(shards: ShardStream) -> Dataset:
     return Dataset(ReadStream(Stream(shards, False, None)))
-
-
-def concat(datasets: Iterable[Dataset]) -> Dataset:
-    """One dataset after another. They must have the same columns."""
-    return Dataset(Concat(_nodes("concat", datasets)))
-
-
-def zip(datasets: Iterable[Dataset]) -> Dataset:
-    """The columns of several datasets of one length, side by side."""
-    return Dataset(Zip(_nodes("zip", datasets)))
-
-
-def _nodes(function: str, datasets: Iterable[Dataset]) -> list[Node]:
-    listed = [] if isinstance(datasets, Dataset) else list(datasets)
-    if not listed or not all(isinstance(dataset, Dataset) for dataset in listed):
-        raise TypeError(f"{function} takes a list of one or more datasets.")
-    for dataset in listed:
-        dataset._require_index(f"hr.{function}()")
-        dataset._require_samples(f"hr.{function}")
-    return [dataset._node for dataset in listed]

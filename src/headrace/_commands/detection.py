@@ -1,6 +1,7 @@
 """Works out what kind of data a path holds."""
 
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from headrace._sources.indexing import find_shards
 from headrace._sources.tar import index as tar
 from headrace._sources.tfrecord import index as tfrecord
 from headrace._sources.tfrecord.tfds import TfdsFolder
+from headrace._sources.tokens.source import SUFFIXES as TOKEN_SUFFIXES
 from headrace._storage import urls
 from headrace._storage.compression import DamagedStream, looks_compressed
 from headrace._storage.file import File
@@ -27,6 +29,8 @@ _FORMATS: dict[str, Callable[[bytes], bool]] = {
 # More than this are shard numbers, as in `.tfrecord-00001-of-00016`.
 _FEW_SUFFIXES = 8
 _SUFFIXES = {".tfrecord": "tfrecord", ".tfrecords": "tfrecord", ".tar": "tar", ".tgz": "tar", ".parquet": "parquet"}
+_JSONL_NAME = re.compile(r"\.(jsonl?|ndjson)(\.\w+)?$", re.IGNORECASE)
+_JSONL_START = re.compile(rb'(\xef\xbb\xbf)?\s*{\s*"')
 
 
 class Found(NamedTuple):
@@ -81,8 +85,13 @@ def detect(paths: list[str], options: StorageOptions) -> Found:
         len(others) < len(files) or any(is_folder for _, is_folder in storage.tree(first).entries(""))
     ):
         return Found("images", paths, [], storage, options)
+    # Last, as JSON Lines often lie beside shards or images to describe them.
+    if any(map(_is_jsonl, by_suffix.values())):
+        return Found("jsonl", paths, files, storage, options)
+    may_be_tokens = any(file.name.lower().endswith(TOKEN_SUFFIXES) for file in files)
     raise ValueError(
-        f"{files[0] if files else urls.shown(first)} is not TFRecord, tar, Parquet or .beton, nor a folder of images."
+        f"{files[0] if files else urls.shown(first)} is not TFRecord, tar, Parquet or .beton, nor JSON Lines or a "
+        f"folder of images.{' The commands take no token files, which read_tokens reads as they are.' * may_be_tokens}"
     )
 
 
@@ -96,8 +105,16 @@ def _tfds_shards(folder: str, storage: Storage) -> list[File]:
 
 def _format_of(file: File) -> str | None:
     """By its content, or if that is damaged, by its name."""
+    by_content = (format for head in _heads(file) for format, matches in _FORMATS.items() if matches(head))
+    return next(by_content, _SUFFIXES.get(os.path.splitext(file.name.removesuffix(".gz"))[1].lower()))
+
+
+def _is_jsonl(file: File) -> bool:
+    return bool(_JSONL_NAME.search(file.name) or _JSONL_START.match(_heads(file)[-1]))
+
+
+def _heads(file: File) -> list[bytes]:
     heads = [head_of(file)]
     with suppress(DamagedStream):
         heads += [inflated_head_of(file)] if looks_compressed(heads[0]) else []
-    by_content = (format for head in heads for format, matches in _FORMATS.items() if matches(head))
-    return next(by_content, _SUFFIXES.get(os.path.splitext(file.name.removesuffix(".gz"))[1].lower()))
+    return heads

@@ -7,6 +7,7 @@ from pathlib import Path
 from headrace._commands.detection import Found
 from headrace._sources import sidecar
 from headrace._sources.indexing import Indexer, listed, scanned, sidecar_in
+from headrace._sources.jsonl.index import JsonlIndexer
 from headrace._sources.sidecar import Sidecar
 from headrace._sources.tar.index import TarIndexer
 from headrace._sources.tfrecord.index import TFRecordIndexer
@@ -14,10 +15,18 @@ from headrace._storage import urls
 from headrace._storage.cache import written_whole
 from headrace._storage.file import File
 
+_INDEXERS: dict[str, Indexer] = {
+    "tfrecord": TFRecordIndexer(),
+    "tfds": TFRecordIndexer(),
+    "tar": TarIndexer(),
+    "jsonl": JsonlIndexer(),
+}
+# Each format has one of these arrays, with a value for each sample.
+_BY_SAMPLE = ("ends", "firsts", "starts")
+
 
 def write_indexes(found: Found) -> Iterator[str]:
-    indexers: dict[str, Indexer] = {"tfrecord": TFRecordIndexer(), "tfds": TFRecordIndexer(), "tar": TarIndexer()}
-    if not (indexer := indexers.get(found.format)):
+    if not (indexer := _INDEXERS.get(found.format)):
         yield f"Data in the format {found.format} needs no index."
         return
     files = found.files
@@ -28,6 +37,8 @@ def write_indexes(found: Found) -> Iterator[str]:
         earlier = None
         with suppress(ValueError):  # A damaged one is replaced.
             earlier = sidecar_in(folder, found.storage)
+        if earlier and (other := earlier[1].format) != indexer.format and _has_shards(found, earlier[1], folder):
+            raise ValueError(f"{earlier[0]} describes {other} shards, and a folder has one index. Move these files.")
         written = earlier[1] if earlier and earlier[1].format == indexer.format else Sidecar(indexer.format)
         if written.dataset and written.dataset.get("unfinished"):
             raise ValueError(f"The writing of {folder} was interrupted, or is under way. Run it again.")
@@ -47,8 +58,14 @@ def write_indexes(found: Found) -> Iterator[str]:
         else:
             with written_whole(Path(path)) as file:
                 file.write(written.encode())
-        samples = sum(len(shard.index.arrays.get("ends", shard.index.arrays.get("firsts", ()))) for shard in ours)
+        samples = sum(len(shard.index.arrays.get(name, ())) for shard in ours for name in _BY_SAMPLE)
         yield f"Wrote {path}: {samples:,} samples in {len(ours):,} shards."
+
+
+def _has_shards(found: Found, earlier: Sidecar, folder: str) -> bool:
+    """Whether any that it lists are still there, other than those being indexed."""
+    names = earlier.shards.keys() - {file.name for file in found.files}
+    return any(found.storage.optional(urls.inside(folder, name)) for name in names)
 
 
 def _is_current(found: Found, earlier: tuple[File, Sidecar] | None, folder: str, name: str) -> bool:

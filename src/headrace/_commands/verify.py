@@ -1,5 +1,6 @@
 """`headrace verify`: reads everything, and names each damaged record instead of stopping at the first."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -41,7 +42,7 @@ class Verification:
                 yield from self._of_dataset(partial(found.dataset, split))
             return
         try:
-            whole = found.dataset()
+            whole = _quietly(found.dataset)
         except (ValueError, FileNotFoundError) as error:
             # One shard that cannot be indexed must not hide the damage in the others.
             lines = [line for file in found.files for line in self._of_shard(file)]
@@ -69,7 +70,7 @@ class Verification:
 
     def _of_dataset(self, open_dataset: Callable[..., hr.Dataset]) -> Iterator[str]:
         try:
-            dataset = open_dataset()
+            dataset = _quietly(open_dataset)
             for name in image_columns(dataset, self._found.format):
                 dataset = dataset.map(_Decodes(name))
             root, length = dataset._plan.root, len(dataset)
@@ -84,6 +85,12 @@ class Verification:
                         yield from lines
         except ValueError as error:
             yield _one_line(error)
+
+
+def _quietly(open_dataset: Callable[..., hr.Dataset]) -> hr.Dataset:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*`headrace verify` lists")
+        return open_dataset()
 
 
 class _Decodes:

@@ -1,0 +1,87 @@
+"""Where each line of a file is. docs/formats.md describes the index."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from headrace import _native
+from headrace._memory import Array
+from headrace._sources.indexing import Indexer
+from headrace._sources.jsonl.lines import Block, Splitter
+from headrace._sources.sidecar import ShardIndex
+from headrace._storage.compression import DamagedStream, inflate, looks_compressed
+from headrace._storage.file import File
+from headrace._storage.sequential import inflate_into_cache, inflated_version, opened, pieces_of
+
+_ARRAYS = {"starts": "<i8", "lengths": "<u4", "checksums": "<u4", "gaps": "<i8", "gap_lines": "<i8", "unbraced": "<i8"}
+_MAGIC_BYTES = 8
+
+
+class JsonlIndexer(Indexer):
+    format = "jsonl"
+
+    def scan(self, file: File, advance: Callable[[int], None], readers: int) -> ShardIndex:
+        builder = _Builder(file)
+        with opened(file, readers) as content:
+            if not looks_compressed(content.read(_MAGIC_BYTES)):
+                return builder.finished(pieces_of(content), advance, compressed=False)
+        try:
+            plain = inflate_into_cache(file, inflated_version(file), None, advance, builder.feed)
+        except DamagedStream as error:
+            raise builder.splitter.error(str(error)) from None
+        if builder.splitter.size == plain.size:
+            return builder.finished([], advance, compressed=True)
+        with opened(plain) as content:  # It had been inflated before.
+            return _Builder(file).finished(pieces_of(content), lambda _: advance(0), compressed=True)
+
+    def from_dali(self, text: str, file: File) -> None:
+        return None
+
+
+class _Builder:
+    def __init__(self, file: File) -> None:
+        self.splitter = Splitter(file)
+        self._parts = {name: [np.empty(0, dtype)] for name, dtype in _ARRAYS.items()}
+        self._records = self._last_line = 0
+
+    def feed(self, piece: bytes) -> None:
+        self._add(self.splitter.feed(piece))
+
+    def finished(self, pieces: Iterable[bytes], advance: Callable[[int], None], compressed: bool) -> ShardIndex:
+        for piece in pieces:
+            self.feed(piece)
+            advance(len(piece))
+        self._add(self.splitter.finish())
+        arrays = {name: np.concatenate(self._parts.pop(name)) for name in _ARRAYS}
+        return ShardIndex({"size": self.splitter.size, "compressed": compressed}, arrays)
+
+    def _add(self, blocks: list[Block]) -> None:
+        for lines, offset, numbers, is_braced in blocks:
+            gaps = np.flatnonzero(np.diff(numbers, prepend=self._last_line) > 1)
+            found = {
+                "starts": offset + lines.starts,
+                "lengths": lines.lengths,
+                "checksums": _native.checksums(lines.arrays),
+                "gaps": self._records + gaps,
+                "gap_lines": numbers[gaps],
+                "unbraced": self._records + np.flatnonzero(~is_braced),
+            }
+            for name, values in found.items():
+                self._parts[name].append(values.astype(_ARRAYS[name]))
+            self._records, self._last_line = self._records + len(lines), int(numbers[-1])
+
+
+def line_number(gaps: Array, gap_lines: Array, record: int) -> int:
+    last = int(gaps.searchsorted(record, side="right")) - 1
+    return record + 1 if last < 0 else record + int(gap_lines[last] - gaps[last])
+
+
+def streamed_blocks(file: File) -> Iterator[Block]:
+    """Without an index, or an inflated copy."""
+    splitter = Splitter(file)
+    with opened(file) as content:
+        is_packed = looks_compressed(content.read(_MAGIC_BYTES))
+        try:
+            yield from splitter.blocks(inflate(content, lambda _: None) if is_packed else pieces_of(content))
+        except DamagedStream as error:
+            raise splitter.error(str(error)) from None

@@ -1,0 +1,171 @@
+"""JSON Lines files as one indexed source, or as a stream. Each top-level key is a column."""
+
+import hashlib
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from headrace import _native
+from headrace._blobs import Blobs
+from headrace._columns import Columns
+from headrace._errors import Origin, RowError
+from headrace._memory import HEAP, Array
+from headrace._order.keys import integers_below, uniform
+from headrace._order.request import Request, request_for
+from headrace._ragged import offsets_from
+from headrace._schema import Schema, as_schema
+from headrace._sources.indexing import Indexes, find_shards
+from headrace._sources.jsonl.columns import LineParser
+from headrace._sources.jsonl.index import JsonlIndexer, line_number, streamed_blocks
+from headrace._sources.jsonl.inference import infer_schema
+from headrace._sources.jsonl.lines import origin_of
+from headrace._sources.jsonl.objects import object_of
+from headrace._sources.sampling import spread
+from headrace._sources.shard_stream import ShardStream, as_samples
+from headrace._sources.source import BuiltInSource
+from headrace._sources.tfrecord.source import Paths
+from headrace._storage.file import File, in_short
+from headrace._storage.files import Files
+from headrace._storage.finding import Storage
+from headrace._storage.load import Load
+
+# A schema is inferred from all lines if they take no more bytes than this, and otherwise from a sample.
+_SURVEYED_BYTES = 8 * 2**20
+# In runs, as each place may cost a request, and the schema must be the same wherever the files are.
+_SURVEYED_RUNS, _RUN_LINES = range(16, 128), 16
+
+
+class JsonlSource(BuiltInSource):
+    def __init__(self, paths: Paths, features: Schema | None, storage: Storage) -> None:
+        declared = _declared(features)
+        self._shards = find_shards(paths, storage)[0]
+        shards = Indexes(self._shards, storage, JsonlIndexer()).completed()
+        each = [shard.index.arrays for shard in shards]
+        self._first_records = offsets_from([len(arrays["starts"]) for arrays in each])
+        self.length = int(self._first_records[-1])
+        self._starts, self._lengths, self._checksums = (
+            np.concatenate([arrays[name] for arrays in each]) for name in ("starts", "lengths", "checksums")
+        )
+        self._gaps = [(arrays["gaps"], arrays["gap_lines"]) for arrays in each]
+        plain = [shard.plain for shard in shards]
+        self._files = Files(plain, self.length)
+
+        unbraced = np.concatenate([a["unbraced"] + first for a, first in zip(each, self._first_records, strict=False)])
+        ids = np.union1d(self._surveyed_ids(), unbraced[:1])
+        try:
+            lines = self._lines(request_for(ids), Files(plain, 0, exact=True))
+        except RowError as error:
+            raise error.naming([self._origin(int(ids[error.row]))]) from None
+        unseen = len(np.setdiff1d(unbraced, ids))
+        self._parser = _parser_for(lines, lambda row: self._origin(int(ids[row])), declared, unseen)
+        self.schema = self._parser.schema
+
+    def _surveyed_ids(self) -> Array:
+        if (total := int(self._lengths.sum())) <= _SURVEYED_BYTES:
+            return np.arange(self.length)
+        affordable = _SURVEYED_BYTES * self.length // total
+        runs = min(max(affordable, _SURVEYED_RUNS.start), _SURVEYED_RUNS.stop, self.length)
+        run = min(max(affordable // runs, 1), _RUN_LINES)
+        # One run from each equal stretch. Even spacing could fall in step with a pattern in the data.
+        bounds = np.arange(runs + 1) * self.length // runs
+        starts = bounds[:-1] + integers_below(uniform(np.arange(runs), 1)[:, 0], np.diff(bounds))
+        edges = self._first_records[spread(len(self._first_records), runs)]
+        return np.minimum(np.append(starts[:, None] + np.arange(run), edges), self.length - 1)
+
+    @cached_property
+    def fingerprint(self) -> str:  # type: ignore[override]
+        return hashlib.sha256(self._checksums.data).hexdigest()
+
+    def __str__(self) -> str:
+        return f"read_jsonl({in_short(self._shards)})"
+
+    def _ranges(self, ids: Array) -> tuple[Array, Array, Array]:
+        files = self._first_records.searchsorted(ids, side="right") - 1
+        return files, self._starts[ids], self._lengths[ids].astype(np.int64)
+
+    def _origin(self, record: int) -> Origin:
+        shard = int(self._first_records.searchsorted(record, side="right")) - 1
+        record -= int(self._first_records[shard])
+        return origin_of(self._shards[shard], record, line_number(*self._gaps[shard], record))
+
+    def _stamps(self, request: Request, columns: Sequence[str]) -> Array:
+        """The fingerprint covers every line, and each is compared with its checksum."""
+        return request.positions
+
+    def _load(self, columns: Sequence[str]) -> Load:
+        return self._files.load
+
+    def _foresee(self, request: Request, columns: Sequence[str], fits: bool) -> None:
+        if not self._files.is_all_here:
+            self._files.foresee(*self._ranges(request.positions), request.stopped, fits)
+
+    def _lines(self, request: Request, stored: Files) -> Blobs:
+        files, offsets, lengths = self._ranges(request.positions)
+        return stored.read(files, offsets, Blobs.empty(lengths, request.memory), request.stopped)
+
+    def _fetch(self, request: Request, columns: Sequence[str]) -> Columns:
+        lines = self._lines(request, self._files)
+        if (differs := _native.checksums(lines.arrays) != self._checksums[request.positions]).any():
+            cause = "the line is not as its index says, so it is damaged or the index is out of date"
+            raise RowError(differs.argmax(), cause)
+        return self._parser.parse(lines, columns, request.memory)
+
+
+class JsonlStream(ShardStream):
+    def __init__(self, paths: Paths, features: Schema | None, storage: Storage) -> None:
+        declared, files = _declared(features), find_shards(paths, storage)[0]
+        super().__init__(files, f"read_jsonl({in_short(files)}, stream=True)")
+        self._parser = declared or LineParser({}, inferred=True)
+        if first := next(((file, block) for file in files for block in streamed_blocks(file)), None):
+            file, block = first
+            self._parser = _parser_for(block.lines, lambda row: origin_of(file, row, block.numbers[row]), declared)
+
+    def holds_objects(self, name: str) -> bool:
+        return self._parser.schema[name].dtype in (None, "object")
+
+    def samples_of(self, file: File) -> Iterator[dict[str, Any]]:
+        schema, record = self._parser.schema, 0
+        for block in streamed_blocks(file):
+            try:
+                columns = self._parser.parse(block.lines, list(schema), HEAP)
+            except RowError as error:
+                raise error.naming([origin_of(file, record + error.row, block.numbers[error.row])]) from None
+            yield from as_samples(columns, schema, len(block.lines))
+            record += len(block.lines)
+
+
+def _declared(features: Schema | None) -> LineParser | None:
+    return None if features is None else LineParser(as_schema(features, "features"), inferred=False)
+
+
+def _parser_for(
+    sample: Blobs, origin: Callable[[int], Origin], declared: LineParser | None, unseen_malformed: int = 0
+) -> LineParser:
+    """Malformed lines only get a warning here, since `on_error` is not known yet."""
+    objects, first = [], None
+    for row, line in enumerate(sample):
+        try:
+            objects.append(object_of(line))
+        except ValueError as error:
+            first = first or RowError(0, str(error)).naming([origin(row)])
+    if first and not objects:
+        raise first
+    if first:
+        count = len(sample) - len(objects) + unseen_malformed
+        extent = "A line is malformed" if count == 1 else f"At least {count:,} lines are malformed"
+        advice = "`headrace verify` lists all such lines. Reading one raises, unless on_error is 'replace' or 'mask'"
+        warnings.warn(f"{extent}: {first}. {advice}.", stacklevel=4)
+    keys = set[str]().union(*objects)
+    if declared is None:
+        if objects and not keys:
+            raise ValueError(f"Found only empty objects in {origin(0).file}.")
+        return LineParser(infer_schema(objects), inferred=True)
+    lacking = [name for name, feature in declared.schema.items() if name not in keys and feature.default is None]
+    if lacking and keys - declared.schema.keys():  # A misspelt list would be empty in every sample.
+        warnings.warn(
+            f"None of {len(objects):,} lines has {lacking}; the keys are {sorted(keys)!s:.500}.", stacklevel=4
+        )
+    return declared

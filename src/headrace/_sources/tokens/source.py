@@ -1,0 +1,152 @@
+"""Windows of token files, as a language model's inputs and targets."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from headrace._blobs import Blobs
+from headrace._columns import Columns, in_groups
+from headrace._errors import Origin, RowError, whole_number
+from headrace._memory import Array
+from headrace._order.request import Request
+from headrace._ragged import offsets_from
+from headrace._schema import Feature
+from headrace._sources.sampling import digest, spread
+from headrace._sources.source import BuiltInSource
+from headrace._sources.tfrecord.source import Paths
+from headrace._sources.tokens.layout import HEAD_BYTES, DType, Layout, index_path, layout_of, token_dtype
+from headrace._storage import urls
+from headrace._storage.file import File, in_short
+from headrace._storage.files import Files
+from headrace._storage.finding import Storage, located
+from headrace._storage.load import Load
+
+SUFFIXES = (".bin", ".npy")
+_SHIFTS = {"input": 0, "target": 1}
+_FINGERPRINTED_WINDOWS = 32
+
+
+class TokenSource(BuiltInSource):
+    def __init__(self, paths: Paths, length: int, stride: int | None, dtype: Any, storage: Storage) -> None:
+        self._window = whole_number("length", length, 1) + 1
+        self._stride = self._window - 1 if stride is None else whole_number("stride", stride, 1)
+        self.schema = dict.fromkeys(_SHIFTS, Feature("int64", (self._window - 1,)))
+        given = None if dtype is None else token_dtype(dtype)
+        files = _token_files(paths, storage)
+        self._name = f"read_tokens({in_short(files)}, {length}{f', stride={stride}' * (stride is not None)})"
+        self._shards, layouts = self._with_windows(files, _layouts(files, given, storage))
+
+        self._dtypes = list(dict.fromkeys(layout.dtype for layout in layouts))
+        self._kinds = np.array([self._dtypes.index(layout.dtype) for layout in layouts])
+        self._starts, self._widths, self._rows, self._row_tokens = np.array(
+            [(layout.start, layout.dtype.itemsize, *layout[2:]) for layout in layouts], np.int64
+        ).T.copy()
+        self._stride = min(self._stride, int(self._row_tokens.max()))
+        self._row_windows = (self._row_tokens - self._window) // self._stride + 1
+        self._first_windows = offsets_from(self._rows * self._row_windows)
+        self._steps, self._is_flat = self._stride * self._widths, (self._rows == 1).all()
+        self.length = int(self._first_windows[-1])
+        self._files = Files(self._shards, self.length)
+
+    def _with_windows(self, files: list[File], layouts: list[Layout]) -> tuple[list[File], list[Layout]]:
+        held = {n: layout.row_tokens for n, layout in enumerate(layouts) if layout.rows * layout.row_tokens}
+        needs = f"A window takes {self._window:,} tokens, as target is one ahead of input"
+        if not (usable := [n for n, tokens in held.items() if tokens >= self._window]):
+            most = max(held, key=held.__getitem__, default=0)
+            where = "each row of " * (layouts[most].rows > 1)
+            raise ValueError(f"{needs}, but {where}{files[most]} has only {held.get(most, 0):,}.")
+        if short := [files[n] for n, tokens in held.items() if tokens < self._window]:
+            warnings.warn(f"{needs}, so nothing is read from {in_short(short)}.", stacklevel=4)
+        return [files[n] for n in usable], [layouts[n] for n in usable]
+
+    @cached_property
+    def fingerprint(self) -> str:  # type: ignore[override]
+        """Of the tokens, however they are stored."""
+        files, offsets, lengths = self._ranges(spread(self.length, _FINGERPRINTED_WINDOWS))
+        exact = Files(self._shards, 0, exact=True)
+        exact.foresee(files, offsets, lengths, None, False)
+        windows = [
+            exact.read_bytes(*place).view(self._dtypes[self._kinds[place[0]]]).astype(np.int64)
+            for place in zip(files, offsets, lengths, strict=True)
+        ]
+        return digest([f"{self._window} {self._stride} {self._rows.tolist()} {self._row_tokens.tolist()}", *windows])
+
+    def __str__(self) -> str:
+        return self._name
+
+    def _places(self, ids: Array) -> tuple[Array, Array]:
+        """Files and offsets. Each NumPy call hands the GIL over, so the usual cases make few."""
+        if self._is_flat and len(self._shards) == 1:
+            return np.zeros(len(ids), np.int64), ids * self._steps[0] + self._starts[0]
+        files = self._first_windows[1:].searchsorted(ids, side="right")
+        windows = ids - self._first_windows[files]
+        if self._is_flat:
+            return files, windows * self._steps[files] + self._starts[files]
+        rows, windows = np.divmod(windows, self._row_windows[files])
+        row_starts = rows * self._row_tokens[files] * self._widths[files]
+        return files, row_starts + windows * self._steps[files] + self._starts[files]
+
+    def _ranges(self, ids: Array) -> tuple[Array, Array, Array]:
+        files, offsets = self._places(ids)
+        return files, offsets, self._window * self._widths[files]
+
+    def _origin(self, record: int) -> Origin:
+        (file,), (offset,) = self._places(np.array([record]))
+        return Origin(str(self), record - int(self._first_windows[file]), str(self._shards[file]), int(offset))
+
+    def _load(self, columns: Sequence[str]) -> Load:
+        return self._files.load
+
+    def _foresee(self, request: Request, columns: Sequence[str], fits: bool) -> None:
+        if not self._files.is_all_here:
+            self._files.foresee(*self._ranges(request.positions), request.stopped, fits)
+
+    def _fetch(self, request: Request, columns: Sequence[str]) -> Columns:
+        if len(self._dtypes) == 1:
+            return self._widened(request, columns, self._dtypes[0])
+        return in_groups(
+            self._kinds[self._places(request.positions)[0]],
+            lambda kind, rows: self._widened(request.rows(rows), columns, self._dtypes[kind]),
+            request.memory,
+        )
+
+    def _widened(self, request: Request, columns: Sequence[str], dtype: DType) -> Columns:
+        """Each column gets its own copy: views of one window would not be contiguous, and would change together."""
+        files, offsets = self._places(request.positions)
+        stored = request.memory.scratch(len(files) * self._window * dtype.itemsize).view(dtype)
+        stored = stored.reshape(len(files), self._window)
+        if len(files):
+            self._files.read(files, offsets, Blobs.rows_of(stored), request.stopped)
+        if dtype.kind == "u" and dtype.itemsize == 8 and (too_large := (stored >= 2**63).any(axis=1)).any():
+            raise RowError(too_large.argmax(), "a token does not fit int64. Is the dtype right?")
+        fetched: Columns = {}
+        for name in columns:
+            fetched[name] = column = request.memory.column((len(files), self._window - 1), np.int64)
+            np.copyto(column, stored[:, _SHIFTS[name] :][:, : self._window - 1], casting="unsafe")
+        return fetched
+
+
+def _token_files(paths: Paths, storage: Storage) -> list[File]:
+    """A folder also holds the likes of nanoGPT's meta.pkl, and those could not be told from tokens."""
+    given = [paths] if isinstance(paths, str | bytes | os.PathLike) else list(paths)
+    named = {located(path).rstrip("/") for path in given}
+    found = storage.shards(given)
+    files = [f for f in found if f.name.lower().endswith(SUFFIXES) or urls.folder_of(f.path) not in named]
+    if bare := named & {urls.folder_of(f.path) for f in found} - {urls.folder_of(f.path) for f in files}:
+        raise FileNotFoundError(f"{urls.shown(min(bare))} holds no .bin or .npy files. Name others with a glob.")
+    return files
+
+
+def _layouts(files: list[File], given: DType | None, storage: Storage) -> list[Layout]:
+    heads, sizes = Files(files, 0, exact=True), np.minimum([file.size for file in files], HEAD_BYTES)
+    heads.foresee(np.arange(len(files)), np.zeros_like(sizes), sizes, None, False)
+    indexes = [index_path(file) for file in files]
+    storage.expect(filter(None, indexes))
+    return [
+        layout_of(file, heads.read_bytes(n, 0, sizes[n]).tobytes(), storage.optional(index) if index else None, given)
+        for n, (file, index) in enumerate(zip(files, indexes, strict=True))
+    ]
