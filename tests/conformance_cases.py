@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow.parquet
+from meta_dataset_files import write_meta_dataset
 from support import (
     encoded,
     example,
@@ -158,6 +159,13 @@ class Data:
         samples = [{"x": x, "steps": {"token": t}} for x, t in zip(self.pixels, self.tokens, strict=True)]
         return hr.read_tfds(write_tfds(self.folder / "tfds", features, {"train": [samples[:9], samples[9:]]}), "train")
 
+    @cached_property
+    def meta(self):
+        return hr.read_meta_dataset(write_meta_dataset(self.folder / "meta", [6, 5, 7, 5]), "train")
+
+    def tasks(self, count, **sizes):
+        return self.meta.transform("image", T.DecodeImage(), T.RandomErasing(1)).episodes(count, min_ways=2, **sizes)
+
     def staged(self, *ops):
         return self.scenes.transform(ROLES, *ops, T.Resize((16, 20)))
 
@@ -219,6 +227,13 @@ CASES = {
     "RandAugment": lambda d: d.staged(T.RandAugment(), T.TrivialAugmentWide()),
     "RandomErasing": lambda d: d.transformed(T.Normalize(), T.ChannelsFirst(), T.RandomErasing(value="random")),
     "RandomApply": lambda d: d.staged(T.RandomApply([T.RandomCrop(48), T.RandomChoice([T.Pad(4), T.RandomErasing()])])),
+    "read_meta_dataset": lambda d: d.meta,
+    "episodes": lambda d: d.tasks(COUNT, ways=2, shots=1, queries=2),
+    "variable episodes": lambda d: hr.mix([d.tasks(3), d.tasks(None, shots=(1, 2))], count=COUNT),
+    "mix": lambda d: hr.mix([d.records.take(4).shuffle(), d.records.skip(4)], [1, 2], COUNT, source_id=True),
+    "resample": lambda d: d.decoded(T.RandomCrop(7)).resample({0: 1, 1: 5, 2: 2}),
+    "filter": lambda d: d.records.shuffle().repeat(2).filter(lambda sample: sample["id"] % 2, "id"),
+    "pack": lambda d: hr.from_arrays({"id": range(COUNT), "tokens": d.tokens}).repeat(3).shuffle().pack(5),
     "cache": lambda d: d.scenes.shuffle().cache().transform(ROLES, T.RandomCrop(32), T.ChannelsFirst()),
     "cache on disk": lambda d: d.scenes.cache(d.cache_folder).transform(ROLES, T.RandomResizedCrop(8)),
     "cache a part": lambda d: hr.concat([d.sequences.take(5), d.sequences.skip(9).shuffle()]).cache(max_bytes=900),

@@ -13,7 +13,7 @@ from headrace import _native
 from headrace._blobs import Blobs, bytes_of
 from headrace._errors import RowError, blaming_column, blaming_rows
 from headrace._memory import Array, Memory
-from headrace._ragged import Ragged, concatenate, ragged_from
+from headrace._ragged import Ragged, concatenate, offsets_from, ragged_from
 from headrace._schema import UNKNOWN, Feature, Schema, is_numeric, kind_of
 
 Column: TypeAlias = Array | Ragged | Blobs | list[Any]
@@ -113,12 +113,18 @@ def copy_of(values: Any, memory: Memory, feature: Feature = UNKNOWN) -> Column:
     return column_from([detached(value) for value in values], memory, feature)
 
 
-def columns_from(samples: Sequence[Mapping[str, Any]], memory: Memory, known: Schema) -> Columns:
-    columns = {}
+def columns_from(
+    samples: Sequence[Mapping[str, Any]],
+    memory: Memory,
+    known: Schema,
+    holds_objects: Callable[[str], bool] = lambda name: False,
+) -> Columns:
+    """Objects stay as they are, even if they look like numbers."""
+    columns: Columns = {}
     for name in _all_names(samples):
         with blaming_column(name):
             values = [sample.get(name, MISSING) for sample in samples]
-            columns[name] = column_from(values, memory, known.get(name, UNKNOWN))
+            columns[name] = values if holds_objects(name) else column_from(values, memory, known.get(name, UNKNOWN))
     return columns
 
 
@@ -169,7 +175,7 @@ def take(column: Column, rows: Array, memory: Memory) -> Column:
     if isinstance(column, Blobs):
         return column[rows]
     if isinstance(column, Ragged):
-        return ragged_from([column[row] for row in rows.tolist()])
+        return _take_ragged(column, rows)
     if isinstance(column, list):
         return [column[row] for row in rows.tolist()]
     taken = memory.column((len(rows), *column.shape[1:]), column.dtype.newbyteorder("="))
@@ -177,6 +183,17 @@ def take(column: Column, rows: Array, memory: Memory) -> Column:
         _native.gather_rows(bytes_of(column), rows, bytes_of(taken))
     else:
         taken[...] = column[rows]
+    return taken
+
+
+def _take_ragged(column: Ragged, rows: Array) -> Ragged:
+    values = column.values
+    if not (isinstance(values, np.ndarray) and is_numbers(values) and values.flags.c_contiguous and values.size):
+        return ragged_from([column[row] for row in rows.tolist()])
+    offsets, step = np.asarray(column.offsets, np.int64), values.nbytes // len(values)
+    starts, lengths = offsets[rows], offsets[rows + 1] - offsets[rows]
+    taken = Ragged(np.empty((lengths.sum(), *values.shape[1:]), values.dtype), offsets_from(lengths))
+    Blobs(bytes_of(values), starts * step, lengths * step).copy_to(taken.values)
     return taken
 
 

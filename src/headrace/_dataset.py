@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Unpack
 
+from headrace import _surveying
 from headrace._engine.options import DeliveryOptions, Options, asks_for_masks
 from headrace._engine.preview import batch_at, first_items, observed_schema
 from headrace._engine.producer import VALID
@@ -12,15 +13,19 @@ from headrace._engine.target import Target
 from headrace._errors import optional_whole_number, whole_number
 from headrace._loader import Loader
 from headrace._order.order import Order, require_finite
+from headrace._order.protocol import EpisodeLimits, EpisodeProtocol
 from headrace._order.repeat import Repeat
 from headrace._order.selection import Shard, Skip, Subset, Take, checked_indices
 from headrace._order.shuffle import Shuffle
 from headrace._order.split import SplitPart, part_sizes
 from headrace._plan.batching import Batching, as_batch_function, checked_pad, with_ops_on_batches
+from headrace._plan.bucketing import Bucketing
 from headrace._plan.caching import cached
+from headrace._plan.episodes import on_each_example
 from headrace._plan.explain import explain
 from headrace._plan.leaks import require_distinct_records, require_stable_order
 from headrace._plan.nodes import Apply, Node, Reorder
+from headrace._plan.packing import Packing
 from headrace._plan.plan import Plan
 from headrace._plan.stages import Map, MapRows, Rename, Select, Stage
 from headrace._plan.streamed import over_stream, stream_of
@@ -51,7 +56,7 @@ class Dataset:
             seed: Replaces the loader's seed.
             reshuffle: If False, every epoch has the same order.
         """
-        if not ((stream := stream_of(self._node)) and stream.shards):
+        if (stream := stream_of(self._node)) and not (stream.shards or stream.depth):
             self._require_index("shuffle()")
         self._require_samples("shuffle", "or the same samples would always share a batch")
         window, seed = optional_whole_number("window", window, 1), optional_whole_number("seed", seed)
@@ -104,6 +109,18 @@ class Dataset:
         seed = whole_number("seed", seed)
         return tuple(self._reordered(SplitPart(sizes, part, seed)) for part in range(len(sizes)))
 
+    def resample(self, weights: Any = "balanced", count: int | None = None, *, by: str = "label") -> "Dataset":
+        """Draws `count` samples with replacement, by default as many as there are. It shuffles too, anew each epoch.
+
+        Args:
+            weights: `"balanced"` gives each class the same share. A mapping gives each label, or name of a class,
+                its share. An array gives each sample its weight.
+            by: The column with the classes, which is scanned now.
+        """
+        self._require_index("resample()")
+        self._require_samples("resample")
+        return Dataset(_surveying.resampled(self._node, weights, optional_whole_number("count", count), by))
+
     # Content
 
     def transform(self, columns: str | Sequence[str] | Mapping[str, Image | Mask | Boxes], *ops: Any) -> "Dataset":
@@ -117,8 +134,12 @@ class Dataset:
             raise TypeError("transform takes a column and then at least one op, as in transform('image', op).")
         if any(isinstance(op, Op) and op._works_on_batches for op in ops):
             return Dataset(self._node, with_ops_on_batches(self._batching, names, roles, ops, self._node))
-        if self._batching and (self._batching.calls_functions or self._batching.pad is not None):
+        if self._batching and (
+            self._batching.calls_functions or self._batching.is_nested or self._batching.pad is not None
+        ):
             self._require_samples("transform", "since it works on single samples")
+        if in_episodes := on_each_example(self._node, names, roles, ops):
+            return Dataset(in_episodes, self._batching)
         return self._applied(Transform.of(names, roles or Roles.plain(len(names)), ops, self._node.features))
 
     def map(self, fn: Callable[..., Any], *, features: Mapping[str, Feature] | None = None) -> "Dataset":
@@ -135,6 +156,15 @@ class Dataset:
         if self._batching is None:
             return self._applied(MapRows(_function("map_batches", fn)))
         return Dataset(self._node, self._batching.followed_by(_function("map_batches", fn)))
+
+    def filter(self, fn: Callable[[dict[str, Any]], Any], columns: str | Sequence[str] | None = None) -> "Dataset":
+        """Keeps the samples for which `fn(sample)` is true.
+
+        With `columns`, `fn` sees only those, and they are scanned now, so that the dataset stays indexed.
+        """
+        self._require_samples("filter")
+        names = None if columns is None else _names("filter", [columns])
+        return Dataset(_surveying.filtered(self, _function("filter", fn), names))
 
     def select_columns(self, *columns: str | Sequence[str]) -> "Dataset":
         """Keeps these columns. The others are not read."""
@@ -181,6 +211,86 @@ class Dataset:
         size, pad = whole_number("size", size, 1), checked_pad(pad, self._node.schema)
         return Dataset(self._node, Batching(size, bool(drop_last), pad, collate and _function("collate", collate)))
 
+    def episodes(
+        self,
+        count: int | None = None,
+        ways: int | None = None,
+        shots: int | tuple[int, int] | None = None,
+        queries: int | None = None,
+        by: str = "label",
+        *,
+        hierarchy: bool | None = None,
+        seed: int | None = None,
+        reshuffle: bool = True,
+        **limits: Unpack[EpisodeLimits],
+    ) -> "Dataset":
+        """Few-shot episodes, with `support_<column>` and `query_<column>` for each column, and `class_ids`.
+
+        Sizes that are None vary as in Meta-Dataset, within the `limits` that docs/episodes.md lists.
+
+        Args:
+            count: The episodes in an epoch. By default it is endless.
+            shots: For each class, or `(least, most)`.
+            by: The column with the classes, which is scanned now.
+            hierarchy: Whether an episode keeps to related classes. By default it does, if a spec has a hierarchy
+                and the ways vary.
+            seed: Replaces the loader's seed.
+            reshuffle: If False, every epoch has the same episodes.
+        """
+        self._require_index("episodes()")
+        self._require_samples("episodes")
+        protocol = EpisodeProtocol.given(ways, shots, queries, limits)
+        count, seed = optional_whole_number("count", count), optional_whole_number("seed", seed)
+        return Dataset(_surveying.episodes(self._node, protocol, count, by, hierarchy, seed, bool(reshuffle)))
+
+    def bucket(
+        self,
+        size: int | None = None,
+        by: str | None = None,
+        *,
+        max_tokens: float | None = None,
+        window: int | None = None,
+        pad: float | Mapping[str, float] | None = 0,
+        multiple_of: int = 1,
+        drop_last: bool = False,
+    ) -> "Dataset":
+        """Like `batch`, with samples of similar length in each. It adds the column `sequence_lengths`.
+
+        Args:
+            by: A column of sequences, by default the first. Or one of lengths, which keeps the dataset indexed.
+            max_tokens: Limits a batch's rows times its longest length.
+            window: How many samples are sorted at a time. By default those of 64 batches.
+            multiple_of: Pads to a multiple of this length, so that a compiler meets few shapes.
+        """
+        self._require_samples("bucket", "or in its place")
+        size, window = optional_whole_number("size", size, 1), optional_whole_number("window", window, 1)
+        pad, step = checked_pad(pad, self._node.schema), whole_number("multiple_of", multiple_of, 1)
+        bucketing = Bucketing.of(size, by, max_tokens, window, pad, step, bool(drop_last), self.schema)
+        return Dataset(_surveying.grouped(self, bucketing), Batching(1, pad=pad, is_given=True, is_nested=True))
+
+    def pack(
+        self,
+        length: int,
+        columns: str | Sequence[str] | None = None,
+        *,
+        pad: float | Mapping[str, float] = 0,
+        lengths: str | None = None,
+        truncate: bool = False,
+    ) -> "Dataset":
+        """Puts whole sequences end to end in samples of this length, with `position_ids`, `segment_ids` and
+        `sequence_lengths`.
+
+        Args:
+            columns: Those to pack, by default all sequences of numbers. The others get a value for each sequence.
+            pad: The number that fills a pack up, or one for each named column.
+            lengths: A column with each sequence's length. It is scanned now, and keeps the dataset indexed.
+            truncate: Cuts off a sequence that is longer than a pack, instead of raising.
+        """
+        self._require_samples("pack")
+        length, names = whole_number("length", length, 1), None if columns is None else _names("pack", [columns])
+        packing = Packing.of(length, names, checked_pad(pad, self._node.schema), lengths, bool(truncate), self.schema)
+        return Dataset(_surveying.grouped(self, packing))
+
     # Looking
 
     @cached_property
@@ -195,7 +305,7 @@ class Dataset:
     def __len__(self) -> int:
         """The number of samples, or of batches on one rank."""
         if self._length is None:
-            raise TypeError("This dataset is endless, or its iterable has no len().")
+            raise TypeError("This dataset is endless, or its iterable has no len(), or a filter or pack has no index.")
         return self._length
 
     def __bool__(self) -> bool:
@@ -230,7 +340,8 @@ class Dataset:
         return explain(Plan(self._node, self._batching, Options(columns).names, str(device).startswith("cuda")))
 
     def __repr__(self) -> str:
-        return f"<headrace.Dataset {self._plan.description}{f'.{self._batching}' if self._batching else ''}>"
+        batch = f".{self._batching}" if self._batching and not self._batching.is_nested else ""
+        return f"<headrace.Dataset {self._plan.description}{batch}>"
 
     # Delivery
 
@@ -327,14 +438,8 @@ class Dataset:
         return Dataset(self._node) if self._batching and not self._batching.is_given else self
 
     def _require_index(self, method: str) -> None:
-        if (stream := stream_of(self._node)) and stream.shards:
-            raise TypeError(
-                f"{method} needs an index. Leave out stream=True; `headrace index` makes that start at once."
-            )
-        if stream:
-            raise TypeError(
-                f"{method} needs an index, which from_iterable lacks. Do it in the iterable, or use from_sequence."
-            )
+        if stream := stream_of(self._node):
+            raise TypeError(f"{method} needs an index, {stream.lack_of_index}")
 
     def _whole_batches(self) -> "Dataset":
         """Without the samples that `drop_last` leaves out."""
@@ -343,7 +448,8 @@ class Dataset:
 
     def _require_samples(self, method: str, reason: str = "") -> None:
         if self._batching:
-            raise ValueError(f"Call {method}() before batch(){', ' if reason else ''}{reason}.")
+            batch = "bucket" if self._batching.is_nested else "batch"
+            raise ValueError(f"Call {method}() before {batch}(){', ' if reason else ''}{reason}.")
 
     def _reordered(self, order: Order) -> "Dataset":
         if (stream := stream_of(self._node)) and isinstance(order, Take | Skip | Repeat):

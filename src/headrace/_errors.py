@@ -41,6 +41,10 @@ class RowError(Exception):
 
     involves_partners = False
     """Whether the row's other columns may be at fault as much as `column`."""
+    origins: list[Origin] | None = None
+    """If the row is made of several samples: the records of the one that failed."""
+    member: int | None = None
+    """Its position, if another of its class may stand in for it."""
 
     def __init__(self, row: SupportsInt, cause: str | Exception, column: str | None = None) -> None:
         super().__init__(row, cause, column)

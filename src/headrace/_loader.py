@@ -2,14 +2,17 @@
 
 import time
 import weakref
-from collections.abc import Generator, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from headrace._engine.options import Options
 from headrace._engine.pool import BufferPool
 from headrace._engine.position import ONLY_A_PEEK, Position, Run
 from headrace._engine.producer import VALID, Output, Producer
+from headrace._engine.recovery import origins_at
 from headrace._engine.report import Report, Tally
 from headrace._engine.sizing import CostModel
 from headrace._engine.state import decode_state, encode_state
@@ -22,13 +25,16 @@ from headrace._frameworks.ranks import detect_rank
 from headrace._machine import available_cpus
 from headrace._order.schedule import Cursor, Schedule
 from headrace._plan.plan import Plan
-from headrace._sources.tape import Tape
+from headrace._sources.reading import Bookmark, Reading
+from headrace._sources.tape import Item, Mark, Tape
 
 if TYPE_CHECKING:
     from headrace._dataset import Dataset
 
 # Beyond this, the Python between native calls saturates the GIL.
 _MAX_DEFAULT_THREADS = 64
+# A trainer that reads ahead asks for the state of some steps ago.
+_KEPT_BOOKMARKS = 64
 
 
 class Loader:
@@ -38,6 +44,7 @@ class Loader:
     """Lightning reads this from anything that has a `sampler`."""
     _tape: Tape | None
     """The reading of an iterable that a peek, or a continuous stream, goes on with."""
+    _latest_item: Item | None
 
     def __init__(self, dataset: "Dataset", options: Options, target: Target) -> None:
         self._dataset, self._options, self._seed = dataset, options, options.seed
@@ -49,10 +56,14 @@ class Loader:
         self._costs = CostModel()
         self._position = Position(options.epoch)
         self._tally = Tally(options.on_error, options.max_errors)
+        self._count_damage = self._tally.count_damage
+        self._bookmarks: deque[Bookmark] = deque(maxlen=_KEPT_BOOKMARKS)
         self._start_empty()
         if options.steps_per_epoch and self._plan.root.length == 0:
             raise ValueError("steps_per_epoch cannot be filled from an empty dataset.")
-        if self._plan.stream and (options.on_error != "raise" or options.remainder in ("wrap", "mask")):
+        if (stream := self._plan.stream) and (options.masks or options.remainder == "wrap"):
+            raise ValueError(f"A loader cannot wrap, mask or pad without an index, {stream.lack_of_index}")
+        if stream and options.on_error == "replace" and not stream.rests_on_index:
             raise ValueError("An iterable has no other samples to draw from, so it cannot wrap, mask or replace.")
 
     @property
@@ -65,7 +76,7 @@ class Loader:
         """For one rank. None if the dataset is not batched."""
         if self._plan.stream and self._plan.stream.batched:
             return getattr(self._plan.stream.iterable, "batch_size", None)
-        return self._plan.batching.size if self._plan.batching else None
+        return self._plan.batching.size if self._plan.batching and not self._plan.batching.is_nested else None
 
     @property
     def sampler(self) -> "Sampler":
@@ -105,11 +116,13 @@ class Loader:
                 tally.threads = executor.workers.started
                 for step in range(len(produced.batches)):
                     if step in produced.replaced:
-                        tally.count_damage(produced.replaced[step])
+                        self._count_damage(produced.replaced[step])
                     if receives:
                         produced.batches[0] = produced.batches[0]()
                     tally.batches += 1
                     run.delivered += 1
+                    if produced.last_item:
+                        self._note(run, produced.last_item)
                     position.latest = run
                     if run.delivered == no_longer_a_peek:
                         position.commit(run)
@@ -124,6 +137,26 @@ class Loader:
             if run.delivered >= no_longer_a_peek and run.schedule.steps_per_epoch is None:
                 self._tape = None  # Lets go of the iterable's own threads and processes.
 
+    def _note(self, run: Run, item: Item) -> None:
+        self._latest_item = item
+        if item.mark:
+            self._bookmarks.append(Bookmark(run.schedule.on_stream(run.start)[0], item.first_row + 1, item.mark))
+
+    def _items(self, epoch: int, mark: Mark, count_damage: Callable[..., None] | None) -> Iterator[Item]:
+        """For a stream that is derived from this loader's samples. A mark is their count, and then their own mark."""
+        first = mark[0] if mark else 0
+        self._count_damage = count_damage or self._count_damage
+        if mark[1:]:
+            self._bookmarks.append(Bookmark(epoch, first, mark[1:]))
+        self._position.move_to(Cursor(epoch, first))
+        self.set_epoch(epoch)
+        for position, sample in enumerate(self._iterate(peek_steps=0), first):
+            if below := self._latest_item:
+                yield Item(sample, None, 1, position, (position + 1, *below.mark), below.origins)
+            else:
+                origins = partial(origins_at, self._plan.root, self._seed, epoch, position)
+                yield Item(sample, None, 1, position, (position + 1,), origins)
+
     def _executor_for(self, run: Run) -> Executor:
         self._output.target.open(self._plan, run.schedule)
         producer = Producer(self._plan, self._seed, self._options.on_error, self._output, self._pool.allocate)
@@ -135,9 +168,11 @@ class Loader:
                 "To share an iterable out, pass steps_per_epoch, so that all ranks take equally many steps. If "
                 "each rank's iterable is its own share already, pass rank=0, world_size=1."
             )
-        position = run.start.stream_start + run.start.delivered
-        self._tape, first = self._plan.stream.seeded(self._seed).tape(self._tape, run.start.epoch, position, continuous)
-        return StreamExecutor(producer, run, self._costs, self._threads, self._options.prefetch, self._tape, first)
+        reading = Reading(self._seed, self._threads, self._options.on_error, self._count_damage, [*self._bookmarks])
+        position = run.schedule.on_stream(run.start)[1]
+        tape, first = self._plan.stream.for_loader(reading).tape(self._tape, run.start.epoch, position, continuous)
+        self._tape = None if tape.stop else tape
+        return StreamExecutor(producer, run, self._costs, self._threads, self._options.prefetch, tape, first)
 
     def _after_end_of_stream(self, run: Run) -> Iterator[Any]:
         if run.steps is not None:
@@ -150,16 +185,19 @@ class Loader:
     def state_dict(self) -> dict[str, Any]:
         """Where delivery stopped, as a small JSON-able dict that is the same on every rank."""
         schedule = self._schedule()
-        return encode_state(self._plan, schedule, self._seed, self._position.stopped(schedule))
+        return encode_state(self._plan, schedule, self._seed, self._position.stopped(schedule), self._bookmarks)
 
     def _state_after(self, run: Run | None, steps: int) -> dict[str, Any]:
         schedule = self._schedule()
-        return encode_state(self._plan, schedule, self._seed, self._position.after(schedule, run, steps))
+        return encode_state(
+            self._plan, schedule, self._seed, self._position.after(schedule, run, steps), self._bookmarks
+        )
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next iteration go on from there, with the state's seed. Batch size and ranks may differ."""
-        seed, cursor = decode_state(self._plan, self._schedule(), state)
+        seed, cursor, bookmarks = decode_state(self._plan, self._schedule(), state)
         self._position.move_to(cursor)
+        self._bookmarks = deque(bookmarks, _KEPT_BOOKMARKS)
         self._seed, self._tape = seed, self._tape if seed == self._seed else None
 
     def set_epoch(self, epoch: int) -> None:
@@ -183,7 +221,11 @@ class Loader:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, as for a spawned process, has the position but no threads and no memory."""
-        return {name: value for name, value in vars(self).items() if name not in ("_pool", "_executors", "_tape")}
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("_pool", "_executors", "_tape", "_latest_item")
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -193,6 +235,7 @@ class Loader:
         self._pool = BufferPool(max_idle=16 + 4 * self._threads)
         self._executors: weakref.WeakSet[Executor] = weakref.WeakSet()
         self._tape = None
+        self._latest_item = None
 
     def __enter__(self) -> Self:
         return self

@@ -57,6 +57,12 @@ def offsets_from(lengths: Any) -> NDArray[np.int64]:
     return offsets
 
 
+def numbered_within(lengths: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The number of each value within its row: lengths of 2 and 3 give 0, 1, 0, 1, 2."""
+    ends = lengths.cumsum()
+    return np.arange(ends[-1] if len(ends) else 0) - (ends - lengths).repeat(lengths)
+
+
 def concatenate(parts: Sequence[Any]) -> Any:
     """Joins arrays, or Raggeds, along their first axis."""
     if isinstance(parts[0], Ragged):

@@ -23,7 +23,7 @@ def test_shows_the_plan_after_its_passes():
         " only the crop of a JPEG is decoded, and a PNG down to its last row",
         "batch(4): 3 batches on one rank",
         "",
-        "Indexed: resumes at once, and on any number of ranks.",
+        "Indexed: resumes at once, and on any number of ranks, so it is elastic.",
         "Samples depend only on the seed, the epoch and their position.",
     ]
 

@@ -64,29 +64,37 @@ def _schema_of_stream(plan: Plan, stream: Stream) -> dict[str, Feature]:
 
 def observed_schema(plan: Plan) -> dict[str, Feature]:
     """The declared schema, with its gaps filled from real samples."""
-    declared = plan.root.schema
-    if plan.stream:
-        return _schema_of_stream(plan, plan.stream)
+    declared, stream, batching = plan.root.schema, plan.stream, plan.batching
+    if stream and (not stream.depth or (batching and batching.calls_functions)):
+        return _schema_of_stream(plan, stream)
     if plan.root.length == 0:
         return dict(declared or {})
-    if plan.batching and plan.batching.calls_functions:
+    if batching and batching.calls_functions:
         return {name: _feature_of_rows(column) for name, column in batch_at(plan, 0).items()}
     if declared is not None and all(map(_is_complete, declared.values())):
         return dict(declared)
+    if batching and batching.is_nested:
+        return dict(plan.root.features)
 
-    samples, unbatched = [], Plan(plan.chain, None)
+    unbatched = Plan(plan.chain, None)
+    samples = first_results(unbatched, stream) if stream else _spread_samples(unbatched)
+    schema = {}
+    for name in samples[0] if samples else ():
+        known, seen = plan.root.features.get(name, UNKNOWN), feature_for(sample[name] for sample in samples)
+        schema[name] = known if _is_complete(known) else replace(seen, channels_first=known.channels_first)
+    return schema
+
+
+def _spread_samples(plan: Plan) -> list[dict[str, Any]]:
+    samples = []
     for position in spread(plan.root.length or _OBSERVED_SAMPLES, _OBSERVED_SAMPLES).tolist():
         try:
-            samples.append(batch_at(unbatched, position))
+            samples.append(batch_at(plan, position))
         except RecordError as error:
             damage = error
     if not samples:
         raise damage
-    schema = {}
-    for name in samples[0]:
-        known, seen = plan.root.features.get(name, UNKNOWN), feature_for(sample[name] for sample in samples)
-        schema[name] = known if _is_complete(known) else replace(seen, channels_first=known.channels_first)
-    return schema
+    return samples
 
 
 def _is_complete(feature: Feature) -> bool:

@@ -20,6 +20,7 @@ from headrace._order.schedule import Rows
 from headrace._plan.collation import is_ready
 from headrace._plan.plan import Plan
 from headrace._schema import UNKNOWN
+from headrace._sources.tape import Item
 from headrace._structure import Structure, arrange, names_in
 
 VALID = "valid"
@@ -45,6 +46,8 @@ class Produced:
     """Bytes, roughly."""
     has_ended: bool = False
     """Whether a stream has nothing more."""
+    last_item: Item | None = None
+    """Of a stream's step, over all ranks."""
 
 
 class Producer:
@@ -100,13 +103,18 @@ class Producer:
             produced.batches.extend(self._deliverable(sample, item_structure) for sample in samples_from(trimmed, rows))
             return
         # Light batches come by the ten thousand a second, so plain arrays skip collation.
-        plain = all(is_ready(column, schema.get(name, UNKNOWN)) for name, column in columns.items())
+        plain = not batching.is_nested and all(
+            is_ready(column, schema.get(name, UNKNOWN)) for name, column in columns.items()
+        )
         for start in range(0, rows, size):
             batch = {name: column[start : start + size] for name, column in columns.items()}
             if batching.calls_functions or not plain:
-                batch = batching.apply_functions(batching.form(batch, min(size, rows - start), schema), request, start)
+                batch, are_valid = batching.form(batch, min(size, rows - start), schema), valid[start : start + size]
+                if batching.is_nested and self._output.has_valid:
+                    are_valid = batch[VALID] = are_valid.repeat(len(next(iter(batch.values()))))
+                batch = batching.apply_functions(batch, request, start)
                 if self._output.has_valid and VALID not in batch:
-                    batch[VALID] = _still_aligned(valid[start : start + size], batch)
+                    batch[VALID] = _still_aligned(are_valid, batch)
             produced.batches.append(self._deliverable(batch, item_structure))
 
     def _deliverable(self, batch: dict[str, Any], item_structure: Structure) -> Any:

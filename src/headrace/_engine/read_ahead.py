@@ -1,5 +1,6 @@
 """Starts the downloads of the rows that are coming, and says when a shuffle cannot work within the cache."""
 
+import math
 import threading
 import warnings
 from typing import Any
@@ -37,8 +38,9 @@ class ReadAhead:
         self._fits = load.fits(limit)
         row_bytes = max(node.load().size / (node.length or 1) for node in root.walk() if not node.inputs)
         rows = min(_AHEAD_ROWS, min(_AHEAD_BYTES, _AHEAD_SHARE * limit) / row_bytes)
-        self._longest_stride = max(1, int(rows / 2 / run.schedule.batch_size))
-        self._stride = min(self._longest_stride, -(-_FIRST_STRIDE_ROWS // run.schedule.batch_size))
+        batch_records = run.schedule.batch_size * root.records_per_row
+        self._longest_stride = max(1, int(rows / 2 / batch_records))
+        self._stride = min(self._longest_stride, math.ceil(_FIRST_STRIDE_ROWS / batch_records))
         self._foreseen = 0
         self._blocks: dict[Any, Array] = {}
 

@@ -4,15 +4,18 @@ import time
 import traceback
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from headrace._columns import Columns
-from headrace._errors import RecordError, RowError
+from headrace._errors import Origin, RecordError, RowError
 from headrace._order.keys import Purpose, integers_below, uniform
-from headrace._order.request import Request
+from headrace._order.request import Request, request_for
 from headrace._plan.nodes import Node
 from headrace._sources.source import UnknownRow
 
 _RETRY_PAUSES = (0.02, 0.1, 0.5)
 _REPLACEMENT_DRAWS = 64
+_MOST_STAND_INS = 256
 # An endless dataset computes any position directly, so replacements are drawn from this many.
 _ENDLESS_SPAN = 2**40
 
@@ -35,8 +38,12 @@ def name_record(root: Node, request: Request, error: RowError) -> Exception:
     return _named(root, request.rows(slice(error.row, error.row + 1)), error)
 
 
+def origins_at(root: Node, seed: int, epoch: int, position: int, column: str | None) -> list[Origin]:
+    return root.origins(request_for(np.array([position]), seed, epoch), column)
+
+
 def _named(root: Node, row: Request, error: RowError) -> Exception:
-    return error.naming(root.origins(row, None if error.involves_partners else error.column))
+    return error.naming(root.origins_of(row, error))
 
 
 class Fetcher:
@@ -84,13 +91,28 @@ class Fetcher:
     def _recover(self, fetched: Fetched, row: Request, error: RowError) -> None:
         outcome = self._retried(row, error)
         if isinstance(outcome, RowError):
-            damage = _named(self._root, row, outcome)
-            if not self._replaces or not isinstance(damage, RecordError):
-                raise damage
-            damaged, outcome = outcome, self._replacement(row, damage)
-            damage.add_note(_forget_traceback(damaged))
-            fetched.replaced.append((sum(fetched.sizes), damage))
+            damages = [self._damage(row, outcome)]
+            outcome = self._mended(row, outcome, damages) or self._replacement(row, damages[0])
+            fetched.replaced += [(sum(fetched.sizes), damage) for damage in damages]
         fetched.add(outcome, 1)
+
+    def _damage(self, row: Request, error: RowError) -> RecordError:
+        """Raises it, unless it is to be replaced."""
+        damage = _named(self._root, row, error)
+        if not self._replaces or not isinstance(damage, RecordError):
+            raise damage
+        damage.add_note(_forget_traceback(error))
+        return damage
+
+    def _mended(self, row: Request, error: RowError, damages: list[RecordError]) -> Columns | None:
+        """An episode with other examples of their class in place of the damaged ones, if there are enough."""
+        while error.member is not None and len(row.damaged) < _MOST_STAND_INS:
+            row = row._replace(damaged=(*row.damaged, error.member))
+            if not isinstance(outcome := self._retried(row, self._attempt(row)), RowError):
+                return outcome
+            if (error := outcome).member is not None:
+                damages.append(self._damage(row, error))
+        return None
 
     def _retried(self, row: Request, outcome: Columns | RowError | UnknownRow) -> Columns | RowError:
         """Tries one row again for as long as its failure is one of I/O."""
@@ -104,7 +126,9 @@ class Fetcher:
     def _replacement(self, row: Request, damage: RecordError) -> Columns:
         """Another sample of the same dataset, drawn by the damaged one's position and augmented as it would be."""
         draws = uniform(row.keys(Purpose.REPLACE, 0), _REPLACEMENT_DRAWS).reshape(-1, 1)
-        for position in integers_below(draws, self._root.length or _ENDLESS_SPAN):
+        # A stream has only the items of this batch at hand.
+        first, span = (row.supplied[0].first_row, len(row.supplied)) if row.supplied else (0, self._root.length)
+        for position in first + integers_below(draws, span or _ENDLESS_SPAN):
             other = row.at(position)
             outcome = self._retried(other, self._attempt(other))
             if not isinstance(outcome, RowError):

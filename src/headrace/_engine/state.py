@@ -1,17 +1,20 @@
 """A loader's saved state. Its format is given in docs/formats.md."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from headrace._errors import whole_number
 from headrace._order.schedule import Cursor, Schedule
 from headrace._plan.plan import Plan
+from headrace._sources.reading import Bookmark, latest_bookmark
 
 VERSION = 1
 _KEYS = {"version", "seed", "epoch", "delivered", "fingerprint"}
 
 
-def encode_state(plan: Plan, schedule: Schedule, seed: int, cursor: Cursor) -> dict[str, Any]:
+def encode_state(
+    plan: Plan, schedule: Schedule, seed: int, cursor: Cursor, bookmarks: Sequence[Bookmark]
+) -> dict[str, Any]:
     state = {
         "version": VERSION,
         "seed": seed,
@@ -20,11 +23,13 @@ def encode_state(plan: Plan, schedule: Schedule, seed: int, cursor: Cursor) -> d
         "fingerprint": plan.fingerprint,
         "dataset": plan.description,
     }
+    if (bookmark := latest_bookmark(bookmarks, *schedule.on_stream(cursor))).mark:
+        state["cursor"] = [bookmark.position, *bookmark.mark]
     return state if schedule.steps_per_epoch is None else {**state, "stream_start": cursor.stream_start}
 
 
-def decode_state(plan: Plan, schedule: Schedule, state: Mapping[str, Any]) -> tuple[int, Cursor]:
-    """Returns the seed and the cursor."""
+def decode_state(plan: Plan, schedule: Schedule, state: Mapping[str, Any]) -> tuple[int, Cursor, list[Bookmark]]:
+    """Returns the seed first."""
     if isinstance(state, Mapping) and state.get("version", VERSION) != VERSION:
         raise ValueError(
             f"The state has format version {state['version']!r}, and this Headrace reads version {VERSION}. "
@@ -48,4 +53,7 @@ def decode_state(plan: Plan, schedule: Schedule, state: Mapping[str, Any]) -> tu
     cursor = Cursor(*numbers)
     if schedule.steps_per_epoch is None and schedule.length is not None and cursor.delivered > schedule.length:
         raise ValueError(f"The state has delivered {cursor.delivered} samples of only {schedule.length}.")
-    return seed, cursor
+    if not isinstance(noted := state.get("cursor", []), Sequence):
+        raise ValueError(f"The state's cursor must be a list of numbers, not {noted!r}.")
+    mark = tuple(whole_number("The state's cursor", number) for number in noted)
+    return seed, cursor, [Bookmark(schedule.on_stream(cursor)[0], mark[0], mark[1:])] if mark else []

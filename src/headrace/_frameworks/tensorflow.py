@@ -43,7 +43,9 @@ def signature_of(loader: Loader) -> dict[str, Any]:
     schema = {VALID: Feature("bool"), **loader._dataset.schema}
     require_columns(loader._options.names, schema)
     batching, schedule = loader._plan.batching, loader._schedule()
-    may_vary = schedule.short_batch or loader._plan.stream or (batching and batching.calls_functions)
+    may_vary = (
+        schedule.short_batch or loader._plan.stream or (batching and (batching.calls_functions or batching.is_nested))
+    )
     rows = None if may_vary else schedule.batch_size
     signature = {name: _spec(name, schema[name], batching, rows) for name in loader._options.names}
     stream = loader._plan.stream

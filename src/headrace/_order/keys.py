@@ -20,6 +20,9 @@ class Purpose(IntEnum):
     AUGMENT = 3
     REPLACE = 4
     STREAM = 5
+    EPISODE = 6
+    MIX = 7
+    RESAMPLE = 8
 
 
 @lru_cache(maxsize=256)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 
+from headrace._order.layouts import Input
 from headrace._order.request import Request
 
 
@@ -12,6 +13,12 @@ class Order(ABC):
     """Whether it keeps only a part of its input."""
     scatters = False
     """Whether neighbours in its output may be far apart in its input."""
+    is_drawn = False
+    """Whether it draws with replacement, anew each epoch."""
+
+    def bound(self, below: Input) -> "Order":
+        """The order that `map` is called on, which may depend on the records below."""
+        return self
 
     @abstractmethod
     def length(self, available: int | None) -> int | None:

@@ -33,6 +33,10 @@ class Request(NamedTuple):
     """The items that a stream has read for these rows."""
     foreseen: dict[Any, Array] | None = None
     """When reading ahead: the blocks that each windowed shuffle met in the stride before."""
+    slots: Array | None = None
+    """Each row's place within its episode, pack or bucket."""
+    damaged: tuple[int, ...] = ()
+    """For one episode: the positions of the examples that others must stand in for."""
 
     def rows(self, rows: slice | Array) -> "Request":
         """A request for some of these rows."""
@@ -41,6 +45,7 @@ class Request(NamedTuple):
             places=self.places[rows],
             positions=self.positions[rows],
             cycles=self.cycles if len(self.cycles) == 1 else self.cycles[rows],
+            slots=None if self.slots is None else self.slots[rows],
             memory=self.memory.private(),
         )
 
@@ -49,7 +54,13 @@ class Request(NamedTuple):
 
     def keys(self, purpose: Purpose, ordinal: int) -> Array:
         """A key for each row that depends on its final position, and on nothing about the machinery."""
-        return fold(fold(key_of(purpose, self.seed, ordinal), self.epochs), self.places)
+        keys = fold(fold(key_of(purpose, self.seed, ordinal), self.epochs), self.places)
+        return keys if self.slots is None else fold(keys, self.slots)
+
+    def order_keys(self, purpose: Purpose, ordinal: int, seed: int | None = None, varies: bool = True) -> Array:
+        """A key for each round through an order's input. `seed` replaces the loader's."""
+        keys = key_of(purpose, self.seed if seed is None else seed, ordinal)
+        return fold(fold(keys, self.epochs), self.cycles) if varies else keys
 
     def raise_if_stopped(self) -> None:
         """For loops over users' functions, which may take arbitrarily long."""

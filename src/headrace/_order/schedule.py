@@ -53,6 +53,10 @@ class Schedule:
         steps, extra = divmod(self.length - cursor.delivered, self.global_batch)
         return steps + bool(extra and self.remainder != "drop")
 
+    def on_stream(self, cursor: Cursor) -> tuple[int, int]:
+        """The epoch and position of a stream's next item. A continuous one numbers its items through, as epoch 0."""
+        return cursor.epoch if self.steps_per_epoch is None else 0, cursor.stream_start + cursor.delivered
+
     def is_at_end(self, cursor: Cursor) -> bool:
         return cursor.delivered > 0 and self.steps_left(cursor) == 0
 

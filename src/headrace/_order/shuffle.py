@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from headrace._memory import Array
-from headrace._order.keys import Purpose, fold, integers_below, key_of, permute, permute_within_blocks, uniform
+from headrace._order.keys import Purpose, fold, integers_below, permute, permute_within_blocks, uniform
 from headrace._order.order import Order, require_finite
 from headrace._order.request import Request
 
@@ -25,8 +25,7 @@ class Shuffle(Order):
         return require_finite(available, "shuffle()")
 
     def _keys(self, request: Request) -> Array:
-        keys = key_of(Purpose.SHUFFLE, request.seed if self.seed is None else self.seed, self.ordinal)
-        return fold(fold(keys, request.epochs), request.cycles) if self.reshuffle else keys
+        return request.order_keys(Purpose.SHUFFLE, self.ordinal, self.seed, self.reshuffle)
 
     def map(self, request: Request, available: int | None) -> Request:
         length, keys = self.length(available), self._keys(request)

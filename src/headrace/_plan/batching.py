@@ -29,6 +29,8 @@ class Batching:
     """From `map_batches`, and transforms with ops on batches."""
     is_given: bool = False
     """Whether the items of a stream are batches already. `size` is then 1, and counts items."""
+    is_nested: bool = False
+    """Whether each row holds a whole batch, as those of `bucket` do."""
 
     @property
     def calls_functions(self) -> bool:
@@ -38,6 +40,8 @@ class Batching:
         return None if samples is None else samples // self.size if self.drop_last else -(-samples // self.size)
 
     def form(self, columns: Columns, rows: int, schema: Schema | None) -> dict[str, Any]:
+        if self.is_nested:
+            return samples_from(columns, 1)[0]
         if self.collate:
             return _as_batch(call_on_batch(self.collate, samples_from(columns, rows)))
         return collate(columns, schema, self.pad)

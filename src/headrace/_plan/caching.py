@@ -5,9 +5,10 @@ import os
 from functools import partial
 from pathlib import Path
 
-from headrace._order.shuffle import Shuffle
 from headrace._plan.cached import Cache
 from headrace._plan.combining import Zip
+from headrace._plan.episodes import Episodes
+from headrace._plan.grouped import Grouped
 from headrace._plan.nodes import Apply, Node, Read, Reorder
 from headrace._plan.stages import Map, MapRows, Stage
 from headrace._plan.transform import Transform
@@ -51,15 +52,15 @@ def _without_memory_caches(node: Node) -> Node:
 
 
 def _require_same_each_time(node: Node) -> None:
-    if isinstance(node, Apply) and (random := _random_part(node.stage)):
+    if isinstance(node, Apply) and (random := random_part(node.stage)):
         raise ValueError(f"cache() after {random} would repeat its first draws in every epoch. Cache before it.")
-    if isinstance(node, Zip):
-        shuffles = any(isinstance(n, Reorder) and isinstance(n.order, Shuffle) for n in node.walk())
-        if shuffles or node.length is None:
-            raise ValueError("cache() cannot follow a zip of shuffled or endless datasets. Cache each of them first.")
+    if isinstance(node, Zip) and (node.varies or node.length is None):
+        raise ValueError("cache() cannot follow a zip of shuffled or endless datasets. Cache each of them first.")
+    if isinstance(node, Episodes | Grouped):
+        raise ValueError(f"cache() stores single samples, so that their grouping stays free. Cache before {node}.")
 
 
-def _random_part(stage: Stage) -> object:
+def random_part(stage: Stage) -> object:
     if isinstance(stage, Transform):
         return next((op for op in stage.ops if op._is_random or (isinstance(op, Torchvision) and op._may_draw)), None)
     return stage if isinstance(stage, Map) and takes_rng(stage.function) else None

@@ -71,12 +71,16 @@ def _form_numbers(name: str, rows: list[Array], feature: Feature, fill: Any) -> 
     raise RowError(odd, f"{cause}. Resize or crop to one size, or use batch(pad=0)", name)
 
 
+def require_fitting_pad(name: str, dtype: np.dtype[Any], fill: Any) -> None:
+    if dtype.kind in "iub" and not (np.isfinite(fill) and np.array(fill).astype(dtype) == fill):
+        raise ValueError(f"The column {name!r} is {dtype}, which cannot be padded with {fill!r}.")
+
+
 def _padded(name: str, rows: Sequence[Any], fill: Any) -> Array:
     rows = [_padded(name, list(row), fill) if isinstance(row, Ragged) else row for row in rows]
     present = [row for row in rows if row.size] or rows or [np.empty(0)]
     dtype = np.result_type(*{row.dtype for row in present})
-    if dtype.kind in "iub" and not (np.isfinite(fill) and np.array(fill).astype(dtype) == fill):
-        raise ValueError(f"The column {name!r} is {dtype}, which cannot be padded with {fill!r}.")
+    require_fitting_pad(name, dtype, fill)
     padded = np.full((len(rows), *np.max([row.shape for row in present], axis=0)), fill, dtype)
     for index, row in enumerate(rows):
         if row.size:

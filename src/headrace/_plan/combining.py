@@ -1,12 +1,13 @@
 """Nodes with several inputs."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
-from headrace._columns import Columns, in_groups
+from headrace._columns import Columns, in_groups, rows_by_group
 from headrace._errors import Origin
 from headrace._memory import HEAP, Array
 from headrace._order.keys import fold
@@ -17,43 +18,27 @@ from headrace._ragged import offsets_from
 from headrace._schema import Schema, common_feature
 
 
-class Concat(Node):
-    def __init__(self, inputs: Sequence[Node]) -> None:
-        # Flat, so that concatenating in a loop does not make a deep tree.
-        self.inputs = tuple(n for node in inputs for n in (node.inputs if isinstance(node, Concat) else [node]))
-        if any(node.length is None for node in self.inputs[:-1]):
-            raise ValueError("Only the last dataset of a concat can be endless.")
-        self._starts = offsets_from([node.length for node in self.inputs[:-1]])
-        last = self.inputs[-1].length
-        self.length = None if last is None else int(self._starts[-1]) + last
-        self.schema = _common_schema([node for node in self.inputs if node.length != 0] or self.inputs[:1])
-        named = {tuple(node.classes) for node in self.inputs if node.classes is not None}
-        if len(named) > 1:
-            raise ValueError(
-                "The datasets have different classes, so one label would mean different things. "
-                "Read them all with the same classes=."
-            )
-        self.classes = list(named.pop()) if named else None
+class Union(Node):
+    """Each row comes from one of the inputs."""
 
-    def _input_of(self, positions: Array) -> Array:
-        return self._starts.searchsorted(positions, side="right") - 1
+    @abstractmethod
+    def _routed(self, request: Request) -> tuple[Array, Request]:
+        """Returns each row's input, and the request with the positions in those."""
 
-    def _shifted(self, request: Request, index: int) -> Request:
-        return request.at(request.positions - self._starts[index])
+    def _with_owners(self, columns: Columns, owners: Array) -> Columns:
+        return columns
 
     def fetch(self, request: Request) -> Columns:
-        owners = self._input_of(request.positions)
+        owners, request = self._routed(request)
         if (owners == owners[0]).all():
-            return self.inputs[owners[0]].fetch(self._shifted(request, owners[0]))
-        return in_groups(
-            owners, lambda i, rows: self.inputs[i].fetch(self._shifted(request.rows(rows), i)), request.memory
-        )
+            columns = self.inputs[owners[0]].fetch(request)
+        else:
+            columns = in_groups(owners, lambda i, rows: self.inputs[i].fetch(request.rows(rows)), request.memory)
+        return self._with_owners(columns, owners)
 
     def _of_each_row(self, request: Request, ask: Callable[[int, Request], Array]) -> Array:
-        def ask_input(index: int, rows: Array) -> Columns:
-            return {"": ask(index, self._shifted(request.rows(rows), index))}
-
-        return np.asarray(in_groups(self._input_of(request.positions), ask_input, HEAP)[""])
+        owners, request = self._routed(request)
+        return np.asarray(in_groups(owners, lambda i, rows: {"": ask(i, request.rows(rows))}, HEAP)[""])
 
     @cached_property
     def _first_records(self) -> Array:
@@ -70,18 +55,41 @@ class Concat(Node):
         return self._of_each_row(request, lambda i, part: self.inputs[i].stamps(part))
 
     def foresee(self, request: Request, fits: bool) -> None:
-        owners = self._input_of(request.positions)
-        for index in np.unique(owners).tolist():
-            self.inputs[index].foresee(self._shifted(request.rows(np.flatnonzero(owners == index)), index), fits)
+        owners, request = self._routed(request)
+        for rows in rows_by_group(owners)[1]:
+            self.inputs[owners[rows[0]]].foresee(request.rows(rows), fits)
 
     def pruned(self, wanted: Wanted) -> Node:
         inputs = [below.pruned(wanted) for below in self.inputs]
         # A joint transform or a function may leave spare columns in one input that the others now lack.
-        return Concat(inputs if wanted is None else [Apply(below, Keep(wanted)) for below in inputs])
+        return self.over(inputs if wanted is None else [Apply(below, Keep(wanted)) for below in inputs])
 
     def origins(self, request: Request, column: str | None) -> list[Origin]:
-        index = self._input_of(request.positions)[0]
-        return self.inputs[index].origins(self._shifted(request, index), column)
+        owners, request = self._routed(request)
+        return self.inputs[owners[0]].origins(request, column)
+
+
+class Concat(Union):
+    def __init__(self, inputs: Sequence[Node]) -> None:
+        # Flat, so that concatenating in a loop does not make a deep tree.
+        self.inputs = tuple(n for node in inputs for n in (node.inputs if isinstance(node, Concat) else [node]))
+        if any(node.length is None for node in self.inputs[:-1]):
+            raise ValueError("Only the last dataset of a concat can be endless.")
+        self._starts = offsets_from([node.length for node in self.inputs[:-1]])
+        last = self.inputs[-1].length
+        self.length = None if last is None else int(self._starts[-1]) + last
+        self.schema = common_schema("concat", [node for node in self.inputs if node.length != 0] or self.inputs[:1])
+        named = {tuple(node.classes) for node in self.inputs if node.classes is not None}
+        if len(named) > 1:
+            raise ValueError(
+                "The datasets have different classes, so one label would mean different things. "
+                "Read them all with the same classes=."
+            )
+        self.classes = list(named.pop()) if named else None
+
+    def _routed(self, request: Request) -> tuple[Array, Request]:
+        owners = self._starts.searchsorted(request.positions, side="right") - 1
+        return owners, request.at(request.positions - self._starts[owners])
 
     def over(self, inputs: Sequence[Node]) -> Node:
         return Concat(inputs)
@@ -90,18 +98,18 @@ class Concat(Node):
         return "concat"
 
 
-def _common_schema(nodes: Sequence[Node]) -> Schema | None:
+def common_schema(function: str, nodes: Sequence[Node]) -> Schema | None:
     schemas = [node.schema for node in nodes if node.schema is not None]
     common = dict(schemas[0]) if schemas else {}
     for schema in schemas[1:]:
         if schema.keys() != common.keys():
             raise ValueError(
-                f"concat needs the same columns in each dataset, but got {list(common)} and {list(schema)}. "
+                f"{function} needs the same columns in each dataset, but got {list(common)} and {list(schema)}. "
                 f"Use select_columns or rename_columns."
             )
         for name, feature in schema.items():
             if (merged := common_feature(common[name], feature)) is None:
-                raise ValueError(f"concat: the column {name!r} is both {common[name]} and {feature}.")
+                raise ValueError(f"{function}: the column {name!r} is both {common[name]} and {feature}.")
             common[name] = merged
     return common if len(schemas) == len(nodes) else None
 

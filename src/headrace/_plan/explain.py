@@ -1,10 +1,15 @@
 """A plan in words."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from headrace._order.shuffle import Shuffle
 from headrace._plan.cached import Cache
+from headrace._plan.derived import Derived
+from headrace._plan.episodes import Episodes
+from headrace._plan.grouped import Grouped
+from headrace._plan.measuring import Judge, Measuring
+from headrace._plan.mix import Mix
 from headrace._plan.nodes import Apply, Node, Read, Reorder
 from headrace._plan.plan import Plan
 from headrace._plan.stages import Keep, Map, MapRows, Select
@@ -36,12 +41,18 @@ def _function_line(function: Any) -> str:
 
 
 def _lines(node: Node) -> Iterator[str]:
-    if len(node.inputs) == 1:
+    if isinstance(node, Episodes):
+        yield from _episode_lines(node)
+        return
+    if len(node.inputs) == 1 and not isinstance(node, Mix):
         yield from _lines(node.inputs[0])
     if isinstance(node, Read):
         unread = [name for name in node.source.schema if name not in node.columns]
         skips = f"; skips {', '.join(unread)}" if unread else ""
         yield f"{node}: {node.length:,} records; reads {', '.join(node.columns) or 'nothing'}{skips}"
+    elif isinstance(node, ReadStream) and isinstance(node.stream, Derived):
+        yield from _lines(node.stream.iterable._plan.root)
+        yield from (f"{name}({'' if amount is None else amount})" for name, amount in node.stream.edits)
     elif isinstance(node, ReadStream):
         yield f"{node}: read ahead, in order, by one thread"
     elif isinstance(node, Reorder):
@@ -51,10 +62,26 @@ def _lines(node: Node) -> Iterator[str]:
         yield f"{node}: keeps each record {node.store}, as it is first read{lent}"
     elif isinstance(node, Apply):
         yield from _stage_lines(node)
+    elif isinstance(node, Grouped):
+        yield f"{node}: {node.length:,} of them, laid out for each epoch from the scanned lengths"
     else:
-        yield f"{node} of"
+        shares = f", in shares of {', '.join(f'{s:.3g}' for s in node.draws.shares)}," if isinstance(node, Mix) else ""
+        yield f"{node}{shares} of"
         for below in node.inputs:
-            yield from (f"{'    ' if index else '  - '}{line}" for index, line in enumerate(_lines(below)))
+            yield from _as_item(_lines(below))
+
+
+def _as_item(lines: Iterable[str]) -> Iterator[str]:
+    return (f"{'    ' if index else '  - '}{line}" for index, line in enumerate(lines))
+
+
+def _episode_lines(node: Episodes) -> Iterator[str]:
+    support, query = (list(_lines(below)) for below in node.inputs)
+    yield from support if support == query else [*_as_item(["support:", *support]), *_as_item(["query:", *query])]
+    sampler = node.draws
+    related = f" in {sampler.pools.related:,} related groups" * (sampler.pools.related > 0)
+    again = "new" if sampler.reshuffle else "the same"
+    yield f"{node}: from {len(sampler.pools.reachable):,} classes{related}, {again} each epoch"
 
 
 def _describe_order(node: Reorder) -> str:
@@ -72,6 +99,8 @@ def _stage_lines(node: Apply) -> Iterator[str]:
             yield f"  {' + '.join(map(repr, ops))}: {_describe_pass([op._fuses_as for op in ops])}"
     elif isinstance(stage, Map | MapRows):
         yield f"{stage}: {_PYTHON if isinstance(stage, Map) else 'Python, for each batch'}"
+    elif isinstance(stage, Measuring):
+        yield f"{stage}: {_PYTHON if isinstance(stage, Judge) else 'a window of samples at a time'}"
     elif not isinstance(stage, Keep | Select):  # The source's line says which columns are read.
         yield str(stage)
 
@@ -107,11 +136,18 @@ def _describe_pass(parts: list[str]) -> str:
 
 
 def _guarantees(plan: Plan) -> Iterator[str]:
-    if plan.stream:
+    if plan.stream and not plan.stream.rests_on_index:
         yield "Not indexed: resuming reads again what it skips, and several ranks need steps_per_epoch."
         yield "Samples repeat only if the iterable does."
         return
-    yield "Indexed: resumes at once, and on any number of ranks."
+    if plan.stream:
+        yield "Not indexed: it is deterministic, and resumes exactly from a cursor, reading at most a window again."
+        yield (
+            "Several ranks need steps_per_epoch. With that it is elastic, as each rank computes all samples up to "
+            "the last filter, pack or bucket."
+        )
+        return
+    yield "Indexed: resumes at once, and on any number of ranks, so it is elastic."
     stages = [node.stage for node in plan.root.walk() if isinstance(node, Apply)]
     ops = [op for stage in stages if isinstance(stage, Transform) for op in stage.ops]
     outside = [repr(op) for op in ops if isinstance(op, Torchvision)]

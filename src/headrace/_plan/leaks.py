@@ -3,10 +3,14 @@
 from headrace._order.repeat import Repeat
 from headrace._order.shuffle import Shuffle
 from headrace._plan.combining import Concat
+from headrace._plan.derived import Derived
 from headrace._plan.nodes import Node, Reorder
+from headrace._plan.streamed import stream_of
 
 
 def require_stable_order(chain: Node, method: str) -> None:
+    if isinstance(stream := stream_of(chain), Derived):
+        require_stable_order(stream.upstream, method)
     orders = [node.order for node in chain.walk() if isinstance(node, Reorder)]
     if any(isinstance(order, Shuffle) and order.reshuffle for order in orders):
         raise ValueError(
@@ -16,8 +20,15 @@ def require_stable_order(chain: Node, method: str) -> None:
         )
 
 
+def repeats_records(chain: Node) -> bool:
+    return any(
+        node.draws is not None
+        or (isinstance(node, Concat) and len(set(node.inputs)) < len(node.inputs))
+        or (isinstance(node, Reorder) and isinstance(node.order, Repeat) and node.order.count != 1)
+        for node in chain.walk()
+    )
+
+
 def require_distinct_records(chain: Node) -> None:
-    orders = [node.order for node in chain.walk() if isinstance(node, Reorder)]
-    doubled = any(isinstance(node, Concat) and len(set(node.inputs)) < len(node.inputs) for node in chain.walk())
-    if doubled or any(isinstance(order, Repeat) and order.count != 1 for order in orders):
+    if repeats_records(chain):
         raise ValueError("split() of repeated data would put copies of one sample in several parts. Split first.")

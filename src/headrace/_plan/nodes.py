@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property, reduce
+from typing import Any
 
 from headrace._columns import Columns
 from headrace._errors import Origin, RowError
 from headrace._memory import Array
 from headrace._order.keys import fold
+from headrace._order.layouts import Input
 from headrace._order.order import Order
 from headrace._order.request import Request
 from headrace._order.selection import Shard
@@ -29,6 +31,8 @@ class Node(ABC):
     schema: Schema | None
     """None after a function whose columns are not declared."""
     classes: Sequence[str] | None
+    draws: Any = None
+    """What decides its rows, if it draws them with replacement. It has a `seed`, an `ordinal` and an `identity`."""
 
     @abstractmethod
     def fetch(self, request: Request) -> Columns:
@@ -44,6 +48,26 @@ class Node(ABC):
 
     @abstractmethod
     def __str__(self) -> str: ...
+
+    def origins_of(self, row: Request, error: RowError) -> list[Origin]:
+        return error.origins or self.origins(row, None if error.involves_partners else error.column)
+
+    def with_draws(self, draws: Any) -> "Node":
+        return self
+
+    @cached_property
+    def varies(self) -> bool:
+        """Whether the records at its positions may depend on the seed or the epoch."""
+        is_shuffle = isinstance(self, Reorder) and isinstance(self.order, Shuffle)
+        return is_shuffle or self.draws is not None or any(below.varies for below in self.inputs)
+
+    @property
+    def records_per_row(self) -> float:
+        """Roughly."""
+        return max((below.records_per_row for below in self.inputs), default=1)
+
+    def as_input(self) -> Input:
+        return Input(self.length or 0, self.records, self.varies)
 
     @property
     def features(self) -> Schema:
@@ -124,23 +148,27 @@ class Reorder(Node):
     def __init__(self, below: Node, order: Order) -> None:
         self.below, self.order = below, order
         self.inputs, self.schema, self.classes = (below,), below.schema, below.classes
-        self.length = order.length(below.length)
+        self.length, self.draws = order.length(below.length), order if order.is_drawn else None
+        self._bound = order.bound(below.as_input())
+
+    def with_draws(self, draws: Any) -> Node:
+        return Reorder(self.below, draws)
 
     @property
     def features(self) -> Schema:
         return self.below.features
 
     def fetch(self, request: Request) -> Columns:
-        return self.below.fetch(self.order.map(request, self.below.length))
+        return self.below.fetch(self._bound.map(request, self.below.length))
 
     def origins(self, request: Request, column: str | None) -> list[Origin]:
-        return self.below.origins(self.order.map(request, self.below.length), column)
+        return self.below.origins(self._bound.map(request, self.below.length), column)
 
     def records(self, request: Request) -> Array:
-        return self.below.records(self.order.map(request, self.below.length))
+        return self.below.records(self._bound.map(request, self.below.length))
 
     def stamps(self, request: Request) -> Array:
-        return self.below.stamps(self.order.map(request, self.below.length))
+        return self.below.stamps(self._bound.map(request, self.below.length))
 
     def load(self) -> Load:
         load, available = self.below.load(), self.below.length
@@ -150,8 +178,8 @@ class Reorder(Node):
 
     def foresee(self, request: Request, fits: bool) -> None:
         # Machines would meet in the blocks of storage, which are larger than those of a shuffle.
-        is_divided = isinstance(self.order, Shard) and any(_is_windowed(node) for node in self.walk())
-        if len((request := self.order.map_with_neighbours(request, self.below.length)).positions):
+        is_divided = isinstance(self.order, Shard) and any(is_windowed(node) for node in self.walk())
+        if len((request := self._bound.map_with_neighbours(request, self.below.length)).positions):
             self.below.foresee(request, fits and not is_divided)
 
     def over(self, inputs: Sequence[Node]) -> Node:
@@ -161,7 +189,7 @@ class Reorder(Node):
         return str(self.order)
 
 
-def _is_windowed(node: Node) -> bool:
+def is_windowed(node: Node) -> bool:
     return isinstance(node, Reorder) and isinstance(node.order, Shuffle) and node.order.window is not None
 
 

@@ -3,22 +3,29 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import count
+from typing import Any
 
 from headrace._order.order import Order
 from headrace._order.shuffle import Shuffle
 from headrace._plan.cached import Cache
+from headrace._plan.episodes import Episodes
+from headrace._plan.grouped import Grouped
 from headrace._plan.nodes import Apply, Node, Reorder
 from headrace._plan.stages import Keep, Rename, Select, Stage, Wanted
+from headrace._plan.streamed import stream_of
 from headrace._plan.transform import DeviceOps, Transform
 
 
 def number(root: Node) -> Node:
-    """Gives each shuffle and each random op its ordinal, counting from the sources.
+    """Gives each shuffle, each draw of rows and each random op its ordinal, counting from the sources.
 
     A dataset that is used twice in one chain keeps its ordinals, so that its two uses stay aligned. Only if
     both use the same column of a random op, as for two views of an image, does the second draw anew.
     """
-    shuffle_ordinals, op_ordinals = count(), count()
+    shuffle_ordinals, draw_ordinals = count(), count()
+    # Ops after a filter or a pack that is not indexed stay apart from those before it.
+    op_ordinals = count((stream.depth if (stream := stream_of(root)) else 0) << 32)
+    draws: dict[Any, Any] = {}
     shuffles: dict[Shuffle, Shuffle] = {}
     stages: dict[Stage, tuple[Stage, Wanted]] = {}
 
@@ -42,12 +49,22 @@ def number(root: Node) -> Node:
         return stages[stage][0]
 
     def visit(node: Node, is_selected_from: bool, wanted: Wanted) -> Node:
+        node = with_numbered_inputs(node, is_selected_from, wanted)
+        if node.draws is None or node.draws.seed is not None:
+            return node
+        if node.draws not in draws:
+            draws[node.draws] = replace(node.draws, ordinal=next(draw_ordinals))
+        return node.with_draws(draws[node.draws])
+
+    def with_numbered_inputs(node: Node, is_selected_from: bool, wanted: Wanted) -> Node:
         if isinstance(node, Reorder):
             below = visit(node.below, is_selected_from or node.order.selects, wanted)
             return Reorder(below, number_order(node.order, is_selected_from))
         if isinstance(node, Apply):
             below = visit(node.below, is_selected_from, node.stage.pruned(wanted)[1])
             return Apply(below, number_stage(node.stage, wanted))
+        if isinstance(node, Episodes | Grouped):  # Their columns are not those of their inputs.
+            is_selected_from, wanted = is_selected_from or isinstance(node, Episodes), None
         return node.over([visit(below, is_selected_from, wanted) for below in node.inputs])
 
     return visit(root, False, None)

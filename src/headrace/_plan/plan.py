@@ -8,6 +8,8 @@ from headrace._errors import require_columns
 from headrace._plan import passes
 from headrace._plan.batching import Batching
 from headrace._plan.cached import Cache
+from headrace._plan.episodes import Episodes
+from headrace._plan.grouped import Grouped
 from headrace._plan.nodes import Apply, Node, Read, Reorder
 from headrace._plan.stages import Select
 from headrace._plan.streamed import ReadStream, stream_of
@@ -53,12 +55,15 @@ def _identity(node: Node) -> str:
     if isinstance(node, Read):
         return f"{node.source.fingerprint}[{node.length}]"
     if isinstance(node, ReadStream):
-        shards = node.stream.shards.identity if node.stream.shards else ""
-        return f"stream({node.stream.batched}, {node.stream.edits}){shards}"
+        return node.stream.identity
     inputs = ",".join(map(_identity, node.inputs))
     if isinstance(node, Apply | Cache):
         return inputs
-    return f"{inputs}.{node.order.identity()}" if isinstance(node, Reorder) else f"{node}({inputs})"
+    if isinstance(node, Reorder):
+        return f"{inputs}.{node.order.identity()}"
+    if isinstance(node, Grouped):
+        return f"{inputs}.{node.identity()}"
+    return f"{node if node.draws is None else node.draws.identity()}({inputs})"
 
 
 def _describe(node: Node) -> str:
@@ -66,6 +71,8 @@ def _describe(node: Node) -> str:
         return f"{node}[{node.length} records]"
     if isinstance(node, ReadStream):
         return str(node)
+    if isinstance(node, Episodes | Grouped):
+        return f"{_describe(node.inputs[0])}.{node}"
     inputs = ", ".join([*map(_describe, node.inputs[:3]), *["..."] * (len(node.inputs) > 3)])
     if isinstance(node, Apply | Cache):
         return inputs

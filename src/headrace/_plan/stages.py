@@ -56,6 +56,9 @@ class Select(Stage):
     def run(self, columns: Columns, schema: Schema | None, request: Request) -> Columns:
         return self._select(columns)
 
+    def known_features(self, known: Schema) -> Schema:
+        return {name: known[name] for name in self.names if name in known}
+
     def _select(self, columns: Mapping[str, Any]) -> dict[str, Any]:
         require_columns(self.names, columns)
         return {name: columns[name] for name in self.names}

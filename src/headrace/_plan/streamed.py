@@ -2,28 +2,30 @@
 
 from collections.abc import Sequence
 
-from headrace._columns import MISSING, Columns, column_from, columns_from, is_numbers, take
+from headrace._columns import Columns, column_from, columns_from, is_numbers, take
 from headrace._errors import Origin
 from headrace._order.request import Request
 from headrace._plan.nodes import Node
 from headrace._ragged import Ragged
+from headrace._schema import Schema
 from headrace._sources.stream import Stream
 
 
 class ReadStream(Node):
     def __init__(self, stream: Stream) -> None:
         self.stream = stream
-        self.inputs, self.length, self.schema, self.classes = (), None, None, None
+        self.inputs, self.length, self.schema, self.classes = (), None, stream.schema, stream.classes
+
+    @property
+    def features(self) -> Schema:
+        return self.stream.features
 
     def fetch(self, request: Request) -> Columns:
         items = request.supplied
         rows = request.positions - items[0].first_row
         if not self.stream.batched:
             samples = [items[row].columns for row in rows.tolist()]
-            columns = columns_from(samples, request.memory, {})
-            for name in filter(self.stream.shards.holds_objects, columns) if self.stream.shards else ():
-                columns[name] = [sample.get(name, MISSING) for sample in samples]
-            return columns
+            return columns_from(samples, request.memory, self.features, self.stream.holds_objects)
         columns = {}
         for name, values in items[0].columns.items():
             is_listed = not (is_numbers(values) or isinstance(values, Ragged))
@@ -32,7 +34,9 @@ class ReadStream(Node):
         return columns
 
     def origins(self, request: Request, column: str | None) -> list[Origin]:
-        return [Origin(str(self), int(request.positions[0]))]
+        position, items = int(request.positions[0]), request.supplied
+        item = items[0 if self.stream.batched else position - items[0].first_row]
+        return item.origins(column) if item.origins else [Origin(str(self), position)]
 
     def over(self, inputs: Sequence[Node]) -> Node:
         return self

@@ -5,17 +5,26 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, count, islice
-from typing import Any
+from typing import Any, TypeAlias
 
 from headrace._order.shuffle import Shuffle
+from headrace._schema import Schema
 from headrace._sources.items import flatten, on_host, rows_of
+from headrace._sources.reading import Reading
 from headrace._sources.shard_stream import ShardStream
 from headrace._sources.tape import USED_UP, Item, Tape
 
 _ROUNDS_OF_ENDLESS_EPOCH = 100_000
 
+Edit: TypeAlias = tuple[str, int | None]
 
-class _Tapes:
+
+def epoch_of_round(epoch: int, round: int, rounds: int | None) -> int:
+    """So that each round of a repeat is shuffled anew."""
+    return epoch * (rounds or _ROUNDS_OF_ENDLESS_EPOCH) + round
+
+
+class Tapes:
     """Starting a pass may use items up, or reset one that is under way, so looking shares a tape with reading."""
 
     def __init__(self) -> None:
@@ -24,7 +33,7 @@ class _Tapes:
         self.in_use: Callable[[], Tape | None] = lambda: None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Tapes, ()
+        return Tapes, ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,34 +41,72 @@ class Stream:
     iterable: Any
     batched: bool
     names: tuple[str, ...] | None
-    edits: tuple[tuple[str, int | None], ...] = ()
+    edits: tuple[Edit, ...] = ()
     """Calls of `take`, `skip` and `repeat`, in order."""
-    _tapes: _Tapes = field(default_factory=_Tapes)
+    _tapes: Tapes = field(default_factory=Tapes)
 
     def __str__(self) -> str:
-        edits = "".join(f".{name}({'' if amount is None else amount})" for name, amount in self.edits)
-        if self.shards:
-            return f"{self.shards}{edits}"
+        return self._name + "".join(f".{name}({'' if amount is None else amount})" for name, amount in self.edits)
+
+    @property
+    def _name(self) -> str:
         name = getattr(self.iterable, "__name__", type(self.iterable).__name__)
-        return f"from_iterable({name}{', batched=True' * self.batched}){edits}"
+        return str(self.shards or f"from_iterable({name}{', batched=True' * self.batched})")
+
+    @property
+    def identity(self) -> str:
+        """Saved states depend on it."""
+        return f"stream({self.batched}, {self.edits}){self.shards.identity if self.shards else ''}"
+
+    @property
+    def depth(self) -> int:
+        """How many filters, packs and buckets lie between it and the data."""
+        return 0
+
+    @property
+    def rests_on_index(self) -> bool:
+        return False
+
+    @property
+    def schema(self) -> Schema | None:
+        return None
+
+    @property
+    def features(self) -> Schema:
+        return {}
+
+    @property
+    def classes(self) -> Sequence[str] | None:
+        return None
+
+    def holds_objects(self, name: str) -> bool:
+        return bool(self.shards and self.shards.holds_objects(name))
+
+    @property
+    def lack_of_index(self) -> str:
+        """Follows "needs an index,"."""
+        if self.shards:
+            return "so leave out stream=True; `headrace index` makes that start at once."
+        return "which from_iterable lacks. Do it in the iterable, or use from_sequence."
 
     @property
     def shards(self) -> ShardStream | None:
         return self.iterable if isinstance(self.iterable, ShardStream) else None
 
     def shuffled(self, shuffle: Shuffle) -> "Stream":
-        assert self.shards
+        if not self.shards:
+            raise TypeError(f"shuffle() needs an index, {self.lack_of_index}")
         if shuffle.window is None or self.edits or self.shards.shuffle:
             raise ValueError(
                 "With stream=True, shuffle once, before take, skip and repeat, and with a window: the number of "
                 "samples to hold in memory, as in shuffle(window=10_000)."
             )
-        return replace(self, iterable=self.shards.changed(shuffle=shuffle), _tapes=_Tapes())
+        return replace(self, iterable=self.shards.changed(shuffle=shuffle), _tapes=Tapes())
 
-    def seeded(self, seed: int) -> "Stream":
+    def for_loader(self, reading: Reading) -> "Stream":
         if not (self.shards and self.shards.shuffle):
             return self
-        return replace(self, iterable=self.shards.changed(seed=seed), _tapes=_Tapes())
+        return replace(self, iterable=self.shards.changed(seed=reading.seed), _tapes=Tapes())
 
     @property
     def is_one_shot(self) -> bool:
@@ -68,14 +115,12 @@ class Stream:
     def edited(self, name: str, amount: int | None) -> "Stream":
         if self.is_one_shot and (name == "repeat" or self._tapes.kept):
             raise ValueError(f"{name}() would have to start it anew. {USED_UP}")
-        return replace(self, edits=(*self.edits, (name, amount)), _tapes=_Tapes())
+        return replace(self, edits=(*self.edits, (name, amount)), _tapes=Tapes())
 
     @property
     def length(self) -> int | None:
         """The items in one pass, if the iterable says. A pass still runs to its real end."""
-        try:
-            length: int | None = len(self.iterable)
-        except TypeError:
+        if (length := self._unedited_length()) is None:
             return None
         for name, amount in self.edits:
             if length is None or amount is None:
@@ -83,6 +128,12 @@ class Stream:
             else:
                 length = {"take": min(length, amount), "skip": max(0, length - amount), "repeat": length * amount}[name]
         return length
+
+    def _unedited_length(self) -> int | None:
+        try:
+            return len(self.iterable)
+        except TypeError:
+            return None
 
     def tape(self, held: Tape | None, epoch: int, position: int, continuous: bool) -> tuple[Tape, int]:
         """A tape for this epoch, reusing `held` if it can, and the number on it of the item at `position`."""
@@ -101,10 +152,13 @@ class Stream:
                 if continuous:
                     tape.go_on_with(self._items)
             else:
-                tape = Tape(self._items if continuous else partial(self._once, epoch=epoch), epoch)
+                tape = self._new_tape(epoch, position, continuous)
         self._tapes.in_use = weakref.ref(tape)
         tape.release(tape.origin + position)
         return tape, tape.origin + position
+
+    def _new_tape(self, epoch: int, position: int, continuous: bool) -> Tape:
+        return Tape(self._items if continuous else partial(self._once, epoch=epoch), epoch)
 
     def first_items(self, count: int) -> list[Item]:
         """The next to be delivered. They stay on their tape."""
@@ -126,7 +180,7 @@ class Stream:
     def _items(self, epoch: int) -> Iterator[Item]:
         return map(self._as_item, self._edited(self.edits, epoch))
 
-    def _edited(self, edits: Sequence[tuple[str, int | None]], epoch: int) -> Iterator[Any]:
+    def _edited(self, edits: Sequence[Edit], epoch: int) -> Iterator[Any]:
         if not edits and self.shards:
             return self.shards.samples(epoch)
         if not edits:
@@ -139,9 +193,9 @@ class Stream:
             return islice(self._edited(earlier, epoch), *((amount,) if name == "take" else (amount, None)))
         return chain.from_iterable(self._rounds(earlier, amount, epoch))
 
-    def _rounds(self, edits: Sequence[tuple[str, int | None]], amount: int | None, epoch: int) -> Iterator[Any]:
+    def _rounds(self, edits: Sequence[Edit], amount: int | None, epoch: int) -> Iterator[Any]:
         for round in count() if amount is None else range(amount):
-            items = self._edited(edits, epoch * (amount or _ROUNDS_OF_ENDLESS_EPOCH) + round)
+            items = self._edited(edits, epoch_of_round(epoch, round, amount))
             if not (first := list(islice(items, 1))):
                 return
             yield chain(first, items)

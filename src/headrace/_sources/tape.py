@@ -2,9 +2,12 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
+from headrace._errors import Origin
 from headrace._structure import Structure
+
+Mark: TypeAlias = tuple[int, ...]
 
 USED_UP = (
     "The iterator given to from_iterable cannot be read again. Pass something that can, such as the generator "
@@ -19,13 +22,26 @@ class Item(NamedTuple):
     structure: Structure
     rows: int
     first_row: int = 0
+    mark: Mark = ()
+    """From where its stream can go on after it, if it can."""
+    origins: Callable[[str | None], list[Origin]] | None = None
+    """Finds the records behind one of its columns."""
 
 
 class Tape:
-    """Items by number. `rounds(n)` starts the n-th pass, or returns None if there is to be no such pass."""
+    """Items by number. `rounds(n)` starts the n-th pass, or returns None if there is to be no such pass.
 
-    def __init__(self, rounds: Callable[[int], Iterator[Item] | None], epoch: int) -> None:
-        self.epoch = epoch
+    `first` is the number of the first item. A tape with a `stop` serves one iteration, which calls that as it ends.
+    """
+
+    def __init__(
+        self,
+        rounds: Callable[[int], Iterator[Item] | None],
+        epoch: int,
+        first: int = 0,
+        stop: Callable[[], None] | None = None,
+    ) -> None:
+        self.epoch, self.stop = epoch, stop
         self.origin = 0
         """The number of the epoch's first item."""
         self.released = 0
@@ -33,7 +49,7 @@ class Tape:
         self._rounds, self._round = rounds, 0
         self._iterator = rounds(0)
         self._kept: dict[int, Item] = {}
-        self._pulled = self._pulled_before_round = self._rows = 0
+        self._pulled = self._pulled_before_round = self._rows = first
         self._pulling = threading.Lock()
 
     @property
@@ -60,7 +76,7 @@ class Tape:
         try:
             item = next(iterator, None)
         except Exception as failure:
-            if not hasattr(failure, "record"):
+            if not (hasattr(failure, "record") or self.stop):
                 failure.add_note(f"Raised while from_iterable read item {self._pulled - self._pulled_before_round}.")
             self.failure = failure
             raise

@@ -1,0 +1,87 @@
+"""Which input of a mix each position takes from. Saved states depend on all of it.
+
+Each block of positions gives every input its quota, in a keyed order. The quotas of the first n positions are
+computed directly, so rounding never adds up, and an input of tiny weight still gets its turn.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+
+from headrace._memory import Array
+from headrace._order.keys import Purpose, fold, permute
+from headrace._order.request import Request
+
+BLOCK = 200
+# Products of two numbers below this fit 64 bits.
+_LARGEST_DENOMINATOR = 2**31 - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    weights: tuple[float, ...]
+    count: int | None
+    ordinal: int = 0
+
+    seed = None
+
+    def route(self, request: Request) -> tuple[Array, Array]:
+        """Returns each row's input, and how many rows that input gave before it."""
+        blocks, within = np.divmod(request.positions, BLOCK)
+        keys, firsts, block_of_row = np.unique(
+            fold(request.order_keys(Purpose.MIX, self.ordinal), blocks), return_index=True, return_inverse=True
+        )
+        starts = blocks[firsts] * BLOCK
+        sizes = np.minimum(BLOCK, self.count - starts) if self.count else np.full(len(starts), BLOCK)
+        before, after = np.split(self._quotas(np.r_[starts, starts + sizes]), 2)
+
+        # The slots of a block are sorted by input. Those past a short block's end belong to none.
+        slots = np.full((len(keys), BLOCK), BLOCK)
+        for size in np.unique(sizes).tolist():
+            same = sizes == size
+            permuted = permute(keys[same].repeat(size), np.tile(np.arange(size), same.sum()), size)
+            slots[same, :size] = permuted.reshape(-1, size)
+        ends = (after - before).cumsum(axis=1)[block_of_row]
+        slots, rows = slots[block_of_row], np.arange(len(within))
+        inputs = (ends <= slots[rows, within, None]).sum(axis=1)
+        quotas, ends = (after - before)[block_of_row, inputs], ends[rows, inputs]
+        is_earlier = (
+            (slots >= (ends - quotas)[:, None]) & (slots < ends[:, None]) & (np.arange(BLOCK) < within[:, None])
+        )
+        return inputs, before[block_of_row, inputs] + is_earlier.sum(axis=1)
+
+    def _quotas(self, totals: Array) -> Array:
+        """Halves the inputs again and again, so that no quota ever shrinks as the total grows."""
+        quotas = totals[:, None]
+        for numerators, denominators in self._halvings:
+            whole, rest = np.divmod(quotas, denominators)
+            left = whole * numerators + (rest * numerators + denominators // 2) // denominators
+            quotas = np.dstack([left, quotas - left]).reshape(len(totals), -1)
+        return quotas[:, : len(self.weights)]
+
+    @cached_property
+    def _halvings(self) -> list[Array]:
+        """For each level of a binary tree, the share of each left branch, as numerators and denominators."""
+        weights = [Fraction(weight) for weight in self.weights]
+        weights += [Fraction(0)] * (2 ** (len(weights) - 1).bit_length() - len(weights))
+        levels = []
+        while len(weights) > 1:
+            pairs = list(zip(weights[::2], weights[1::2], strict=True))
+            levels.append(np.array([_share(left, right).as_integer_ratio() for left, right in pairs]).T)
+            weights = [left + right for left, right in pairs]
+        return levels[::-1]
+
+    @property
+    def shares(self) -> Sequence[float]:
+        return [weight / sum(self.weights) for weight in self.weights]
+
+    def identity(self) -> str:
+        return f"mix({[level.tolist() for level in self._halvings]}, {self.count})#{self.ordinal}"
+
+
+def _share(left: Fraction, right: Fraction) -> Fraction:
+    """The simplest near fraction, so that 0.7 and 0.3 are 7 and 3 in 10."""
+    return (left / (left + right)).limit_denominator(_LARGEST_DENOMINATOR) if left else Fraction(0)

@@ -1,0 +1,41 @@
+"""`filter`, where a scan has settled which records stay."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from headrace._memory import Array
+from headrace._order.classes import hash_of
+from headrace._order.layouts import Input, Layouts
+from headrace._order.order import Order
+from headrace._order.request import Request
+
+
+@dataclass(frozen=True, eq=False)
+class Survivors(Order):
+    """It keeps records and not positions, so a shuffle before it cannot change which."""
+
+    name: str
+    is_kept: Array = field(repr=False)
+    count: int
+    layouts: Layouts[Array] | None = field(default=None, repr=False)
+    scatters = True
+
+    def bound(self, below: Input) -> "Survivors":
+        return replace(self, layouts=Layouts(below, self.is_kept, np.flatnonzero))
+
+    def length(self, available: int | None) -> int:
+        return self.count
+
+    def map(self, request: Request, available: int | None) -> Request:
+        assert self.layouts
+        positions = np.empty_like(request.positions)
+        for rows, kept in self.layouts.of(request):
+            positions[rows] = kept[request.positions[rows]]
+        return request.at(positions)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def identity(self) -> str:
+        return f"filter({hash_of(np.packbits(self.is_kept))})"

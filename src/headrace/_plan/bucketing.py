@@ -1,0 +1,153 @@
+"""`bucket`: batches of samples with similar lengths."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from headrace._columns import Columns
+from headrace._errors import RowError, require_columns
+from headrace._memory import Array, Memory
+from headrace._plan.collation import collate
+from headrace._plan.grouping import SEQUENCE_LENGTHS, Grouping, Groups, lengths_of
+from headrace._plan.members import each_group
+from headrace._ragged import offsets_from
+from headrace._schema import Feature, Schema, is_numeric
+
+_BATCHES_PER_WINDOW = 64
+_WINDOW_WITHOUT_SIZE = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Bucketing(Grouping):
+    """Sorts each window of samples, which needs no boundaries to tune and leaves no bucket half full."""
+
+    size: int | None
+    by: str
+    max_tokens: float | None
+    window: int
+    pad: Any
+    multiple_of: int
+    drop_last: bool
+    schema: Schema
+    """Of one sample, as far as it is declared or was seen."""
+    makes_batches = True
+
+    @classmethod
+    def of(
+        cls,
+        size: int | None,
+        by: str | None,
+        max_tokens: float | None,
+        window: int | None,
+        pad: Any,
+        multiple_of: int,
+        drop_last: bool,
+        schema: Schema,
+    ) -> "Bucketing":
+        if size is None and max_tokens is None:
+            raise TypeError("bucket needs a size, or max_tokens, or both.")
+        if max_tokens is not None and (isinstance(max_tokens, str | bool) or not 0 < max_tokens < 2**53):
+            raise ValueError(f"max_tokens must be a positive number, not {max_tokens!r}.")
+        if drop_last and max_tokens is not None:
+            raise ValueError("With max_tokens, batches differ in size, so there is no short one for drop_last to drop.")
+        if by is None and not (by := next((name for name, f in schema.items() if _varies(f)), None)):
+            raise ValueError(f"bucket found no sequences of varying length among {list(schema)}. Name a column: by=.")
+        require_columns([by], schema)
+        if is_numeric(feature := schema[by]) and feature.shape:
+            schema = {**schema, by: replace(feature, shape=(None, *feature.shape[1:]))}
+        window = window or (size * _BATCHES_PER_WINDOW if size else _WINDOW_WITHOUT_SIZE)
+        window += -window % (size or 1)
+        bucketing = cls(size, by, max_tokens, window, pad, multiple_of, drop_last, schema)
+        if bucketing._adds_lengths and SEQUENCE_LENGTHS in schema:
+            raise ValueError(f"bucket adds the column {SEQUENCE_LENGTHS!r}, which the data has too. Pass it as by=.")
+        return bucketing
+
+    @property
+    def measured(self) -> tuple[str, ...]:  # type: ignore[override]
+        return (self.by,)
+
+    needed = measured
+
+    @property
+    def has_fixed_count(self) -> bool:  # type: ignore[override]
+        return self.max_tokens is None
+
+    @property
+    def _adds_lengths(self) -> bool:
+        return not (is_numeric(self.schema[self.by]) and self.schema[self.by].shape == ())
+
+    def lengths(self, columns: Columns) -> Array:
+        lengths = lengths_of(self.by, columns[self.by]).astype(np.float64)
+        if self.max_tokens is not None and (is_long := self._width(lengths) > self.max_tokens).any():
+            cause = f"its length, padded, is {self._width(lengths)[is_long.argmax()]:g}"
+            raise RowError(is_long.argmax(), f"{cause}, above max_tokens={self.max_tokens}", self.by)
+        return lengths
+
+    def _width(self, lengths: Any) -> Any:
+        return lengths if self.multiple_of == 1 else lengths + -lengths % self.multiple_of
+
+    def groups(self, lengths: Array) -> Groups:
+        # The short batch is the last samples. Were it the longest, drop_last would never deliver those.
+        full = len(lengths) - (len(lengths) % self.size if self.size and self.has_fixed_count else 0)
+        windows = [
+            (start, self._in_window(lengths[start:full][: self.window])) for start in range(0, full, self.window)
+        ]
+        if full < len(lengths) and not self.drop_last:
+            windows.append((full, self._in_window(lengths[full:])))
+        none = np.empty(0, np.int64)
+        members = np.concatenate([none, *(start + groups.members for start, groups in windows)])
+        return Groups(
+            members, offsets_from(np.concatenate([none, *(np.diff(groups.offsets) for _, groups in windows)]))
+        )
+
+    def _in_window(self, lengths: Array) -> Groups:
+        longest_first, offsets = (-lengths).argsort(kind="stable"), [0]
+        while (start := offsets[-1]) < len(lengths):
+            rows = min(self.size or len(lengths), len(lengths) - start)
+            if self.max_tokens is not None and (width := self._width(lengths[longest_first[start]])):
+                rows = int(min(rows, self.max_tokens // width))
+            offsets.append(start + rows)
+        return Groups(longest_first, np.array(offsets)).mixed()
+
+    def fills_window(self, samples: int, total_length: float) -> bool:
+        return samples >= self.window
+
+    def count(self, samples: int) -> int | None:
+        if not (self.size and self.has_fixed_count):
+            return None
+        return samples // self.size if self.drop_last else -(-samples // self.size)
+
+    def assemble(self, columns: Columns, sizes: Array, schema: Schema, memory: Memory) -> Columns:
+        if self._adds_lengths:
+            columns = {**columns, SEQUENCE_LENGTHS: lengths_of(self.by, columns[self.by])}
+        return each_group(columns, offsets_from(sizes), partial(self._batch, {**schema, self.by: self.schema[self.by]}))
+
+    def _batch(self, schema: Schema, columns: Columns) -> dict[str, Any]:
+        batch = collate(columns, schema, self.pad)
+        for name, column in batch.items():
+            fill = self.pad.get(name) if isinstance(self.pad, Mapping) else self.pad
+            is_padded = fill is not None and isinstance(column, np.ndarray) and name in self.schema
+            if is_padded and _varies(self.schema[name]) and (missing := -column.shape[1] % self.multiple_of):
+                margins = [(0, 0), (0, missing), *[(0, 0)] * (column.ndim - 2)]
+                batch[name] = np.pad(column, margins, constant_values=fill or 0)
+        return batch
+
+    def features(self, known: Schema) -> Schema:
+        """Of one sample, as for any batched dataset."""
+        return {**self.schema, **({SEQUENCE_LENGTHS: Feature("int64")} if self._adds_lengths else {})}
+
+    def __str__(self) -> str:
+        arguments = [str(self.size)] * bool(self.size) + [f"by={self.by!r}", f"window={self.window}"]
+        arguments += [f"max_tokens={self.max_tokens}"] * bool(self.max_tokens) + ["drop_last=True"] * self.drop_last
+        return f"bucket({', '.join(arguments)})"
+
+    def identity(self) -> str:
+        budget = self.max_tokens and (float(self.max_tokens), self.multiple_of)
+        return f"bucket({self.size}, {self.window}, {budget}, {self.drop_last})"
+
+
+def _varies(feature: Feature) -> bool:
+    return is_numeric(feature) and bool(feature.shape) and (feature.shape or ())[0] is None

@@ -1,0 +1,133 @@
+"""The node of `episodes`. Its two inputs have one order, and differ only in their transforms and columns."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from headrace._columns import Columns
+from headrace._errors import Origin
+from headrace._memory import Array
+from headrace._order.episodes import Drawn, Sampler
+from headrace._order.request import Request
+from headrace._plan.combining import Union
+from headrace._plan.members import Members, feature_of_group, nested
+from headrace._plan.nodes import Apply, Node, Reorder
+from headrace._plan.stages import Keep, Rename, Select, Wanted
+from headrace._plan.transform import Transform
+from headrace._schema import Feature, Schema, feature_of
+from headrace._storage.load import Load
+from headrace.transforms._roles import Roles
+
+SIDES = ("support_", "query_")
+_LABEL, _CLASS_IDS = "label", "class_ids"
+
+
+class Episodes(Node):
+    draws: Sampler
+
+    def __init__(self, inputs: Sequence[Node], sampler: Sampler) -> None:
+        self.inputs, self.draws, self.length, self.classes = tuple(inputs), sampler, sampler.count, inputs[0].classes
+        self._features: dict[str, Feature] = {}
+        for prefix, below, size in zip(SIDES, inputs, sampler.fixed_sizes, strict=True):
+            members = {**below.features, _LABEL: Feature("int64")}
+            self._features |= {prefix + name: feature_of_group(feature, size) for name, feature in members.items()}
+        self._features[_CLASS_IDS] = feature_of_group(feature_of(sampler.classes.labels[0]), sampler.protocol.ways)
+        self.schema = None if any(below.schema is None for below in inputs) else self._features
+
+    @property
+    def features(self) -> Schema:
+        return self._features
+
+    def fetch(self, request: Request) -> Columns:
+        drawn, episode = self.draws.draw(request), dict[str, Any]()
+        sides = zip(SIDES, self.inputs, self._members(request, drawn), drawn[2:], self.draws.fixed_sizes, strict=True)
+        for prefix, below, members, side, size in sides:
+            with members.blamed(may_stand_in=True):
+                columns = {**members.fetch(), _LABEL: side.labels}
+            with members.blamed():
+                columns = nested(columns, side.sizes, below.features, size is not None)
+            episode |= {prefix + name: column for name, column in columns.items()}
+        labels = self.draws.classes.labels[drawn.classes]
+        class_ids: Columns = {_CLASS_IDS: labels.tolist() if labels.dtype == object else labels}
+        return episode | nested(class_ids, drawn.ways, {}, self.draws.protocol.ways is not None)
+
+    def _members(self, request: Request, drawn: Drawn) -> list[Members]:
+        support, query = drawn.support, drawn.query
+        return [
+            Members(self.inputs[0], request, support.positions, support.sizes),
+            Members(self.inputs[1], request, query.positions, query.sizes, support.sizes.repeat(query.sizes)),
+        ]
+
+    def foresee(self, request: Request, fits: bool) -> None:
+        for below, members in zip(self.inputs, self._members(request, self.draws.draw(request)), strict=True):
+            below.foresee(members.request, fits)
+
+    def load(self) -> Load:
+        return max(below.load() for below in self.inputs)
+
+    @property
+    def records_per_row(self) -> float:
+        return self.draws.largest_episode * super().records_per_row
+
+    @property
+    def record_count(self) -> int:
+        return self.length or 0
+
+    def records(self, request: Request) -> Array:
+        return request.positions
+
+    def origins(self, request: Request, column: str | None) -> list[Origin]:
+        return [Origin(str(self), int(request.positions[0]))]
+
+    def pruned(self, wanted: Wanted) -> Node:
+        if wanted is None:
+            return super().pruned(None)
+        needed = (frozenset(_of_side(prefix, wanted)) for prefix in SIDES)
+        return self.over([below.pruned(names) for below, names in zip(self.inputs, needed, strict=True)])
+
+    def over(self, inputs: Sequence[Node]) -> Node:
+        return Episodes(inputs, self.draws)
+
+    def with_draws(self, draws: Any) -> Node:
+        return Episodes(self.inputs, draws)
+
+    def __str__(self) -> str:
+        return str(self.draws)
+
+
+def _of_side(prefix: str, names: Any) -> list[str]:
+    return [name.removeprefix(prefix) for name in names if name.startswith(prefix) and name != prefix + _LABEL]
+
+
+def holds_episodes(node: Node) -> bool:
+    return any(isinstance(inner, Episodes) for inner in node.walk())
+
+
+def on_each_example(node: Node, names: Sequence[str], roles: Roles | None, ops: Sequence[Any]) -> Node | None:
+    """Moves a transform of these columns into the episodes. None if they are not known to hold examples."""
+    if isinstance(node, Episodes):
+        sides = [tuple(_of_side(prefix, names)) for prefix in SIDES]
+        if sum(map(len, sides)) < len(names):
+            return None
+        if roles and all(sides):
+            raise ValueError("With roles, give the support columns one transform(), and the query columns another.")
+        return node.over(
+            [
+                Apply(below, Transform.of(side, roles or Roles.plain(len(side)), ops, below.features))
+                if side
+                else below
+                for below, side in zip(node.inputs, sides, strict=True)
+            ]
+        )
+    if node.schema is not None and not node.schema.keys() >= set(names):
+        return None
+    if isinstance(node, Apply) and isinstance(node.stage, Rename):
+        old_names = {new: old for old, new in node.stage.new_names.items()}
+        names = [old_names.get(name, name) for name in names]
+    elif not (isinstance(node, Reorder | Union) or (isinstance(node, Apply) and _passes_on(node.stage, names))):
+        return None
+    inputs = [moved for below in node.inputs if (moved := on_each_example(below, names, roles, ops))]
+    return node.over(inputs) if len(inputs) == len(node.inputs) else None
+
+
+def _passes_on(stage: object, names: Sequence[str]) -> bool:
+    return isinstance(stage, Select | Keep) or (isinstance(stage, Transform) and set(stage.names).isdisjoint(names))

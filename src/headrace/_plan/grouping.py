@@ -1,0 +1,94 @@
+"""What `pack` and `bucket` share: each groups samples by their lengths, and makes one row of each group."""
+
+import zlib
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from headrace._blobs import Blobs
+from headrace._columns import Column, Columns
+from headrace._errors import RowError
+from headrace._memory import Array, Memory
+from headrace._order.keys import permute
+from headrace._ragged import Ragged, numbered_within, offsets_from
+from headrace._schema import Schema
+
+SEQUENCE_LENGTHS = "sequence_lengths"
+
+
+class Groups(NamedTuple):
+    """Group `i` is `members[offsets[i]:offsets[i + 1]]`."""
+
+    members: Array
+    offsets: Array
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def chosen(self, groups: Array) -> "Groups":
+        sizes = self.offsets[groups + 1] - self.offsets[groups]
+        return Groups(self.members[self.offsets[groups].repeat(sizes) + numbered_within(sizes)], offsets_from(sizes))
+
+    def mixed(self) -> "Groups":
+        """So that lengths neither rise nor fall over an epoch. The members are the key, as a shuffle changes them."""
+        key = np.array([zlib.crc32(self.members.data)])
+        return self.chosen(permute(key, np.arange(len(self)), len(self))) if len(self) else self
+
+
+class Grouping(ABC):
+    measured: tuple[str, ...]
+    """The columns that tell a sample's length."""
+    needed: tuple[str, ...]
+    """The columns without which it cannot make a row."""
+    has_fixed_count: bool
+    """Whether the number of groups is the same for any order of the samples."""
+    makes_batches = False
+
+    @abstractmethod
+    def lengths(self, columns: Columns) -> Array:
+        """Raises `RowError` for a sample that fits no group."""
+
+    @abstractmethod
+    def groups(self, lengths: Array) -> Groups:
+        """Saved states depend on the result."""
+
+    @abstractmethod
+    def fills_window(self, samples: int, total_length: float) -> bool:
+        """Without an index, it groups a window of samples at a time."""
+
+    @abstractmethod
+    def assemble(self, columns: Columns, sizes: Array, schema: Schema, memory: Memory) -> Columns:
+        """Takes the samples of some groups, end to end."""
+
+    @abstractmethod
+    def features(self, known: Schema) -> Schema: ...
+
+    @abstractmethod
+    def identity(self) -> str:
+        """All that decides the groups. It is part of saved states, so its form must never change."""
+
+    def count(self, samples: int) -> int | None:
+        """The number of groups, if the lengths do not matter."""
+        return None
+
+
+def lengths_of(name: str, column: Column) -> Array:
+    """Of each row's sequence or text. A column of single numbers holds the lengths themselves."""
+    if isinstance(column, Ragged | Blobs):
+        return column.lengths
+    if isinstance(column, np.ndarray):
+        lengths = column if column.ndim == 1 else np.full(len(column), column.shape[1])
+    else:
+        lengths = np.array([_length(name, row, value) for row, value in enumerate(column)])
+    if not (is_sound := (lengths >= 0) & (lengths < 2**53)).all():
+        raise RowError(is_sound.argmin(), f"{lengths[is_sound.argmin()]} is not a length", name)
+    return lengths
+
+
+def _length(name: str, row: int, value: object) -> float:
+    if isinstance(value, np.integer | np.floating):
+        return value.item()
+    if not hasattr(value, "__len__"):
+        raise RowError(row, f"{value!r:.40} has no length", name)
+    return len(value)

@@ -1,0 +1,73 @@
+"""Stages that add one number to each sample, for a filter, a pack or a bucket to go by."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from headrace._columns import Columns, samples_from
+from headrace._errors import RowError, require_columns
+from headrace._memory import Array
+from headrace._order.request import Request
+from headrace._plan.grouping import Grouping
+from headrace._plan.stages import Stage, Wanted
+from headrace._schema import UNKNOWN, Schema
+from headrace.transforms._op import name_of
+
+MEASURE = "\0measure"
+
+
+@dataclass(frozen=True, eq=False)
+class Measuring(Stage):
+    names: tuple[str, ...] | None
+    """The columns that it looks at, or None for all."""
+
+    @abstractmethod
+    def _measure(self, columns: Columns, request: Request) -> Array: ...
+
+    def output(self, schema: Schema | None) -> Schema | None:
+        if schema is None:
+            return None
+        require_columns(self.names or (), schema)
+        return {**schema, MEASURE: UNKNOWN}
+
+    def pruned(self, wanted: Wanted) -> tuple[Stage, Wanted]:
+        return self, None if wanted is None or self.names is None else wanted.difference([MEASURE]).union(self.names)
+
+    def run(self, columns: Columns, schema: Schema | None, request: Request) -> Columns:
+        require_columns(self.names or (), columns)
+        return {**columns, MEASURE: self._measure(columns, request)}
+
+
+@dataclass(frozen=True, eq=False)
+class Judge(Measuring):
+    function: Callable[..., Any]
+
+    def _measure(self, columns: Columns, request: Request) -> Array:
+        shown = columns if self.names is None else {name: columns[name] for name in self.names}
+        verdicts = np.empty(len(request.positions), bool)
+        for row, sample in enumerate(samples_from(shown, len(verdicts))):
+            request.raise_if_stopped()
+            try:
+                if (verdict := self.function(sample)) is None:  # A forgotten return would drop everything.
+                    raise TypeError(f"{self} must return True or False, not None")
+                verdicts[row] = bool(verdict)
+            except Exception as error:
+                raise RowError(row, error) from None
+        return verdicts
+
+    def __str__(self) -> str:
+        return f"filter({name_of(self.function)})"
+
+
+@dataclass(frozen=True, eq=False)
+class MeasureLengths(Measuring):
+    grouping: Grouping
+
+    def _measure(self, columns: Columns, request: Request) -> Array:
+        return self.grouping.lengths(columns)
+
+    def __str__(self) -> str:
+        return str(self.grouping)

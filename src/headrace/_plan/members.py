@@ -1,0 +1,78 @@
+"""For nodes whose rows are made of several rows of their input: episodes, packs and buckets."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from headrace._columns import MISSING, Column, Columns
+from headrace._errors import RowError, blaming_rows
+from headrace._memory import Array
+from headrace._order.keys import fold
+from headrace._order.request import Request
+from headrace._plan.collation import collate, is_ready
+from headrace._plan.nodes import Node
+from headrace._ragged import Ragged, numbered_within, offsets_from
+from headrace._schema import UNKNOWN, Feature, Schema
+from headrace._sources.source import UnknownRow
+
+
+class Members:
+    """The rows of `below` that a request's rows are made of. Row `i` has `sizes[i]` of them."""
+
+    def __init__(self, below: Node, request: Request, positions: Array, sizes: Array, first_slots: Any = 0) -> None:
+        self._below, self._owners = below, np.arange(len(sizes)).repeat(sizes)
+        owners, slots = request.rows(self._owners), numbered_within(sizes) + first_slots
+        slots = slots if owners.slots is None else fold(owners.slots, slots)
+        self.request = owners._replace(positions=positions, slots=slots, damaged=())
+
+    def fetch(self) -> Columns:
+        try:
+            return self._below.fetch(self.request)
+        except UnknownRow as failure:  # The engine could narrow it down only to a whole group.
+            for row in range(len(self._owners)):
+                with blaming_rows([row]):
+                    self._below.fetch(self.request.rows(slice(row, row + 1)))
+            cause = failure.__cause__ or failure
+        raise RowError(0, cause) if isinstance(cause, OSError) else cause
+
+    @contextmanager
+    def blamed(self, may_stand_in: bool = False) -> Iterator[None]:
+        """Turns the failure of a member into that of its row, which still names the member's record."""
+        try:
+            yield
+        except RowError as error:
+            member = self.request.rows(slice(error.row, error.row + 1))
+            error.origins = self._below.origins_of(member, error)
+            error.member = int(member.positions[0]) if may_stand_in else None
+            error.row = int(self._owners[error.row])
+            raise
+
+
+def nested(columns: Columns, sizes: Array, schema: Schema, are_equal: bool = False) -> Columns:
+    """Makes one value of each group's rows, as a batch of them would be. `are_equal` is whether sizes never vary."""
+    offsets, result = offsets_from(sizes), dict[str, Column]()
+    for name, column in columns.items():
+        if isinstance(column, np.ndarray) and is_ready(column, schema.get(name, UNKNOWN)):
+            result[name] = (
+                column.reshape(len(sizes), sizes[0], *column.shape[1:]) if are_equal else Ragged(column, offsets)
+            )
+        else:
+            result |= each_group({name: column}, offsets, lambda group: collate(group, schema))
+    return result
+
+
+def each_group(columns: Columns, offsets: Array, form: Callable[[Columns], dict[str, Any]]) -> Columns:
+    groups = []
+    for start, end in pairwise(offsets.tolist()):
+        with blaming_rows(range(start, end)):
+            groups.append(form({name: column[start:end] for name, column in columns.items()}))
+    names = dict.fromkeys(name for group in groups for name in group)
+    return {name: [group.get(name, MISSING) for group in groups] for name in names}
+
+
+def feature_of_group(member: Feature, size: int | None) -> Feature:
+    shape = None if member.shape is None else (size, *member.shape)
+    return Feature(member.dtype, shape, channels_first=member.channels_first)

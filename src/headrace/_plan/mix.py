@@ -1,0 +1,63 @@
+"""The node of `hr.mix`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from headrace._columns import Columns
+from headrace._memory import Array
+from headrace._order.mixture import Mixture
+from headrace._order.repeat import Repeat
+from headrace._order.request import Request
+from headrace._plan.combining import Union, common_schema
+from headrace._plan.nodes import Node, Reorder
+from headrace._plan.stages import Wanted
+from headrace._schema import Feature, Schema
+
+SOURCE_ID = "source_id"
+
+
+class Mix(Union):
+    """Its inputs are endless."""
+
+    draws: Mixture
+
+    def __init__(self, inputs: Sequence[Node], mixture: Mixture, tells_source: bool) -> None:
+        self.inputs, self.draws, self.length, self._tells_source = tuple(inputs), mixture, mixture.count, tells_source
+        used = [node for node in inputs if node.length != 0]
+        self._own: Schema = {SOURCE_ID: Feature("int64")} if tells_source else {}
+        schema = common_schema("mix", used)
+        self.schema = None if schema is None else {**schema, **self._own}
+        if any(name in node.features for node in used for name in self._own):
+            raise ValueError(f"The datasets have a column {SOURCE_ID!r} already. Rename it, or pass source_id=False.")
+        named = {None if node.classes is None else tuple(node.classes) for node in used}
+        self.classes = used[0].classes if len(named) == 1 else None
+
+    @classmethod
+    def of(cls, nodes: Sequence[Node], mixture: Mixture, tells_source: bool) -> "Mix":
+        for number, (node, weight) in enumerate(zip(nodes, mixture.weights, strict=True)):
+            if node.length == 0 and weight:
+                raise ValueError(f"Dataset {number} of the mix is empty. Leave it out, or give it the weight 0.")
+        return cls([Reorder(node, Repeat(None)) if node.length else node for node in nodes], mixture, tells_source)
+
+    @property
+    def features(self) -> Schema:
+        return {**super().features, **self._own}
+
+    def _routed(self, request: Request) -> tuple[Array, Request]:
+        owners, positions = self.draws.route(request)
+        return owners, request.at(positions)
+
+    def _with_owners(self, columns: Columns, owners: Array) -> Columns:
+        return {**columns, SOURCE_ID: owners} if self._tells_source else columns
+
+    def pruned(self, wanted: Wanted) -> Node:
+        return super().pruned(wanted and wanted.difference(self._own))
+
+    def over(self, inputs: Sequence[Node]) -> Node:
+        return Mix(inputs, self.draws, self._tells_source)
+
+    def with_draws(self, draws: Any) -> Node:
+        return Mix(self.inputs, draws, self._tells_source)
+
+    def __str__(self) -> str:
+        return f"mix{' with source_id' * self._tells_source}"

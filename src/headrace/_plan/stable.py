@@ -1,0 +1,51 @@
+"""Finds the form of a chain that one scan can speak for, whatever the seed and the epoch."""
+
+from types import UnionType
+
+from headrace._order.shuffle import Shuffle
+from headrace._plan.cached import Cache
+from headrace._plan.caching import random_part
+from headrace._plan.combining import Zip
+from headrace._plan.grouped import Grouped
+from headrace._plan.nodes import Apply, Node, Reorder
+from headrace._plan.stages import Map, MapRows
+from headrace._plan.streamed import stream_of
+
+
+def unshuffled(chain: Node) -> Node | None:
+    """The same samples without the shuffles that only reorder them. None if other epochs have other samples."""
+    return None if stream_of(chain) or chain.length is None else _unshuffled(chain, False, False)
+
+
+def _unshuffled(node: Node, is_selected_from: bool, order_matters: bool) -> Node | None:
+    if node.draws is not None:
+        return None
+    if isinstance(node, Reorder) and isinstance(shuffle := node.order, Shuffle):
+        if not (is_selected_from or order_matters):
+            return _unshuffled(node.below, False, False)
+        if shuffle.reshuffle or (shuffle.seed is None and not is_selected_from):  # See `passes.number`.
+            return None
+    is_selected_from |= isinstance(node, Reorder) and node.order.selects
+    order_matters |= isinstance(node, Zip | Grouped)
+    inputs = [stable for below in node.inputs if (stable := _unshuffled(below, is_selected_from, order_matters))]
+    return node.over(inputs) if len(inputs) == len(node.inputs) else None
+
+
+def for_scanning(chain: Node, columns: tuple[str, ...]) -> Node | None:
+    """Only what these columns need. None if they are random."""
+    plain = _without(Cache, chain).pruned(frozenset(columns))
+    stages = [node.stage for node in plain.walk() if isinstance(node, Apply)]
+    if any(map(random_part, stages)):
+        return None
+    # A cache computes whole records. That is a waste, unless a function of the user's does so anyway.
+    return chain if any(isinstance(stage, Map | MapRows) for stage in stages) else plain
+
+
+def order_alone(chain: Node) -> Node:
+    """The samples as they are stored."""
+    return _without(Apply | Cache, chain)
+
+
+def _without(kinds: type | UnionType, node: Node) -> Node:
+    inputs = [_without(kinds, below) for below in node.inputs]
+    return inputs[0] if isinstance(node, kinds) else node.over(inputs)

@@ -1,0 +1,54 @@
+"""What a loader tells the stream that it reads."""
+
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from headrace._errors import RecordError
+from headrace._order.request import Cancelled
+from headrace._sources.tape import Item, Mark
+
+
+class Bookmark(NamedTuple):
+    """A stream can go on from `mark` with the item at `position`, without reading what came before."""
+
+    epoch: int
+    """0 for a continuous stream, which numbers its items through."""
+    position: int
+    mark: Mark
+
+
+def latest_bookmark(bookmarks: Sequence[Bookmark], epoch: int, position: int) -> Bookmark:
+    usable = (bookmark for bookmark in bookmarks if bookmark.epoch == epoch and bookmark.position <= position)
+    return max(usable, default=Bookmark(epoch, 0, ()))
+
+
+@dataclass
+class Reading:
+    """The defaults are for looking at a dataset."""
+
+    seed: int = 0
+    threads: int = 0
+    on_error: str = "raise"
+    count_damage: Callable[[list[RecordError]], None] | None = None
+    bookmarks: Sequence[Bookmark] = ()
+    _loaders: "weakref.WeakSet[Any]" = field(default_factory=weakref.WeakSet)
+    _is_stopped: bool = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Reading, ()
+
+    def items_of(self, dataset: Any, epoch: int, mark: Mark) -> Iterator[Item]:
+        """One epoch of the chain before a filter, a pack or a bucket."""
+        loader = dataset.to_numpy(seed=self.seed, threads=self.threads, on_error=self.on_error, rank=0, world_size=1)
+        self._loaders.add(loader)
+        for item in loader._items(epoch, mark, self.count_damage):
+            if self._is_stopped:
+                raise Cancelled
+            yield item
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        for loader in list(self._loaders):
+            loader.close()
