@@ -1,6 +1,7 @@
 """The chains that `test_conformance` holds to the promises. A new source or op adds one line here."""
 
 import gzip
+import json
 from functools import cached_property
 
 import numpy as np
@@ -163,6 +164,18 @@ class Data:
     def meta(self):
         return hr.read_meta_dataset(write_meta_dataset(self.folder / "meta", [6, 5, 7, 5]), "train")
 
+    @cached_property
+    def windows(self):
+        np.arange(41, dtype=np.uint16).tofile(self.folder / "0.bin")
+        np.save(self.folder / "1.npy", np.arange(65, dtype=">i4").reshape(13, 5))
+        return hr.read_tokens([self.folder / "0.bin", self.folder / "1.npy"], 4)
+
+    @cached_property
+    def lines(self):
+        rows = [{"id": n, "tokens": t * 40, "text": f"n{n}", "meta": {"n": n}} for n, t in enumerate(self.tokens)]
+        (self.folder / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        return hr.read_jsonl(self.folder / "rows.jsonl")
+
     def tasks(self, count, **sizes):
         return self.meta.transform("image", T.DecodeImage(), T.RandomErasing(1)).episodes(count, min_ways=2, **sizes)
 
@@ -228,6 +241,8 @@ CASES = {
     "RandomErasing": lambda d: d.transformed(T.Normalize(), T.ChannelsFirst(), T.RandomErasing(value="random")),
     "RandomApply": lambda d: d.staged(T.RandomApply([T.RandomCrop(48), T.RandomChoice([T.Pad(4), T.RandomErasing()])])),
     "read_meta_dataset": lambda d: d.meta,
+    "read_tokens": lambda d: d.windows,
+    "read_jsonl": lambda d: d.lines,
     "episodes": lambda d: d.tasks(COUNT, ways=2, shots=1, queries=2),
     "variable episodes": lambda d: hr.mix([d.tasks(3), d.tasks(None, shots=(1, 2))], count=COUNT),
     "mix": lambda d: hr.mix([d.records.take(4).shuffle(), d.records.skip(4)], [1, 2], COUNT, source_id=True),

@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from meta_dataset_files import write_meta_dataset
 from support import ROOT, encoded, example, picture, write_files, write_idx, write_records
 
 import headrace as hr
@@ -34,6 +35,8 @@ def named_files(tmp_path, monkeypatch):
     )
     others = {"DIV2K/X4/0001x4.png": small, "VOC/SegmentationClass/a.png": mask, "VOC/train.txt": b"a\n"}
     write_files(tmp_path, frames | others)
+    write_meta_dataset(tmp_path / "records/omniglot", [15] * 5, superclasses=[5])
+    write_meta_dataset(tmp_path / "records/dtd", [2] * 5)
 
 
 @pytest.mark.usefixtures("named_files")
@@ -44,7 +47,7 @@ def test_examples_run(page):
         exec(compile(code, page.name, "exec"), names)
     datasets = [value for value in names.values() if isinstance(value, hr.Dataset)]
     assert datasets
-    assert all(dataset[0] for dataset in datasets)
+    assert all(next(iter(dataset)) for dataset in datasets)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from headrace._engine.options import Options
 from headrace._engine.pool import BufferPool
-from headrace._engine.position import ONLY_A_PEEK, Position, Run
+from headrace._engine.position import NEVER_A_PEEK, ONLY_A_PEEK, Position, Run
 from headrace._engine.producer import VALID, Output, Producer
 from headrace._engine.recovery import origins_at
 from headrace._engine.report import Report, Tally
@@ -121,8 +121,8 @@ class Loader:
                         produced.batches[0] = produced.batches[0]()
                     tally.batches += 1
                     run.delivered += 1
-                    if produced.last_item:
-                        self._note(run, produced.last_item)
+                    if produced.last_items:
+                        self._note(run, produced.last_items[step])
                     position.latest = run
                     if run.delivered == no_longer_a_peek:
                         position.commit(run)
@@ -150,7 +150,7 @@ class Loader:
             self._bookmarks.append(Bookmark(epoch, first, mark[1:]))
         self._position.move_to(Cursor(epoch, first))
         self.set_epoch(epoch)
-        for position, sample in enumerate(self._iterate(peek_steps=0), first):
+        for position, sample in enumerate(self._iterate(NEVER_A_PEEK), first):
             if below := self._latest_item:
                 yield Item(sample, None, 1, position, (position + 1, *below.mark), below.origins)
             else:

@@ -88,19 +88,27 @@ def test_a_failing_function_names_its_record(columns):
         list(numbers(9).filter(lambda sample: None, columns))
 
 
-@pytest.mark.parametrize("decodes_first", [True, False])
-def test_damage_before_or_after_it_is_named_or_replaced(tmp_path, decodes_first):
+@pytest.mark.parametrize("filters_before", range(3))
+def test_damage_before_or_after_it_is_named_or_replaced(tmp_path, filters_before):
     files = {f"a/{n}.png": b"broken" if n == 4 else encoded(picture(4, 4), "PNG") for n in range(8)}
     photos = hr.read_images(write_files(tmp_path, files))
-    steps = [lambda d: d.transform("image", T.DecodeImage()), lambda d: d.filter(bool).filter(bool)]
-    batches = steps[decodes_first](steps[not decodes_first](photos)).batch(4)
+    for number in range(3):
+        photos = photos.transform("image", T.DecodeImage()) if number == filters_before else photos
+        photos = photos.filter(bool) if number < 2 else photos
+    batches = photos.batch(4)
     with pytest.raises(hr.RecordError, match=r"4\.png"):
         list(batches)
     loader = batches.to_numpy(on_error="replace")
     paths = [path for batch in loader for path in batch["path"]]
     assert (len(paths), len(set(paths)), loader.report().replaced) == (8, 7, 1)
+    assert paths == list(photos.map(dict).to_numpy("path", on_error="replace", threads=0))
     with pytest.raises(hr.RecordError, match="max_errors=0"):
         list(batches.to_numpy(on_error="replace", max_errors=0))
+
+
+def test_a_stand_in_has_passed_the_filter():
+    rare = numbers(300).filter(lambda sample: sample["id"] % 100 == 0).transform("id", lambda id: 100 // int(id))
+    assert ids(rare.to_numpy(on_error="replace")) in ([1, 1, 0], [0, 1, 0])
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Reuses memory, since a fresh page costs a fault that is dearer than filling it."""
 
+import sys
+from collections.abc import Callable
 from itertools import count
 from typing import Any
 
@@ -73,5 +75,6 @@ class _Lease:
         self._pool, self._block = pool, block
         self.__array_interface__ = {**block.__array_interface__, "shape": (size,)}
 
-    def __del__(self) -> None:
-        self._pool._take_back(self._block)
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing():  # The globals of this module may be gone by then.
+            self._pool._take_back(self._block)

@@ -6,6 +6,8 @@ from headrace._order.schedule import Cursor, Schedule
 
 ONLY_A_PEEK = 2**62
 """As `peek_steps`: the run is a peek even if it takes the whole epoch."""
+NEVER_A_PEEK = 0
+"""As `peek_steps`: the run feeds a filter, a pack or a bucket."""
 
 
 @dataclass(slots=True)

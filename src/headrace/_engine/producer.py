@@ -46,8 +46,8 @@ class Produced:
     """Bytes, roughly."""
     has_ended: bool = False
     """Whether a stream has nothing more."""
-    last_item: Item | None = None
-    """Of a stream's step, over all ranks."""
+    last_items: Sequence[Item] = ()
+    """Of each step of a stream, over all ranks."""
 
 
 class Producer:

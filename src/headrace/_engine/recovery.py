@@ -3,21 +3,23 @@
 import time
 import traceback
 from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 
 from headrace._columns import Columns
 from headrace._errors import Origin, RecordError, RowError
-from headrace._order.keys import Purpose, integers_below, uniform
+from headrace._order.keys import Purpose, uniform
 from headrace._order.request import Request, request_for
+from headrace._plan.derived import on_another_sample
 from headrace._plan.nodes import Node
 from headrace._sources.source import UnknownRow
 
 _RETRY_PAUSES = (0.02, 0.1, 0.5)
 _REPLACEMENT_DRAWS = 64
 _MOST_STAND_INS = 256
-# An endless dataset computes any position directly, so replacements are drawn from this many.
-_ENDLESS_SPAN = 2**40
+# A filter with no index may turn most draws down.
+_FILTERED_DRAWS = 2**14
 
 
 @dataclass
@@ -125,18 +127,16 @@ class Fetcher:
 
     def _replacement(self, row: Request, damage: RecordError) -> Columns:
         """Another sample of the same dataset, drawn by the damaged one's position and augmented as it would be."""
-        draws = uniform(row.keys(Purpose.REPLACE, 0), _REPLACEMENT_DRAWS).reshape(-1, 1)
-        # A stream has only the items of this batch at hand.
-        first, span = (row.supplied[0].first_row, len(row.supplied)) if row.supplied else (0, self._root.length)
-        for position in first + integers_below(draws, span or _ENDLESS_SPAN):
-            other = row.at(position)
+        draws = uniform(row.keys(Purpose.REPLACE, 0), _FILTERED_DRAWS if row.supplied else _REPLACEMENT_DRAWS)
+        others = (other for draw in draws.reshape(-1, 1) if (other := on_another_sample(self._root, row, draw)))
+        for other in islice(others, _REPLACEMENT_DRAWS):
             outcome = self._retried(other, self._attempt(other))
             if not isinstance(outcome, RowError):
                 return outcome
             if outcome.is_io_failure:
                 raise name_record(self._root, other, outcome)
             _forget_traceback(outcome)
-        damage.add_note(f"{_REPLACEMENT_DRAWS} other samples were drawn to replace it, and all failed too.")
+        damage.add_note(f"Up to {_REPLACEMENT_DRAWS} other samples were drawn to replace it, and none was sound.")
         raise damage
 
 

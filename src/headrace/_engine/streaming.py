@@ -1,22 +1,23 @@
 """The executor for streams: one thread reads ahead, and the workers transform what it read."""
 
 import threading
-from itertools import count
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import NamedTuple
 
 import numpy as np
 
-from headrace._engine.position import ONLY_A_PEEK, Run
+from headrace._engine.position import NEVER_A_PEEK, ONLY_A_PEEK, Run
 from headrace._engine.producer import Produced, Producer
 from headrace._engine.sizing import CostModel, JobSize
 from headrace._engine.workers import Job, Workers
-from headrace._order.request import Request
+from headrace._order.request import Cancelled, Request
 from headrace._order.schedule import Rows
 from headrace._plan.nodes import Apply
 from headrace._sources.tape import Item, Tape
 
 _STEPS_AHEAD = 4
+_GROUP = 64
 
 
 def request_for_items(producer: Producer, items: list[Item], epoch: int, stopped: threading.Event | None) -> Request:
@@ -24,13 +25,13 @@ def request_for_items(producer: Producer, items: list[Item], epoch: int, stopped
     return producer.request(Rows(np.array([epoch]), places, None), stopped)._replace(supplied=items)
 
 
-class _Step(NamedTuple):
+class _Steps(NamedTuple):
     job: Job
-    last_item: Item
+    last_items: list[Item]
 
     def produced(self) -> Produced:
         produced = self.job.result.get()
-        produced.last_item = self.last_item
+        produced.last_items = self.last_items
         return produced
 
 
@@ -45,16 +46,18 @@ class StreamExecutor:
         self.workers = Workers(threads if transforms else 0)
         self._reads_ahead = threads > 0 and prefetch != 0
         self._room = threading.Semaphore(prefetch or max(_STEPS_AHEAD, self.workers.limit))
-        self._ready: SimpleQueue[_Step | Produced] = SimpleQueue()
-        self._delivered = 0
+        self._ready: SimpleQueue[_Steps | Produced] = SimpleQueue()
+        self._delivered = self._read_steps = 0
+        # A job for each sample would cost more than most samples do.
+        self._groups_samples = run.peek_steps == NEVER_A_PEEK and producer.plan.is_per_sample
         if self._reads_ahead:
             self.workers.start_thread(self._read_ahead, wake=self._room.release)
 
     def next(self) -> Produced:
         self.workers.require_running()
-        step = self._ready.get() if self._reads_ahead else self._read(self._delivered)
+        step = self._ready.get() if self._reads_ahead else self._read()
         self.workers.require_running()
-        produced = step.produced() if isinstance(step, _Step) else step
+        produced = step.produced() if isinstance(step, _Steps) else step
         self._room.release()
         self._delivered += len(produced.batches)
         is_over = (produced.has_ended or self._delivered == self._run.steps) and self._run.peek_steps != ONLY_A_PEEK
@@ -63,30 +66,34 @@ class StreamExecutor:
         return produced
 
     def _read_ahead(self) -> None:
-        for step in count() if self._run.steps is None else range(self._run.steps):
+        while self._read_steps != self._run.steps:
             self._room.acquire()
-            read = Produced(has_ended=True) if self.workers.stopped.is_set() else self._read(step)
+            read = Produced(has_ended=True) if self.workers.stopped.is_set() else self._read()
             self._ready.put(read)
-            if not isinstance(read, _Step):
+            if not isinstance(read, _Steps):
                 return
 
-    def _read(self, step: int) -> _Step | Produced:
+    def _read(self) -> _Steps | Produced:
         schedule = self._run.schedule
-        start, ours = self._first + step * schedule.global_batch, schedule.rank * schedule.batch_size
+        start, ours = self._first + self._read_steps * schedule.global_batch, schedule.rank * schedule.batch_size
         try:
             # To the end of the last rank's share, so that all ranks have the same mark, and fail alike.
             of_all_ranks = self._tape.read(start, schedule.global_batch, self.workers.stopped)
         except BaseException as failure:
             return Produced(failure=failure)
-        items = of_all_ranks[ours : ours + schedule.batch_size]
+        items, last_items = of_all_ranks[ours : ours + schedule.batch_size], of_all_ranks[-1:]
         if not items or (len(items) < schedule.batch_size and schedule.remainder == "drop"):
             return Produced(has_ended=True)
+        if self._groups_samples:
+            with suppress(Exception, Cancelled):  # The tape raises it again at its own step.
+                items = last_items = self._tape.read(start, min(1 + self._read_steps, _GROUP), self.workers.stopped)
+        self._read_steps += len(last_items)
         # A continuous stream numbers its rows through, so it needs no epoch to tell them apart.
         epoch = self._run.start.epoch if schedule.steps_per_epoch is None else 0
         request = request_for_items(self._producer, items, epoch, self.workers.stopped)
         job = Job(self._producer, self._costs, request, None, JobSize(1, 1))
         self.workers.submit(job)
-        return _Step(job, of_all_ranks[-1])
+        return _Steps(job, last_items)
 
     def stop(self) -> None:
         if self._tape.stop:

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import sys
 import threading
 import time
 import weakref
@@ -68,6 +69,8 @@ class Job:
 class Workers:
     """Starts threads as tasks arrive, up to `limit`. With a limit of 0, whoever submits a job runs it."""
 
+    _is_finalizing = staticmethod(sys.is_finalizing)
+
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.stopped = threading.Event()
@@ -103,7 +106,7 @@ class Workers:
 
     def stop(self) -> None:
         """Tasks that have not begun end at once, and loops over users' functions at their next sample."""
-        if os.getpid() != self._process:
+        if self._is_finalizing() or os.getpid() != self._process:  # At exit, `_stop_all` came first.
             return
         self.stopped.set()
         self._tasks.put(None)

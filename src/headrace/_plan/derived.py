@@ -7,24 +7,30 @@ below it. Saved states hold marks, so their meaning must never change.
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
 from itertools import count, islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from headrace._columns import columns_from, samples_from
 from headrace._errors import Origin, RowError
-from headrace._memory import HEAP
+from headrace._memory import HEAP, Array
+from headrace._order.keys import integers_below
+from headrace._order.request import Request
 from headrace._order.shuffle import Shuffle
-from headrace._plan.grouping import Grouping
+from headrace._plan.grouping import Grouping, Groups
 from headrace._plan.measuring import MEASURE
+from headrace._plan.nodes import Node
+from headrace._plan.streamed import stream_of
 from headrace._schema import Schema
 from headrace._sources.reading import Reading, latest_bookmark
 from headrace._sources.stream import Edit, Stream, Tapes, epoch_of_round
 from headrace._sources.tape import Item, Mark, Tape
 
-if TYPE_CHECKING:
-    from headrace._plan.nodes import Node
+# An endless dataset computes any position directly, so replacements are drawn from this many.
+_ENDLESS_SPAN = 2**40
+_GROUPS_AT_ONCE = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +44,7 @@ class Derived(Stream, ABC):
     def _outputs(self, epoch: int, mark: Mark) -> Iterator[Item]: ...
 
     @property
-    def upstream(self) -> "Node":
+    def upstream(self) -> Node:
         return self.iterable._node
 
     @property
@@ -165,22 +171,25 @@ class Regrouped(Derived):
         following = _Window(self.grouping, samples)
         while items := following.completed():
             groups, following = self.grouping.groups(np.array(following.lengths)), _Window(self.grouping, samples)
-            for number in range(done, len(groups)):
-                members = [items[member] for member in groups.chosen(np.array([number])).members.tolist()]
-                after = (number + 1, *start) if number + 1 < len(groups) else (0, *items[-1].mark)
-                yield Item(self._assembled(members), None, 1, mark=after)
-                following.read(len(members))  # Along the way, or training would stall at each new window.
+            for given, (columns, size) in enumerate(self._assembled(items, groups, done), done + 1):
+                yield Item(columns, None, 1, mark=(given, *start) if given < len(groups) else (0, *items[-1].mark))
+                following.read(size)  # Along the way, or training would stall at each new window.
             done, start = 0, items[-1].mark
 
-    def _assembled(self, members: list[Item]) -> dict[str, Any]:
-        known = super().features
-        try:
-            columns = columns_from([member.columns for member in members], HEAP, known, super().holds_objects)
-            return samples_from(self.grouping.assemble(columns, np.array([len(members)]), known, HEAP), 1)[0]
-        except RowError as error:
-            member = members[error.row]
-            origins = member.origins(error.column) if member.origins else [Origin(str(self), member.first_row)]
-            raise error.naming(origins) from None
+    def _assembled(self, items: list[Item], groups: Groups, first: int) -> Iterator[tuple[dict[str, Any], int]]:
+        """Each group's row, and its number of samples."""
+        known, step = super().features, 1 if self.grouping.makes_batches else _GROUPS_AT_ONCE
+        for start in range(first, len(groups), step):
+            chosen = groups.chosen(np.arange(start, min(start + step, len(groups))))
+            members, sizes = [items[member] for member in chosen.members.tolist()], np.diff(chosen.offsets)
+            try:
+                columns = columns_from([member.columns for member in members], HEAP, known, super().holds_objects)
+                rows = samples_from(self.grouping.assemble(columns, sizes, known, HEAP), len(sizes))
+            except RowError as error:
+                member = members[error.row]
+                origins = member.origins(error.column) if member.origins else [Origin(str(self), member.first_row)]
+                raise error.naming(origins) from None
+            yield from zip(rows, sizes.tolist(), strict=True)
 
 
 class _Window:
@@ -210,3 +219,21 @@ class _Window:
         if self._failure:
             raise self._failure
         return self._items
+
+
+def on_another_sample(root: Node, row: Request, draw: Array) -> Request | None:
+    """The request for a stand-in. None if a filter turns this draw down, or what it draws from is not known."""
+    if (stream := stream_of(root)) is None:
+        return row.at(integers_below(draw, root.length or _ENDLESS_SPAN))
+    if not isinstance(stream, Filtered) or any(name != "repeat" for name, _ in stream.edits):
+        return None
+    below = stream.iterable._plan.root
+    if (other := on_another_sample(below, row._replace(memory=HEAP), draw)) is None:
+        return None
+    row.raise_if_stopped()
+    try:
+        sample = samples_from(below.fetch(other), 1)[0]
+    except RowError:
+        return None
+    item = Item(sample, None, 1, int(row.positions[0]), origins=partial(below.origins, other))
+    return row._replace(supplied=[item]) if sample.pop(MEASURE) else None
