@@ -11,12 +11,15 @@ namespace headrace {
 ImageHeader read_jpeg_header(Bytes file, bool with_orientation);
 ImageHeader read_png_header(Bytes file, bool with_orientation);
 
-// Exactly the pixels that decoding everything and then cutting out `box` would give.
-ImageView decode_jpeg(Bytes file, Mode mode, std::optional<Box> box);
+// Exactly the pixels that decoding everything and then cutting out `box` would give. With a `reduction` of 2, 4 or 8,
+// each pixel stands for a square of that many, counted from the top left, and `box` is in such pixels.
+ImageView decode_jpeg(Bytes file, Mode mode, int reduction, std::optional<Box> box);
 ImageView decode_png(Bytes file, Mode mode, size_t sample_bytes, std::optional<Box> box);
 
 int exif_orientation(Bytes tiff);
 ImageView turn_upright(const ImageView& image, int orientation);
+// Where a box of the upright image lies once the stored one has grown, down and right, to multiples of `multiple`.
+Box after_rounding_up(Box box, Size upright, int orientation, int multiple);
 ImageView transposed(const ImageView& image);
 
 inline Format detect_format(Bytes file) {

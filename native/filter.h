@@ -10,14 +10,24 @@ enum class Interpolation { kNearest, kBilinear, kBicubic };
 struct Resampling {
   Interpolation interpolation;
   bool antialias;
+  bool align_corners;  // The first and last outputs sit on the first and last inputs.
+};
+
+// What is resized along one axis: `length` pixels from `start` on. Each input sample stands for `reduction` of them,
+// so the first and last samples may lie partly outside.
+struct Extent {
+  int64_t start, length, reduction;
+
+  int64_t first_sample() const { return start / reduction; }
+  int64_t samples() const { return (start + length - 1) / reduction + 1 - first_sample(); }
 };
 
 // Output i is the sum of `count[i]` inputs from `first[i]` on, times weights [i * taps, ...).
 struct Filter {
-  // Covers outputs [start, start + length) of a resize from `from` samples to `to`. Each output's weights
+  // Covers outputs [start, start + length) of a resize of `extent` to `to` samples. Each output's weights
   // are the same for any range, which is what makes a crop after a resize exact when the two are fused.
-  void build(int64_t from, int64_t to, int64_t start, int64_t length, Resampling how);
-  // Moves the origin to the first input that is used, and returns how far it moved.
+  void build(Extent extent, int64_t to, int64_t start, int64_t length, Resampling how);
+  // Moves the origin from the extent's first sample to the first that is used, and returns how far it moved.
   int64_t rebase();
   int64_t inputs() const { return first.back() + count.back(); }
 

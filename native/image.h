@@ -12,6 +12,8 @@ constexpr size_t kSlack = 64;
 struct Size {
   int64_t height, width;
   bool operator==(const Size&) const = default;
+  // A last row or column that is only partly covered counts.
+  Size reduced(int by) const { return {(height + by - 1) / by, (width + by - 1) / by}; }
 };
 
 struct Box {

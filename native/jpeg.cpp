@@ -119,16 +119,18 @@ ImageHeader read_jpeg_header(Bytes file, bool with_orientation) {
   return {size, 1};
 }
 
-ImageView decode_jpeg(Bytes file, Mode mode, std::optional<Box> wanted) {
+ImageView decode_jpeg(Bytes file, Mode mode, int reduction, std::optional<Box> wanted) {
   thread_local std::vector<uint8_t> scratch;
   thread_local std::vector<JSAMPROW> row_pointers;
 
   Decoder decoder(file);
   auto& info = decoder.info;
-  const Size size = decoder.read_header(false);
+  const Size size = decoder.read_header(false).reduced(reduction);
   const Box whole{0, 0, size.height, size.width}, box = wanted.value_or(whole);
   if (!box.inside(size)) throw std::out_of_range("the crop lies outside the JPEG");
   info.out_color_space = output_space(info.jpeg_color_space, mode);
+  info.scale_num = 1;
+  info.scale_denom = reduction;
   decoder.attempt([&] {
     // In a single Huffman scan, missing data has a warning of its own; a missing end marker loses nothing.
     decoder.may_lack_end_marker = !jpeg_has_multiple_scans(&info) && !info.arith_code;
@@ -137,7 +139,9 @@ ImageView decode_jpeg(Bytes file, Mode mode, std::optional<Box> wanted) {
 
   // A file with no end marker may be cut short below the crop, which only decoding all of it can tell.
   const bool looks_complete = load<uint16_t>(file.last(2).data()) == 0xD9FF;
-  const Box rows = looks_complete && !is_smoothed(info) ? box : whole;
+  // Before version 3, libjpeg-turbo leaves chroma unwritten in a reduced crop with sampling such as 4 x 2.
+  const bool crops_wrongly = reduction > 1 && std::max(info.max_h_samp_factor, info.max_v_samp_factor) > 2;
+  const Box rows = looks_complete && !is_smoothed(info) && !crops_wrongly ? box : whole;
   const int64_t margin = info.max_h_samp_factor > 1 ? kChromaMargin : 0;
   JDIMENSION left = std::max<int64_t>(0, rows.left - margin);
   JDIMENSION width = std::min(size.width, rows.left + rows.width + margin) - left;

@@ -51,6 +51,15 @@ ImageView turn_upright(const ImageView& image, int orientation) {
   return turned(image, from_right, from_bottom, orientation >= 5, scratch);
 }
 
+Box after_rounding_up(Box box, Size upright, int orientation, int multiple) {
+  const Size reduced = upright.reduced(multiple);
+  const bool grows_up = orientation == 3 || orientation == 4 || orientation == 7 || orientation == 8;
+  const bool grows_left = orientation == 2 || orientation == 3 || orientation == 6 || orientation == 7;
+  if (grows_up) box.top += reduced.height * multiple - upright.height;
+  if (grows_left) box.left += reduced.width * multiple - upright.width;
+  return box;
+}
+
 ImageView transposed(const ImageView& image) {
   thread_local std::vector<uint8_t> scratch;
   return turned(image, false, false, true, scratch);

@@ -13,15 +13,23 @@ ImageView widen(const ImageView& image, Mode mode) {
   return wide;
 }
 
-ImageView decode(Bytes file, const Geometry& geometry, const Recipe& recipe, Box box) {
+// libjpeg also has 3/8 and the like, but without SIMD they are slower than the next larger of these.
+// The window has no say, or fusing a later crop would change pixels.
+int draft_reduction(Size from, Size to) {
+  for (const int reduction : {8, 4, 2})
+    if (from.height / reduction >= to.height && from.width / reduction >= to.width) return reduction;
+  return 1;
+}
+
+ImageView decode(Bytes file, const Geometry& geometry, const Recipe& recipe, int reduction, Box box) {
   const Mode mode = recipe.mode.value();
   const bool upright = geometry.orientation == 1;
-  const std::optional<Box> part = upright ? std::optional(box) : std::nullopt;
+  const std::optional<Box> part = upright && !recipe.verify ? std::optional(box) : std::nullopt;
   ImageView image = geometry.format == Format::kPng ? decode_png(file, mode, recipe.sample_bytes, part)
-                                                    : decode_jpeg(file, mode, part);
-  if (!upright) {
-    image = turn_upright(image, geometry.orientation);
-    if (image.size != geometry.size) throw std::invalid_argument("the image has another size");
+                                                    : decode_jpeg(file, mode, reduction, part);
+  if (!part) {
+    if (!upright) image = turn_upright(image, geometry.orientation);
+    if (image.size != geometry.size.reduced(reduction)) throw std::invalid_argument("the image has another size");
     image = image.crop(box);
   }
   if (image.sample_bytes < recipe.sample_bytes) image = widen(image, mode);
@@ -64,11 +72,13 @@ void render(Bytes bytes, size_t spare_bytes, const Geometry& geometry, const Rec
     throw std::invalid_argument("the output has another size than the image");
 
   const bool resizes = resized != box.size(), is_raw = format == Format::kOther;
-  Box needed = resizes ? resizer.prepare(box.size(), resized, window, recipe.resampling) : window;
-  needed.top += box.top;
-  needed.left += box.left;
+  const int reduction = recipe.draft && format == Format::kJpeg ? draft_reduction(box.size(), resized) : 1;
+  const Box from = after_rounding_up(box, size, orientation, reduction);
+  const Box needed = resizes ? resizer.prepare(from, reduction, resized, window, recipe.resampling)
+                             : Box{box.top + window.top, box.left + window.left, window.height, window.width};
 
-  ImageView image = is_raw ? raw_pixels(bytes, size, recipe).crop(needed) : decode(bytes, geometry, recipe, needed);
+  ImageView image =
+      is_raw ? raw_pixels(bytes, size, recipe).crop(needed) : decode(bytes, geometry, recipe, reduction, needed);
   const uint8_t* end = image.row(image.size.height - 1) + image.row_bytes();
   const bool has_slack = !is_raw || bytes.data() + bytes.size() - end + spare_bytes >= kSlack;
   if (resizes) image = resizer.run(has_slack ? image : with_slack(image));

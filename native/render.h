@@ -13,6 +13,8 @@ namespace headrace {
 // What is the same for all images of a chunk.
 struct Recipe {
   std::optional<Mode> mode;  // Unset for raw pixels.
+  bool draft;                // JPEGs may be decoded smaller, down to the size of the resize.
+  bool verify;               // Files are decoded to their end, whatever the crop.
   size_t channels, sample_bytes;
   Resampling resampling;
   Border border;

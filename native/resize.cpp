@@ -65,14 +65,15 @@ std::pair<Pass, Pass> passes_for(const ImageView& image) {
 
 }  // namespace
 
-Box Resizer::prepare(Size from, Size to, Box window, Resampling how) {
+Box Resizer::prepare(Box from, int reduction, Size to, Box window, Resampling how) {
   interpolation_ = how.interpolation;
   // Going down first leaves fewer rows for the dearer pass across. Bicubic clips between its passes, so it
   // keeps Pillow's order. The choice must not depend on the window, or fusing a crop would change pixels.
   rows_first_ = how.interpolation == Interpolation::kBilinear && to.height <= from.height;
-  down_.build(from.height, to.height, window.top, window.height, how);
-  across_.build(from.width, to.width, window.left, window.width, how);
-  const int64_t top = down_.rebase(), left = across_.rebase();
+  const Extent rows{from.top, from.height, reduction}, columns{from.left, from.width, reduction};
+  down_.build(rows, to.height, window.top, window.height, how);
+  across_.build(columns, to.width, window.left, window.width, how);
+  const int64_t top = rows.first_sample() + down_.rebase(), left = columns.first_sample() + across_.rebase();
   return {top, left, down_.inputs(), across_.inputs()};
 }
 

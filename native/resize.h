@@ -9,8 +9,9 @@ namespace headrace {
 // anything for nearest-neighbour.
 class Resizer {
  public:
+  // `from` counts the pixels of the full image, and the input is that image shrunk by `reduction`.
   // Returns the part of the input that the window depends on.
-  Box prepare(Size from, Size to, Box window, Resampling how);
+  Box prepare(Box from, int reduction, Size to, Box window, Resampling how);
   // Takes that part, followed by kSlack readable bytes. The result is valid until the next call.
   ImageView run(const ImageView& image);
 

@@ -67,19 +67,25 @@ class Images {
 };
 
 void render_images(const Images::Arrays& arrays, OutputBlobs::Arrays output_arrays, Table<Header> headers,
-                   std::optional<int> mode, size_t channels, size_t sample_bytes, std::optional<Table<Box>> boxes,
-                   std::optional<Table<Size>> resized, int interpolation, bool antialias,
-                   std::optional<Table<Box>> windows, std::optional<Table<Box>> frames, int border,
-                   const nb::bytes& fill, std::optional<Vector<uint8_t>> turns, bool planar, double divisor,
-                   const std::vector<float>& mean, const std::vector<float>& gain) {
+                   std::optional<int> mode, bool draft, bool verify, size_t channels, size_t sample_bytes,
+                   std::optional<Table<Box>> boxes, std::optional<Table<Size>> resized, int interpolation,
+                   bool antialias, bool align_corners, std::optional<Table<Box>> windows,
+                   std::optional<Table<Box>> frames, int border, const nb::bytes& fill,
+                   std::optional<Vector<uint8_t>> turns, bool planar, double divisor, const std::vector<float>& mean,
+                   const std::vector<float>& gain) {
   const Images images(arrays);
   const OutputBlobs into(output_arrays);
   require_rows(into.size(), images.size());
   if (turns) require_rows(turns->size(), images.size());
   require_rows(gain.size(), mean.size());
-  const Recipe recipe{
-      mode ? std::optional(Mode(*mode)) : std::nullopt, channels,       sample_bytes,
-      {Interpolation(interpolation), antialias},        Border(border), {fill.c_str(), fill.c_str() + fill.size()}};
+  const Recipe recipe{.mode = mode ? std::optional(Mode(*mode)) : std::nullopt,
+                      .draft = draft,
+                      .verify = verify,
+                      .channels = channels,
+                      .sample_bytes = sample_bytes,
+                      .resampling = {Interpolation(interpolation), antialias, align_corners},
+                      .border = Border(border),
+                      .fill = {fill.c_str(), fill.c_str() + fill.size()}};
   Store store(planar, divisor, mean, gain, into.buffer.size());
 
   for_each_row_without_gil(images.size(), [&](size_t row) {
@@ -102,9 +108,9 @@ void bind_images(nb::module_& module) {
   module.attr("HAS_ISAL") = has_isal();
   module.def("image_headers", image_headers);
   module.def("render_images", render_images, "images"_a, "into"_a, nb::kw_only(), "headers"_a, "mode"_a.none(),
-             "channels"_a, "sample_bytes"_a, "boxes"_a.none(), "resized"_a.none(), "interpolation"_a, "antialias"_a,
-             "windows"_a.none(), "frames"_a.none(), "border"_a, "fill"_a, "turns"_a.none(), "planar"_a, "divisor"_a,
-             "mean"_a, "gain"_a);
+             "draft"_a, "verify"_a, "channels"_a, "sample_bytes"_a, "boxes"_a.none(), "resized"_a.none(),
+             "interpolation"_a, "antialias"_a, "align_corners"_a, "windows"_a.none(), "frames"_a.none(), "border"_a,
+             "fill"_a, "turns"_a.none(), "planar"_a, "divisor"_a, "mean"_a, "gain"_a);
 }
 
 }  // namespace headrace

@@ -11,6 +11,7 @@ from headrace._order.request import Request
 from headrace._plan.stages import Stage, Wanted
 from headrace._schema import UNKNOWN, Feature, Schema, is_numeric, is_ragged
 from headrace.transforms._op import Chunk, Op, Pending, Rescale, ToPlanes, settle
+from headrace.transforms._pixels import Pixels
 from headrace.transforms._read_file import ReadFile
 from headrace.transforms._roles import Image, Roles
 from headrace.transforms._wrapping import as_op, outputs_of
@@ -30,6 +31,9 @@ class Transform(Stage):
     names: tuple[str, ...]
     steps: tuple[Step, ...]
     results: tuple[Feature, ...] = field(repr=False)
+    wanted: Wanted = None
+    """A draft of any other column is rendered here, as its resize may have been pruned."""
+    drafts_are_final: bool = False
 
     @classmethod
     def of(cls, names: tuple[str, ...], roles: Roles, ops: Sequence[Any], known: Schema) -> "Transform":
@@ -38,7 +42,7 @@ class Transform(Stage):
         for op in map(as_op, ops):
             steps.append(Step(op, features, roles))
             features = outputs_of(op, names, features, roles)
-        return cls(names, tuple(steps), features)
+        return cls(names, tuple(steps), features).drafting(frozenset(), final=False)[0]
 
     def output(self, schema: Schema | None) -> Schema | None:
         if schema is None:
@@ -53,10 +57,30 @@ class Transform(Stage):
         steps = (step._replace(ordinal=next(ordinals)) if step.op._is_random else step for step in self.steps)
         return replace(self, steps=tuple(steps))
 
+    def drafting(self, resized: frozenset[str], final: bool = True) -> tuple["Transform", frozenset[str]]:
+        """Tells each draft decode which of its columns go on to a resize, by way of crops at most.
+
+        Takes the columns that do so after this stage, and returns those that do so before it. Such a column passes
+        from stage to stage unrendered, so its pixels do not depend on which stages are merged.
+        """
+        steps = []
+        for step in reversed(self.steps):
+            op = step.op
+            images = [name for name, role in zip(self.names, step.roles.each, strict=True) if isinstance(role, Image)]
+            ahead = tuple(name for name in images if name in resized)
+            steps.append(step if op._drafted is None else step._replace(op=op._drafting(ahead)))
+            kept = {"resize": images, "crop and resize": images, "crop": ahead}.get(op._fuses_as, ())
+            resized = resized.difference(self.names).union(kept)
+        if self.drafts_are_final or all(step.op._drafted is None for step in steps):
+            return self, resized
+        return replace(self, steps=tuple(reversed(steps)), drafts_are_final=final), resized
+
     def pruned(self, wanted: Wanted) -> tuple[Stage | None, Wanted]:
         if wanted is None:
             return self, None
-        return (self, wanted.union(self.names)) if wanted.intersection(self.names) else (None, wanted)
+        if wanted.isdisjoint(self.names):
+            return None, wanted
+        return replace(self, wanted=wanted), wanted.union(self.names)
 
     def followed_by(self, later: "Transform") -> "Transform":
         return replace(later, steps=self.steps + later.steps)
@@ -80,11 +104,14 @@ class Transform(Stage):
         for op, inputs, roles, ordinal in self.steps:
             keys = request.places[:0] if ordinal is None else request.keys(Purpose.AUGMENT, ordinal)
             pending = op._run(pending, Chunk(request, self.names, inputs, roles, keys))
-        transformed = dict(columns)
+        transformed: dict[str, Any] = dict(columns)  # A draft stays `Pixels` until the stage that resizes it.
         for name, column in zip(self.names, pending, strict=True):
             with blaming_column(name):
-                transformed[name] = settle(column)
+                transformed[name] = column if self._hands_on(name, column) else settle(column)
         return transformed
+
+    def _hands_on(self, name: str, column: Pending) -> bool:
+        return isinstance(column, Pixels) and column.awaits_resize and (self.wanted is None or name in self.wanted)
 
     @property
     def ops(self) -> list[Op]:

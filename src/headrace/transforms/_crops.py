@@ -10,6 +10,7 @@ from headrace._memory import Array
 from headrace._order.keys import integers_below, uniform
 from headrace.transforms._arguments import Fill, border, margins, resampling, size_pair, within, within_logarithmically
 from headrace.transforms._pixels import boxes_from
+from headrace.transforms._roles import Roles
 from headrace.transforms._scene import GeometricOp, Scene, size_text
 
 
@@ -23,7 +24,11 @@ class _ToSize(GeometricOp):
 
 
 class Resize(_ToSize):
-    """Resizes to `(height, width)`, or the shorter side to a number and the longer to at most `max_size`."""
+    """Resizes to `(height, width)`, or the shorter side to a number and the longer to at most `max_size`.
+
+    With `align_corners`, output `i` samples the input at `i * (in - 1) / (out - 1)`, as in Meta-Dataset. It needs
+    `antialias=False`.
+    """
 
     _fuses_as = "resize"
 
@@ -33,13 +38,22 @@ class Resize(_ToSize):
         interpolation: Any = "bilinear",
         max_size: int | None = None,
         antialias: bool = True,
+        *,
+        align_corners: bool = False,
     ) -> None:
         super().__init__(size)
         self._keeps_shape = np.size(size) == 1
-        self._resampling = resampling(interpolation, antialias)
+        self._resampling = resampling(interpolation, antialias)._replace(align_corners=bool(align_corners))
+        if align_corners and antialias:
+            raise ValueError("align_corners=True samples points, and cannot antialias. Pass antialias=False with it.")
         self._max_size = optional_whole_number("max_size", max_size, 1)
         if self._max_size and not (self._keeps_shape and self._max_size > self._lengths[0]):
             raise ValueError("max_size needs size to be one number, and must be larger than it.")
+
+    def _require_roles(self, roles: Roles) -> None:
+        super()._require_roles(roles)
+        if self._resampling.align_corners and len(set(roles.zooms.values())) > 1:
+            raise ValueError(f"{self} would shift images of different scales apart. Leave out align_corners.")
 
     def _output_size(self, height: int | None, width: int | None, cell: int) -> tuple[int | None, int | None]:
         if height is None or width is None:

@@ -30,14 +30,23 @@ class DecodeImage(BuiltInOp):
         apply_exif_orientation: Turns photos upright. Later crops then refer to the upright image.
         dtype: `"uint8"` or `"uint16"`. Colours are scaled to its full range.
         verify: Decodes all of each JPEG, even under a crop, to find damage that shows only further down.
+        draft: Decodes a JPEG at 1/2, 1/4 or 1/8 of its size if a resize follows, with at most crops in between, and
+            the result is still as large as the resize's. That is faster, and changes pixels by a few levels.
     """
 
     _acts_on = (Image, Mask)
 
     def __init__(
-        self, mode: Any = "RGB", apply_exif_orientation: bool = False, *, dtype: Any = "uint8", verify: bool = False
+        self,
+        mode: Any = "RGB",
+        apply_exif_orientation: bool = False,
+        *,
+        dtype: Any = "uint8",
+        verify: bool = False,
+        draft: bool = False,
     ) -> None:
-        self._verify, self._fuses_as = verify, "array" if verify else "decode"
+        self._verify, self._fuses_as = verify, "array" if verify and not draft else "decode"
+        self._drafted = () if draft else None
         name = str(getattr(mode, "name", mode)).upper()
         self._mode = _MODE_ALIASES.get(name, name)
         self._upright, self._dtype = bool(apply_exif_orientation), as_dtype(dtype)
@@ -50,6 +59,18 @@ class DecodeImage(BuiltInOp):
         op._mode, op._pixel = "INDEX", ()
         return op
 
+    def _drafting(self, names: tuple[str, ...]) -> "DecodeImage":
+        op = copy.copy(self)
+        op._drafted = () if self._mode == "INDEX" else names  # The mean of two indices is not an index.
+        return op
+
+    def _run(self, columns: list[Pending], chunk: Chunk) -> list[Pending]:
+        decoded = super()._run(columns, chunk)
+        for name, pixels in zip(chunk.names, decoded, strict=True):
+            if isinstance(pixels, Pixels):
+                pixels.is_draft = name in (self._drafted or ())
+        return decoded
+
     def output(self, feature: Feature) -> Feature:
         require_bytes(self, feature)
         return Feature(self._dtype, (None, None, *self._pixel))
@@ -61,7 +82,8 @@ class DecodeImage(BuiltInOp):
             files = self._decode_other_formats(files, headers, chunk)
         mode = list(_CHANNELS).index(self._mode)
         pixels = Pixels(files, headers, self._pixel, self._dtype, chunk.request.memory, mode)
-        if self._verify:
+        pixels.verifies = self._verify
+        if self._verify and self._drafted is None:
             pixels.flush()
         return pixels
 

@@ -72,6 +72,8 @@ class Op:
     _works_on_batches = False
     _only_views_input = False
     """Whether it never changes or passes on the arrays that it is given, so that a cache may lend it its own."""
+    _drafted: tuple[str, ...] | None = None
+    """The columns whose draft meets a resize. None unless the op decodes drafts."""
 
     @property
     def _acts_on(self) -> tuple[type, ...]:
@@ -93,6 +95,10 @@ class Op:
     def _when_skipped(self) -> list["Op"]:
         """What `RandomApply` runs in its place."""
         return []
+
+    def _drafting(self, names: tuple[str, ...]) -> "Op":
+        """The op as it runs if these columns go on to a resize, by way of crops at most."""
+        return self
 
     def _on_device(self, feature: Feature) -> Rescale | ToPlanes | None:
         """What a device would do in its place, if the op can move there."""

@@ -3,7 +3,7 @@
 An op only notes its part. `render` then does, for each image and in one native call:
 decode, crop (`boxes`), resize, crop (`windows`), pad (`frames`), turn, normalise, lay out.
 An op that does not fit that order renders what is noted so far and starts afresh, so the pixels are always
-those that the ops would give one by one.
+those that the ops would give one by one. Only a draft differs: it stays unrendered until its resize, fused or not.
 """
 
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ import numpy as np
 
 from headrace import _native
 from headrace._blobs import Blobs
-from headrace._errors import RowError
+from headrace._errors import RowError, blaming_rows
 from headrace._memory import Array, Memory
 
 INTERPOLATIONS = ("nearest", "bilinear", "bicubic")
@@ -26,6 +26,7 @@ _WITH_FLIPS_SWAPPED = np.array([0, 2, 1, 3, 4, 6, 5, 7], np.uint8)
 class Resampling(NamedTuple):
     interpolation: str = "bilinear"
     antialias: bool = True
+    align_corners: bool = False
 
 
 class Border(NamedTuple):
@@ -62,6 +63,9 @@ class Pixels:
     def _start(self, images: Blobs | list[Array], headers: Array, dtype: np.dtype[Any], mode: int | None) -> None:
         self._images, self._headers, self._dtype, self._mode = images, headers, dtype, mode
         self.sizes: Array = headers[:, 2:]
+        self.is_draft = False
+        """Whether JPEGs may be decoded smaller. It is set only where nothing but crops comes before a resize."""
+        self.verifies = False
         self._boxes: Array | None = None
         self._resized: Array | None = None
         self._windows: Array | None = None
@@ -92,9 +96,15 @@ class Pixels:
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(np.float32) if self._scaling else self._dtype
 
+    @property
+    def awaits_resize(self) -> bool:
+        return self.is_draft and self._resized is None
+
     def crop(self, boxes: Array, border: Border | None = None) -> None:
         """With a border, the boxes may reach past the image."""
-        pads = border is not None and bool((boxes < 0).any() or (boxes[:, :2] + boxes[:, 2:] > self.sizes).any())
+        pads = border is not None and bool(_reaches_out(boxes, self.sizes).any())
+        if pads and border and self.awaits_resize:
+            boxes, pads = self._pad_at_once(boxes, border), False
         if self._frames is not None or (pads and self._scaling):
             self.flush()
         sizes = boxes[:, 2:]
@@ -107,6 +117,33 @@ class Pixels:
         else:
             self._windows = _within(self._windows, boxes)
         self.sizes = sizes
+
+    def _pad_at_once(self, boxes: Array, border: Border) -> Array:
+        """Renders only the images that need padding, and returns the crops that are left to do.
+
+        Flushing would cost the others their draft, and so make their pixels depend on what shares their chunk.
+        """
+
+        def for_each(table: Array) -> Array:
+            return np.array(np.broadcast_to(table, (len(self), table.shape[1])), order="C")
+
+        boxes, headers = for_each(boxes), for_each(self._headers)
+        earlier = for_each(boxes_from(np.zeros_like(self.sizes), self.sizes) if self._boxes is None else self._boxes)
+        rows = np.flatnonzero(_reaches_out(boxes, self.sizes).any(axis=1))
+        images = list(self._images if isinstance(self._images, list) else map(self._images.view, range(len(self))))
+        part = Pixels([images[row] for row in rows], headers[rows], self.pixel, self._dtype, self._memory, self._mode)
+        part.verifies = self.verifies
+        part.crop(earlier[rows])
+        part.crop(boxes[rows], border)
+        with blaming_rows(rows):
+            part._require_within_limit()
+            padded = part._render_apart()
+        for index, row in enumerate(rows):
+            images[row] = padded.view(index)
+        boxes[rows, :2] = 0
+        earlier[rows], headers[rows] = boxes[rows], raw_headers(boxes[rows, 2:])
+        self._images, self._headers, self._boxes = images, headers, earlier
+        return boxes
 
     def resize(self, sizes: Array, resampling: Resampling) -> None:
         if any(step is not None for step in (self._resized, self._frames, self._turns, self._scaling)):
@@ -178,12 +215,15 @@ class Pixels:
             output.arrays,
             headers=self._headers,
             mode=self._mode,
+            draft=self.is_draft,
+            verify=self.verifies,
             channels=self.channels,
             sample_bytes=self._dtype.itemsize,
             boxes=self._boxes,
             resized=self._resized,
             interpolation=INTERPOLATIONS.index(self._resampling.interpolation),
             antialias=self._resampling.antialias,
+            align_corners=self._resampling.align_corners,
             windows=self._windows,
             frames=self._frames,
             border=BORDERS.index(self._border.mode),
@@ -221,6 +261,11 @@ def boxes_from(corners: Array, sizes: Any) -> Array:
     boxes = np.empty((len(corners), 4), np.int64)
     boxes[:, :2], boxes[:, 2:] = corners, sizes
     return boxes
+
+
+def _reaches_out(boxes: Array, sizes: Array) -> Array:
+    corners = boxes[:, :2]
+    return (corners < 0) | (corners + boxes[:, 2:] > sizes)
 
 
 def _within(outer: Array | None, inner: Array) -> Array:

@@ -39,9 +39,18 @@ class Scene:
         self._move_boxes(lambda: matrices(1, 0, -boxes[:, 1] * self.cell, 0, 1, -boxes[:, 0] * self.cell))
 
     def resize(self, sizes: Array, resampling: Resampling) -> None:
-        self._for_pictures(lambda pixels, zoom, mask: pixels.resize(sizes * zoom, _NEAREST if mask else resampling))
+        nearest = _NEAREST._replace(align_corners=resampling.align_corners)
+        self._for_pictures(lambda pixels, zoom, mask: pixels.resize(sizes * zoom, nearest if mask else resampling))
         before, self.sizes = self.sizes, sizes
-        self._move_boxes(lambda: matrices(sizes[:, 1] / before[:, 1], 0, 0, 0, sizes[:, 0] / before[:, 0], 0))
+        self._move_boxes(lambda: self._stretching(before, resampling.align_corners))
+
+    def _stretching(self, before: Array, align_corners: bool) -> Array:
+        old, new = self.in_first_image(before), self.in_first_image(self.sizes)
+        # Aligned corners pin the centres of the outer pixels, not their edges. One pixel alone has no such span.
+        inset = 0.5 * ((old > 1) & (new > 1) & align_corners)
+        scales = (new - 2 * inset) / (old - 2 * inset)
+        shifts = inset * (1 - scales) * self.cell * before / old
+        return matrices(scales[:, 1], 0, shifts[:, 1], 0, scales[:, 0], shifts[:, 0])
 
     def turn(self, turns: Array) -> None:
         self._for_pictures(lambda pixels, zoom, mask: pixels.turn(turns))
