@@ -9,6 +9,7 @@
 #include <chrono>
 #include <optional>
 
+#include "counters.h"
 #include "mapped.h"
 
 #ifdef __APPLE__
@@ -35,6 +36,7 @@ void OpenFile::read(int64_t offset, std::span<uint8_t> into) const {
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) throw IoFailure(errno);
     if (count == 0) throw IoFailure(EIO, "the file was truncated while it was being read");
+    counters.bytes_read += count;
     into = into.subspan(count);
     offset += count;
   }
@@ -119,6 +121,7 @@ void FileSet::read(std::span<const Range> ranges) {
 
   const int64_t now_ns = std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
   std::optional<OpenFile> opened;
+  size_t mapped_bytes = 0;
   for_each_row(ranges.size(), [&](size_t row) {
     const auto& [file, offset, into] = ranges[row];
     if (mappings_.empty()) {
@@ -131,7 +134,9 @@ void FileSet::read(std::span<const Range> ranges) {
       if (const uint8_t* known = mappings_[later.file].data) prefetch(known + later.offset, later.into.size());
     }
     copy_mapped(into.data(), mapping(file, now_ns) + offset, into.size());
+    mapped_bytes += into.size();
   });
+  counters.bytes_read += mapped_bytes;
 }
 
 }  // namespace headrace

@@ -1,5 +1,7 @@
 #include "render.h"
 
+#include "counters.h"
+
 namespace headrace {
 namespace {
 
@@ -21,7 +23,13 @@ int draft_reduction(Size from, Size to) {
   return 1;
 }
 
+size_t bytes_in(Size size, const Recipe& recipe) {
+  return size.height * size.width * recipe.channels * recipe.sample_bytes;
+}
+
 ImageView decode(Bytes file, const Geometry& geometry, const Recipe& recipe, int reduction, Box box) {
+  const Timer timer(counters.decoding_seconds);
+  counters.decoded_bytes += bytes_in(geometry.size, recipe);
   const Mode mode = recipe.mode.value();
   const bool upright = geometry.orientation == 1;
   const std::optional<Box> part = upright && !recipe.verify ? std::optional(box) : std::nullopt;
@@ -81,7 +89,11 @@ void render(Bytes bytes, size_t spare_bytes, const Geometry& geometry, const Rec
       is_raw ? raw_pixels(bytes, size, recipe).crop(needed) : decode(bytes, geometry, recipe, reduction, needed);
   const uint8_t* end = image.row(image.size.height - 1) + image.row_bytes();
   const bool has_slack = !is_raw || bytes.data() + bytes.size() - end + spare_bytes >= kSlack;
-  if (resizes) image = resizer.run(has_slack ? image : with_slack(image));
+  if (resizes) {
+    const Timer timer(counters.resizing_seconds);
+    image = resizer.run(has_slack ? image : with_slack(image));
+  }
+  if (!is_raw) counters.resized_bytes += bytes_in(resized, recipe);
   image = frame.inside(image.size) ? image.crop(frame) : pad(image, frame, recipe.border, recipe.fill);
   if (turn & kTransposed) image = transposed(image);
   store.write(image, turn & kMirrored, turn & kUpsideDown, into.data());

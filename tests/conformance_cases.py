@@ -225,6 +225,10 @@ CASES = {
     "Normalize": lambda d: d.decoded(T.RandomResizedCrop(16), T.RandomHorizontalFlip(), T.Normalize(MEAN, STD)),
     "ToDtype": lambda d: d.transformed(T.ToDtype("float32", scale=True), T.Normalize(MEAN, STD), T.ToDtype("float16")),
     "ChannelsFirst": lambda d: d.decoded(T.RandomCrop(9), T.ChannelsFirst(), T.Normalize(MEAN, STD)),
+    "draft": lambda d: (
+        d.photos.transform("image", T.DecodeImage(draft=True)).shuffle().transform("image", T.RandomResizedCrop(6))
+    ),
+    "align_corners": lambda d: d.decoded(T.Resize((9, 8), antialias=False, align_corners=True)),
     "read_files": lambda d: d.files,
     "read_tar": lambda d: d.tars,
     "read_parquet": lambda d: d.table,

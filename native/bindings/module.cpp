@@ -1,6 +1,8 @@
 #include <bit>
+#include <utility>
 
 #include "arrays.h"
+#include "counters.h"
 #include "mapped.h"
 
 static_assert(std::endian::native == std::endian::little, "the kernels assume a little-endian CPU");
@@ -33,6 +35,10 @@ NB_MODULE(_native, module) {
   nb::register_exception_translator(translate_failures);
   module.def("use_simd", use_simd);
   module.def("allow_simd", [](bool allowed) { simd_allowed = allowed; });
+  module.def("take_counters", [] {
+    const auto [read, decoding, resizing, decoded, resized] = std::exchange(counters, {});
+    return std::tuple(read, decoding, resizing, decoded, resized);
+  });
   bind_keyed(module);
   bind_packing(module);
   bind_storage(module);

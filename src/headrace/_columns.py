@@ -148,6 +148,17 @@ def join(chunks: Sequence[Columns], sizes: Sequence[int], memory: Memory) -> Col
     }
 
 
+def approximate_bytes(column: Any) -> int:
+    if isinstance(column, list):
+        return len(column) * max(map(approximate_bytes, column[:4]), default=0)
+    if isinstance(column, bytes | str):
+        return len(column)
+    if isinstance(column, Blobs):
+        return column.buffer.nbytes
+    data = column.values if isinstance(column, Ragged) else column
+    return getattr(data, "nbytes", 8)
+
+
 def rows_by_group(groups: Array) -> tuple[Array, list[Array]]:
     """The rows in the order of their group numbers, and the same rows cut into groups."""
     order = groups.argsort(kind="stable")

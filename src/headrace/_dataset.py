@@ -23,6 +23,7 @@ from headrace._plan.bucketing import Bucketing
 from headrace._plan.caching import cached
 from headrace._plan.episodes import on_each_example
 from headrace._plan.explain import explain
+from headrace._plan.grouped import require_few_layouts
 from headrace._plan.leaks import require_distinct_records, require_stable_order
 from headrace._plan.nodes import Apply, Node, Reorder
 from headrace._plan.packing import Packing
@@ -61,6 +62,7 @@ class Dataset:
         self._require_samples("shuffle", "or the same samples would always share a batch")
         window, seed = optional_whole_number("window", window, 1), optional_whole_number("seed", seed)
         shuffle = Shuffle(window, seed, bool(reshuffle))
+        require_few_layouts(self._node, self._node.length or 0)
         return Dataset(over_stream(self._node, stream.shuffled(shuffle))) if stream else self._reordered(shuffle)
 
     def repeat(self, count: int | None = None) -> "Dataset":
@@ -266,7 +268,9 @@ class Dataset:
         size, window = optional_whole_number("size", size, 1), optional_whole_number("window", window, 1)
         pad, step = checked_pad(pad, self._node.schema), whole_number("multiple_of", multiple_of, 1)
         bucketing = Bucketing.of(size, by, max_tokens, window, pad, step, bool(drop_last), self.schema)
-        return Dataset(_surveying.grouped(self, bucketing), Batching(1, pad=pad, is_given=True, is_nested=True))
+        return Dataset(
+            _surveying.grouped(self, bucketing), Batching(1, bool(drop_last), pad, is_given=True, is_nested=True)
+        )
 
     def pack(
         self,
@@ -288,7 +292,8 @@ class Dataset:
         """
         self._require_samples("pack")
         length, names = whole_number("length", length, 1), None if columns is None else _names("pack", [columns])
-        packing = Packing.of(length, names, checked_pad(pad, self._node.schema), lengths, bool(truncate), self.schema)
+        pad = checked_pad(pad, self._node.schema)
+        packing = Packing.of(length, names, pad, lengths, bool(truncate), self.schema, self._node.features)
         return Dataset(_surveying.grouped(self, packing))
 
     # Looking
@@ -338,6 +343,23 @@ class Dataset:
     def explain(self, columns: str | Sequence[str] | None = None, *, device: Any = None) -> str:
         """The plan that would deliver these columns, to this torch device, and what it guarantees."""
         return explain(Plan(self._node, self._batching, Options(columns).names, str(device).startswith("cuda")))
+
+    def preview(
+        self,
+        path: PathLike | None = None,
+        *,
+        count: int = 16,
+        columns: str | Sequence[str] | None = None,
+        seed: int = 0,
+        epoch: int = 0,
+    ) -> Any:
+        """A contact sheet of the first samples with their masks, boxes and labels, as a Pillow image.
+
+        It is also saved, if given a path.
+        """
+        from headrace._preview.sheet import preview
+
+        return preview(self, path, count, columns, seed, epoch)
 
     def __repr__(self) -> str:
         batch = f".{self._batching}" if self._batching and not self._batching.is_nested else ""

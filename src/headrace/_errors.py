@@ -31,6 +31,8 @@ class _NamesRecord:
 class RecordError(_NamesRecord, ValueError):
     """A record is damaged, or a transform failed on it. A function's own exception is the `__cause__`."""
 
+    _spoils_its_row = True
+
 
 class ReadError(_NamesRecord, OSError):
     """A record could not be fetched, even after retries. `on_error` never hides this."""
@@ -44,7 +46,9 @@ class RowError(Exception):
     origins: list[Origin] | None = None
     """If the row is made of several samples: the records of the one that failed."""
     member: int | None = None
-    """Its position, if another of its class may stand in for it."""
+    """Its position, if the row can be made without it."""
+    member_is_left_out = False
+    """Whether no other sample takes its place then."""
 
     def __init__(self, row: SupportsInt, cause: str | Exception, column: str | None = None) -> None:
         super().__init__(row, cause, column)

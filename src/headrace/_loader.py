@@ -1,24 +1,27 @@
 """`Loader`: a dataset with a position."""
 
-import time
+import copy
 import weakref
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+from headrace._engine.meter import Meter
 from headrace._engine.options import Options
 from headrace._engine.pool import BufferPool
 from headrace._engine.position import NEVER_A_PEEK, ONLY_A_PEEK, Position, Run
 from headrace._engine.producer import VALID, Output, Producer
 from headrace._engine.recovery import origins_at
-from headrace._engine.report import Report, Tally
 from headrace._engine.sizing import CostModel
 from headrace._engine.state import decode_state, encode_state
 from headrace._engine.streaming import StreamExecutor
+from headrace._engine.tally import Tally
 from headrace._engine.target import Target
 from headrace._engine.threads import ThreadExecutor
+from headrace._engine.timed import timed
 from headrace._engine.workers import Executor
 from headrace._errors import whole_number
 from headrace._frameworks.ranks import detect_rank
@@ -26,15 +29,22 @@ from headrace._machine import available_cpus
 from headrace._order.schedule import Cursor, Schedule
 from headrace._plan.plan import Plan
 from headrace._sources.reading import Bookmark, Reading
-from headrace._sources.tape import Item, Mark, Tape
+from headrace._sources.tape import USED_UP, Item, Mark, Tape
 
 if TYPE_CHECKING:
     from headrace._dataset import Dataset
+    from headrace._diagnosis.report import Report
 
 # Beyond this, the Python between native calls saturates the GIL.
 _MAX_DEFAULT_THREADS = 64
 # A trainer that reads ahead asks for the state of some steps ago.
 _KEPT_BOOKMARKS = 64
+_OF_THIS_PROCESS = ("_pool", "_executors", "_tape", "_latest_item", "_meter")
+
+
+class _Accounts(NamedTuple):
+    tally: Tally
+    meter: Meter
 
 
 class Loader:
@@ -45,18 +55,22 @@ class Loader:
     _tape: Tape | None
     """The reading of an iterable that a peek, or a continuous stream, goes on with."""
     _latest_item: Item | None
+    _meter: Meter
+    _outer_accounts: _Accounts | None = None
+    """Those of the loader whose filter, pack or bucket this one feeds."""
+    _is_a_look = False
 
     def __init__(self, dataset: "Dataset", options: Options, target: Target) -> None:
         self._dataset, self._options, self._seed = dataset, options, options.seed
         wanted = [name for name in options.names if not (options.masks and name == VALID)]
         wanted = [] if target.calls_function else wanted
         self._plan = Plan(dataset._node, dataset._batching, wanted, target.runs_trailing_ops)
+        self._plan.root = timed(self._plan.root)
         self._output = Output(options.columns, target, options.masks)
         self._threads = min(available_cpus(), _MAX_DEFAULT_THREADS) if options.threads is None else options.threads
         self._costs = CostModel()
         self._position = Position(options.epoch)
         self._tally = Tally(options.on_error, options.max_errors)
-        self._count_damage = self._tally.count_damage
         self._bookmarks: deque[Bookmark] = deque(maxlen=_KEPT_BOOKMARKS)
         self._start_empty()
         if options.steps_per_epoch and self._plan.root.length == 0:
@@ -103,20 +117,21 @@ class Loader:
     def _iterate(self, peek_steps: int = 1) -> Generator[Any, None, None]:
         position, tally, receives = self._position, self._tally, self._output.target.receives
         run = position.begin(self._schedule(to_iterate=True), peek_steps)
-        executor = self._executor_for(run)
+        pacer, accounts = self._meter.begin(), self._outer_accounts or _Accounts(tally, self._meter)
+        executor = self._executor_for(run, accounts)
         self._executors.add(executor)
         no_longer_a_peek = (
             peek_steps + 1 if run.steps is None or peek_steps == ONLY_A_PEEK else min(peek_steps + 1, run.steps)
         )
         try:
             while run.delivered != run.steps:
-                asked = time.perf_counter()
+                pacer.asks()
                 produced = executor.next()
-                tally.waited_seconds += time.perf_counter() - asked
+                pacer.gets(len(produced.batches))
                 tally.threads = executor.workers.started
                 for step in range(len(produced.batches)):
                     if step in produced.replaced:
-                        self._count_damage(produced.replaced[step])
+                        accounts.tally.count_damage(produced.replaced[step])
                     if receives:
                         produced.batches[0] = produced.batches[0]()
                     tally.batches += 1
@@ -142,24 +157,25 @@ class Loader:
         if item.mark:
             self._bookmarks.append(Bookmark(run.schedule.on_stream(run.start)[0], item.first_row + 1, item.mark))
 
-    def _items(self, epoch: int, mark: Mark, count_damage: Callable[..., None] | None) -> Iterator[Item]:
+    def _items(self, epoch: int, mark: Mark, accounts: _Accounts | None) -> Iterator[Item]:
         """For a stream that is derived from this loader's samples. A mark is their count, and then their own mark."""
         first = mark[0] if mark else 0
-        self._count_damage = count_damage or self._count_damage
+        self._outer_accounts, self._is_a_look = accounts, accounts is None
         if mark[1:]:
             self._bookmarks.append(Bookmark(epoch, first, mark[1:]))
         self._position.move_to(Cursor(epoch, first))
         self.set_epoch(epoch)
-        for position, sample in enumerate(self._iterate(NEVER_A_PEEK), first):
+        for position, sample in enumerate(self._iterate(ONLY_A_PEEK if self._is_a_look else NEVER_A_PEEK), first):
             if below := self._latest_item:
                 yield Item(sample, None, 1, position, (position + 1, *below.mark), below.origins)
             else:
                 origins = partial(origins_at, self._plan.root, self._seed, epoch, position)
                 yield Item(sample, None, 1, position, (position + 1,), origins)
 
-    def _executor_for(self, run: Run) -> Executor:
+    def _executor_for(self, run: Run, accounts: _Accounts) -> Executor:
         self._output.target.open(self._plan, run.schedule)
-        producer = Producer(self._plan, self._seed, self._options.on_error, self._output, self._pool.allocate)
+        record = accounts.meter.record_upstream if self._outer_accounts else accounts.meter.record
+        producer = Producer(self._plan, self._seed, self._options.on_error, self._output, self._pool.allocate, record)
         if self._plan.stream is None:
             return ThreadExecutor(producer, run, self._costs, self._threads, self._options.prefetch)
         continuous = run.schedule.steps_per_epoch is not None
@@ -168,7 +184,8 @@ class Loader:
                 "To share an iterable out, pass steps_per_epoch, so that all ranks take equally many steps. If "
                 "each rank's iterable is its own share already, pass rank=0, world_size=1."
             )
-        reading = Reading(self._seed, self._threads, self._options.on_error, self._count_damage, [*self._bookmarks])
+        noted_in = None if self._is_a_look else accounts
+        reading = Reading(self._seed, self._threads, self._options.on_error, noted_in, [*self._bookmarks])
         position = run.schedule.on_stream(run.start)[1]
         tape, first = self._plan.stream.for_loader(reading).tape(self._tape, run.start.epoch, position, continuous)
         self._tape = None if tape.stop else tape
@@ -208,8 +225,24 @@ class Loader:
         """Makes the next iteration begin at this step of the current epoch. Steps past its end carry over."""
         self._position.seek(self._schedule(), whole_number("step", step))
 
-    def report(self) -> Report:
-        return self._tally.report()
+    def report(self) -> "Report":
+        """Who has waited for whom so far, where the time went, and what a change would gain."""
+        from headrace._diagnosis.report import report_of
+
+        return report_of(self._tally, self._meter.snapshot(), self._plan.root, self._threads, self._options.prefetch)
+
+    @contextmanager
+    def _on_trial(self) -> Iterator[None]:
+        """What is iterated meanwhile leaves no trace in the position or the report."""
+        if self._plan.stream and self._plan.stream.is_used_up_by_reading:
+            raise ValueError(f"diagnose would take batches that training needs. {USED_UP}")
+        kept = self._position, self._bookmarks, self._tally, self._meter, self._tape
+        self._position, self._bookmarks = copy.copy(self._position), self._bookmarks.copy()
+        self._tally, self._meter, self._tape = Tally(self._options.on_error, self._options.max_errors), Meter(), None
+        try:
+            yield
+        finally:
+            self._position, self._bookmarks, self._tally, self._meter, self._tape = kept
 
     def close(self) -> None:
         """Stops any iteration and frees idle memory. Delivered batches stay valid."""
@@ -221,11 +254,7 @@ class Loader:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, as for a spawned process, has the position but no threads and no memory."""
-        return {
-            name: value
-            for name, value in vars(self).items()
-            if name not in ("_pool", "_executors", "_tape", "_latest_item")
-        }
+        return {name: value for name, value in vars(self).items() if name not in _OF_THIS_PROCESS}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -236,6 +265,7 @@ class Loader:
         self._executors: weakref.WeakSet[Executor] = weakref.WeakSet()
         self._tape = None
         self._latest_item = None
+        self._meter = Meter()
 
     def __enter__(self) -> Self:
         return self

@@ -3,6 +3,7 @@
 import headrace.transforms as transforms
 from headrace._combining import concat, mix, zip
 from headrace._dataset import Dataset
+from headrace._diagnosis.diagnose import diagnose
 from headrace._errors import ReadError, RecordError
 from headrace._loader import Loader
 from headrace._ragged import Ragged
@@ -39,6 +40,7 @@ __all__ = [
     "RecordError",
     "Source",
     "concat",
+    "diagnose",
     "from_arrays",
     "from_iterable",
     "from_sequence",

@@ -149,3 +149,13 @@ def test_what_keras_cannot_take_is_explained():
         for column, fix in (([b"a", b"b"], "Decode it"), ([[1], []], "pad")):
             with pytest.raises(TypeError, match=f"column 'x'.*{fix}"):
                 new_model().predict(hr.from_arrays({"x": column}).batch(2).to_keras("x"), verbose=0)
+
+
+def test_diagnose_takes_a_compiled_model_as_the_step():
+    data, model = SHUFFLED.batch(SIZE, drop_last=True).to_keras("x", "w"), new_model()
+    state = data.loader.state_dict()
+    diagnosis = hr.diagnose(data, model, steps=5, seconds=0.03)
+    assert trained_on(model)[: 3 * SIZE] == STREAM[: 3 * SIZE]
+    assert (len(trained_on(model)), data.loader.state_dict()) == (diagnosis.steps_run * SIZE, state)
+    with pytest.raises(ValueError, match="compile"):
+        hr.diagnose(data, keras.Sequential([keras.layers.Dense(1)]))

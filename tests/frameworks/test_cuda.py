@@ -72,3 +72,9 @@ def test_an_iterable_and_ragged_columns():
     for step, batch in enumerate(hr.from_iterable(items, batched=True).to_torch(device="cuda")):
         assert batch["tokens"].values.is_cuda
         assert (batch["x"].sum().item(), batch["tokens"][2].tolist()) == (12 * step, [step] * 2)
+
+
+def test_diagnose_waits_for_queued_kernels():
+    loader = PHOTOS.repeat().batch(8).to_torch(device="cuda")
+    hr.diagnose(loader, lambda batch: torch.cuda._sleep(10**7), steps=5, seconds=0.1)
+    assert torch.cuda.current_stream().query()

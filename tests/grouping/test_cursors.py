@@ -116,7 +116,7 @@ def test_seeking_and_a_state_without_its_cursor_read_forward(dataset):
 
 
 def test_a_generator_loses_nothing_to_a_look_or_a_peek():
-    loader = hr.from_iterable(row for row in ROWS).pack(8).to_numpy()
+    loader = hr.from_iterable(row for row in ROWS).filter(bool).filter(bool).pack(8).to_numpy()
     next(iter(loader))
     assert sorted(ids(loader)) == list(range(len(ROWS)))
 

@@ -55,6 +55,11 @@ def test_a_shuffle_may_follow_without_an_index():
     assert ids(after.to_numpy(seed=3)) == ids(before.to_numpy(seed=3)) != ids(numbers(30).filter(is_kept))
 
 
+def test_parts_of_a_fixed_shuffle_stay_apart_whatever_the_loaders_seeds():
+    kept = numbers(30).shuffle(reshuffle=False).filter(bool).filter(bool)
+    assert sorted(ids(kept.take(20).to_numpy(seed=1)) + ids(kept.skip(20).to_numpy(seed=2))) == list(range(30))
+
+
 def test_nothing_may_be_left():
     assert not numbers(5).filter(lambda _: False, "id")
     assert not numbers(0).filter(is_kept, "id")
@@ -120,6 +125,8 @@ def test_a_stand_in_has_passed_the_filter():
         (lambda d: len(d.filter(is_kept)), "has no index"),
         (lambda d: d.filter(is_kept).split(0.5, 0.5), r"needs an index, which filter\(is_kept\) lacks"),
         (lambda d: d.shuffle().filter(is_kept).skip(2), "would leak"),
+        (lambda d: d.map(lambda sample, rng: sample).filter(is_kept).skip(2), "would leak"),
+        (lambda d: d.shuffle().filter(is_kept, "id").repeat(2000).shuffle(), "Shuffle only once"),
         (lambda d: d.filter(is_kept).take(2).shuffle(), "before take"),
         (lambda d: d.filter(is_kept).to_numpy(remainder="mask"), "without an index"),
         (lambda d: list(d.filter(is_kept).to_numpy(rank=0, world_size=2)), "steps_per_epoch"),

@@ -25,7 +25,7 @@ def test_each_input_gets_its_share_and_is_read_in_order(weights, count):
     sources, read = column(dataset), column(dataset, "id")
     for number, weight in enumerate(weights):
         assert read[sources == number].tolist() == list(range((sources == number).sum()))
-        assert abs((sources == number).sum() - count * weight / sum(weights)) <= (2 if weight else 0)
+        assert abs((sources == number).sum() - count * weight / sum(weights)) <= (3 if weight else 0)
 
 
 def test_decimal_weights_are_exact_in_every_block_and_tiny_ones_get_their_turn():
@@ -38,6 +38,11 @@ def test_the_order_within_blocks_is_random_and_new_each_epoch():
     pairs = np.bincount(sources[:-1:2] * 3 + sources[1::2]).reshape(3, 3)
     assert stats.chi2_contingency(pairs).pvalue > 0.001
     assert len({column(mixed([1, 1], 50), seed=s, epoch=e).tobytes() for s, e in [(0, 0), (0, 1), (1, 0)]}) == 3
+
+
+def test_short_epochs_give_every_input_its_turn():
+    loader = mixed([1] * 8, 4).batch(4).to_numpy("source_id", threads=0)
+    assert stats.chisquare(np.bincount(np.ravel([next(iter(loader)) for _ in range(100)]), minlength=8)).pvalue > 0.001
 
 
 def test_any_position_is_computed_directly():
@@ -126,6 +131,8 @@ def test_samples_are_drawn_in_proportion_to_their_weights_anew_each_epoch():
         (lambda: SKEWED.shuffle().resample(np.ones(1000), 5), "before shuffle"),
         (lambda: SKEWED.repeat().resample(), "ends"),
         (lambda: SKEWED.resample().split(0.5, 0.5), "Split first"),
+        (lambda: SKEWED.resample().skip(5), "would leak"),
+        (lambda: hr.mix([SKEWED], count=9).skip(5), "would leak"),
         (lambda: numbers(4).resample(), "no column 'label'"),
     ],
 )

@@ -145,6 +145,40 @@ def test_masked_buckets_count_each_sample_once():
     assert sorted(id for loader in loaders for ids, valid in loader for id in ids[valid]) == list(range(9))
 
 
+def test_drop_last_leaves_out_a_step_that_not_all_ranks_have():
+    batches = sequences(range(1, 29)).bucket(8, drop_last=True)
+    assert [len(list(batches.to_numpy(rank=rank, world_size=2))) for rank in range(2)] == [1, 1]
+
+
+@pytest.mark.parametrize("group", [lambda d: d.bucket(10), lambda d: d.pack(64).batch(2)])
+@pytest.mark.parametrize("on_error", ["replace", "mask"])
+def test_a_damaged_sample_costs_only_itself(group, on_error):
+    faulty = sequences(lengths_up_to(9, 40)).transform("id", lambda id: id // int(id not in (7, 8) or None))
+    loader = group(faulty.shuffle()).to_numpy(on_error=on_error)
+    batches = list(loader)
+    assert sorted(int(id) for b in batches for row in b["id"] for id in np.ravel(row)) == [*range(7), *range(9, 40)]
+    assert all(np.all(batch.get("valid", True)) for batch in batches)
+    assert len(loader.report().errors) == 2
+
+
+def test_a_column_with_a_value_for_each_sequence_is_always_ragged(way):
+    assert {type(batch["id"]) for batch in way(sequences([2, 2, 2, 2, 4, 1])).pack(4).batch(1)} == {hr.Ragged}
+
+
+def test_files_that_are_streamed_can_be_tokenized_and_packed(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"text": "ab"}\n{"text": "c"}\n')
+    shard = write_records(tmp_path / "shard", [example(text=b"ab"), example(text=b"c")])
+    for texts in (hr.read_jsonl(tmp_path / "a.jsonl", stream=True), hr.read_tfrecord(shard, stream=True)):
+        packs = texts.map(lambda sample: {"tokens": np.arange(len(sample["text"]))}).filter(bool).pack(3)
+        assert [pack["tokens"].tolist() for pack in packs] == [[0, 1, 0]]
+
+
+def test_tensorflow_gets_episodes_of_sequences():
+    episodes = sequences([1, 2, 3, 4]).transform("id", lambda id: id % 2).episodes(2, 2, 1, 1, "id")
+    for chain in (episodes, episodes.batch(2)):
+        assert next(iter(chain.to_tensorflow("query_tokens"))).to_list() == chain[0]["query_tokens"].tolist()
+
+
 def test_tensorflow_gets_the_shapes(way):
     dataset = way(sequences(lengths_up_to(6, 30)))
     for chain in (dataset.pack(6).batch(2), dataset.bucket(max_tokens=20), dataset.bucket(4)):

@@ -3,6 +3,7 @@
 import io
 import os
 import tempfile
+import textwrap
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -15,6 +16,7 @@ import headrace.transforms as T
 from headrace._memory import Array
 
 _PHOTOS, _DIGITS = 128, 20_000
+_STEP_SECONDS, _FEWEST_STEPS = 0.01, 12
 
 
 def run_demo(seconds: float, say: Callable[[str], None]) -> None:
@@ -30,7 +32,21 @@ def run_demo(seconds: float, say: Callable[[str], None]) -> None:
             dataset = hr.read_tfrecord(path).shuffle().repeat().transform("image", *ops).batch(64)
             say(f"{title}\n")
             say("".join(f"  {line}\n" for line in dataset.explain().split("\n\n")[0].splitlines()))
-            say(f"  {_measure(dataset, seconds / 2)}\n")
+            say(f"  {_measure(dataset, seconds / 3)}\n")
+
+        say(f"The photos again, into a step of {_STEP_SECONDS * 1000:.0f} ms. loader.report() then says:\n")
+        dataset = hr.read_tfrecord(photos).shuffle().repeat().transform("image", *crop).batch(64)
+        say(textwrap.indent(_report(dataset, seconds / 3), "  "))
+
+
+def _report(dataset: hr.Dataset, seconds: float) -> str:
+    with dataset.to_numpy("image", rank=0, world_size=1) as loader:
+        end = time.perf_counter() + seconds
+        for steps, _ in enumerate(loader, 1):
+            time.sleep(_STEP_SECONDS)
+            if time.perf_counter() >= end and steps >= _FEWEST_STEPS:
+                break
+    return str(loader.report())
 
 
 def _measure(dataset: hr.Dataset, seconds: float) -> str:

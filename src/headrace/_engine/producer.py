@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace._columns import Columns, join, samples_from
+from headrace._columns import Columns, approximate_bytes, join, samples_from
+from headrace._engine.meter import Record
 from headrace._engine.recovery import Fetched, Fetcher, name_record
 from headrace._engine.shared_rows import BatchMemory
 from headrace._engine.target import Target
@@ -51,7 +52,10 @@ class Produced:
 
 
 class Producer:
-    def __init__(self, plan: Plan, seed: int, on_error: str, output: Output, allocate: Allocate) -> None:
+    def __init__(
+        self, plan: Plan, seed: int, on_error: str, output: Output, allocate: Allocate, record: Record | None = None
+    ) -> None:
+        self.record = record
         self.plan, self.seed, self._output, self._allocate = plan, seed, output, allocate
         self.batch_size = plan.batching.size if plan.batching else 1
         self._masks_errors = on_error == "mask"
@@ -76,7 +80,7 @@ class Producer:
         valid = np.ones(len(request.places), bool) if valid is None else valid
         for row, error in whole.replaced:
             produced.replaced.setdefault(row // size, []).append(error)
-            valid[row] &= not self._masks_errors
+            valid[row] &= not (self._masks_errors and error._spoils_its_row)
 
         rows = sum(whole.sizes)
         rows -= rows % size if produced.failure is not None else 0
@@ -91,7 +95,7 @@ class Producer:
         return produced
 
     def _cut(self, columns: Columns, rows: int, size: int, valid: Array, produced: Produced, request: Request) -> None:
-        produced.size = sum(map(_approximate_bytes, columns.values()))
+        produced.size = sum(map(approximate_bytes, columns.values()))
         batching, schema = self.plan.batching, self.plan.root.features
         item_structure = request.supplied[0].structure if request.supplied else None
         if self._output.has_valid:
@@ -139,12 +143,3 @@ def _still_aligned(valid: Array, batch: dict[str, Any]) -> Array:
     if not any(getattr(column, "ndim", 1) and length_hint(column) == len(valid) for column in batch.values()):
         raise ValueError(f"A function changed the rows of a masked batch, so it must return {VALID!r} too.")
     return valid
-
-
-def _approximate_bytes(column: Any) -> int:
-    if isinstance(column, list):
-        return len(column) * max(map(_approximate_bytes, column[:4]), default=0)
-    if isinstance(column, bytes | str):
-        return len(column)
-    data = getattr(column, "buffer", getattr(column, "values", column))
-    return getattr(data, "nbytes", 8)

@@ -107,10 +107,12 @@ class Fetcher:
         return damage
 
     def _mended(self, row: Request, error: RowError, damages: list[RecordError]) -> Columns | None:
-        """An episode with other examples of their class in place of the damaged ones, if there are enough."""
+        """An episode, pack or bucket without its damaged members, if it can be made so."""
         while error.member is not None and len(row.damaged) < _MOST_STAND_INS:
             row = row._replace(damaged=(*row.damaged, error.member))
             if not isinstance(outcome := self._retried(row, self._attempt(row)), RowError):
+                for damage in damages:
+                    damage._spoils_its_row = not error.member_is_left_out
                 return outcome
             if (error := outcome).member is not None:
                 damages.append(self._damage(row, error))

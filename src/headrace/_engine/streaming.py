@@ -7,13 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from headrace._engine.meter import Station, Stopwatch
 from headrace._engine.position import NEVER_A_PEEK, ONLY_A_PEEK, Run
 from headrace._engine.producer import Produced, Producer
 from headrace._engine.sizing import CostModel, JobSize
 from headrace._engine.workers import Job, Workers
 from headrace._order.request import Cancelled, Request
 from headrace._order.schedule import Rows
+from headrace._plan.derived import Derived
 from headrace._plan.nodes import Apply
+from headrace._sources.stream import Stream
 from headrace._sources.tape import Item, Tape
 
 _STEPS_AHEAD = 4
@@ -23,6 +26,17 @@ _GROUP = 64
 def request_for_items(producer: Producer, items: list[Item], epoch: int, stopped: threading.Event | None) -> Request:
     places = np.arange(items[0].first_row, items[-1].first_row + items[-1].rows)
     return producer.request(Rows(np.array([epoch]), places, None), stopped)._replace(supplied=items)
+
+
+def _station_of(stream: Stream | None, has_own_thread: bool) -> Station | None:
+    """The chain before a derived stream times itself, so waiting for it, or running it, must not count again."""
+    if not isinstance(stream, Derived):
+        return Station(str(stream), "iterable", "iterable")
+    return (
+        Station(f"gathering for {stream.upstream}", "gathering", f"gathering {stream.depth}")
+        if has_own_thread
+        else None
+    )
 
 
 class _Steps(NamedTuple):
@@ -48,6 +62,7 @@ class StreamExecutor:
         self._room = threading.Semaphore(prefetch or max(_STEPS_AHEAD, self.workers.limit))
         self._ready: SimpleQueue[_Steps | Produced] = SimpleQueue()
         self._delivered = self._read_steps = 0
+        self._station = _station_of(producer.plan.stream, self._reads_ahead)
         # A job for each sample would cost more than most samples do.
         self._groups_samples = run.peek_steps == NEVER_A_PEEK and producer.plan.is_per_sample
         if self._reads_ahead:
@@ -76,6 +91,7 @@ class StreamExecutor:
     def _read(self) -> _Steps | Produced:
         schedule = self._run.schedule
         start, ours = self._first + self._read_steps * schedule.global_batch, schedule.rank * schedule.batch_size
+        stopwatch = Stopwatch()
         try:
             # To the end of the last rank's share, so that all ranks have the same mark, and fail alike.
             of_all_ranks = self._tape.read(start, schedule.global_batch, self.workers.stopped)
@@ -88,6 +104,9 @@ class StreamExecutor:
             with suppress(Exception, Cancelled):  # The tape raises it again at its own step.
                 items = last_items = self._tape.read(start, min(1 + self._read_steps, _GROUP), self.workers.stopped)
         self._read_steps += len(last_items)
+        if self._station and self._producer.record:
+            stopwatch.lap(self._station, sum(item.rows for item in items))
+            self._producer.record(stopwatch, 0)
         # A continuous stream numbers its rows through, so it needs no epoch to tell them apart.
         epoch = self._run.start.epoch if schedule.steps_per_epoch is None else 0
         request = request_for_items(self._producer, items, epoch, self.workers.stopped)

@@ -12,6 +12,7 @@ from itertools import pairwise
 from queue import SimpleQueue
 from typing import Protocol
 
+from headrace._engine.meter import BATCHING, Stopwatch
 from headrace._engine.producer import Produced, Producer
 from headrace._engine.recovery import Fetched
 from headrace._engine.shared_rows import BatchMemory
@@ -48,22 +49,27 @@ class Job:
         self.result: SimpleQueue[Produced] = SimpleQueue()
 
     def run(self, part: slice) -> None:
-        cpu, wall = time.thread_time(), time.perf_counter()
-        request = self._request
+        stopwatch, request = Stopwatch(), self._request
         if len(self.parts) > 1 and isinstance(request.memory, BatchMemory):
             request = request.rows(part)._replace(memory=request.memory.part(part))
-        fetched = self._producer.fetch(request)
+        fetched = self._producer.fetch(request._replace(stopwatch=stopwatch))
         with self._lock:
             self._fetched[part.start] = fetched
             if len(self._fetched) < len(self.parts):
-                self._cpu_seconds += time.thread_time() - cpu
-                self._wall_seconds += time.perf_counter() - wall
+                self._account_for(stopwatch, 0, 0)
                 return
         parts = [self._fetched.pop(part.start) for part in self.parts]
-        produced = self._producer.finish(self._request, self._valid, parts)
-        cpu, wall = self._cpu_seconds + time.thread_time() - cpu, self._wall_seconds + time.perf_counter() - wall
-        self._costs.record(len(self._request.places), cpu, wall, produced.size)
+        produced, rows = self._producer.finish(self._request, self._valid, parts), len(self._request.places)
+        self._account_for(stopwatch, rows, len(produced.batches))
+        self._costs.record(rows, self._cpu_seconds, self._wall_seconds, produced.size)
         self.result.put(produced)
+
+    def _account_for(self, stopwatch: Stopwatch, rows: int, steps: int) -> None:
+        stopwatch.lap(BATCHING, rows)
+        cpu, wall = stopwatch.seconds()
+        self._cpu_seconds, self._wall_seconds = self._cpu_seconds + cpu, self._wall_seconds + wall
+        if self._producer.record:
+            self._producer.record(stopwatch, steps)
 
 
 class Workers:

@@ -20,6 +20,10 @@ _STEP = 2**18
 _KEPT_LAYOUTS, _KEPT_POSITIONS = range(2, 1025), 2**24
 
 
+def room_for_layouts(length: int) -> int:
+    return min(max(_KEPT_POSITIONS // max(length, 1), _KEPT_LAYOUTS.start), _KEPT_LAYOUTS.stop)
+
+
 class Input(NamedTuple):
     """What lies below an operator."""
 
@@ -34,7 +38,7 @@ class Layouts(Generic[Layout]):
 
     def __init__(self, below: Input, by_record: Array, arrange: Callable[[Array], Layout]) -> None:
         self._below, self._by_record, self._arrange = below, by_record, arrange
-        self._room = min(max(_KEPT_POSITIONS // max(below.length, 1), _KEPT_LAYOUTS.start), _KEPT_LAYOUTS.stop)
+        self._room = room_for_layouts(below.length)
         self._kept: dict[tuple[int, int, int], Layout] = {}
         self._locks: dict[int, threading.Lock] = {}  # By process, as a fork may inherit one that is held.
 

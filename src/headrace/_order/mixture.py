@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from headrace._memory import Array
-from headrace._order.keys import Purpose, fold, permute
+from headrace._order.keys import Purpose, fold, integers_below, permute, uniform
 from headrace._order.request import Request
 
 BLOCK = 200
@@ -31,12 +31,11 @@ class Mixture:
     def route(self, request: Request) -> tuple[Array, Array]:
         """Returns each row's input, and how many rows that input gave before it."""
         blocks, within = np.divmod(request.positions, BLOCK)
-        keys, firsts, block_of_row = np.unique(
-            fold(request.order_keys(Purpose.MIX, self.ordinal), blocks), return_index=True, return_inverse=True
-        )
+        round_keys = np.broadcast_to(request.order_keys(Purpose.MIX, self.ordinal), len(blocks)).copy()
+        keys, firsts, block_of_row = np.unique(fold(round_keys, blocks), return_index=True, return_inverse=True)
         starts = blocks[firsts] * BLOCK
         sizes = np.minimum(BLOCK, self.count - starts) if self.count else np.full(len(starts), BLOCK)
-        before, after = np.split(self._quotas(np.r_[starts, starts + sizes]), 2)
+        before, after = np.split(self._quotas(np.r_[starts, starts + sizes], np.tile(round_keys[firsts], 2)), 2)
 
         # The slots of a block are sorted by input. Those past a short block's end belong to none.
         slots = np.full((len(keys), BLOCK), BLOCK)
@@ -53,12 +52,16 @@ class Mixture:
         )
         return inputs, before[block_of_row, inputs] + is_earlier.sum(axis=1)
 
-    def _quotas(self, totals: Array) -> Array:
-        """Halves the inputs again and again, so that no quota ever shrinks as the total grows."""
+    def _quotas(self, totals: Array, keys: Array) -> Array:
+        """Halves the inputs again and again, so that no quota ever shrinks as the total grows.
+
+        Which way a half is rounded is keyed, so that short epochs do not always pass over the same input.
+        """
         quotas = totals[:, None]
-        for numerators, denominators in self._halvings:
+        for level, (numerators, denominators) in enumerate(self._halvings):
+            phases = integers_below(uniform(fold(keys, np.array([-1 - level])), len(numerators)), denominators)
             whole, rest = np.divmod(quotas, denominators)
-            left = whole * numerators + (rest * numerators + denominators // 2) // denominators
+            left = whole * numerators + (rest * numerators + phases) // denominators
             quotas = np.dstack([left, quotas - left]).reshape(len(totals), -1)
         return quotas[:, : len(self.weights)]
 

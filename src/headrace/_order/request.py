@@ -36,7 +36,9 @@ class Request(NamedTuple):
     slots: Array | None = None
     """Each row's place within its episode, pack or bucket."""
     damaged: tuple[int, ...] = ()
-    """For one episode: the positions of the examples that others must stand in for."""
+    """For one episode, pack or bucket: the positions of the members that it must do without."""
+    stopwatch: Any = None
+    """Of the task, if the plan is timed."""
 
     def rows(self, rows: slice | Array) -> "Request":
         """A request for some of these rows."""

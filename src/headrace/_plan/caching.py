@@ -10,7 +10,9 @@ from headrace._plan.combining import Zip
 from headrace._plan.episodes import Episodes
 from headrace._plan.grouped import Grouped
 from headrace._plan.nodes import Apply, Node, Read, Reorder
+from headrace._plan.passes import find_drafts
 from headrace._plan.stages import Map, MapRows, Stage
+from headrace._plan.streamed import stream_of
 from headrace._plan.transform import Transform
 from headrace._sample_cache.code import visible_parts
 from headrace._sample_cache.in_memory import MemoryStore
@@ -28,9 +30,10 @@ def cached(chain: Node, path: PathLike | None, max_bytes: float | None, version:
     if version is not None and not isinstance(version, str | int):
         raise TypeError(f"version must be a string or a whole number, not {version!r}.")
     limit, label = None if max_bytes is None else int(max_bytes), None if version is None else str(version)
+    chain = find_drafts(chain)  # Now, while the memory caches that stop them are still there.
     nodes = chain.walk()
-    for node in nodes:
-        _require_same_each_time(node)
+    if obstacle := next(filter(None, map(_obstacle, nodes)), None):
+        raise ValueError(obstacle)
     if path is None:
         return Cache(chain, MemoryStore(chain.record_count, limit), label)
     if not str(path):
@@ -51,13 +54,18 @@ def _without_memory_caches(node: Node) -> Node:
     return inputs[0] if isinstance(node, Cache) and isinstance(node.store, MemoryStore) else node.over(inputs)
 
 
-def _require_same_each_time(node: Node) -> None:
+def may_be_cached(chain: Node) -> bool:
+    return not stream_of(chain) and not any(map(_obstacle, chain.walk()))
+
+
+def _obstacle(node: Node) -> str | None:
     if isinstance(node, Apply) and (random := random_part(node.stage)):
-        raise ValueError(f"cache() after {random} would repeat its first draws in every epoch. Cache before it.")
+        return f"cache() after {random} would repeat its first draws in every epoch. Cache before it."
     if isinstance(node, Zip) and (node.varies or node.length is None):
-        raise ValueError("cache() cannot follow a zip of shuffled or endless datasets. Cache each of them first.")
+        return "cache() cannot follow a zip of shuffled or endless datasets. Cache each of them first."
     if isinstance(node, Episodes | Grouped):
-        raise ValueError(f"cache() stores single samples, so that their grouping stays free. Cache before {node}.")
+        return f"cache() stores single samples, so that their grouping stays free. Cache before {node}."
+    return None
 
 
 def random_part(stage: Stage) -> object:
@@ -96,7 +104,7 @@ def _content(node: Node, is_zipped: bool) -> str:
 
 
 def _op_text(op: Op) -> str:
-    return repr(op) if _is_built_in(op) else f"{op!r}{visible_parts(op)}"
+    return f"{op!r}{op._drafted or ''}" if _is_built_in(op) else f"{op!r}{visible_parts(op)}"
 
 
 def _is_built_in(op: Op) -> bool:

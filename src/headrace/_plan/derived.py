@@ -21,8 +21,8 @@ from headrace._order.request import Request
 from headrace._order.shuffle import Shuffle
 from headrace._plan.grouping import Grouping, Groups
 from headrace._plan.measuring import MEASURE
-from headrace._plan.nodes import Node
-from headrace._plan.streamed import stream_of
+from headrace._plan.nodes import Node, Reorder
+from headrace._plan.streamed import ReadStream, stream_of
 from headrace._schema import Schema
 from headrace._sources.reading import Reading, latest_bookmark
 from headrace._sources.stream import Edit, Stream, Tapes, epoch_of_round
@@ -58,6 +58,10 @@ class Derived(Stream, ABC):
     @property
     def rests_on_index(self) -> bool:
         return self._below is None or self._below.rests_on_index
+
+    @property
+    def is_used_up_by_reading(self) -> bool:
+        return self._below is not None and self._below.is_used_up_by_reading
 
     @property
     def features(self) -> Schema:
@@ -103,6 +107,23 @@ class Derived(Stream, ABC):
             raise ValueError(f"After {self.upstream}, call shuffle() before take, skip and repeat.")
         shuffled = self.iterable.shuffle(shuffle.window, shuffle.seed, shuffle.reshuffle)
         return replace(self, iterable=shuffled, _tapes=Tapes())
+
+    def edited(self, name: str, amount: int | None) -> Stream:
+        return Stream.edited(self if name == "repeat" else self._pinned(), name, amount)
+
+    def _pinned(self) -> "Derived":
+        """As in `passes.number`, or two loaders with different seeds would get overlapping parts."""
+
+        def pinned(node: Node) -> Node:
+            if isinstance(node, ReadStream) and isinstance(node.stream, Derived):
+                return ReadStream(node.stream._pinned())
+            if isinstance(node, Reorder) and isinstance(order := node.order, Shuffle) and not order.reshuffle:
+                return Reorder(pinned(node.below), replace(order, seed=order.seed or 0))
+            return node.over([pinned(below) for below in node.inputs]) if node.varies or stream_of(node) else node
+
+        return replace(
+            self, iterable=type(self.iterable)(pinned(self.upstream), self.iterable._batching), _tapes=Tapes()
+        )
 
     def for_loader(self, reading: Reading) -> Stream:
         return replace(self, reading=reading, _tapes=Tapes())

@@ -41,7 +41,7 @@ class Episodes(Node):
         drawn, episode = self.draws.draw(request), dict[str, Any]()
         sides = zip(SIDES, self.inputs, self._members(request, drawn), drawn[2:], self.draws.fixed_sizes, strict=True)
         for prefix, below, members, side, size in sides:
-            with members.blamed(may_stand_in=True):
+            with members.blamed(may_be_mended=True):
                 columns = {**members.fetch(), _LABEL: side.labels}
             with members.blamed():
                 columns = nested(columns, side.sizes, below.features, size is not None)

@@ -97,12 +97,19 @@ def _stage_lines(node: Apply) -> Iterator[str]:
         yield f"{stage}:"
         for ops in _passes([step.op for step in stage.steps]):
             yield f"  {' + '.join(map(repr, ops))}: {_describe_pass([op._fuses_as for op in ops])}"
+        yield from (_draft_line(op._drafted) for op in stage.ops if op._drafted is not None)
     elif isinstance(stage, Map | MapRows):
         yield f"{stage}: {_PYTHON if isinstance(stage, Map) else 'Python, for each batch'}"
     elif isinstance(stage, Measuring):
         yield f"{stage}: {_PYTHON if isinstance(stage, Judge) else 'a window of samples at a time'}"
     elif not isinstance(stage, Keep | Select):  # The source's line says which columns are read.
         yield str(stage)
+
+
+def _draft_line(names: Sequence[str]) -> str:
+    if not names:
+        return "  draft: no effect; it needs colour or grey images and a resize, with at most crops in between"
+    return f"  draft: JPEGs of {', '.join(names)} are decoded at 1/2, 1/4 or 1/8 where that still covers the resize"
 
 
 def _passes(ops: Sequence[Op]) -> list[list[Op]]:

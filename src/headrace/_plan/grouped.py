@@ -5,14 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from headrace._columns import Columns
-from headrace._errors import Origin
+from headrace._errors import Origin, RowError
 from headrace._memory import Array
 from headrace._order.classes import hash_of
-from headrace._order.layouts import Layouts
+from headrace._order.layouts import Layouts, room_for_layouts
+from headrace._order.repeat import Repeat
 from headrace._order.request import Request
+from headrace._order.survivors import Survivors
 from headrace._plan.grouping import Grouping, Groups
 from headrace._plan.members import Members
-from headrace._plan.nodes import Node
+from headrace._plan.nodes import Node, Reorder
 from headrace._plan.stages import Wanted
 from headrace._ragged import offsets_from
 from headrace._schema import Schema
@@ -39,13 +41,21 @@ class Grouped(Node):
             sizes = np.concatenate([np.diff(part.offsets) for part in chosen])
             groups = Groups(np.concatenate([part.members for part in chosen]), offsets_from(sizes))
             groups = groups.chosen(np.concatenate([np.asarray(rows) for rows, _ in parts]).argsort())
+        if request.damaged:
+            if not len(sound := groups.members[~np.isin(groups.members, request.damaged)]):
+                raise RowError(0, "all its samples are damaged")
+            groups = Groups(sound, offsets_from([len(sound)]))
         sizes = np.diff(groups.offsets)
         return Members(self.below, request, groups.members, sizes), sizes
 
     def fetch(self, request: Request) -> Columns:
         members, sizes = self._members(request)
-        with members.blamed():
-            return self.grouping.assemble(members.fetch(), sizes, self.below.features, request.memory)
+        try:
+            with members.blamed(may_be_mended=True):
+                return self.grouping.assemble(members.fetch(), sizes, self.below.features, request.memory)
+        except RowError as error:
+            error.member_is_left_out = True  # A stand-in might not fit.
+            raise
 
     def foresee(self, request: Request, fits: bool) -> None:
         self.below.foresee(self._members(request)[0].request, fits)
@@ -75,3 +85,17 @@ class Grouped(Node):
 
     def identity(self) -> str:
         return f"{self.grouping.identity()} {hash_of(self._lengths)}"
+
+
+def require_few_layouts(node: Node, asked: int, rounds: int = 1) -> None:
+    """For a shuffle of `asked` positions. Each batch would need the layouts of all the rounds that they span."""
+    has_layouts = isinstance(node, Grouped) or (isinstance(node, Reorder) and isinstance(node.order, Survivors))
+    if has_layouts and node.varies and rounds > room_for_layouts(node.inputs[0].length or 0):
+        raise ValueError(
+            f"shuffle() would mix {rounds:,} rounds of {node}, and each has an order of its own to work out. Shuffle "
+            f"only once: before it, or here."
+        )
+    for below in node.inputs:
+        if isinstance(node, Reorder) and isinstance(node.order, Repeat) and below.length:
+            rounds *= -(-asked // below.length)
+        require_few_layouts(below, below.length or asked, rounds)

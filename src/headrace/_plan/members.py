@@ -15,7 +15,7 @@ from headrace._order.request import Request
 from headrace._plan.collation import collate, is_ready
 from headrace._plan.nodes import Node
 from headrace._ragged import Ragged, numbered_within, offsets_from
-from headrace._schema import UNKNOWN, Feature, Schema
+from headrace._schema import UNKNOWN, Feature, Schema, is_ragged
 from headrace._sources.source import UnknownRow
 
 
@@ -39,14 +39,14 @@ class Members:
         raise RowError(0, cause) if isinstance(cause, OSError) else cause
 
     @contextmanager
-    def blamed(self, may_stand_in: bool = False) -> Iterator[None]:
+    def blamed(self, may_be_mended: bool = False) -> Iterator[None]:
         """Turns the failure of a member into that of its row, which still names the member's record."""
         try:
             yield
         except RowError as error:
             member = self.request.rows(slice(error.row, error.row + 1))
             error.origins = self._below.origins_of(member, error)
-            error.member = int(member.positions[0]) if may_stand_in else None
+            error.member = int(member.positions[0]) if may_be_mended else None
             error.row = int(self._owners[error.row])
             raise
 
@@ -74,5 +74,6 @@ def each_group(columns: Columns, offsets: Array, form: Callable[[Columns], dict[
 
 
 def feature_of_group(member: Feature, size: int | None) -> Feature:
-    shape = None if member.shape is None else (size, *member.shape)
+    # A `Ragged` of `Ragged`s has neither size fixed.
+    shape = None if member.shape is None else (None if is_ragged(member) else size, *member.shape)
     return Feature(member.dtype, shape, channels_first=member.channels_first)

@@ -29,6 +29,7 @@ class Packing(Grouping):
 
     length: int
     packed: Schema
+    undeclared_scalars: Schema
     pad: Mapping[str, float]
     lengths_column: str | None
     truncate: bool
@@ -36,8 +37,16 @@ class Packing(Grouping):
 
     @classmethod
     def of(
-        cls, length: int, names: Sequence[str] | None, pad: Any, lengths: str | None, truncate: bool, schema: Schema
+        cls,
+        length: int,
+        names: Sequence[str] | None,
+        pad: Any,
+        lengths: str | None,
+        truncate: bool,
+        schema: Schema,
+        declared: Schema,
     ) -> "Packing":
+        """`schema` is what a few samples have shown."""
         if length > MAX_LENGTH:
             raise ValueError(f"The length of a pack is limited to {MAX_LENGTH:,}; got {length:,}.")
         sequences = [name for name, f in schema.items() if is_numeric(f) and f.shape and None not in f.shape[1:]]
@@ -55,7 +64,8 @@ class Packing(Grouping):
             if name not in names:
                 raise ValueError(f"pad has the column {name!r}, which is not among the packed ones, {list(names)}.")
             require_fitting_pad(name, schema[name].dtype, value or 0)
-        return cls(length, {name: schema[name] for name in names}, pads, lengths, truncate)
+        scalars = {name: feature for name, feature in schema.items() if name not in declared and feature.shape == ()}
+        return cls(length, {name: schema[name] for name in names}, scalars, pads, lengths, truncate)
 
     @property
     def measured(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -131,7 +141,7 @@ class Packing(Grouping):
     def features(self, known: Schema) -> Schema:
         ids = Feature("int64", (self.length,))
         return {
-            **{name: feature_of_group(feature, None) for name, feature in known.items()},
+            **{name: feature_of_group(feature, None) for name, feature in {**self.undeclared_scalars, **known}.items()},
             **{name: Feature(f.dtype, (self.length, *(f.shape or ())[1:])) for name, f in self.packed.items()},
             **{_POSITION_IDS: ids, _SEGMENT_IDS: ids, SEQUENCE_LENGTHS: Feature("int64", (None,))},
         }

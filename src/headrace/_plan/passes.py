@@ -67,7 +67,22 @@ def number(root: Node) -> Node:
             is_selected_from, wanted = is_selected_from or isinstance(node, Episodes), None
         return node.over([visit(below, is_selected_from, wanted) for below in node.inputs])
 
-    return visit(root, False, None)
+    return find_drafts(visit(root, False, None))
+
+
+def find_drafts(node: Node, resized: frozenset[str] = frozenset()) -> Node:
+    """Tells each draft decode which columns reach a resize. It changes pixels, so it precedes all other passes."""
+    if isinstance(node, Apply) and isinstance(node.stage, Transform):
+        drafting, resized = node.stage.drafting(resized)
+        node = node if drafting is node.stage else Apply(node.below, drafting)
+    elif isinstance(node, Apply) and isinstance(stage := node.stage, Rename):
+        resized = resized.difference(stage.new_names.values()).union(
+            old for old, new in stage.new_names.items() if new in resized
+        )
+    elif not (isinstance(node, Reorder) or (isinstance(node, Apply) and isinstance(node.stage, Select | Keep))):
+        resized = frozenset()
+    inputs = tuple(find_drafts(below, resized) for below in node.inputs)
+    return node if inputs == node.inputs else node.over(inputs)
 
 
 def fuse(node: Node) -> Node:

@@ -23,7 +23,7 @@ class Store(ABC):
         self.starts = np.zeros(records, np.int64)
         """Where each record is in the buffer, or 0 if it is not known to be there."""
         self._layouts: dict[int, Layout] = {}
-        self._is_full = False
+        self.is_full = False
 
     @property
     @abstractmethod
@@ -50,7 +50,7 @@ class Store(ABC):
         )
 
     def add(self, ids: Array, stamps: Array, columns: Columns, memory: Memory) -> None:
-        if columns and not self._is_full:
+        if columns and not self.is_full:
             self._add(ids, stamps, encode(columns), np.unique(ids, return_index=True)[1], memory)
 
     @abstractmethod
@@ -58,11 +58,11 @@ class Store(ABC):
         """Keeps as many of the `rows` as fit."""
 
     def _stop_growing(self, warning: str | None) -> None:
-        if warning and not self._is_full:
+        if warning and not self.is_full:
             import logging  # Slow to import, and rarely needed.
 
             logging.getLogger("headrace").warning("%s The other samples are computed each time.", warning)
-        self._is_full = True
+        self.is_full = True
 
 
 def rows_that_fit(lengths: Array, room: int) -> int:

@@ -1,11 +1,10 @@
 """What a loader tells the stream that it reads."""
 
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from headrace._errors import RecordError
 from headrace._order.request import Cancelled
 from headrace._sources.tape import Item, Mark
 
@@ -31,7 +30,8 @@ class Reading:
     seed: int = 0
     threads: int = 0
     on_error: str = "raise"
-    count_damage: Callable[[list[RecordError]], None] | None = None
+    accounts: Any = None
+    """Where the loader's damage and times are noted. None for a look, which leaves a generator's items unspent."""
     bookmarks: Sequence[Bookmark] = ()
     _loaders: "weakref.WeakSet[Any]" = field(default_factory=weakref.WeakSet)
     _is_stopped: bool = False
@@ -43,7 +43,7 @@ class Reading:
         """One epoch of the chain before a filter, a pack or a bucket."""
         loader = dataset.to_numpy(seed=self.seed, threads=self.threads, on_error=self.on_error, rank=0, world_size=1)
         self._loaders.add(loader)
-        for item in loader._items(epoch, mark, self.count_damage):
+        for item in loader._items(epoch, mark, self.accounts):
             if self._is_stopped:
                 raise Cancelled
             yield item

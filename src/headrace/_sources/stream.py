@@ -112,6 +112,10 @@ class Stream:
     def is_one_shot(self) -> bool:
         return isinstance(self.iterable, Iterator)
 
+    @property
+    def is_used_up_by_reading(self) -> bool:
+        return self.is_one_shot
+
     def edited(self, name: str, amount: int | None) -> "Stream":
         if self.is_one_shot and (name == "repeat" or self._tapes.kept):
             raise ValueError(f"{name}() would have to start it anew. {USED_UP}")

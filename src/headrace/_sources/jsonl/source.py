@@ -124,7 +124,7 @@ class JsonlStream(ShardStream):
             self._parser = _parser_for(block.lines, lambda row: origin_of(file, row, block.numbers[row]), declared)
 
     def holds_objects(self, name: str) -> bool:
-        return self._parser.schema[name].dtype in (None, "object")
+        return name in self._parser.schema and self._parser.schema[name].dtype in (None, "object")
 
     def samples_of(self, file: File) -> Iterator[dict[str, Any]]:
         schema, record = self._parser.schema, 0

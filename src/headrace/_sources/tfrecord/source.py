@@ -12,7 +12,7 @@ from headrace._columns import Columns
 from headrace._errors import Origin, RowError
 from headrace._memory import Array
 from headrace._order.request import Request, request_for
-from headrace._schema import Feature, Schema, as_schema
+from headrace._schema import UNKNOWN, Feature, Schema, as_schema
 from headrace._sources.indexing import Indexes, find_shards, sidecar_in
 from headrace._sources.shard_stream import ShardStream, as_samples
 from headrace._sources.source import BuiltInSource
@@ -106,7 +106,7 @@ class TFRecordStream(ShardStream):
         scanner.finish()
 
     def holds_objects(self, name: str) -> bool:
-        return bool(self._parser and self._parser.schema[name].dtype == "object")
+        return bool(self._parser and self._parser.schema.get(name, UNKNOWN).dtype == "object")
 
     def samples_of(self, file: File) -> Iterator[dict[str, Any]]:
         for payloads, origins in self._payloads(file):

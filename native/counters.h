@@ -1,0 +1,26 @@
+// What this thread's kernels have done since Python last asked. It tells apart the parts of a fused pass.
+#pragma once
+
+#include <chrono>
+
+namespace headrace {
+
+struct Counters {
+  double bytes_read, decoding_seconds, resizing_seconds;
+  double decoded_bytes, resized_bytes;  // Of the whole images, whatever part was needed.
+};
+
+inline thread_local Counters counters{};
+
+// Adds the time of its own life to a counter.
+class Timer {
+ public:
+  explicit Timer(double& seconds) : seconds_(seconds) {}
+  ~Timer() { seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count(); }
+
+ private:
+  double& seconds_;
+  const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+}  // namespace headrace

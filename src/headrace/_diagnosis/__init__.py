@@ -1,0 +1,1 @@
+"""Who is waiting for whom: the report of a loader, its advice, and `diagnose`."""

@@ -1,0 +1,157 @@
+"""What a loader has done so far, as text, as HTML and as numbers."""
+
+import html
+import json
+import textwrap
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from headrace._diagnosis.advice import Advice, Setting, advise
+from headrace._diagnosis.timeline import trace
+from headrace._diagnosis.words import figure, wrapped
+from headrace._engine.meter import BATCHING, Figures, Snapshot
+from headrace._engine.tally import Tally
+from headrace._machine import available_cpus, memory_state
+from headrace._plan.cached import Cache
+from headrace._plan.nodes import Node
+from headrace._storage.bounded import size_text
+from headrace._storage.paths import PathLike
+
+_NAME_WIDTH = 64
+_SHOWN_STAGES = 12
+
+
+@dataclass(frozen=True)
+class StageTime:
+    """Summed over the threads."""
+
+    name: str
+    samples: int
+    busy_seconds: float
+    cpu_seconds: float
+    """The rest of the busy time was spent waiting: for storage, the GIL or a core."""
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """Totals for one loader on one rank."""
+
+    batches: int
+    waited_seconds: float
+    """How long the consumer waited for batches."""
+    threads: int
+    """Of the latest iteration."""
+    replaced: int
+    """Samples that `on_error="replace"` stood in for."""
+    masked: int
+    """Samples that `on_error="mask"` marked as not valid."""
+    errors: tuple[str, ...]
+    """One message for each damaged record."""
+    elapsed_seconds: float
+    """Within iterations, waiting or not."""
+    bytes_read: int
+    cache_hits: int
+    cache_misses: int
+    stages: tuple[StageTime, ...]
+    advice: tuple[Advice, ...]
+    """The best first, from the latest iteration. Empty until a few batches were delivered."""
+    _snapshot: Snapshot = field(compare=False)
+    _setting: Setting = field(compare=False)
+
+    def as_dict(self) -> dict[str, float]:
+        """Flat and all numbers, as loggers take it."""
+        numbers = {name: value for name, value in vars(self).items() if isinstance(value, int | float)}
+        numbers |= {"waited_share": self._waited_share, "damaged_records": len(self.errors)}
+        numbers["expected_gain"] = max((advice.gain for advice in self.advice), default=1.0)
+        return numbers | {f"busy_seconds/{stage.name}": stage.busy_seconds for stage in self.stages}
+
+    def write_timeline(self, path: PathLike) -> None:
+        """Writes the latest tasks of each thread, and the loop's steps and waits, as JSON that Perfetto opens."""
+        Path(path).write_text(json.dumps(trace(self._snapshot.spans, self._snapshot.turns)))
+
+    def _advice_for(self, step_seconds: float) -> tuple[Advice, ...]:
+        return advise(self._snapshot.recent, self._setting, step_seconds)
+
+    @property
+    def _waited_share(self) -> float:
+        return self.waited_seconds / self.elapsed_seconds if self.elapsed_seconds else 0.0
+
+    def _summary(self) -> list[str]:
+        waited = f"waited {self.waited_seconds:.2f} s for them, {self._waited_share:.0%} of the loop's time"
+        facts = [f"Read {size_text(self.bytes_read)} from files."] * (self.bytes_read > 0)
+        if asked := self.cache_hits + self.cache_misses:
+            facts.append(f"cache() had {self.cache_hits / asked:.0%} of {asked:,} samples.")
+        return [f"{self.batches:,} batches on {self.threads} threads; {waited}.", *[" ".join(facts)] * bool(facts)]
+
+    def _rows(self) -> list[tuple[str, str, str, str]]:
+        busy = sum(stage.busy_seconds for stage in self.stages) or 1
+        shown = sorted(self.stages, key=lambda stage: -stage.busy_seconds)[:_SHOWN_STAGES]
+        rows = [("Stage", "Busy, s", "Share", "On a CPU")]
+        for stage in (stage for stage in self.stages if stage in shown):
+            on_cpu = min(1, stage.cpu_seconds / stage.busy_seconds) if stage.busy_seconds else 1
+            rows.append((stage.name, figure(stage.busy_seconds), f"{stage.busy_seconds / busy:.0%}", f"{on_cpu:.0%}"))
+        return rows if self.stages else []
+
+    def _damage(self) -> list[str]:
+        outcome = f"{self.replaced:,} samples replaced" if self.replaced else f"{self.masked:,} samples masked"
+        return [f"{len(self.errors):,} damaged records, {outcome}:", *self.errors] if self.errors else []
+
+    def __str__(self) -> str:
+        rows, table = self._rows(), []
+        width = min(_NAME_WIDTH, max((len(row[0]) for row in rows), default=0))
+        for name, *numbers in rows:
+            first, *others = textwrap.wrap(name, width, subsequent_indent="  ", break_on_hyphens=False)
+            table += [f"{first:{width}}{''.join(f'{number:>10}' for number in numbers)}", *others]
+        advice = [wrapped(str(advice), "- ") for advice in self.advice]
+        parts = self._summary(), table, advice, ["\n  ".join(self._damage())] * bool(self.errors)
+        return "\n\n".join("\n".join(lines) for lines in parts if lines)
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        def tagged(tag: str, texts: object, style: str = "") -> str:
+            return "".join(f"<{tag}{style}>{html.escape(str(text))}</{tag}>" for text in texts)  # type: ignore[attr-defined]
+
+        rows = (
+            tagged(cell := "td" if number else "th", row[:1], ' style="text-align:left"') + tagged(cell, row[1:])
+            for number, row in enumerate(self._rows())
+        )
+        table, damage = "".join(f"<tr>{row}</tr>" for row in rows), self._damage()
+        advice, errors = tagged("li", self.advice), f"{tagged('p', damage[:1])}<ul>{tagged('li', damage[1:])}</ul>"
+        return f"<div>{tagged('p', self._summary())}<table>{table}</table><ul>{advice}</ul>{errors}</div>"
+
+
+def report_of(tally: Tally, snapshot: Snapshot, root: Node, threads: int, prefetch: int | None) -> Report:
+    are_full = any(node.store.is_full for node in root.walk() if isinstance(node, Cache))
+    setting = Setting(threads, prefetch, available_cpus(), memory_state()[0], are_full)
+    total, pace = snapshot.total, snapshot.total.pace
+    caches = [station for station in total.stations.values() if station.kind == "cache"]
+    asked = sum(total.spent[cache.key].rows for cache in caches)
+    computed = {below.key for cache in caches for below in cache.inputs}
+    misses = min(asked, sum(total.spent[key].rows for key in computed & total.spent.keys()))
+    return Report(
+        batches=tally.batches,
+        waited_seconds=pace.starting + pace.waited,
+        threads=tally.threads,
+        replaced=tally.replaced,
+        masked=tally.masked,
+        errors=tally.errors,
+        elapsed_seconds=pace.starting + pace.elapsed,
+        bytes_read=int(sum(spent.bytes_read for spent in total.spent.values())),
+        cache_hits=int(asked - misses),
+        cache_misses=int(misses),
+        stages=_stage_times(total),
+        advice=advise(snapshot.recent, setting),
+        _snapshot=snapshot,
+        _setting=setting,
+    )
+
+
+def _stage_times(figures: Figures) -> tuple[StageTime, ...]:
+    """Stages of one name, as in the branches of a mix, are one."""
+    sums: dict[str, tuple[float, ...]] = {}
+    for key in sorted(figures.spent, key=lambda key: key == BATCHING.key):
+        name, spent = figures.stations[key].name, figures.spent[key]
+        spent = spent._replace(wall=spent.cpu) if figures.stations[key].kind == "gathering" else spent
+        sums[name] = tuple(map(sum, zip(sums.get(name, (0, 0, 0)), spent[:3], strict=True)))
+    return tuple(StageTime(name, int(rows), wall, cpu) for name, (rows, wall, cpu) in sums.items())

@@ -1,0 +1,217 @@
+"""Where a loader's time goes. It reads clocks once for each stage of a task, and never for each sample."""
+
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from operator import add
+from typing import Literal, NamedTuple
+
+from headrace import _native
+
+_KEPT_TASKS = 2048
+
+
+# A source of the user's may both wait for storage and hold the GIL.
+READS, RUNS_PYTHON = ("read", "own source"), ("python", "own source")
+
+
+class Station(NamedTuple):
+    """A part of a plan that is timed as one."""
+
+    name: str
+    kind: Literal["read", "own source", "iterable", "gathering", "python", "native", "cache"]
+    key: str
+    """The same for the same work on the same data, as in an episode's support and query."""
+    inputs: tuple["Station", ...] = ()
+    cacheable: int = 0
+    """The records that a `cache()` after it would keep, or 0 if none can go there."""
+    cacheable_ops: tuple[str, ...] = ()
+    """Within a fused pass: the decoder, and then the resize, if a `cache()` could follow them."""
+
+
+class Spent(NamedTuple):
+    """Times are in seconds."""
+
+    rows: float = 0
+    wall: float = 0
+    cpu: float = 0
+    made_bytes: float = 0
+    # The C++ core counts the rest.
+    bytes_read: float = 0
+    decoding: float = 0
+    resizing: float = 0
+    decoded_bytes: float = 0
+    resized_bytes: float = 0
+
+    def plus(self, other: tuple[float, ...]) -> "Spent":
+        return Spent._make(map(add, self, other))
+
+
+BATCHING = Station("batching and hand-over", "native", "batching")
+
+
+class Stopwatch:
+    """Of one task in one thread. Each lap takes all the time since the lap before."""
+
+    __slots__ = ("_cpu", "_wall", "laps", "start")
+
+    def __init__(self) -> None:
+        _native.take_counters()
+        self.laps: list[tuple[Station, tuple[float, ...]]] = []
+        self.start = self._wall = time.perf_counter()
+        self._cpu = time.thread_time()
+
+    def lap(self, station: Station, rows: int, made_bytes: int = 0) -> None:
+        wall, cpu = time.perf_counter(), time.thread_time()
+        self.laps.append((station, (rows, wall - self._wall, cpu - self._cpu, made_bytes, *_native.take_counters())))
+        self._wall, self._cpu = wall, cpu
+
+    def seconds(self) -> tuple[float, float]:
+        """Of the CPU and on the wall, over all laps."""
+        return sum(lap[2] for _, lap in self.laps), self._wall - self.start
+
+
+@dataclass
+class Pace:
+    """What the consumer did. The first wait of an iteration is apart from all the rest."""
+
+    starting: float = 0
+    batches: int = 0
+    waited: float = 0
+    stepped: float = 0
+    step_cpu: float = 0
+    """Of its own thread."""
+    process_cpu: float = 0
+
+    @property
+    def elapsed(self) -> float:
+        return self.waited + self.stepped
+
+
+@dataclass
+class Figures:
+    """Of one iteration."""
+
+    pace: Pace = field(default_factory=Pace)
+    stations: dict[str, Station] = field(default_factory=dict)
+    spent: dict[str, Spent] = field(default_factory=dict)
+    steps: int = 0
+    """Those that were computed, delivered or not."""
+
+    def add(self, station: Station, lap: tuple[float, ...]) -> None:
+        self.stations[station.key] = station
+        self.spent[station.key] = self.spent.get(station.key, _NOTHING).plus(lap)
+
+    def merged(self, other: "Figures") -> "Figures":
+        pace = Pace(*map(add, vars(self.pace).values(), vars(other.pace).values()))
+        merged = Figures(pace, dict(self.stations), dict(self.spent), self.steps + other.steps)
+        for key, spent in other.spent.items():
+            merged.add(other.stations[key], spent)
+        return merged
+
+
+_NOTHING = Spent()
+
+
+Record = Callable[[Stopwatch, int], None]
+"""Takes a finished task, and the steps that it completed."""
+
+
+class Span(NamedTuple):
+    """For a timeline: what one thread did from `start` on, one thing after another."""
+
+    thread: int
+    start: float
+    laps: list[tuple[Station, tuple[float, ...]]]
+
+
+class Turn(NamedTuple):
+    """The consumer was given `batches` at `given`, asked for more at `asked`, and had them at `answered`."""
+
+    given: float
+    asked: float
+    answered: float
+    batches: int
+
+
+class Snapshot(NamedTuple):
+    total: Figures
+    recent: Figures
+    """The latest iteration that is long enough to judge by."""
+    spans: list[Span]
+    turns: list[Turn]
+
+
+class Meter:
+    def __init__(self) -> None:
+        self._earlier, self._previous, self._current = Figures(), Figures(), Figures()
+        self._spans: deque[Span] = deque(maxlen=_KEPT_TASKS)
+        self._turns: deque[Turn] = deque(maxlen=_KEPT_TASKS)
+        self._lock, self._process = threading.Lock(), os.getpid()
+
+    def begin(self) -> "Pacer":
+        """Starts an iteration."""
+        if self._process != os.getpid():  # A fork may have inherited the lock while it was held.
+            self._lock, self._process = threading.Lock(), os.getpid()
+        with self._lock:
+            finished, self._current = self._current, Figures()
+            self._earlier, self._previous = self._earlier.merged(finished), self._more_telling(finished)
+        return Pacer(self)
+
+    def _more_telling(self, latest: Figures) -> Figures:
+        is_long = latest.pace.batches >= self._previous.pace.batches / 2 or latest.pace.elapsed >= 1
+        return latest if is_long else self._previous
+
+    def judge_from_here(self) -> None:
+        """Advice then rests on nothing that came before."""
+        with self._lock:
+            self._earlier, self._previous, self._current = Figures(), Figures(), Figures()
+
+    def record(self, stopwatch: Stopwatch, steps: int = 0) -> None:
+        with self._lock:
+            self._spans.append(Span(threading.get_ident(), stopwatch.start, stopwatch.laps))
+            self._current.steps += steps
+            for station, lap in stopwatch.laps:
+                self._current.add(station, lap)
+
+    def record_upstream(self, stopwatch: Stopwatch, steps: int) -> None:
+        """For the loader inside a filter, a pack or a bucket, whose steps are not this one's."""
+        self.record(stopwatch)
+
+    def note(self, turn: Turn, step_cpu: float, process_cpu: float) -> None:
+        pace, (given, asked, answered, batches) = self._current.pace, turn
+        self._turns.append(turn)
+        if not batches:
+            pace.starting += answered - asked
+            return
+        pace.batches += batches
+        pace.waited += answered - asked
+        pace.stepped += asked - given
+        pace.step_cpu += step_cpu
+        pace.process_cpu += process_cpu
+
+    def snapshot(self) -> Snapshot:
+        with self._lock:
+            current = Figures().merged(self._current)
+            spans, turns = list(self._spans), list(self._turns.copy())
+        return Snapshot(self._earlier.merged(current), self._more_telling(current), spans, turns)
+
+
+class Pacer:
+    """Follows the consumer through one iteration."""
+
+    def __init__(self, meter: Meter) -> None:
+        self._meter, self._batches = meter, 0
+        self._given = self._asked = self._thread_cpu = self._process_cpu = self._step_cpu = 0.0
+
+    def asks(self) -> None:
+        self._asked, self._step_cpu = time.perf_counter(), time.thread_time() - self._thread_cpu
+
+    def gets(self, batches: int) -> None:
+        now, process_cpu = time.perf_counter(), time.process_time()
+        turn = Turn(self._given if self._batches else self._asked, self._asked, now, self._batches)
+        self._meter.note(turn, self._step_cpu, process_cpu - self._process_cpu)
+        self._batches, self._given, self._process_cpu, self._thread_cpu = batches, now, process_cpu, time.thread_time()

@@ -1,0 +1,108 @@
+"""A plan with a lap after each of its stages, so that operators need no timing of their own."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import groupby, takewhile
+from typing import Any
+
+from headrace._columns import Columns, approximate_bytes
+from headrace._engine.meter import Station
+from headrace._errors import Origin
+from headrace._order.request import Request
+from headrace._plan.cached import Cache
+from headrace._plan.caching import may_be_cached
+from headrace._plan.measuring import Judge
+from headrace._plan.nodes import Apply, Node, Read, Reorder
+from headrace._plan.stages import Keep, Map, MapRows, Rename, Select
+from headrace._plan.streamed import ReadStream
+from headrace._plan.transform import Step, Transform
+from headrace._schema import Schema
+from headrace._sources.source import BuiltInSource
+from headrace.transforms._read_file import ReadFile
+
+
+class Timed(Node):
+    def __init__(self, below: Node, station: Station) -> None:
+        self.below, self.station = below, station
+        self.inputs, self.length, self.schema, self.classes = (below,), below.length, below.schema, below.classes
+
+    @property
+    def features(self) -> Schema:
+        return self.below.features
+
+    def fetch(self, request: Request) -> Columns:
+        columns = self.below.fetch(request)
+        if request.stopwatch is not None:
+            made_bytes = sum(map(approximate_bytes, columns.values())) if self.station.cacheable else 0
+            request.stopwatch.lap(self.station, len(request.positions), made_bytes)
+        return columns
+
+    def origins(self, request: Request, column: str | None) -> list[Origin]:
+        return self.below.origins(request._replace(stopwatch=None), column)
+
+    def over(self, inputs: Sequence[Node]) -> Node:
+        return inputs[0]  # What is derived from it, as to find a record's files, is not the stage's own work.
+
+    def __str__(self) -> str:
+        return str(self.below)
+
+
+def timed(root: Node) -> Node:
+    return _timed(root)[0]
+
+
+def _timed(node: Node) -> tuple[Node, tuple[Station, ...]]:
+    """Also returns the last stations before its output. Work that is too slight to have one counts towards the next."""
+    pairs = [_timed(below) for below in node.inputs]
+    inputs, stations = [below for below, _ in pairs], tuple(station for _, last in pairs for station in last)
+    if isinstance(node, Apply) and isinstance(node.stage, Transform):
+        plain, result = node.below, inputs[0]
+        # Ops of these kinds render what comes before them anyway, so cutting there undoes no fusion.
+        for _, singles in groupby(node.stage.one_op_each(), lambda single: _kind_of_step(single.steps[0])):
+            part = replace(reduce(Transform.followed_by, singles), wanted=node.stage.wanted)
+            ops = _cacheable_ops(part) if may_be_cached(plain) else ()
+            name = f"{', '.join(part.names)}: {' + '.join(repr(step.op) for step in part.steps)}"
+            station = _station(plain := Apply(plain, part), name, _kind_of_step(part.steps[0]), stations, ops)
+            result, stations = Timed(Apply(result, part), station), (station,)
+        return result, stations
+    if isinstance(node, Reorder | ReadStream) or (
+        isinstance(node, Apply) and isinstance(node.stage, Select | Keep | Rename)
+    ):
+        return node.over(inputs), stations
+    station = _station(node, str(node), _kind_of(node), stations, ())
+    return Timed(node.over(inputs), station), (station,)
+
+
+def _station(node: Node, name: str, kind: Any, inputs: tuple[Station, ...], ops: tuple[str, ...]) -> Station:
+    key = f"{name} {zlib.crc32(str([below.key for below in inputs]).encode())}"
+    records = min(node.record_count, node.length or node.record_count) if may_be_cached(node) else 0
+    return Station(name, kind, key, inputs, records, ops)
+
+
+def _kind_of(node: Node) -> str:
+    if isinstance(node, Read):
+        return "read" if isinstance(node.source, BuiltInSource) and not node.source._is_users_code else "own source"
+    if isinstance(node, Apply) and isinstance(node.stage, Map | MapRows | Judge):
+        return "python"
+    return "cache" if isinstance(node, Cache) else "native"
+
+
+def _kind_of_step(step: Step) -> str:
+    ops = [step.op]
+    for op in ops:
+        ops += op._inner_ops()
+    return (
+        "python"
+        if any(op._fuses_as == "python" for op in ops)
+        else "read"
+        if isinstance(step.op, ReadFile)
+        else "native"
+    )
+
+
+def _cacheable_ops(transform: Transform) -> tuple[str, ...]:
+    fixed = list(takewhile(lambda op: not op._is_random, (step.op for step in transform.steps)))
+    decoders, resizes = ([repr(op) for op in fixed if op._fuses_as == part] for part in ("decode", "resize"))
+    return (decoders[0], *resizes[-1:]) if decoders else ()

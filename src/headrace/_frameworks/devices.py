@@ -1,0 +1,34 @@
+"""Waits for the work that frameworks have queued. It imports none that the program has not."""
+
+import sys
+from typing import Any
+
+
+def wait_for_devices(result: Any) -> None:
+    """`result` is what the latest step returned."""
+    if torch := sys.modules.get("torch"):
+        _wait_for_torch(torch)
+    if jax := sys.modules.get("jax"):
+        _wait_for_jax(jax, result)
+    # Asking TensorFlow before it has run anything would make it take the GPU's memory.
+    eager = sys.modules.get("tensorflow.python.eager.context")
+    if eager is not None and (context := eager.context_safe()) is not None and context._initialized:
+        sys.modules["tensorflow"].test.experimental.sync_devices()
+
+
+def _wait_for_torch(torch: Any) -> None:
+    for backend in (torch.cuda, torch.xpu):
+        # Waiting for a device that this process has not used would make a context on it.
+        for device in range(backend.device_count()) if backend.is_initialized() else ():
+            if backend.memory_reserved(device) or device == backend.current_device():
+                backend.synchronize(device)
+    if torch.backends.mps.is_available():
+        torch.mps.synchronize()
+
+
+def _wait_for_jax(jax: Any, result: Any) -> None:
+    """JAX cannot wait for a device, only for arrays. A step may keep its new state and return nothing."""
+    jax.block_until_ready(result)
+    if sys.modules["jax._src.xla_bridge"].backends_are_initialized():
+        jax.block_until_ready([array for array in jax.live_arrays() if not array.is_deleted()])
+        jax.effects_barrier()
