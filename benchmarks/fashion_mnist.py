@@ -56,6 +56,8 @@ def headrace_tfrecords(paths: list[str]) -> Any:
 def tf_data_arrays(folder: Path, gathers: bool) -> Any:
     import tensorflow as tf
 
+    from headrace._bench.loaders.tf_data import batched_then_mapped
+
     images, labels = map(tf.constant, load_arrays(folder))
 
     def scale(batch: Any, batch_labels: Any) -> Any:
@@ -65,12 +67,13 @@ def tf_data_arrays(folder: Path, gathers: bool) -> Any:
         return scale(tf.gather(images, indices), tf.gather(labels, indices))
 
     source = tf.data.Dataset.range(len(labels)) if gathers else tf.data.Dataset.from_tensor_slices((images, labels))
-    batches = source.shuffle(len(labels)).batch(BATCH)
-    return batches.map(gather if gathers else scale, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
+    return batched_then_mapped(source.shuffle(len(labels)), gather if gathers else scale, BATCH)
 
 
 def tf_data_tfrecords(paths: list[str], buffer: int) -> Any:
     import tensorflow as tf
+
+    from headrace._bench.loaders.tf_data import batched_then_mapped
 
     features = {"image": tf.io.FixedLenFeature((), tf.string), "label": tf.io.FixedLenFeature((), tf.int64)}
 
@@ -80,8 +83,7 @@ def tf_data_tfrecords(paths: list[str], buffer: int) -> Any:
         return tf.cast(images, tf.float32) / 255, parsed["label"]
 
     records = tf.data.TFRecordDataset(paths, num_parallel_reads=tf.data.AUTOTUNE if buffer < 60_000 else None)
-    batches = records.shuffle(buffer).batch(BATCH)
-    return batches.map(parse, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
+    return batched_then_mapped(records.shuffle(buffer), parse, BATCH)
 
 
 class Scaled:

@@ -1,127 +1,22 @@
-"""Runs contenders side by side: each in a process of its own, taking turns, so that drift hits all alike."""
+"""The harness of `headrace bench`, racing in whole epochs, with Markdown tables."""
 
-import multiprocessing
-import os
-import platform
 import statistics
-import tempfile
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from importlib import metadata
-from multiprocessing.connection import Connection
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Mapping
 
-Contender = Callable[[], Iterable[tuple[Any, Any]]]
-"""Builds something that yields one epoch of (images, labels) each time that it is iterated."""
+from headrace._bench.epochs import Contender, Output, race
+from headrace._bench.figures import describe_machine, median_ratio
+from headrace._bench.processes import in_new_process, workspace
 
-
-class Output(NamedTuple):
-    """What shows that contenders do the same work. The epoch that it is taken from also warms them up."""
-
-    exact: Any
-    means: list[float]
-    tolerance: float = 0.03
-
-    def is_like(self, other: "Output") -> bool:
-        ratios = (ours / theirs for ours, theirs in zip(self.means, other.means, strict=True))
-        return self.exact == other.exact and all(abs(ratio - 1) <= self.tolerance for ratio in ratios)
-
-
-Summary = Callable[[Iterable[tuple[Any, Any]]], Output]
-
-SPAWN = multiprocessing.get_context("spawn")
-
-
-@contextmanager
-def workspace() -> Iterator[Path]:
-    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-    with tempfile.TemporaryDirectory(prefix="headrace-benchmark-") as folder:
-        os.environ["HEADRACE_CACHE"] = os.path.join(folder, "cache")
-        yield Path(folder)
-
-
-def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    from concurrent.futures import ProcessPoolExecutor
-
-    with ProcessPoolExecutor(1, SPAWN) as pool:
-        return pool.submit(function, *arguments).result()
-
-
-def describe_machine() -> str:
-    cpu_info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
-    models = [line.split(":")[1].strip() for line in cpu_info.splitlines() if line.startswith("model name")]
-    installed = {package.name.lower(): package.version for package in metadata.distributions()}
-    peers = ("headrace", "numpy", "torch", "torchvision", "pillow", "tensorflow", "tensorflow-cpu", "tensorflow_cpu")
-    peers += ("opencv-python-headless",)
-    versions = ", ".join(f"{name} {installed[name]}" for name in peers if name in installed)
-    cpu = models[0] if models else platform.machine()
-    return f"{os.cpu_count()} cores of {cpu}; Python {platform.python_version()}; {versions}"
-
-
-def _one_epoch(epochs: Iterable[tuple[Any, Any]]) -> tuple[float, int]:
-    """Until the last batch. Closing a tf.data iterator can wait a second or more for its autotuner's nap."""
-    samples, start = 0, time.perf_counter()
-    for images, _ in epochs:
-        samples, end = samples + images.shape[0], time.perf_counter()
-    return end - start, samples
-
-
-def _output_of(epochs: Iterable[tuple[Any, Any]]) -> Output:
-    import numpy as np
-
-    forms, label_sum, pixel_sum, samples = set(), 0, 0.0, 0
-    for images, labels in epochs:
-        images, labels = np.asarray(images), np.asarray(labels)
-        forms.add((images.dtype.name, *sorted(images.shape[1:])))
-        label_sum, samples = label_sum + int(labels.sum()), samples + len(labels)
-        pixel_sum += float(abs(images).mean(dtype=float)) * len(labels)
-    return Output((sorted(forms), samples, label_sum), [pixel_sum / samples])
-
-
-def _serve(contender: Contender, seconds: float, summary: Summary, driver: Connection) -> None:
-    epochs = contender()
-    driver.send(summary(epochs))
-    while driver.recv():
-        elapsed = samples = 0.0
-        while elapsed < seconds:
-            more_seconds, more_samples = _one_epoch(epochs)
-            elapsed, samples = elapsed + more_seconds, samples + more_samples
-        driver.send(samples / elapsed)
-
-
-def race(
-    contenders: Mapping[str, Contender], rounds: int, seconds: float, summary: Summary = _output_of
-) -> dict[str, list[float]]:
-    """Returns each contender's samples a second in each round. A turn is whole epochs for at least `seconds`."""
-    connections, processes, outputs = {}, [], {}
-    try:
-        for name, contender in contenders.items():
-            connections[name], theirs = SPAWN.Pipe()
-            processes.append(SPAWN.Process(target=_serve, args=(contender, seconds, summary, theirs)))
-            processes[-1].start()
-            theirs.close()
-            outputs[name] = connections[name].recv()
-        first = next(iter(outputs.values()))
-        for name, output in outputs.items():
-            if not output.is_like(first):
-                raise RuntimeError(f"{name} does other work than the first contender: {output} against {first}")
-        rates: dict[str, list[float]] = {name: [] for name in contenders}
-        for _ in range(rounds):
-            for name, connection in connections.items():
-                connection.send(True)
-                rates[name].append(connection.recv())
-        return rates
-    finally:
-        for connection, process in zip(connections.values(), processes, strict=True):
-            with suppress(OSError):  # It may have died.
-                connection.send(False)
-            process.join()
-
-
-def median_ratio(ours: list[float], theirs: list[float]) -> float:
-    return statistics.median(our / their for our, their in zip(ours, theirs, strict=True))
+__all__ = [
+    "Contender",
+    "Output",
+    "describe_machine",
+    "in_new_process",
+    "median_ratio",
+    "print_rates",
+    "race",
+    "workspace",
+]
 
 
 def print_rates(title: str, rates: Mapping[str, list[float]]) -> None:

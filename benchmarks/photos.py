@@ -21,10 +21,9 @@ def listing(folder: Path) -> tuple[list[str], list[int], int]:
 
 def headrace(folder: Path) -> Any:
     import headrace as hr
-    import headrace.transforms as T
+    from headrace._bench.loaders.ours import random_crops
 
-    photos = hr.read_images(folder).repeat(listing(folder)[2]).shuffle()
-    photos = photos.transform("image", T.DecodeImage(), T.RandomResizedCrop(SIZE), T.RandomHorizontalFlip())
+    photos = random_crops(hr.read_images(folder).repeat(listing(folder)[2]).shuffle(), "image", SIZE)
     return photos.batch(BATCH).to_torch(("image", "label"))
 
 
@@ -32,33 +31,16 @@ def tf_data(folder: Path, same_crops: bool = False, same_pixels: bool = False) -
     """By default TensorFlow draws smaller crops, uses the fast, less exact DCT, and does not antialias."""
     import tensorflow as tf
 
+    from headrace._bench.loaders.tf_data import cropped_jpeg, mapped_then_batched, resized
+
     def load(path: Any, label: Any, crop: Any = None) -> Any:
-        file = tf.io.read_file(path)
-        crop = random_crop(tf, tf.io.extract_jpeg_shape(file)) if crop is None else crop
-        image = tf.io.decode_and_crop_jpeg(file, crop, channels=3, dct_method="INTEGER_ACCURATE" if same_pixels else "")
-        image = tf.cast(tf.image.resize(image, (SIZE, SIZE), antialias=same_pixels), tf.uint8)
-        return tf.image.random_flip_left_right(image), label
+        image = cropped_jpeg(tf.io.read_file(path), crop, is_exact=same_pixels)
+        return tf.image.random_flip_left_right(resized(image, SIZE, antialias=same_pixels)), label
 
     paths, labels, repeats = listing(folder)
     crops = [torchvision_crops(paths * repeats)] if same_crops else []
     files = tf.data.Dataset.from_tensor_slices((paths * repeats, labels * repeats, *crops))
-    files = files.shuffle(len(paths) * repeats)
-    images = files.map(load, num_parallel_calls=tf.data.AUTOTUNE, deterministic=False)
-    return images.batch(BATCH).prefetch(tf.data.AUTOTUNE)
-
-
-def random_crop(tf: Any, shape: Any) -> Any:
-    """TensorFlow's own sampler, in one op."""
-    corner, size, _ = tf.image.sample_distorted_bounding_box(
-        shape,
-        tf.zeros((1, 0, 4)),
-        min_object_covered=0,
-        aspect_ratio_range=(3 / 4, 4 / 3),
-        area_range=(0.08, 1.0),
-        max_attempts=10,
-        use_image_if_no_bounding_boxes=True,
-    )
-    return tf.concat([corner[:2], size[:2]], 0)
+    return mapped_then_batched(files.shuffle(len(paths) * repeats), load, BATCH)
 
 
 def torchvision_crops(paths: list[str]) -> list[tuple[int, int, int, int]]:
@@ -75,10 +57,10 @@ def torchvision_crops(paths: list[str]) -> list[tuple[int, int, int, int]]:
 def data_loader(folder: Path, workers: int) -> Any:
     from torch.utils import data
     from torchvision import datasets
-    from torchvision.transforms import v2
 
-    recipe = v2.Compose([v2.RandomResizedCrop(SIZE), v2.RandomHorizontalFlip(), v2.PILToTensor()])
-    photos = data.ConcatDataset([datasets.ImageFolder(folder, recipe)] * listing(folder)[2])
+    from headrace._bench.loaders.data_loader import random_crops
+
+    photos = data.ConcatDataset([datasets.ImageFolder(folder, random_crops(SIZE))] * listing(folder)[2])
     return data.DataLoader(photos, BATCH, shuffle=True, num_workers=workers, persistent_workers=True)
 
 

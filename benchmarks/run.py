@@ -2,38 +2,85 @@
 
 import argparse
 import os
+from importlib import import_module
 from pathlib import Path
 
-import augmented
-import deblur
 import fashion_mnist
-import memory
-import mixing
-import photos
-import remote
-import remote_photos
-import resnet
-import startup
-import training
-from deblur_loaders import Frames
-from frames import write_frames
 from harness import describe_machine, in_new_process, print_rates, race, workspace
 
-BENCHMARKS = (
-    "arrays",
-    "tfrecord",
-    "photos",
-    "cached",
-    "augmented",
-    "deblur",
-    "startup",
-    "memory",
-    "remote",
-    "remote-photos",
-    "mixing",
-    "training",
-    "resnet",
-)
+# Whether each needs --photos. A benchmark is imported only if it is run.
+BENCHMARKS = {
+    "arrays": False,
+    "tfrecord": False,
+    "photos": True,
+    "cached": True,
+    "augmented": True,
+    "deblur": True,
+    "episodes": True,
+    "tokens": False,
+    "packing": False,
+    "startup": True,
+    "memory": True,
+    "remote": False,
+    "remote-photos": True,
+    "mixing": False,
+    "diagnosis": True,
+    "overhead": False,
+    "training": False,
+    "resnet": True,
+}
+PACKAGES = ("headrace", "numpy", "torch", "torchvision", "pillow", "tensorflow", "tensorflow-cpu")
+PACKAGES += ("opencv-python-headless",)
+
+
+def run(name: str, options: argparse.Namespace, folder: Path, shards: list[str]) -> None:
+    photos, rounds, seconds, cores = options.photos, options.rounds, options.seconds, os.cpu_count() or 1
+    modules = {"arrays": "fashion_mnist", "tfrecord": "fashion_mnist", "cached": "augmented"}
+    module, own_folder = import_module(modules.get(name, name.replace("-", "_"))), folder / name
+
+    def raced(title: str, contenders: dict) -> None:
+        print_rates(title, race(contenders, rounds, seconds))
+
+    match name:
+        case "arrays":
+            raced("Fashion-MNIST arrays", module.array_contenders(options.fashion_mnist, cores))
+        case "tfrecord":
+            raced("Fashion-MNIST TFRecords", module.tfrecord_contenders(shards))
+        case "photos":
+            raced("Photos", module.contenders(photos, cores))
+        case "cached":
+            raced("Photos from a cache", module.cached_contenders(photos, own_folder))
+        case "augmented":
+            raced("Photos with RandAugment", module.augmented_contenders(photos, cores))
+        case "deblur":
+            from deblur_loaders import Frames
+            from frames import write_frames
+
+            frames = Frames(options.gopro or write_frames(photos, folder / "gopro", options.pairs), options.pairs)
+            module.run(frames, own_folder, cores, rounds, seconds, options.plot)
+        case "episodes":
+            module.run(photos, own_folder, rounds, seconds)
+        case "tokens":
+            module.run(own_folder, rounds, seconds)
+        case "packing" | "mixing":
+            in_new_process(module.run)
+        case "startup":
+            module.run(shards, photos, rounds)
+        case "memory":
+            module.run(shards, photos, folder)
+        case "remote":
+            module.run(shards, own_folder, rounds)
+        case "remote-photos":
+            module.run(photos, own_folder, cores, rounds)
+        case "diagnosis":
+            own_folder.mkdir()
+            module.run(photos, own_folder)
+        case "overhead":
+            module.run(rounds, seconds)
+        case "training":
+            module.run(options.fashion_mnist, folder, rounds, options.trainers or module.TRAINERS)
+        case "resnet":
+            in_new_process(module.run, photos, rounds)
 
 
 def main() -> None:
@@ -44,52 +91,26 @@ def main() -> None:
     parser.add_argument("--gopro", type=Path, help="for deblur: GOPRO's train folder; default: mosaics of the photos")
     parser.add_argument("--pairs", type=int, default=96, help="for deblur; the caches take 40 MB a pair in all")
     parser.add_argument("--plot", type=Path, help="for deblur: a picture to write; needs matplotlib")
-    parser.add_argument("--trainers", nargs="+", choices=training.TRAINERS, help="for training; default: all")
+    parser.add_argument("--trainers", nargs="+", help="for training; default: all")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--seconds", type=float, default=1, help="the shortest turn in a round")
     options = parser.parse_args()
-    chosen, cores = set(options.benchmarks or BENCHMARKS), os.cpu_count() or 1
+    chosen = set(options.benchmarks or BENCHMARKS)
     if unknown := chosen.difference(BENCHMARKS):
         parser.error(f"there is no benchmark {unknown.pop()!r}")
-    needing_photos = (
-        chosen - {"arrays", "tfrecord", "remote", "mixing", "training"} - ({"deblur"} if options.gopro else set())
-    )
+    if options.trainers and not set(options.trainers) <= set(trainers := import_module("training").TRAINERS):
+        parser.error(f"--trainers takes any of {', '.join(trainers)}")
+    needing_photos = {name for name in chosen if BENCHMARKS[name]} - ({"deblur"} if options.gopro else set())
     if needing_photos and not options.photos:
         parser.error(f"--photos is needed for {', '.join(sorted(needing_photos))}")
 
-    print(describe_machine())
+    print(describe_machine(PACKAGES))
     with workspace() as folder:
         needs_shards = chosen & {"tfrecord", "startup", "memory", "remote"}
         shards = in_new_process(fashion_mnist.write_tfrecords, options.fashion_mnist, folder) if needs_shards else []
-        races = {
-            "arrays": ("Fashion-MNIST arrays", fashion_mnist.array_contenders(options.fashion_mnist, cores)),
-            "tfrecord": ("Fashion-MNIST TFRecords", fashion_mnist.tfrecord_contenders(shards)),
-            "photos": ("Photos", photos.contenders(options.photos, cores)),
-            "cached": ("Photos from a cache", augmented.cached_contenders(options.photos, folder / "photos")),
-            "augmented": ("Photos with RandAugment", augmented.augmented_contenders(options.photos, cores)),
-        }
-        for name, (title, contenders) in races.items():
+        for name in BENCHMARKS:
             if name in chosen:
-                print_rates(title, race(contenders, options.rounds, options.seconds))
-        if "deblur" in chosen:
-            frames = Frames(
-                options.gopro or write_frames(options.photos, folder / "gopro", options.pairs), options.pairs
-            )
-            deblur.run(frames, folder / "frames", cores, options.rounds, options.seconds, options.plot)
-        if "startup" in chosen:
-            startup.run(shards, options.photos, options.rounds)
-        if "memory" in chosen:
-            memory.run(shards, options.photos, folder)
-        if "remote" in chosen:
-            remote.run(shards, folder / "remote", options.rounds)
-        if "remote-photos" in chosen:
-            remote_photos.run(options.photos, folder / "remote-photos", cores, options.rounds)
-        if "mixing" in chosen:
-            in_new_process(mixing.run)
-        if "training" in chosen:
-            training.run(options.fashion_mnist, folder, options.rounds, options.trainers or training.TRAINERS)
-        if "resnet" in chosen:
-            in_new_process(resnet.run, options.photos, options.rounds)
+                run(name, options, folder, shards)
 
 
 if __name__ == "__main__":

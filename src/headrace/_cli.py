@@ -1,19 +1,37 @@
 """The `headrace` command."""
 
+import os
+import signal
+import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from headrace import __version__
+from headrace._failures import TRACEBACK_VARIABLE, is_expected, one_line, wants_traceback
 
 if TYPE_CHECKING:
     from headrace._commands.detection import Found
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+def _examples(*lines: str) -> str:
+    # Help joins the lines of a paragraph, so each is one.
+    return "\n\n".join([f"Example{'s' * (len(lines) > 1)}:", *lines])
+
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog=_examples("headrace demo", "headrace inspect photos/train", "headrace bench 'train-*.tfrecord'"),
+)
 
 Paths = Annotated[
     list[str], typer.Argument(metavar="PATH...", help="Files, a folder, a glob or a range; local or URLs.")
 ]
+Split = Annotated[str | None, typer.Option(metavar="NAME", help="For a folder that has splits, as those of TFDS do.")]
 StorageOptions = Annotated[
     list[str] | None,
     typer.Option("--storage-option", "-o", metavar="NAME=VALUE", help="For URLs, as in -o skip_signature=true."),
@@ -29,11 +47,16 @@ def _show_version(asked: bool) -> None:
 @app.callback()
 def _headrace(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+    traceback: Annotated[
+        bool, typer.Option("--traceback", help=f"Show where a failure arose, as {TRACEBACK_VARIABLE}=1 does.")
+    ] = False,
 ) -> None:
     """Headrace feeds training loops from the files you already have."""
+    if traceback:
+        os.environ[TRACEBACK_VARIABLE] = "1"
 
 
-@app.command()
+@app.command(epilog=_examples("headrace demo --seconds 10"))
 def demo(seconds: Annotated[float, typer.Option(min=0, help="How long to measure for, in all.")] = 4) -> None:
     """Make two small TFRecord files, stream them through the native path, and print the rates."""
     from headrace._commands.demo import run_demo
@@ -50,7 +73,57 @@ def _found(paths: list[str], storage_options: list[str] | None) -> "Found":
     return detect(paths, {name: value for name, _, value in pairs})
 
 
-@app.command(epilog="Example: headrace index s3://bucket/train")
+@app.command(
+    epilog=_examples("headrace inspect 'train-*.tfrecord'", "headrace inspect photos/train --preview sheet.png")
+)
+def inspect(
+    paths: Paths,
+    split: Split = None,
+    preview: Annotated[Path | None, typer.Option(metavar="OUT.PNG", help="Draw some of the images.")] = None,
+    storage_options: StorageOptions = None,
+) -> None:
+    """Show the format, size, columns and classes of some data, and the Python that reads it."""
+    from headrace._commands.inspection import inspect_data
+
+    inspect_data(_found(paths, storage_options), split, preview)
+
+
+@app.command(
+    epilog=_examples(
+        "headrace bench photos/train --plot rates.png",
+        "headrace bench 'train-*.tfrecord' --peers tf.data --batch-size 256 --json",
+    )
+)
+def bench(
+    paths: Paths,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
+    plot: Annotated[Path | None, typer.Option(metavar="OUT.PNG", help="Draw the rates. Needs matplotlib.")] = None,
+    peers: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Of tf.data, DataLoader, WebDataset and datasets; or none.")
+    ] = None,
+    batch_size: Annotated[int, typer.Option(min=1, metavar="N", help="Samples in a batch.")] = 64,
+    image_size: Annotated[int, typer.Option(min=4, metavar="N", help="The side of a crop.")] = 224,
+    rounds: Annotated[int, typer.Option(min=1, metavar="N", help="Turns for each loader.")] = 5,
+    seconds: Annotated[float, typer.Option(min=0, metavar="S", help="The length of a turn.")] = 1,
+    timeout: Annotated[float, typer.Option(min=1, metavar="S", help="Give up on a loader silent for so long.")] = 120,
+    max_size: Annotated[str, typer.Option(metavar="SIZE", help="Use about this much of the data.")] = "2GB",
+    split: Split = None,
+    columns: Annotated[str | None, typer.Option(metavar="A,B", help="Load these columns.")] = None,
+    storage_options: StorageOptions = None,
+) -> None:
+    """Race Headrace against the other loaders that are installed, on your data and on the same work."""
+    from headrace._bench.survey import Wishes
+    from headrace._bench.turns import Timing
+    from headrace._commands import bench as command
+    from headrace._storage.bounded import parse_size
+
+    names = columns.split(",") if columns else None
+    wishes = Wishes(split, names, batch_size, image_size, parse_size(max_size, "--max-size"))
+    timing, chosen = Timing(rounds, seconds, timeout), peers.split(",") if peers else None
+    command.bench(lambda: _found(paths, storage_options), wishes, timing, chosen, as_json, plot)
+
+
+@app.command(epilog=_examples("headrace index s3://bucket/train"))
 def index(paths: Paths, storage_options: StorageOptions = None) -> None:
     """Write headrace.index beside TFRecord, tar or JSON Lines shards, so that reading starts without a scan."""
     from headrace._commands.index import write_indexes
@@ -59,7 +132,7 @@ def index(paths: Paths, storage_options: StorageOptions = None) -> None:
         typer.echo(line)
 
 
-@app.command(epilog="Example: headrace convert photos/train shards/train --max-side 512 --shuffle")
+@app.command(epilog=_examples("headrace convert photos/train shards/train --max-side 512 --shuffle"))
 def convert(
     sources: Annotated[
         list[str], typer.Argument(metavar="SRC...", help="Images, TFRecord, TFDS, tar, Parquet, JSON Lines or .beton.")
@@ -70,7 +143,7 @@ def convert(
     ] = None,
     shuffle: Annotated[bool, typer.Option("--shuffle", help="Store in random order, for shuffle(window=).")] = False,
     shard_size: Annotated[str, typer.Option(metavar="SIZE", help="A new shard is begun past this.")] = "128MB",
-    split: Annotated[str | None, typer.Option(help="For a TFDS folder.")] = None,
+    split: Split = None,
     columns: Annotated[str | None, typer.Option(metavar="A,B", help="Keep only these columns.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier conversion.")] = False,
     storage_options: StorageOptions = None,
@@ -92,7 +165,7 @@ def convert(
     typer.echo(f"Wrote {count:,} samples to {destination}, with the columns {', '.join(dataset.schema)}.")
 
 
-@app.command(epilog="Example: headrace verify 'shards/train-*.tfrecord'")
+@app.command(epilog=_examples("headrace verify 'shards/train-*.tfrecord'"))
 def verify(paths: Paths, storage_options: StorageOptions = None) -> None:
     """Read every record, decode every image, and list the damaged ones. Exits with 1 if there are any."""
     from headrace._commands.verify import Verification
@@ -105,7 +178,7 @@ def verify(paths: Paths, storage_options: StorageOptions = None) -> None:
     raise typer.Exit(int(faults > 0))
 
 
-@app.command(epilog="Example: HEADRACE_CACHE=/scratch/headrace headrace cache --clear")
+@app.command(epilog=_examples("HEADRACE_CACHE=/scratch/headrace headrace cache --clear"))
 def cache(clear: Annotated[bool, typer.Option("--clear", help="Delete all of it.")] = False) -> None:
     """Show what the cache folder holds, or clear it. That is safe while jobs run."""
     from headrace._commands import cache as command
@@ -113,8 +186,53 @@ def cache(clear: Annotated[bool, typer.Option("--clear", help="Delete all of it.
     typer.echo(command.clear() if clear else "\n".join(command.describe()))
 
 
-def main() -> None:
+class _Stopped(KeyboardInterrupt):
+    """A signal unwinds the stack, so that files and processes are cleaned up."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+def _stop(number: int, frame: object) -> None:
+    raise _Stopped(number)
+
+
+def _run(arguments: list[str]) -> int:
+    """Without Typer's own `main`, which draws usage errors in a box and exits in silence on a broken pipe."""
+    command = typer.main.get_command(app)
     try:
-        app(prog_name="headrace")
-    except (OSError, ValueError, TypeError, ImportError) as error:
-        raise SystemExit(f"headrace: {error}") from None
+        with command.make_context("headrace", arguments or ["--help"]) as context:
+            command.invoke(context)
+    except typer.Exit as exit:
+        return exit.exit_code
+    finally:
+        sys.stdout.flush()
+    return 0 if arguments else 2
+
+
+def _explained(error: BaseException) -> tuple[str, int]:
+    """The line to print, and the exit code."""
+    if isinstance(error, _Stopped):
+        return "Interrupted." if error.number == signal.SIGINT else "Terminated.", 128 + error.number
+    if isinstance(error, BrokenPipeError):
+        return "The output was closed before the end.", 128 + signal.SIGPIPE
+    if usage := getattr(error, "format_message", None):
+        context = getattr(error, "ctx", None)
+        return f"{usage().removesuffix('.')}. See `{context.command_path if context else 'headrace'} --help`.", 2
+    return one_line(error) + f" ({TRACEBACK_VARIABLE}=1 shows where)" * (not is_expected(error)), 1
+
+
+def main() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, _stop)
+    try:
+        code = _run(sys.argv[1:])
+    except (Exception, _Stopped) as error:
+        if wants_traceback():
+            raise
+        line, code = _explained(error)
+        # Python flushes at exit, and would report a closed or full output a second time.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        print(f"headrace: {line}", file=sys.stderr)
+    sys.exit(code)

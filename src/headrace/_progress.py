@@ -27,14 +27,21 @@ class Progress:
             if self._bar is None and time.monotonic() > self._due:
                 self._bar = self._start_bar()
             if self._bar is not None:
-                self._bar.update(self._bar.task_ids[0], completed=self._done)
+                self._bar.update(self._bar.task_ids[0], completed=self._done, description=self._description)
+
+    def describe(self, description: str) -> None:
+        """Names the step that begins, and shows the bar at once, as steps that have names are slow."""
+        self._description, self._due = description, 0
+        self.advance(0)
 
     def _start_bar(self) -> Any:
         from rich import console, progress
 
         output = console.Console(file=sys.stderr)
         watched = output.is_terminal or output.is_jupyter
-        bar = progress.Progress(console=output, transient=True, redirect_stdout=False, disable=not watched)
+        bar = progress.Progress(
+            console=output, refresh_per_second=4, transient=True, redirect_stdout=False, disable=not watched
+        )
         bar.add_task(self._description, total=self._total)
         bar.start()
         return bar

@@ -1,0 +1,1 @@
+"""Races loaders side by side, for `headrace bench` and for the scripts in benchmarks/."""

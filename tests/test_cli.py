@@ -1,0 +1,43 @@
+"""What all commands share: help, and how they fail."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from support import headrace_command, run_python
+
+from headrace import _cli
+
+
+@pytest.mark.parametrize("name", [command.callback.__name__ for command in _cli.app.registered_commands])
+def test_help_has_an_example(name, capsys):
+    assert _cli._run([name, "--help"]) == 0
+    assert "Example" in capsys.readouterr().out
+
+
+def test_help_loads_no_numpy():
+    assert "numpy" not in run_python("import sys, headrace._cli as c; c._run(['-h']); print(*sys.modules)").stdout
+
+
+def test_a_wrong_option_is_one_line():
+    code, output = headrace_command("bench", "data", "--rounds", "0")
+    assert (code, output.count("\n"), output.endswith("See `headrace bench --help`.\n")) == (2, 1, True)
+
+
+def test_a_surprise_is_one_line_unless_its_traceback_is_asked_for():
+    def failing(*arguments):
+        code = "import headrace._cli as c; c.app.command('fail')(lambda: {}['a\\nb']); c.main()"
+        return subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)
+
+    plain, traced = failing("fail"), failing("--traceback", "fail")
+    assert (plain.returncode, plain.stderr) == (1, "headrace: KeyError: 'a\\nb' (HEADRACE_TRACEBACK=1 shows where)\n")
+    assert (traced.returncode, "Traceback" in traced.stderr) == (1, True)
+
+
+def test_a_closed_pipe_is_one_line():
+    reader, writer = os.pipe()
+    os.close(reader)
+    result = subprocess.run([sys.executable, "-m", "headrace", "--version"], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (result.returncode, result.stderr) == (141, b"headrace: The output was closed before the end.\n")
