@@ -1,0 +1,1 @@
+"""`Dataset.preview`: a contact sheet of what a chain delivers."""

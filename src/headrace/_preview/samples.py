@@ -1,0 +1,75 @@
+"""Takes a chain's first samples, and cuts its batches back into samples."""
+
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing
+from itertools import islice
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from headrace._columns import as_numpy
+from headrace._engine.producer import Output, Producer
+from headrace._engine.streaming import request_for_items
+from headrace._memory import HEAP
+from headrace._plan.derived import Derived
+from headrace._plan.plan import Plan
+from headrace._ragged import Ragged
+from headrace._sources.stream import Stream
+
+if TYPE_CHECKING:
+    from headrace._dataset import Dataset
+
+Sample: TypeAlias = dict[str, Any]
+
+
+def first_samples(dataset: "Dataset", count: int, seed: int, epoch: int) -> Generator[Sample, None, None]:
+    """Each is computed only when it, or its batch, is asked for."""
+    plan = dataset._plan
+    is_iterable = plan.stream and _rests_on_iterable(plan.stream)
+    with closing(_peeked(plan, count, seed, epoch) if is_iterable else _loaded(dataset, seed, epoch)) as delivered:
+        samples = (row for batch in delivered for row in rows_of(batch)) if plan.batching else delivered
+        yield from islice(samples, count)
+
+
+def rows_of(batch: Mapping[str, Any]) -> Iterator[Sample]:
+    """Columns without a row for each sample, which a function on batches may add, are left out."""
+    lengths = {name: len(value) for name, value in batch.items() if _has_rows(value)}
+    sizes = list(lengths.values())
+    size = max(sizes, key=sizes.count, default=0)
+    return ({name: _on_host(batch[name][row]) for name in lengths if lengths[name] == size} for row in range(size))
+
+
+def _on_host(value: Any) -> Any:
+    """A `collate` function may give lists of tensors."""
+    return as_numpy(value) if hasattr(value, "__array__") else value
+
+
+def _has_rows(value: Any) -> bool:
+    return isinstance(value, list | tuple | Ragged) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def _rests_on_iterable(stream: Stream | None) -> bool:
+    while isinstance(stream, Derived):
+        stream = stream._below
+    return bool(stream and not stream.shards)
+
+
+def _loaded(dataset: "Dataset", seed: int, epoch: int) -> Generator[Sample, None, None]:
+    with dataset.to_numpy(seed=seed, epoch=epoch, rank=0, world_size=1, threads=0) as loader:
+        yield from loader
+
+
+def _peeked(plan: Plan, count: int, seed: int, epoch: int) -> Generator[Sample, None, None]:
+    """A loader would use up the items of a generator. These stay on its tape."""
+    assert plan.stream
+    size = plan.batching.size if plan.batching else 1
+    producer = Producer(plan, seed, "raise", Output(), HEAP.scratch)
+    for start in range(0, count, size):
+        items = [item._replace(structure=None) for item in plan.stream.first_items(start + size)[start:]]
+        if not items:
+            return
+        request = request_for_items(producer, items, epoch, None)
+        produced = producer.finish(request, None, [producer.fetch(request)])
+        if produced.failure is not None:
+            raise produced.failure
+        yield from produced.batches
