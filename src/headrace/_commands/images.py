@@ -9,22 +9,12 @@ from PIL import Image
 
 import headrace as hr
 import headrace.transforms as T
+from headrace._preview.encoded import is_image, open_image
 from headrace._sources.image_folder import IMAGE_SUFFIXES
 from headrace._sources.sampling import spread
 
-_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"P6 ", b"II*\0", b"MM\0*")
 _LOOKED_AT = 8
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")
 _QUALITY = 95
-
-
-def is_image(data: object) -> bool:
-    if isinstance(data, list):
-        return bool(data) and is_image(data[0])
-    if not isinstance(data, bytes):
-        return False
-    is_bmp = data.startswith(b"BM") and int.from_bytes(data[2:6], "little") == len(data)
-    return data.startswith(_SIGNATURES) or is_bmp or data[8:12] == b"WEBP"
 
 
 def image_columns(dataset: hr.Dataset, format: str) -> list[str]:
@@ -34,12 +24,12 @@ def image_columns(dataset: hr.Dataset, format: str) -> list[str]:
     names = [name for name, f in dataset.schema.items() if f.dtype == "bytes" and len(f.shape or ()) < 2]
     if not (names and len(dataset)):
         return []
-    samples = list(_readable(dataset.select_columns(names).subset(spread(len(dataset), _LOOKED_AT))))
+    samples = list(readable(dataset.select_columns(names).subset(spread(len(dataset), _LOOKED_AT))))
     counts = {name: sum(is_image(sample.get(name)) for sample in samples) for name in names}
     return [name for name in names if 4 * counts[name] > len(samples) or f".{name}".lower().endswith(IMAGE_SUFFIXES)]
 
 
-def _readable(dataset: hr.Dataset) -> Iterator[dict[str, object]]:
+def readable(dataset: hr.Dataset) -> Iterator[dict[str, object]]:
     for index in range(len(dataset)):
         with suppress(hr.RecordError):
             yield dataset[index]
@@ -57,8 +47,7 @@ class Shrink(T.Op):
     def apply(self, value: Any, parameters: None) -> Any:
         if isinstance(value, list):
             return [self.apply(frame, None) for frame in value]
-        Image.init()
-        image = Image.open(io.BytesIO(value), formats=[format for format in _FORMATS if format in Image.OPEN])
+        image = open_image(value)
         if (longest := max(image.size)) <= self._max_side:
             return value
         width, height = (max(1, round(side * self._max_side / longest)) for side in image.size)

@@ -15,9 +15,10 @@ from headrace._storage import urls
 from headrace._storage.cache import written_whole
 from headrace._storage.file import File
 
-_INDEXERS: dict[str, Indexer] = {
+INDEXERS: dict[str, Indexer] = {
     "tfrecord": TFRecordIndexer(),
     "tfds": TFRecordIndexer(),
+    "meta_dataset": TFRecordIndexer(),
     "tar": TarIndexer(),
     "jsonl": JsonlIndexer(),
 }
@@ -26,10 +27,14 @@ _BY_SAMPLE = ("ends", "firsts", "starts")
 
 
 def write_indexes(found: Found) -> Iterator[str]:
-    if not (indexer := _INDEXERS.get(found.format)):
+    found.refuse_tokens()
+    if len({part.format for part in found.parts()}) > 1:
+        raise ValueError(f"The splits in {urls.shown(found.paths[0])} are of different formats. Index each alone.")
+    if not (indexer := INDEXERS.get(found.format)):
         yield f"Data in the format {found.format} needs no index."
         return
-    files = found.files
+    if not (files := found.files):
+        raise FileNotFoundError(f"{urls.shown(found.paths[0])} holds no shards.")
     if urls.is_http(files[0].path):
         raise ValueError(f"{files[0]} is on a web server. Index a copy, and put its {sidecar.NAME} beside the shards.")
     shards = scanned(files, indexer)

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import numpy as np
 
@@ -23,7 +22,6 @@ from headrace._progress import Progress
 from headrace._sources.tfrecord.coded import by_op
 from headrace._sources.tfrecord.examples import NOT_AN_EXAMPLE
 from headrace._sources.tfrecord.index import HEADER_BYTES, plain_pieces
-from headrace._sources.tfrecord.tfds import TfdsFolder
 from headrace._storage.compression import DamagedStream
 from headrace._storage.file import File
 
@@ -36,26 +34,27 @@ class Verification:
         self._found, self.records = found, 0
 
     def damage(self) -> Iterator[str]:
-        found = self._found
-        if found.format == "tfds":
-            for split in TfdsFolder(found.paths[0], found.storage).splits:
-                yield from self._of_dataset(partial(found.dataset, split))
-            return
+        for part in self._found.parts():
+            part.refuse_tokens()
+            yield from self._of_part(part)
+
+    def _of_part(self, found: Found) -> Iterator[str]:
         try:
             whole = _quietly(found.dataset)
         except (ValueError, FileNotFoundError) as error:
             # One shard that cannot be indexed must not hide the damage in the others.
-            lines = [line for file in found.files for line in self._of_shard(file)]
+            shards = [] if found.format == "idx" else found.files
+            lines = [line for file in shards for line in self._of_shard(found, file)]
             is_lost_shard, is_raw = isinstance(error, FileNotFoundError), NOT_AN_EXAMPLE in str(error)
             if is_lost_shard or not (lines or is_raw):
                 yield _one_line(error)
             yield from lines
         else:
-            yield from self._of_dataset(lambda: whole)
+            yield from self._of_dataset(lambda: whole, found.format)
 
-    def _of_shard(self, file: File) -> Iterator[str]:
-        alone = self._found._replace(paths=[file.path], files=[file])
-        if self._found.format == "tfrecord":
+    def _of_shard(self, found: Found, file: File) -> Iterator[str]:
+        alone = found.of_files([file])._replace(format="tfrecord" if found.split else found.format)
+        if alone.format == "tfrecord":
             framing = _Framing(file)
             lines = list(framing.damage())
             if framing.is_broken:
@@ -66,12 +65,12 @@ class Verification:
             except ValueError:  # They are not Examples, so their checksums are all there is to verify.
                 self.records += framing.records
                 return iter(lines)
-        return self._of_dataset(alone.dataset)
+        return self._of_dataset(alone.dataset, alone.format)
 
-    def _of_dataset(self, open_dataset: Callable[..., hr.Dataset]) -> Iterator[str]:
+    def _of_dataset(self, open_dataset: Callable[..., hr.Dataset], format: str) -> Iterator[str]:
         try:
             dataset = _quietly(open_dataset)
-            for name in image_columns(dataset, self._found.format):
+            for name in image_columns(dataset, format):
                 dataset = dataset.map(_Decodes(name))
             root, length = dataset._plan.root, len(dataset)
             with ThreadPoolExecutor(available_cpus()) as pool, Progress("Verifying", length) as progress:

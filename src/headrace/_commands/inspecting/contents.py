@@ -1,0 +1,139 @@
+"""Works out from some values what a column holds, and which op decodes it."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import headrace as hr
+import headrace.transforms as T
+from headrace._preview.encoded import UNREADABLE, is_image, open_image
+
+_SHOWN_LETTERS = 40
+_SMALLEST_SIDE = 8
+_TENSOR_START = re.compile(rb"\x08[\x01-\x17]\x12")
+
+
+class Content(NamedTuple):
+    summary: str
+    decoder: Any = None
+    """A built-in op, whose `repr` is its call."""
+    varies: bool = False
+    """Whether the decoded images differ in size."""
+
+
+def content_of(name: str, samples: Sequence[dict[str, Any]]) -> Content:
+    holders = [sample for sample in samples if sample.get(name) is not None]
+    if not (values := [sample[name] for sample in holders]):
+        return Content("")
+    if 2 * sum(map(is_image, values)) >= len(values):
+        content = _images(values)
+    elif all(isinstance(value, bytes) for value in values):
+        content = _bytes(name, values, holders[0])
+    else:
+        content = Content(_others(values))
+    if len(values) < len(samples):  # An op would stop at the first record without it.
+        return Content(f"{content.summary}; in {len(values)} of {len(samples)} records".lstrip("; "))
+    return content
+
+
+def _images(values: list[Any]) -> Content:
+    headers = []
+    for value in values:
+        with suppress(*UNREADABLE):
+            headers.append(open_image(value[0] if isinstance(value, list) and value else value or b""))
+    if not headers:
+        return Content("images that cannot be read")
+    formats, modes = (
+        "/".join(str(kind) for kind, _ in Counter(kinds).most_common())
+        for kinds in zip(
+            *((image.format, "grey" if image.mode == "L" else image.mode) for image in headers), strict=True
+        )
+    )
+    sizes = sorted((image.size for image in headers), key=math.prod)
+    least, median, most = (f"{width} x {height}" for width, height in (sizes[0], sizes[len(sizes) // 2], sizes[-1]))
+    varies = len(set(sizes)) > 1
+    summary = f"{formats}, {modes}, {f'{least} to {most}, median {median}' if varies else least}"
+    summary += f"; {len(values) - len(headers)} cannot be read" * (len(headers) < len(values))
+    if any(isinstance(value, list) for value in values):
+        return Content(f"{_between([len(value) for value in values])} images each: {summary}")
+    return Content(summary, T.DecodeImage("GRAY") if modes == "grey" else T.DecodeImage(), varies)
+
+
+def _bytes(name: str, values: list[bytes], sample: dict[str, Any]) -> Content:
+    if all(map(_is_text, values)):
+        return Content(f"text, such as {_example(max(values[:8], key=bool).decode())}")
+    lengths = sorted(map(len, values))
+    if all(_TENSOR_START.match(value) for value in values):
+        with suppress(hr.RecordError):
+            hr.from_arrays({name: values}).transform(name, T.DecodeTensor())[0]
+            return Content("serialized tensors", T.DecodeTensor())
+    if lengths[0] != lengths[-1]:
+        return Content(f"{_between(lengths)} bytes")
+    summary = f"always {lengths[0]:,} bytes"
+    dtypes = ("float32", "uint8") if _are_floats(b"".join(value[:4096] for value in values), lengths[0]) else ("uint8",)
+    for dtype in dtypes:
+        for shape in _shapes(lengths[0] // np.dtype(dtype).itemsize, sample):
+            return Content(f"{summary}, perhaps {dtype} pixels of shape {shape}", T.DecodeRaw(dtype, shape))
+        if dtype == "float32":
+            return Content(f"{summary}, perhaps float32", T.DecodeRaw(dtype, (lengths[0] // 4,)))
+    return Content(summary)
+
+
+def _is_text(value: bytes) -> bool:
+    text = value[:4096].decode(errors="replace")[:1024]
+    return "\ufffd" not in text and "".join(text.split()).isprintable()
+
+
+def _are_floats(data: bytes, length: int) -> bool:
+    """Read as floats, other bytes give absurd magnitudes."""
+    if length % 4 or length < 16:
+        return False
+    magnitudes = np.frombuffer(data, "<u4") & 0x7FFFFFFF
+    least, most = np.array([1e-12, 1e6], "<f4").view("<u4")
+    return bool(magnitudes.any() and ((magnitudes == 0) | ((magnitudes > least) & (magnitudes < most))).all())
+
+
+def _shapes(count: int, sample: dict[str, Any]) -> Iterator[tuple[int, int, int]]:
+    """What the record's own height and width allow, and then squares."""
+    sizes = {re.split("[/_.]", name.lower())[-1]: int(v) for name, v in sample.items() if isinstance(v, np.integer)}
+    height, width = sizes.get("height", sizes.get("rows", 0)), sizes.get("width", sizes.get("cols", 0))
+    if height > 0 and width > 0 and count / (height * width) in (1, 2, 3, 4):
+        yield height, width, count // (height * width)
+    for channels in (1, 3):
+        if (side := math.isqrt(count // channels)) >= _SMALLEST_SIDE and side * side * channels == count:
+            yield side, side, channels
+
+
+def _others(values: list[Any]) -> str:
+    if all(isinstance(value, str) for value in values):
+        return f"such as {_example(max(values[:8], key=bool))}"
+    if all(isinstance(value, list) for value in values):
+        texts = (item for value in values for item in value if isinstance(item, str | bytes) and item)
+        first = next(texts, "")
+        text = first if isinstance(first, str) else first.decode(errors="replace") * _is_text(first)
+        return f"length {_between([len(value) for value in values])}" + f", such as {_example(text)}" * bool(text)
+    if not all(isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf" for value in values):
+        return "/".join(dict.fromkeys(type(value).__name__ for value in values))
+    lengths = [len(value) for value in values if value.ndim]
+    parts = [f"length {_between(lengths)}"] if len(set(lengths)) > 1 else []
+    finite = (value[np.isfinite(value)] for value in map(np.atleast_1d, values))
+    ends = [end.item() for value in finite if value.size for end in (value.min(), value.max())]
+    parts += [f"{'values ' * bool(parts)}{_between(ends)}"] if ends else []
+    parts += ["with NaN or infinity"] * (not all(np.isfinite(value).all() for value in values))
+    return ", ".join(parts)
+
+
+def _between(numbers: Sequence[float]) -> str:
+    ends = dict.fromkeys(f"{end:.4g}" if isinstance(end, float) else f"{end:,}" for end in (min(numbers), max(numbers)))
+    return " to ".join(ends)
+
+
+def _example(text: str) -> str:
+    if text.startswith("/") and len(text) > _SHOWN_LETTERS:  # The end of a path says more than its start.
+        text = "/".join(["...", *text.split("/")[-2:]])
+    return repr(text[:_SHOWN_LETTERS] + "..." * (len(text) > _SHOWN_LETTERS))
