@@ -22,15 +22,12 @@ def _examples(*lines: str) -> str:
 
 app = typer.Typer(
     add_completion=False,
-    no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog=_examples("headrace demo", "headrace inspect photos/train", "headrace bench 'train-*.tfrecord'"),
 )
 
-Paths = Annotated[
-    list[str], typer.Argument(metavar="PATH...", help="Files, a folder, a glob or a range; local or URLs.")
-]
+Paths = Annotated[list[str], typer.Argument(metavar="PATH", help="Files, a folder, a glob or a range; local or URLs.")]
 Split = Annotated[str | None, typer.Option(metavar="NAME", help="For a folder that has splits, as those of TFDS do.")]
 StorageOptions = Annotated[
     list[str] | None,
@@ -135,7 +132,7 @@ def index(paths: Paths, storage_options: StorageOptions = None) -> None:
 @app.command(epilog=_examples("headrace convert photos/train shards/train --max-side 512 --shuffle"))
 def convert(
     sources: Annotated[
-        list[str], typer.Argument(metavar="SRC...", help="Images, TFRecord, TFDS, tar, Parquet, JSON Lines or .beton.")
+        list[str], typer.Argument(metavar="SRC", help="Images, TFRecord, TFDS, tar, Parquet, JSON Lines or .beton.")
     ],
     destination: Annotated[str, typer.Argument(metavar="DST", help="A local folder.")],
     max_side: Annotated[
@@ -204,10 +201,10 @@ def _run(arguments: list[str]) -> int:
         with command.make_context("headrace", arguments or ["--help"]) as context:
             command.invoke(context)
     except typer.Exit as exit:
-        return exit.exit_code
+        return exit.exit_code if arguments else 2
     finally:
         sys.stdout.flush()
-    return 0 if arguments else 2
+    return 0
 
 
 def _explained(error: BaseException) -> tuple[str, int]:
@@ -218,7 +215,8 @@ def _explained(error: BaseException) -> tuple[str, int]:
         return "The output was closed before the end.", 128 + signal.SIGPIPE
     if usage := getattr(error, "format_message", None):
         context = getattr(error, "ctx", None)
-        return f"{usage().removesuffix('.')}. See `{context.command_path if context else 'headrace'} --help`.", 2
+        sentence = usage() + "." * (not usage().endswith((".", "?")))
+        return f"{sentence} See `{context.command_path if context else 'headrace'} --help`.", 2
     return one_line(error) + f" ({TRACEBACK_VARIABLE}=1 shows where)" * (not is_expected(error)), 1
 
 

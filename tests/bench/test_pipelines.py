@@ -8,6 +8,7 @@ from itertools import chain, islice
 
 import numpy as np
 import pytest
+from meta_dataset_files import write_meta_dataset
 from support import encoded, example, picture, write_beton, write_files, write_idx, write_records, write_tar
 
 import headrace as hr
@@ -62,6 +63,10 @@ def idx(path):
     write_idx(path / "train-labels-idx1-ubyte", np.arange(COUNT, dtype=np.uint8))
 
 
+def meta_dataset(path):
+    write_meta_dataset(path, [COUNT // 2] * 2)
+
+
 def beton(path):
     write_beton(path / "0.beton", PHOTOS[2:] + PHOTOS[2:4], range(COUNT), np.zeros((COUNT, 2), "f4"), [""] * COUNT)
 
@@ -93,6 +98,7 @@ def digest_of(entry, work):
         (parquet, "image label", "datasets"),
         (jsonl, "ids label text x", "datasets"),
         (idx, "image label", "tf.data DataLoader"),
+        (meta_dataset, "image label", "tf.data"),
         (beton, "image label", ""),
         (tokens, "input target", ""),
     ],

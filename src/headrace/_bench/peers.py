@@ -89,15 +89,11 @@ def _datasets(work: Work, cores: int) -> Iterator[Entry]:
     if sum(map(os.path.getsize, work.paths)) <= _LARGEST_COPY:
         settings = f"load_dataset, indexed a batch at a time inside a DataLoader{_pillow(work)}"
         for workers in _worker_counts(work, cores):
-            differences = ("reads a copy in Arrow, which it makes before its first batch",)
+            differences = ("reads a copy in Arrow; the earliest such row makes it, before its first batch",)
             yield Entry(f"datasets, {_workers(workers)}", module, {"workers": workers}, settings, differences)
-    workers = min(cores, len(work.paths))
-    buffer = max(1, work.buffer // workers)
-    settings = (
-        f"load_dataset(streaming=True) inside a DataLoader with {_workers(workers)}, as files allow{_pillow(work)}"
-    )
-    buffered = _buffer(work, buffer, " for each worker" * (workers > 1))
-    yield Entry("datasets, streaming", module, {"workers": workers, "buffer": buffer}, settings, buffered)
+    settings = f"load_dataset(streaming=True) inside a DataLoader, a worker a shard up to {cores}{_pillow(work)}"
+    buffered = (f"shuffles in buffers of {work.buffer:,} in all",)
+    yield Entry("datasets, streaming", module, {"workers": cores, "buffer": work.buffer}, settings, buffered)
 
 
 _TORCH = ("torch", "torchvision", "pillow")

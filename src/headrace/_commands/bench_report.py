@@ -95,9 +95,15 @@ def print_report(report: Report) -> None:
         for line in lines:
             console.print(Padding(line, (0, 0, 0, 2), expand=False))
 
-    console.print(f"Data     {describe_data(report)}")
-    console.print(f"Work     {describe_work(report)}; columns: {', '.join(work['columns'])}")
-    console.print(f"Machine  {report['machine']}\n")
+    heading = Table.grid(padding=(0, 2))
+    heading.add_column(style="bold")
+    heading.add_column(overflow="fold")
+    heading.add_row("Data", describe_data(report))
+    heading.add_row("Work", f"{describe_work(report)}; columns: {', '.join(work['columns'])}")
+    heading.add_row("Machine", report["machine"])
+    with console.capture() as captured:
+        console.print(heading)
+    print(*map(str.rstrip, captured.get().splitlines()), "", sep="\n")
     console.print(_table(loaders))
     rounds = f"{work['rounds']} turn{'s' * (work['rounds'] > 1)} of {work['seconds']:g} s"
     checked = min(report["data"]["samples"] or CHECKED_SAMPLES, CHECKED_SAMPLES)

@@ -23,7 +23,11 @@ def batches(work: Work, workers: int, buffer: int | None = None) -> Iterable[Any
         return by_batches(dataset, work, workers, collate)
     if work.is_check:
         return data.DataLoader(_loaded(work, streaming=True), work.batch_size, collate_fn=collate.rows)
-    return data.DataLoader(_Endless(work, buffer), work.batch_size, num_workers=workers, collate_fn=collate.rows)
+    stream = _loaded(work, streaming=True)
+    stream = stream.reshard() if hasattr(stream, "reshard") else stream  # Newer releases can share out row groups.
+    workers = min(workers, stream.num_shards)
+    samples = _Endless(stream, max(1, buffer // max(1, workers)))
+    return data.DataLoader(samples, work.batch_size, num_workers=workers, collate_fn=collate.rows)
 
 
 def _loaded(work: Work, streaming: bool) -> Any:
@@ -38,11 +42,11 @@ def _loaded(work: Work, streaming: bool) -> Any:
 
 
 class _Endless(data.IterableDataset):  # type: ignore[misc]
-    def __init__(self, work: Work, buffer: int) -> None:
+    def __init__(self, stream: Any, buffer: int) -> None:
         # Newer releases mix files in each buffer, which would leave most workers without one.
         mixes = "max_buffer_input_shards" in inspect.signature(datasets.IterableDataset.shuffle).parameters
         options = {"max_buffer_input_shards": 1} if mixes else {}
-        self._dataset = _loaded(work, streaming=True).shuffle(seed=0, buffer_size=buffer, **options)
+        self._dataset = stream.shuffle(seed=0, buffer_size=buffer, **options)
 
     def __iter__(self) -> Iterator[Any]:
         for epoch in itertools.count():
