@@ -73,7 +73,7 @@ def slow_decoding(folder: Path, step_seconds: float) -> Case:
     return Case(crops(photos), on_a_device(step_seconds), "loader", "cache", lambda _: crops(photos, cached=True))
 
 
-def gil_bound_function(folder: Path) -> Case:
+def gil_bound_function(folder: Path, in_processes: bool) -> Case:
     import headrace as hr
     import headrace.transforms as T
 
@@ -82,6 +82,9 @@ def gil_bound_function(folder: Path) -> Case:
         return image[:, ::-1] if rng.random() < 0.5 else image
 
     photos = hr.read_images(folder)
+    if in_processes:
+        mended = partial(crops, photos, flipped, executor="processes")
+        return Case(crops(photos, flipped), on_a_device(0.01), "loader", "processes", lambda _: mended())
     return Case(
         crops(photos, flipped), on_a_device(0.01), "loader", "gil", lambda _: crops(photos, T.RandomHorizontalFlip())
     )
@@ -146,7 +149,8 @@ CASES: dict[str, Callable[[Path], Case]] = {
     "Slow storage, with latency": slow_storage_and_more_threads,
     "Slow decoding": partial(slow_decoding, step_seconds=0.008),
     "Slow decoding, hardly a step": partial(slow_decoding, step_seconds=0.001),
-    "A GIL-bound function": gil_bound_function,
+    "A GIL-bound function": partial(gil_bound_function, in_processes=False),
+    "The same, kept": partial(gil_bound_function, in_processes=True),
     "`threads=0`": no_threads,
     "A slow step": slow_step,
     "An asynchronous step in JAX": asynchronous_step,
@@ -198,7 +202,7 @@ def _row(name: str, folder: Path) -> str:
     return f"| {name} | {case.limit}, {right} | {change} | {gains} |"
 
 
-def run(photos: Path, folder: Path) -> None:
+def run(photos: Path) -> None:
     print("\nPlanted limits\n\n| Case | Right verdicts | Change | Measured gain | `diagnose` said | `report()` said |")
     print("|---|---|---|--:|--:|--:|")
     for name in CASES:

@@ -26,6 +26,7 @@ BENCHMARKS = {
     "mixing": False,
     "diagnosis": True,
     "overhead": False,
+    "executors": False,
     "training": False,
     "resnet": True,
 }
@@ -73,10 +74,11 @@ def run(name: str, options: argparse.Namespace, folder: Path, shards: list[str])
         case "remote-photos":
             module.run(photos, own_folder, cores, rounds)
         case "diagnosis":
-            own_folder.mkdir()
-            module.run(photos, own_folder)
+            module.run(photos)
+        case "executors":
+            module.run(own_folder, cores, rounds, seconds)
         case "overhead":
-            module.run(rounds, seconds)
+            module.run(rounds)
         case "training":
             module.run(options.fashion_mnist, folder, rounds, options.trainers or module.TRAINERS)
         case "resnet":

@@ -132,7 +132,7 @@ def index(paths: Paths, storage_options: StorageOptions = None) -> None:
 @app.command(epilog=_examples("headrace convert photos/train shards/train --max-side 512 --shuffle"))
 def convert(
     sources: Annotated[
-        list[str], typer.Argument(metavar="SRC", help="Images, TFRecord, TFDS, tar, Parquet, JSON Lines or .beton.")
+        list[str], typer.Argument(metavar="SRC", help="Any data that `inspect` knows, except token files.")
     ],
     destination: Annotated[str, typer.Argument(metavar="DST", help="A local folder.")],
     max_side: Annotated[
@@ -150,6 +150,10 @@ def convert(
     from headrace._storage.bounded import parse_size
 
     shard_bytes, found = parse_size(shard_size, "--shard-size"), _found(sources, storage_options)
+    if split is None and (whole := found.without_its_splits()) is not found:
+        as_what = "classes" if whole.format == "images" else "one"
+        typer.echo(f"Taking {', '.join(found.splits)} as {as_what}. For one of these splits, pass --split.", err=True)
+        found = whole
     dataset = found.dataset(split)
     dataset = dataset.select_columns(columns.split(",")) if columns else dataset
     if max_side:

@@ -34,17 +34,21 @@ from headrace._sources.tape import USED_UP, Item, Mark, Tape
 if TYPE_CHECKING:
     from headrace._dataset import Dataset
     from headrace._diagnosis.report import Report
+    from headrace._executors.outside import Outside
+    from headrace._plan.nodes import Node
 
 # Beyond this, the Python between native calls saturates the GIL.
 _MAX_DEFAULT_THREADS = 64
 # A trainer that reads ahead asks for the state of some steps ago.
 _KEPT_BOOKMARKS = 64
-_OF_THIS_PROCESS = ("_pool", "_executors", "_tape", "_latest_item", "_meter")
+_OF_THIS_PROCESS = ("_pool", "_executors", "_tape", "_latest_item", "_meter", "_outsides")
 
 
 class _Accounts(NamedTuple):
     tally: Tally
     meter: Meter
+    outsides: "dict[Node, Outside]"
+    """By chain. The loaders inside a filter or a pack last for an epoch, and their workers should last longer."""
 
 
 class Loader:
@@ -56,6 +60,7 @@ class Loader:
     """The reading of an iterable that a peek, or a continuous stream, goes on with."""
     _latest_item: Item | None
     _meter: Meter
+    _outsides: "dict[Node, Outside]"
     _outer_accounts: _Accounts | None = None
     """Those of the loader whose filter, pack or bucket this one feeds."""
     _is_a_look = False
@@ -68,7 +73,7 @@ class Loader:
         self._plan.root = timed(self._plan.root)
         self._output = Output(options.columns, target, options.masks)
         self._threads = min(available_cpus(), _MAX_DEFAULT_THREADS) if options.threads is None else options.threads
-        self._costs = CostModel()
+        self._costs = CostModel(options.executor != "threads")
         self._position = Position(options.epoch)
         self._tally = Tally(options.on_error, options.max_errors)
         self._bookmarks: deque[Bookmark] = deque(maxlen=_KEPT_BOOKMARKS)
@@ -117,7 +122,7 @@ class Loader:
     def _iterate(self, peek_steps: int = 1) -> Generator[Any, None, None]:
         position, tally, receives = self._position, self._tally, self._output.target.receives
         run = position.begin(self._schedule(to_iterate=True), peek_steps)
-        pacer, accounts = self._meter.begin(), self._outer_accounts or _Accounts(tally, self._meter)
+        pacer, accounts = self._meter.begin(), self._outer_accounts or _Accounts(tally, self._meter, self._outsides)
         executor = self._executor_for(run, accounts)
         self._executors.add(executor)
         no_longer_a_peek = (
@@ -176,20 +181,34 @@ class Loader:
         self._output.target.open(self._plan, run.schedule)
         record = accounts.meter.record_upstream if self._outer_accounts else accounts.meter.record
         producer = Producer(self._plan, self._seed, self._options.on_error, self._output, self._pool.allocate, record)
+        producer.outside = self._opened_outside(accounts.outsides, run.schedule.world_size)
+        threads = producer.outside.capacity() if producer.outside else self._threads
         if self._plan.stream is None:
-            return ThreadExecutor(producer, run, self._costs, self._threads, self._options.prefetch)
+            return ThreadExecutor(producer, run, self._costs, threads, self._options.prefetch)
         continuous = run.schedule.steps_per_epoch is not None
         if run.schedule.world_size > 1 and not continuous:
             raise ValueError(
                 "To share an iterable out, pass steps_per_epoch, so that all ranks take equally many steps. If "
                 "each rank's iterable is its own share already, pass rank=0, world_size=1."
             )
+        passed_on = {name: getattr(self._options, name) for name in ("threads", "on_error", "executor")}
         noted_in = None if self._is_a_look else accounts
-        reading = Reading(self._seed, self._threads, self._options.on_error, noted_in, [*self._bookmarks])
+        reading = Reading(self._seed, passed_on, noted_in, [*self._bookmarks])
         position = run.schedule.on_stream(run.start)[1]
         tape, first = self._plan.stream.for_loader(reading).tape(self._tape, run.start.epoch, position, continuous)
         self._tape = None if tape.stop else tape
-        return StreamExecutor(producer, run, self._costs, self._threads, self._options.prefetch, tape, first)
+        return StreamExecutor(producer, run, self._costs, threads, self._options.prefetch, tape, first)
+
+    def _opened_outside(self, outsides: "dict[Node, Outside]", ranks: int) -> "Outside | None":
+        """What follows a filter or a pack with no index stays here, where its samples know their records."""
+        if self._options.executor == "threads" or (self._plan.stream and self._plan.stream.depth):
+            return None
+        if (chain := self._plan.chain) not in outsides:
+            from headrace._executors.choice import outside_for
+
+            outsides[chain] = outside_for(self._plan, self._options, self._threads, ranks)
+        outsides[chain].open()
+        return outsides[chain]
 
     def _after_end_of_stream(self, run: Run) -> Iterator[Any]:
         if run.steps is not None:
@@ -229,7 +248,8 @@ class Loader:
         """Who has waited for whom so far, where the time went, and what a change would gain."""
         from headrace._diagnosis.report import report_of
 
-        return report_of(self._tally, self._meter.snapshot(), self._plan.root, self._threads, self._options.prefetch)
+        outside = next(iter(self._outsides.values()), None)
+        return report_of(self._tally, self._meter.snapshot(), self._plan.root, self._options, self._threads, outside)
 
     @contextmanager
     def _on_trial(self) -> Iterator[None]:
@@ -245,9 +265,11 @@ class Loader:
             self._position, self._bookmarks, self._tally, self._meter, self._tape = kept
 
     def close(self) -> None:
-        """Stops any iteration and frees idle memory. Delivered batches stay valid."""
+        """Stops any iteration and worker process, and frees idle memory. Delivered batches stay valid."""
         for executor in list(self._executors):
             executor.stop()
+        for outside in list(self._outsides.values()):
+            outside.close()
         self._pool.clear()
         self._output.target.close()
         self._tape = None
@@ -266,6 +288,7 @@ class Loader:
         self._tape = None
         self._latest_item = None
         self._meter = Meter()
+        self._outsides = {}
 
     def __enter__(self) -> Self:
         return self

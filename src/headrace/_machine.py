@@ -3,9 +3,11 @@
 import math
 import os
 import resource
+import threading
 from itertools import pairwise
 from pathlib import Path
 
+_thread = threading.local()
 _RANKS_ON_NODE = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
 
 
@@ -37,6 +39,13 @@ def memory_state(root: Path = Path("/")) -> tuple[int, int]:
             files = sum(counts.get(f"{prefix}{kind}_file", 0) for kind in ("active", "inactive"))
             free, total = min(free, int(limit) - int(usage) + files), min(total, int(limit))
     return free, total
+
+
+def newly_queued_seconds() -> float:
+    """How long this thread has waited for a core since it last asked. 0 where the kernel does not say."""
+    words, earlier = _words(Path("/proc/thread-self/schedstat")), getattr(_thread, "queued", 0)
+    _thread.queued = int(words[1]) if words else 0
+    return max(0, _thread.queued - earlier) / 1e9
 
 
 def free_address_space() -> float:

@@ -46,7 +46,7 @@ def test_waiting_for_storage():
 
 def test_threads_that_queue_for_the_gil_do_not_wait_for_storage():
     found = advice_on({READ: spent(2, 50), CROP: spent(38, 60), FUNCTION: spent(50, 90)}, 50, 2)
-    assert list(found) == ["gil"]
+    assert list(found) == ["gil", "processes"]
     assert found["gil"].text.startswith("image: jitter holds the GIL")
     assert found["gil"].gain == pytest.approx(5)
 
@@ -71,6 +71,11 @@ def test_a_cache_that_is_filling_or_full():
     stages = {READ: spent(80), Station("cache", "cache", "cache", (READ,), 1000): spent(1)}
     assert "still filling" in advice_on(stages, 20, 5)["cache"].text
     assert "is full" in advice_on(stages, 20, 5, are_caches_full=True)["cache"].text
+
+
+def test_waiting_for_a_core_that_others_use_is_not_waiting_for_storage():
+    found = advice_on({READ: spent(10, 40), CROP: spent(30, 120)._replace(queued=12)}, 40, 1)
+    assert (list(found), found["cores"].gain) == (["cores", "cache"], pytest.approx(4))
 
 
 def test_an_iterable_has_one_thread():

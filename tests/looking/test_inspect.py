@@ -49,8 +49,8 @@ def test_image_splits_are_listed_and_share_their_labels(tmp_path):
     assert Image.open(tmp_path / "a.png").width > 300
     assert inspected(photos, "--split", "val")[1].keys() == {"val"}
     assert command("verify", photos) == "Read 4 records: none damaged.\n"
-    with pytest.raises(ValueError, match="has the splits train, val"):
-        command("convert", photos, tmp_path / "out")
+    assert "Wrote 4 samples" in command("convert", photos, tmp_path / "all")
+    assert "Wrote 1 samples" in command("convert", photos, tmp_path / "val", "--split", "val")
     with pytest.raises(ValueError, match="no split 'test'"):
         command("inspect", photos, "--split", "test")
 

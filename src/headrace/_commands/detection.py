@@ -73,6 +73,13 @@ class Found(NamedTuple):
             return hr.concat([hr.read_beton(file.path, storage_options=self.options) for file in self.files])
         return getattr(hr, f"read_{self.format}")(*self.arguments(), storage_options=self.options)
 
+    def without_its_splits(self) -> "Found":
+        """What `convert` takes if no split is named: class files are TFRecords, and any subfolders are classes."""
+        are_subfolders = self.format == "images" and self.needs_split
+        if not (are_subfolders or (self.format == "meta_dataset" and not self.paths[0].endswith(SPEC))):
+            return self
+        return Found("images" if are_subfolders else "tfrecord", self.paths, self.files, self.storage, self.options)
+
     def refuse_tokens(self) -> None:
         if self.format == "tokens":
             raise ValueError("This command takes no token files, which hr.read_tokens reads as they are.")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from headrace._diagnosis.caching import cache_points
 from headrace._diagnosis.costs import Cost, costs_of
 from headrace._diagnosis.words import milliseconds
-from headrace._engine.meter import READS, RUNS_PYTHON, Figures
+from headrace._engine.meter import READS, RUNS_PYTHON, SHIPPING, Figures
 from headrace._storage.bounded import size_text
 
 _WORTHWHILE_GAIN = 1.1
@@ -17,18 +17,22 @@ _MOST_ADVICE = 3
 _MOST_THREADS = 64
 # The share of the cores, or of the GIL, from which they count as used up.
 _SATURATED = 0.8
+# Copies and hand-offs, as a factor on the CPU time.
+_COST_OF_PROCESSES = 1.08
 
 
 @dataclass(frozen=True)
 class Advice:
     kind: str
-    """One of `cache`, `storage`, `gil`, `function`, `iterable`, `threads`, `prefetch`, `cores`, `none`."""
+    """A word for programs. docs/tuning.md lists them."""
     text: str
     gain: float
     """How many times as many steps a second are expected after the change."""
 
     def __str__(self) -> str:
-        return self.text if self.kind == "none" else f"{self.text} Expected gain: {self.gain:.1f}x."
+        # So far from the figures, costs that were too small to see take over.
+        gain = "over 10x" if self.gain > 10 else f"{self.gain:.1f}x"
+        return self.text if self.kind == "none" else f"{self.text} Expected gain: {gain}."
 
 
 class Setting(NamedTuple):
@@ -37,6 +41,7 @@ class Setting(NamedTuple):
     cores: int
     free_memory: int
     are_caches_full: bool
+    has_processes: bool = False
 
 
 def advise(figures: Figures, setting: Setting, step_alone: float | None = None) -> tuple[Advice, ...]:
@@ -44,7 +49,7 @@ def advise(figures: Figures, setting: Setting, step_alone: float | None = None) 
     if figures.pace.batches < 2 or not figures.steps or figures.pace.elapsed <= 0:
         return ()
     model = _Model(figures, setting, step_alone)
-    found = [*_on_waits(model), *_on_functions(model), *_on_caches(model), *_on_options(model)]
+    found = [*_on_waits(model), *_on_functions(model), *_on_processes(model), *_on_caches(model), *_on_options(model)]
     worthwhile = sorted(
         (advice for advice in found if advice.gain >= _WORTHWHILE_GAIN), key=lambda a: -round(a.gain, 1)
     )
@@ -57,16 +62,25 @@ class _Model:
     def __init__(self, figures: Figures, setting: Setting, step_alone: float | None) -> None:
         self.figures, self.setting, pace = figures, setting, figures.pace
         self.period, costs = pace.elapsed / pace.batches, costs_of(figures)
-        self.is_saturated = pace.process_cpu >= _SATURATED * setting.cores * pace.elapsed
+        elsewhere = sum(cost.cpu for key, cost in costs.items() if key != SHIPPING.key) * setting.has_processes
+        all_cpu = pace.process_cpu / pace.batches + elsewhere
+        queued = sum(spent.queued for spent in figures.spent.values()) / figures.steps
+        is_alone = all_cpu >= _SATURATED * setting.cores * self.period
+        self.is_crowded_out = (
+            not is_alone and queued > 0.5 * sum(costs.values(), Cost()).wait and queued > 0.3 * all_cpu
+        )
+        self.is_saturated = is_alone or self.is_crowded_out
+        self.cores = max(all_cpu / self.period, 0.01) if self.is_crowded_out else setting.cores
+        """Those that it really gets."""
         python = sum((cost for key, cost in costs.items() if figures.stations[key].kind in RUNS_PYTHON), Cost())
         # Threads that queue for the GIL stand still, though together they keep about one core busy.
-        is_parallel = min(setting.threads, setting.cores) > 1
+        is_parallel = min(setting.threads, setting.cores) > 1 and not setting.has_processes
         self.holds_gil = is_parallel and python.wait > 0.3 * python.cpu and 0.6 < python.cpu / self.period < 1.2
         # Standing still says nothing about storage while a core or the GIL is what threads wait for.
         is_queueing = self.holds_gil or (self.is_saturated and setting.threads > 0)
         self.costs = {key: cost._replace(wait=0) if is_queueing else cost for key, cost in costs.items()}
         self.total = sum(self.costs.values(), Cost())
-        self.other_cpu = max(0.0, pace.process_cpu / pace.batches - self.total.cpu)
+        self.other_cpu = max(0.0, all_cpu - self.total.cpu)
         self.step = self._step_alone(python.cpu) if step_alone is None else step_alone
         self._slack = 1.0
         self.unhindered_period = self.period_with(self.costs)
@@ -88,7 +102,7 @@ class _Model:
         kinds = {key: self.figures.stations[key].kind for key in costs}
         python = sum(cost.cpu for key, cost in costs.items() if kinds[key] in RUNS_PYTHON) * self.holds_gil
         iterable = sum(cost.cpu + cost.wait for key, cost in costs.items() if kinds[key] == "iterable")
-        on_cores = (total.cpu + self.other_cpu) / (cores or self.setting.cores)
+        on_cores = (total.cpu + self.other_cpu) / (cores or self.cores)
         on_threads = (total.cpu + total.wait - iterable) / threads
         return max(self.step, self._slack * max(on_cores, on_threads, python, iterable), 1e-9)
 
@@ -139,6 +153,13 @@ def _on_functions(model: _Model) -> Iterator[Advice]:
         yield Advice("gil" if model.holds_gil else "function", text, model.gain({key: cost._replace(cpu=0)}))
 
 
+def _on_processes(model: _Model) -> Iterator[Advice]:
+    if model.holds_gil:
+        text = f'Pass executor="processes", which runs Python on all {model.setting.cores} cores.'
+        cpu = (model.total.cpu + model.other_cpu) * _COST_OF_PROCESSES
+        yield Advice("processes", text, model.period / max(model.step, cpu / model.cores))
+
+
 def _on_caches(model: _Model) -> Iterator[Advice]:
     points = [(model.gain(point.costs), point) for point in cache_points(model.figures, model.costs)]
     for gain, point in points:
@@ -160,7 +181,10 @@ def _on_caches(model: _Model) -> Iterator[Advice]:
 
 def _on_options(model: _Model) -> Iterator[Advice]:
     setting, pace, total = model.setting, model.figures.pace, model.total
-    if setting.threads < setting.cores:
+    if model.is_crowded_out:
+        text = f"Other processes leave this one only {model.cores:.1f} of its {setting.cores} cores."
+        yield Advice("cores", text, model.gain({}, cores=setting.cores))
+    elif setting.threads < setting.cores:
         text = f"threads={setting.threads} leaves some of the {setting.cores} cores idle. Leave threads out."
         yield Advice("threads", text, model.gain({}, setting.cores))
     elif model.is_much(total.wait):
@@ -175,7 +199,11 @@ def _on_options(model: _Model) -> Iterator[Advice]:
 
 def _last_resort(model: _Model) -> Advice:
     pace, cores = model.figures.pace, model.setting.cores
-    if model.is_saturated and (gain := model.gain({}, 2 * cores, 2 * cores)) >= _WORTHWHILE_GAIN:
+    if (
+        model.is_saturated
+        and not model.is_crowded_out
+        and (gain := model.gain({}, 2 * cores, 2 * cores)) >= _WORTHWHILE_GAIN
+    ):
         text = (
             f"The {cores} cores are all busy, most of all with {model.name_of_dearest(model.costs)}. Use {2 * cores}."
         )

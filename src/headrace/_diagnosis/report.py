@@ -5,17 +5,22 @@ import json
 import textwrap
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from headrace._diagnosis.advice import Advice, Setting, advise
 from headrace._diagnosis.timeline import trace
 from headrace._diagnosis.words import figure, wrapped
 from headrace._engine.meter import BATCHING, Figures, Snapshot
+from headrace._engine.options import Options
 from headrace._engine.tally import Tally
 from headrace._machine import available_cpus, memory_state
 from headrace._plan.cached import Cache
 from headrace._plan.nodes import Node
 from headrace._storage.bounded import size_text
 from headrace._storage.paths import PathLike
+
+if TYPE_CHECKING:
+    from headrace._executors.outside import Outside
 
 _NAME_WIDTH = 64
 _SHOWN_STAGES = 12
@@ -121,9 +126,12 @@ class Report:
         return f"<div>{tagged('p', self._summary())}<table>{table}</table><ul>{advice}</ul>{errors}</div>"
 
 
-def report_of(tally: Tally, snapshot: Snapshot, root: Node, threads: int, prefetch: int | None) -> Report:
+def report_of(
+    tally: Tally, snapshot: Snapshot, root: Node, options: Options, threads: int, outside: "Outside | None"
+) -> Report:
     are_full = any(node.store.is_full for node in root.walk() if isinstance(node, Cache))
-    setting = Setting(threads, prefetch, available_cpus(), memory_state()[0], are_full)
+    threads, cores = (outside.capacity(), outside.cores()) if outside else (threads, available_cpus())
+    setting = Setting(threads, options.prefetch, cores, memory_state()[0], are_full, outside is not None)
     total, pace = snapshot.total, snapshot.total.pace
     caches = [station for station in total.stations.values() if station.kind == "cache"]
     asked = sum(total.spent[cache.key].rows for cache in caches)

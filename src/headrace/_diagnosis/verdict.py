@@ -94,7 +94,8 @@ class Diagnosis:
 
 
 def _interference(loader: Phase, step: Phase, together: Phase, cores: int) -> Interference | None:
-    if together.seconds <= _SLOWER * max(loader.seconds, step.seconds):
+    slower = max(loader, step, key=lambda phase: phase.seconds)
+    if together.seconds <= _SLOWER * slower.seconds or together.spread[1] >= slower.spread[0]:
         return None
     if together.asking >= _SATURATED * loader.seconds and together.seconds - together.asking <= _SLOWER * step.seconds:
         return "no overlap"

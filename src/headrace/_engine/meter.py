@@ -10,8 +10,11 @@ from operator import add
 from typing import Literal, NamedTuple
 
 from headrace import _native
+from headrace._machine import newly_queued_seconds
 
 _KEPT_TASKS = 2048
+# Asking the scheduler takes tens of microseconds.
+_WORTH_ASKING_SECONDS = 0.02
 
 
 # A source of the user's may both wait for storage and hold the GIL.
@@ -45,12 +48,18 @@ class Spent(NamedTuple):
     resizing: float = 0
     decoded_bytes: float = 0
     resized_bytes: float = 0
+    queued: float = 0
+    """Ready to run, but without a core. The last lap of a task has this for all of it."""
 
     def plus(self, other: tuple[float, ...]) -> "Spent":
         return Spent._make(map(add, self, other))
 
 
 BATCHING = Station("batching and hand-over", "native", "batching")
+SHIPPING = Station("copying from the workers", "gathering", "shipping")
+
+
+Laps = list[tuple[Station, tuple[float, ...]]]
 
 
 class Stopwatch:
@@ -60,14 +69,24 @@ class Stopwatch:
 
     def __init__(self) -> None:
         _native.take_counters()
-        self.laps: list[tuple[Station, tuple[float, ...]]] = []
+        self.laps: Laps = []
         self.start = self._wall = time.perf_counter()
         self._cpu = time.thread_time()
 
     def lap(self, station: Station, rows: int, made_bytes: int = 0) -> None:
         wall, cpu = time.perf_counter(), time.thread_time()
-        self.laps.append((station, (rows, wall - self._wall, cpu - self._cpu, made_bytes, *_native.take_counters())))
+        self.laps.append((station, (rows, wall - self._wall, cpu - self._cpu, made_bytes, *_native.take_counters(), 0)))
         self._wall, self._cpu = wall, cpu
+
+    def finish(self, station: Station, rows: int) -> None:
+        self.lap(station, rows)
+        if self._wall - self.start > _WORTH_ASKING_SECONDS:
+            self.laps[-1] = station, (*self.laps[-1][1][:-1], min(newly_queued_seconds(), self._wall - self.start))
+
+    def absorb(self, laps: Laps) -> None:
+        """Of a worker that this thread has been waiting for."""
+        self.laps += laps
+        self._wall = min(self._wall + sum(lap[1] for _, lap in laps), time.perf_counter())
 
     def seconds(self) -> tuple[float, float]:
         """Of the CPU and on the wall, over all laps."""
@@ -125,7 +144,7 @@ class Span(NamedTuple):
 
     thread: int
     start: float
-    laps: list[tuple[Station, tuple[float, ...]]]
+    laps: Laps
 
 
 class Turn(NamedTuple):

@@ -34,7 +34,7 @@ class DeliveryOptions(TypedDict, total=False):
     remainder: Literal["wrap", "mask", "drop"] | None
     on_error: Literal["raise", "replace", "mask"]
     max_errors: int | None
-    executor: Literal["threads"]
+    executor: Literal["threads", "processes", "ray"]
 
 
 @dataclass
@@ -67,7 +67,11 @@ class Options:
             setattr(self, name, optional_whole_number(name, getattr(self, name), 1))
         require_choice("remainder", self.remainder, (None, "wrap", "mask", "drop"))
         require_choice("on_error", self.on_error, ("raise", "replace", "mask"))
-        require_choice("executor", self.executor, ("threads",))
+        require_choice("executor", self.executor, ("threads", "processes", "ray"))
+        if self.threads == 0 and self.executor != "threads":
+            raise ValueError(
+                f"threads=0 computes in the calling thread, so it cannot go with executor={self.executor!r}."
+            )
         self._check_rank()
         if self.columns is not None and not isinstance(self.columns, str):
             if isinstance(self.columns, set | frozenset) or not self.columns:

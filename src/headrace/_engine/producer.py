@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from operator import length_hint
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,9 @@ from headrace._plan.plan import Plan
 from headrace._schema import UNKNOWN
 from headrace._sources.tape import Item
 from headrace._structure import Structure, arrange, names_in
+
+if TYPE_CHECKING:
+    from headrace._executors.outside import Outside
 
 VALID = "valid"
 
@@ -56,6 +59,8 @@ class Producer:
         self, plan: Plan, seed: int, on_error: str, output: Output, allocate: Allocate, record: Record | None = None
     ) -> None:
         self.record = record
+        self.outside: Outside | None = None
+        """What computes its requests, if not this process."""
         self.plan, self.seed, self._output, self._allocate = plan, seed, output, allocate
         self.batch_size = plan.batching.size if plan.batching else 1
         self._masks_errors = on_error == "mask"
@@ -94,10 +99,23 @@ class Producer:
             produced.failure = error
         return produced
 
+    @property
+    def allocate_batches(self) -> Allocate:
+        return self._output.target.allocate_columns or self._allocate
+
+    def hand_over(self, produced: Produced, request: Request) -> None:
+        """Gives the NumPy batches of a worker the form that the consumer wants."""
+        batches, produced.batches = produced.batches, deque()
+        try:
+            for batch in batches:
+                produced.batches.append(self._deliverable(batch, _item_structure(request)))
+        except BaseException as error:
+            produced.failure = error
+
     def _cut(self, columns: Columns, rows: int, size: int, valid: Array, produced: Produced, request: Request) -> None:
         produced.size = sum(map(approximate_bytes, columns.values()))
         batching, schema = self.plan.batching, self.plan.root.features
-        item_structure = request.supplied[0].structure if request.supplied else None
+        item_structure = _item_structure(request)
         if self._output.has_valid:
             if VALID in columns:
                 raise ValueError(f"Masking adds the column {VALID!r}, which the data has too. Rename that one.")
@@ -137,6 +155,10 @@ class Producer:
             return arrange(self._output.columns, batch)
         keeps_its_form = item_structure is not None and set(names_in(item_structure)) == batch.keys()
         return arrange(item_structure, batch) if keeps_its_form else batch
+
+
+def _item_structure(request: Request) -> Structure:
+    return request.supplied[0].structure if request.supplied else None
 
 
 def _still_aligned(valid: Array, batch: dict[str, Any]) -> Array:

@@ -13,6 +13,8 @@ _GROUP_BYTES = 8 * 2**20
 # Batches too large for that can still be cheap, as crops from a cache are. A few of them share a task.
 _FEW_STEPS, _FEW_STEPS_BYTES = 4, 32 * 2**20
 _MAX_GROUP_STEPS = 256
+# Sending a task to another process costs milliseconds.
+_PATIENCE_WITH_PROCESSES = 12
 _SMOOTHING = 0.25
 
 
@@ -26,7 +28,8 @@ class JobSize(NamedTuple):
 class CostModel:
     """CPU time says how much work a row is. Wall time also sees waits for storage, and for the GIL."""
 
-    def __init__(self) -> None:
+    def __init__(self, crosses_processes: bool = False) -> None:
+        self._patience = _PATIENCE_WITH_PROCESSES if crosses_processes else 1
         self._per_row: tuple[float, ...] | None = None
 
     def record(self, rows: int, cpu_seconds: float, wall_seconds: float, size: int) -> None:
@@ -39,7 +42,9 @@ class CostModel:
             return JobSize(1, min(threads, batch_size))
         cpu, wall, size = (cost * batch_size for cost in self._per_row)
         by_bytes = max(_GROUP_BYTES / size, min(_FEW_STEPS, _FEW_STEPS_BYTES / size))
-        steps = min(_GROUP_CPU_SECONDS / cpu, _LONGEST_TASK_SECONDS / wall, by_bytes, _MAX_GROUP_STEPS)
+        steps = min(
+            self._patience * min(_GROUP_CPU_SECONDS / cpu, _LONGEST_TASK_SECONDS / wall), by_bytes, _MAX_GROUP_STEPS
+        )
         if steps >= 1:
             return JobSize(2 ** int(math.log2(steps)), 1)  # Few distinct sizes, so that buffers are reused.
         parts = max(min(threads, int(cpu / _SMALLEST_PART_SECONDS)), math.ceil(wall / _LONGEST_TASK_SECONDS))

@@ -57,7 +57,7 @@ class StreamExecutor:
     ) -> None:
         self._producer, self._run, self._costs, self._tape, self._first = producer, run, costs, tape, first
         transforms = any(isinstance(node, Apply) for node in producer.plan.root.walk())
-        self.workers = Workers(threads if transforms else 0)
+        self.workers = Workers(threads if transforms or producer.outside else 0)
         self._reads_ahead = threads > 0 and prefetch != 0
         self._room = threading.Semaphore(prefetch or max(_STEPS_AHEAD, self.workers.limit))
         self._ready: SimpleQueue[_Steps | Produced] = SimpleQueue()

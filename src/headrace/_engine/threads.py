@@ -22,13 +22,15 @@ class ThreadExecutor:
         self._submitted = 0
         self._jobs: deque[Job] = deque()
         self.workers = Workers(threads)
-        root = producer.plan.root
+        downloads = producer.plan.load.size and (producer.outside is None or producer.outside.shares_downloads)
         self._read_ahead = (
-            ReadAhead(root, run, producer.seed, self.workers.stopped) if producer.plan.load.size else None
+            ReadAhead(producer.plan.root, run, producer.seed, self.workers.stopped) if downloads else None
         )
 
     def next(self) -> Produced:
         self.workers.require_running()
+        if self._producer.outside:  # Nodes may have joined.
+            self.workers.limit = self._producer.outside.capacity()
         if not self._jobs:
             self._start(self._job_size())
             self._run_ahead(held=0)

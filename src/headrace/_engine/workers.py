@@ -10,15 +10,19 @@ from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 from queue import SimpleQueue
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from headrace._engine.meter import BATCHING, Stopwatch
+from headrace._engine.meter import BATCHING, SHIPPING, Station, Stopwatch
 from headrace._engine.producer import Produced, Producer
 from headrace._engine.recovery import Fetched
 from headrace._engine.shared_rows import BatchMemory
 from headrace._engine.sizing import CostModel, JobSize
 from headrace._memory import Array
 from headrace._order.request import Request
+from headrace._order.schedule import Rows
+
+if TYPE_CHECKING:
+    from headrace._executors.outside import Outside
 
 # A user's function may block for ever. Its thread is then left behind, and ends when the function does.
 _JOIN_SECONDS = 2.0
@@ -40,7 +44,7 @@ class Job:
 
     def __init__(self, producer: Producer, costs: CostModel, request: Request, valid: Array | None, size: JobSize):
         self._producer, self._costs, self._request, self._valid = producer, costs, request, valid
-        rows, parts = len(request.places), min(size.parts, len(request.places))
+        rows, parts = len(request.places), 1 if producer.outside else min(size.parts, len(request.places))
         self.steps = size.steps
         self.parts = [slice(*ends) for ends in pairwise(rows * part // parts for part in range(parts + 1))]
         self._fetched: dict[int, Fetched] = {}
@@ -49,6 +53,8 @@ class Job:
         self.result: SimpleQueue[Produced] = SimpleQueue()
 
     def run(self, part: slice) -> None:
+        if self._producer.outside:
+            return self._run_outside(self._producer.outside)
         stopwatch, request = Stopwatch(), self._request
         if len(self.parts) > 1 and isinstance(request.memory, BatchMemory):
             request = request.rows(part)._replace(memory=request.memory.part(part))
@@ -64,8 +70,22 @@ class Job:
         self._costs.record(rows, self._cpu_seconds, self._wall_seconds, produced.size)
         self.result.put(produced)
 
-    def _account_for(self, stopwatch: Stopwatch, rows: int, steps: int) -> None:
-        stopwatch.lap(BATCHING, rows)
+    def _run_outside(self, outside: "Outside") -> None:
+        """In one part, so that functions on whole batches run there too."""
+        stopwatch, request, producer = Stopwatch(), self._request, self._producer
+        try:
+            rows = Rows(request.epochs, request.places, self._valid)
+            produced, laps = outside.produce(request, rows, producer.allocate_batches)
+        except BaseException as failure:
+            return self.result.put(Produced(failure=failure))
+        producer.hand_over(produced, request)
+        stopwatch.absorb(laps)
+        self._costs.record(len(request.places), *stopwatch.seconds(), produced.size)
+        self._account_for(stopwatch, len(request.places), len(produced.batches), SHIPPING)
+        self.result.put(produced)
+
+    def _account_for(self, stopwatch: Stopwatch, rows: int, steps: int, station: Station = BATCHING) -> None:
+        stopwatch.finish(station, rows)
         cpu, wall = stopwatch.seconds()
         self._cpu_seconds, self._wall_seconds = self._cpu_seconds + cpu, self._wall_seconds + wall
         if self._producer.record:

@@ -1,5 +1,6 @@
 """Converts images for torchvision's transforms, and back."""
 
+import random
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,12 @@ from headrace._memory import Array
 from headrace.transforms._roles import Boxes, Follower, Mask, Role
 
 _XYXY = tv_tensors.BoundingBoxFormat.XYXY
+
+
+def seed_global_generators(seed: int) -> None:
+    """`torch.manual_seed` would seed every device too. Version 1 of `RandomChoice` uses Python's generator."""
+    torch.default_generator.manual_seed(seed)
+    random.seed(seed)
 
 
 def call_to_make_tensors(op: Any, images: Sequence[Array], as_pil: bool) -> list[Array]:

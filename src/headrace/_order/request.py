@@ -39,6 +39,8 @@ class Request(NamedTuple):
     """For one episode, pack or bucket: the positions of the members that it must do without."""
     stopwatch: Any = None
     """Of the task, if the plan is timed."""
+    owns_process: bool = False
+    """Whether nothing else in the process draws from global generators meanwhile."""
 
     def rows(self, rows: slice | Array) -> "Request":
         """A request for some of these rows."""

@@ -22,7 +22,7 @@ def number(root: Node) -> Node:
     A dataset that is used twice in one chain keeps its ordinals, so that its two uses stay aligned. Only if
     both use the same column of a random op, as for two views of an image, does the second draw anew.
     """
-    shuffle_ordinals, draw_ordinals = count(), count()
+    shuffle_ordinals, draw_ordinals, torch_ordinals = count(), count(), count(1 << 56)
     # Ops after a filter or a pack that is not indexed stay apart from those before it.
     op_ordinals = count((stream.depth if (stream := stream_of(root)) else 0) << 32)
     draws: dict[Any, Any] = {}
@@ -43,7 +43,10 @@ def number(root: Node) -> Node:
             wanted = frozenset(name for name in stage.names if wanted is None or name in wanted)
         numbered, used = stages.get(stage, (None, None))
         if numbered is None or used is None or wanted is None or used & wanted:
-            stages[stage] = stage.numbered(op_ordinals), wanted
+            numbered = stage.numbered(op_ordinals)
+            if isinstance(numbered, Transform):
+                numbered = numbered.with_seeds_for_torch(torch_ordinals)
+            stages[stage] = numbered, wanted
         else:
             stages[stage] = numbered, used | wanted
         return stages[stage][0]

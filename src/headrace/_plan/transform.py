@@ -14,6 +14,7 @@ from headrace.transforms._op import Chunk, Op, Pending, Rescale, ToPlanes, settl
 from headrace.transforms._pixels import Pixels
 from headrace.transforms._read_file import ReadFile
 from headrace.transforms._roles import Image, Roles
+from headrace.transforms._torchvision import Torchvision
 from headrace.transforms._wrapping import as_op, outputs_of
 
 DeviceOps: TypeAlias = dict[str, list[Rescale | ToPlanes]]
@@ -55,6 +56,11 @@ class Transform(Stage):
 
     def numbered(self, ordinals: Iterator[int]) -> Self:
         steps = (step._replace(ordinal=next(ordinals)) if step.op._is_random else step for step in self.steps)
+        return replace(self, steps=tuple(steps))
+
+    def with_seeds_for_torch(self, ordinals: Iterator[int]) -> Self:
+        """They are counted apart, so that they move no other op's draws."""
+        steps = (s._replace(ordinal=next(ordinals)) if isinstance(s.op, Torchvision) else s for s in self.steps)
         return replace(self, steps=tuple(steps))
 
     def drafting(self, resized: frozenset[str], final: bool = True) -> tuple["Transform", frozenset[str]]:

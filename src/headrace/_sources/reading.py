@@ -1,7 +1,7 @@
 """What a loader tells the stream that it reads."""
 
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -28,8 +28,8 @@ class Reading:
     """The defaults are for looking at a dataset."""
 
     seed: int = 0
-    threads: int = 0
-    on_error: str = "raise"
+    options: Mapping[str, Any] = field(default_factory=lambda: {"threads": 0})
+    """Those that the loader passes on."""
     accounts: Any = None
     """Where the loader's damage and times are noted. None for a look, which leaves a generator's items unspent."""
     bookmarks: Sequence[Bookmark] = ()
@@ -41,7 +41,7 @@ class Reading:
 
     def items_of(self, dataset: Any, epoch: int, mark: Mark) -> Iterator[Item]:
         """One epoch of the chain before a filter, a pack or a bucket."""
-        loader = dataset.to_numpy(seed=self.seed, threads=self.threads, on_error=self.on_error, rank=0, world_size=1)
+        loader = dataset.to_numpy(seed=self.seed, rank=0, world_size=1, **self.options)
         self._loaders.add(loader)
         for item in loader._items(epoch, mark, self.accounts):
             if self._is_stopped:

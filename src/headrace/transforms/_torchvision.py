@@ -30,7 +30,7 @@ class Torchvision(Op):
 
     The transform gets a tensor and the result keeps the column's layout. If it holds `ToTensor`,
     `PILToTensor` or `ToImage`, it gets a PIL image instead, and the result is channels-first.
-    It draws from torch's global generator, so the loader's seed does not repeat it.
+    It draws from torch's global generator, which only worker processes can seed for each sample.
     """
 
     def __init__(self, op: Any) -> None:
@@ -68,21 +68,24 @@ class Torchvision(Op):
         return boxes_feature(feature) if isinstance(roles.each[index], Boxes) else follower_feature(feature)
 
     def _run(self, columns: list[Pending], chunk: Chunk) -> list[Pending]:
-        from headrace._frameworks.torchvision import call_on_tensors, call_to_make_tensors
+        from headrace._frameworks.torchvision import call_on_tensors, call_to_make_tensors, seed_global_generators
 
-        def transform(values: tuple[Any, ...], rng: None) -> list[Any]:
+        def transform(values: tuple[Any, ...], rng: Any) -> list[Any]:
+            if rng:
+                seed_global_generators(int(rng.integers(2**63)))
             if self._makes_tensor:
                 return call_to_make_tensors(self._op, values, as_pil=self._takes_pil)
             layouts = zip(chunk.features, values, strict=True)
             firsts = [feature.channels_first or looks_channels_first(np.shape(value)) for feature, value in layouts]
             return call_on_tensors(self._op, values, firsts, chunk.roles.each)
 
+        is_seeded = chunk.request.owns_process and len(chunk.keys) > 0
         if not chunk.roles.has(Boxes):
-            return run_per_sample(transform, columns, chunk, is_random=False)
+            return run_per_sample(transform, columns, chunk, is_seeded)
         columns = [settle(column) for column in columns]
         box_sets = box_sets_in(columns, chunk, _sizes(columns, chunk))
         given = [box_sets[index].split_by_row() if index in box_sets else c for index, c in enumerate(columns)]
-        results = run_per_sample(transform, given, chunk, is_random=False)
+        results = run_per_sample(transform, given, chunk, is_seeded)
         for index, box_set in box_sets.items():
             box_set.replace(np.concatenate(list(settle(results[index]))), _sizes(results, chunk), were_cut=True)
         boxes = box_columns(box_sets, columns, chunk)
