@@ -152,6 +152,7 @@ class Loader:
                 if produced.has_ended:
                     yield from self._after_end_of_stream(run)
                     return
+            pacer.ends()
         finally:
             executor.stop()
             if run.delivered >= no_longer_a_peek and run.schedule.steps_per_epoch is None:

@@ -2,7 +2,8 @@
 
 import pytest
 
-from headrace._diagnosis.advice import Setting, advise
+from headrace._diagnosis.advice import advise
+from headrace._diagnosis.model import Setting
 from headrace._engine.meter import Figures, Pace, Spent, Station
 
 READ = Station("read_images", "read", "read", (), 1000)

@@ -75,7 +75,7 @@ def test_time_goes_to_the_stage_or_the_step_that_took_it(monkeypatch):
         taking(10, 0)(batch)
     report = loader.report()
     assert [(stage.busy_seconds, stage.cpu_seconds) for stage in report.stages] == [(0, 0), (36, 12), (24, 24), (0, 0)]
-    assert (report.waited_seconds, report.elapsed_seconds, report.as_dict()["waited_share"]) == (60, 80, 0.75)
+    assert (report.waited_seconds, report.elapsed_seconds, report.as_dict()["waited_share"]) == (60, 90, 2 / 3)
     assert report.advice[0].gain > 1
 
 

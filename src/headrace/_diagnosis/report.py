@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from headrace._diagnosis.advice import Advice, Setting, advise
+from headrace._diagnosis.advice import Advice, advise
+from headrace._diagnosis.model import Setting
 from headrace._diagnosis.timeline import trace
 from headrace._diagnosis.words import figure, wrapped
 from headrace._engine.meter import BATCHING, Figures, Snapshot
@@ -144,7 +145,7 @@ def report_of(
         replaced=tally.replaced,
         masked=tally.masked,
         errors=tally.errors,
-        elapsed_seconds=pace.starting + pace.elapsed,
+        elapsed_seconds=pace.starting + pace.elapsed + pace.finishing,
         bytes_read=int(sum(spent.bytes_read for spent in total.spent.values())),
         cache_hits=int(asked - misses),
         cache_misses=int(misses),

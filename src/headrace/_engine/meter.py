@@ -95,7 +95,7 @@ class Stopwatch:
 
 @dataclass
 class Pace:
-    """What the consumer did. The first wait of an iteration is apart from all the rest."""
+    """What the consumer did. The first wait of an iteration and its last steps are apart, as they would skew the rest."""
 
     starting: float = 0
     batches: int = 0
@@ -104,6 +104,7 @@ class Pace:
     step_cpu: float = 0
     """Of its own thread."""
     process_cpu: float = 0
+    finishing: float = 0
 
     @property
     def elapsed(self) -> float:
@@ -212,6 +213,10 @@ class Meter:
         pace.step_cpu += step_cpu
         pace.process_cpu += process_cpu
 
+    def note_last(self, turn: Turn) -> None:
+        self._turns.append(turn)
+        self._current.pace.finishing += turn.asked - turn.given
+
     def snapshot(self) -> Snapshot:
         with self._lock:
             current = Figures().merged(self._current)
@@ -228,6 +233,10 @@ class Pacer:
 
     def asks(self) -> None:
         self._asked, self._step_cpu = time.perf_counter(), time.thread_time() - self._thread_cpu
+
+    def ends(self) -> None:
+        if self._batches:
+            self._meter.note_last(Turn(self._given, now := time.perf_counter(), now, self._batches))
 
     def gets(self, batches: int) -> None:
         now, process_cpu = time.perf_counter(), time.process_time()
