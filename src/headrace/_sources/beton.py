@@ -4,7 +4,7 @@ import json
 import math
 import struct
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,13 +15,17 @@ from headrace._columns import Column, Columns, take
 from headrace._errors import Origin, RowError, blaming_column
 from headrace._memory import Array
 from headrace._order.request import Request
+from headrace._progress import Progress
 from headrace._schema import Feature
+from headrace._sources.inflating import inflated_copy, size_up_to
 from headrace._sources.sampling import digest
+from headrace._sources.shapes import is_within_limits
 from headrace._sources.source import BuiltInSource
+from headrace._storage.compression import DamagedStream, looks_compressed
 from headrace._storage.file import File
 from headrace._storage.files import Files
 from headrace._storage.load import Load
-from headrace._storage.sequential import plain_version
+from headrace._storage.sequential import head_of, inflated_head_of
 from headrace._storage.whole_files import MAX_FILE_BYTES
 
 _HEADER, _DESCRIPTOR, _ARRAY_ARGUMENTS = struct.Struct("<HHIQQ"), struct.Struct("<B16s1024s"), struct.Struct("<32QQ")
@@ -38,6 +42,7 @@ _CELLS = {
 }
 _ALLOCATION = np.dtype([("sample", "<i8"), ("pointer", "<i8"), ("size", "<i8")])
 _RAW_IMAGE = 1
+_SPARE_BYTES = 2**24
 # Raw pixels are delivered as a PPM file, so that `DecodeImage` takes every image of the column.
 _PPM = b"P6 %5d %5d 255\n"
 
@@ -56,9 +61,30 @@ def is_beton(head: bytes) -> bool:
     return version == _VERSION and fields > 0 and page_bytes.bit_count() == 1
 
 
+def _plain_version(file: File) -> File:
+    """The file, or its inflated content."""
+    try:
+        if is_beton(head := head_of(file)):
+            return file
+        if looks_compressed(head) and is_beton(inner := inflated_head_of(file)):
+            with Progress("Inflating", file.size) as progress:
+                return inflated_copy(file, progress.advance, len, lambda pieces: _require_an_end(file, inner, pieces))
+    except DamagedStream as error:
+        raise ValueError(f"{file}: {error}") from None
+    raise ValueError(f"{file} is not a .beton file of version {_VERSION}: it starts with {head[:16]!r}.")
+
+
+def _require_an_end(file: File, head: bytes, pieces: Iterator[bytes]) -> None:
+    """The allocation table is last. It has an entry for each cell, and two if the cell moved to a new page."""
+    _, field_count, _, length, table_at = _HEADER.unpack_from(head.ljust(_HEADER.size, b"\0"))
+    most = table_at + 2 * length * field_count * _ALLOCATION.itemsize + _SPARE_BYTES
+    if not table_at <= size_up_to(most, pieces) <= most:
+        raise ValueError(f"{file} does not end where its header says, so it is truncated or damaged.")
+
+
 class BetonSource(BuiltInSource):
     def __init__(self, file: File) -> None:
-        self._file, self._plain = file, plain_version(file, is_beton, f"a .beton file of version {_VERSION}")
+        self._file, self._plain = file, _plain_version(file)
         self._files = Files([self._plain], 0)
         _, field_count, _, self.length, table_at = _HEADER.unpack(self._read(0, _HEADER.size))
         descriptors = list(_DESCRIPTOR.iter_unpack(self._read(_HEADER.size, field_count * _DESCRIPTOR.size)))
@@ -106,19 +132,23 @@ class BetonSource(BuiltInSource):
             )
         else:
             feature = self._array_feature(name, arguments)
-            spans["size"] = min(math.prod(feature.shape) * feature.dtype.itemsize, MAX_FILE_BYTES + 1)  # type: ignore[arg-type]
+            spans["size"] = math.prod(feature.shape) * feature.dtype.itemsize  # type: ignore[arg-type]
         return _Field(kind, feature, spans, raw_sizes)
 
     def _array_feature(self, name: str, arguments: bytes) -> Feature:
         *sizes, text_bytes = _ARRAY_ARGUMENTS.unpack_from(arguments)
         try:
             ((_, code),) = json.loads(arguments[_ARRAY_ARGUMENTS.size :][:text_bytes])
-            dtype = np.dtype(code)
-        except (ValueError, TypeError):
+            dtype = np.dtype(code if isinstance(code, str) else object)
+        except (ValueError, TypeError, SyntaxError, RecursionError):
             dtype = np.dtype(object)
         if dtype.kind not in "biufc" or not dtype.isnative:
             raise ValueError(f"{self._file}: the field {name!r} is not an array of plain numbers.")
-        return Feature(dtype, tuple(np.trim_zeros(sizes, "b")))
+        while sizes and not sizes[-1]:
+            sizes.pop()
+        if not is_within_limits(sizes, dtype.itemsize):
+            raise ValueError(f"{self._file}: the field {name!r} has the shape {sizes}, above the limit of 2 GiB.")
+        return Feature(dtype, tuple(sizes))
 
     def __str__(self) -> str:
         return f"read_beton({self._file.name})"

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
@@ -15,7 +15,9 @@ from headrace._memory import Array
 from headrace._order.request import Request, request_for
 from headrace._progress import Progress
 from headrace._schema import Feature
+from headrace._sources.inflating import inflated_copy, size_up_to
 from headrace._sources.sampling import digest, spread
+from headrace._sources.shapes import MAX_RANK, is_within_limits
 from headrace._sources.source import BuiltInSource
 from headrace._storage.compression import DamagedStream, looks_compressed
 from headrace._storage.file import File
@@ -23,10 +25,9 @@ from headrace._storage.files import Files
 from headrace._storage.finding import Storage, located
 from headrace._storage.load import Load
 from headrace._storage.paths import PathLike
-from headrace._storage.sequential import head_of, inflate_into_cache, inflated_head_of, inflated_version
+from headrace._storage.sequential import head_of, inflated_head_of
 
 _DTYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-_MAX_RANK = 32
 _FINGERPRINTED_ROWS = 256
 
 
@@ -103,11 +104,13 @@ def _open(file: File) -> tuple[_Header, File]:
     except DamagedStream as error:
         raise ValueError(f"{file}: {error}") from None
     _require_size(file, header, plain.size)
+    if not is_within_limits(header.shape[1:], header.dtype.itemsize):
+        raise ValueError(f"{file}: a record of shape {header.shape[1:]} is above the limit of 2 GiB.")
     return header, plain
 
 
 def _header(file: File, head: bytes) -> _Header:
-    if len(head) < 4 or head[:2] != b"\0\0" or head[2] not in _DTYPES or not 1 <= head[3] <= _MAX_RANK:
+    if len(head) < 4 or head[:2] != b"\0\0" or head[2] not in _DTYPES or not 1 <= head[3] <= MAX_RANK:
         raise ValueError(f"{file} is not an IDX file: it starts with {head[:4]!r}.")
     if len(head) < 4 + 4 * head[3]:
         raise ValueError(f"{file} ends inside its IDX header.")
@@ -130,5 +133,8 @@ def _inflated(file: File, header: _Header) -> File:
         if (size := size + len(piece)) > header.file_bytes:
             _require_size(file, header, size)
 
+    def check(pieces: Iterator[bytes]) -> None:
+        _require_size(file, header, size_up_to(header.file_bytes, pieces))
+
     with Progress("Inflating", file.size) as progress:
-        return inflate_into_cache(file, inflated_version(file), header.file_bytes, progress.advance, refuse_excess)
+        return inflated_copy(file, progress.advance, refuse_excess, check, header.file_bytes)

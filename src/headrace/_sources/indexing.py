@@ -48,6 +48,13 @@ class Indexer(ABC):
     def from_dali(self, text: str, file: File) -> ShardIndex | None:
         """None, or a ValueError, if it does not describe this file."""
 
+    @abstractmethod
+    def is_sound(self, index: ShardIndex) -> bool:
+        """Whether a stored index has all its parts, and they point at nothing outside each other or the content."""
+
+    def describes(self, index: ShardIndex, file: File) -> bool:
+        return (index.facts["compressed"] or index.facts["size"] == file.size) and self.is_sound(index)
+
     def encoded(self, index: ShardIndex, stamp: cache.Stamp) -> bytes:
         return Sidecar(self.format, {str(tuple(stamp)): Listed(stamp.size, None, index)}).encode()
 
@@ -75,7 +82,11 @@ def sidecar_in(folder: str, storage: Storage) -> tuple[File, Sidecar] | None:
             storage.parsed[file] = Sidecar.decode(content_of(file))
         return file, storage.parsed[file]
     except ValueError as error:
-        raise ValueError(f"{file} {error}. Restore it, or delete it and run `headrace index` again.") from None
+        raise unusable(file, error) from None
+
+
+def unusable(holder: File, reason: object) -> ValueError:
+    return ValueError(f"{holder} {reason}. Restore it, or delete it and run `headrace index` again.")
 
 
 def find_shards(paths: PathLike | Iterable[PathLike], storage: Storage) -> tuple[list[File], str | None]:
@@ -111,7 +122,11 @@ class Indexes:
                 None,
                 file.stamp().edges_crc,
             )
-        return None if is_changed or listed.size != file.size else Shard(file, listed.index, False)
+        if is_changed or listed.size != file.size:
+            return None
+        if not self.indexer.describes(listed.index, file):
+            raise unusable(holder, "is damaged")
+        return Shard(file, listed.index, False)
 
     def _add_dali(self, storage: Storage) -> None:
         """The first shard without an index shows how they are named, so that a store is not asked for each."""
@@ -129,7 +144,7 @@ class Indexes:
             if file.remote or int(file.version) <= int(found[number].version):
                 with suppress(ValueError, OverflowError):
                     index = self.indexer.from_dali(text.result().decode("utf-8-sig", "surrogateescape"), file)
-            self.shards[number] = index and Shard(file, index, False)
+            self.shards[number] = Shard(file, index, False) if index and self.indexer.describes(index, file) else None
 
     def completed(self) -> list[Shard]:
         built = iter(
@@ -178,7 +193,7 @@ def _from_cache(file: File, indexer: Indexer) -> Shard | None:
         index = indexer.decoded(_entry(file, indexer).with_suffix(".index").read_bytes(), stamp)
     except OSError:
         return None
-    return index and Shard(file, index)
+    return Shard(file, index) if index and indexer.describes(index, file) else None
 
 
 def scan_once(file: File, indexer: Indexer, advance: Callable[[int], None], readers: int) -> Shard:

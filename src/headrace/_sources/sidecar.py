@@ -1,6 +1,7 @@
 """`headrace.index`: the indexes of a folder's shards, and for converted data its columns. See docs/formats.md."""
 
 import json
+import os
 import struct
 import zlib
 from collections.abc import Mapping
@@ -23,6 +24,9 @@ class ShardIndex(NamedTuple):
 
     facts: dict[str, Any]
     arrays: dict[str, Array]
+
+    def has_arrays(self, dtypes: Mapping[str, str]) -> bool:
+        return all(name in self.arrays and self.arrays[name].dtype == dtype for name, dtype in dtypes.items())
 
 
 class Listed(NamedTuple):
@@ -61,12 +65,26 @@ class Sidecar:
         try:
             described, at = json.loads(bytes(body[:text_bytes])), text_bytes
             sidecar = cls(described["format"], dataset=described["dataset"])
+            _require(isinstance(sidecar.format, str) and isinstance(sidecar.dataset, dict | None))
             for name, shard in described["shards"].items():
-                arrays = {}
+                arrays, facts = {}, shard["facts"]
+                _require("/" not in name and b"\0" not in os.fsencode(name) and is_count(shard["size"]))
+                _require(is_count(facts["size"]) and isinstance(facts["compressed"], bool))
                 for key, (dtype, count) in shard["arrays"].items():
+                    _require(is_count(count))
                     arrays[key] = np.frombuffer(body, _ARRAY_DTYPES[_ARRAY_DTYPES.index(dtype)], count, at).copy()
                     at += arrays[key].nbytes
-                sidecar.shards[name] = Listed(shard["size"], shard["edges_crc"], ShardIndex(shard["facts"], arrays))
-        except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
+                sidecar.shards[name] = Listed(shard["size"], shard["edges_crc"], ShardIndex(facts, arrays))
+        except (AttributeError, LookupError, OverflowError, TypeError, ValueError, RecursionError):
             raise ValueError("is damaged") from None
         return sidecar
+
+
+def is_count(value: Any, limit: int = 2**60) -> bool:
+    return type(value) is int and 0 <= value < limit
+
+
+def _require(condition: bool) -> None:
+    """A right checksum says only that the bytes are as they were written."""
+    if not condition:
+        raise ValueError

@@ -57,6 +57,8 @@ def _by_reader(file: BinaryIO, advance: Callable[[int], None], head: bytes) -> I
                 piece = content.read(_PIECE_BYTES)
             except EOFError:
                 raise DamagedStream(_ENDS_EARLY) from None
+            except MemoryError:  # An xz header may claim a dictionary of 4 GiB.
+                raise DamagedStream("the compressed stream asks for more memory than there is") from None
             except (lzma.LZMAError, OSError) as error:
                 if getattr(error, "errno", None):
                     raise

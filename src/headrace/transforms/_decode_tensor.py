@@ -16,6 +16,7 @@ from headrace.transforms._op import BuiltInOp, Chunk, Pending
 from headrace.transforms._roles import Image, Mask
 
 _MAX_TENSOR_BYTES = 2**31
+_LIST_BYTES = 64
 _VARINT, _FIXED64, _FIXED32 = 0, 1, 5
 _STRING, _BFLOAT16, _STRING_FIELD = 7, 14, 8
 # TensorFlow's code: the dtype, and the field, wire type and dtype of values that are not stored as raw bytes.
@@ -90,7 +91,7 @@ class DecodeTensor(BuiltInOp):
         except ValueError as error:
             raise RowError(row, str(error)) from None
         size = math.prod(shape)
-        if len(values) > size or size * values.itemsize > _MAX_TENSOR_BYTES:
+        if len(values) > size or _bytes_taken(code, shape, values.itemsize) > _MAX_TENSOR_BYTES:
             raise RowError(row, f"a tensor of shape {shape} with {len(values)} values is invalid or over 2 GiB")
         # As in TensorFlow, the last value stands for all that follow.
         filled = np.empty(size, values.dtype)
@@ -108,6 +109,12 @@ class DecodeTensor(BuiltInOp):
         if (expected.dtype is not None and str(expected.dtype) != dtype) or not fits(shape, expected.shape):
             raise RowError(row, f"the tensor is {dtype} of shape {shape}, which does not fit {self}")
         return code, shape
+
+
+def _bytes_taken(code: int, shape: tuple[int, ...], item_bytes: int) -> int:
+    """Strings arrive as nested lists, which take memory even if they are empty."""
+    lists = sum(math.prod(shape[:axis]) for axis in range(len(shape))) if code == _STRING else 0
+    return math.prod(shape) * (4 if code == _BFLOAT16 else item_bytes) + lists * _LIST_BYTES
 
 
 def _widened(values: Array, code: int) -> Array:

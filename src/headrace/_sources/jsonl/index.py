@@ -1,17 +1,19 @@
 """Where each line of a file is. docs/formats.md describes the index."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import numpy as np
 
 from headrace import _native
 from headrace._memory import Array
 from headrace._sources.indexing import Indexer
-from headrace._sources.jsonl.lines import Block, Splitter
+from headrace._sources.inflating import inflated_copy
+from headrace._sources.jsonl.lines import MAX_LINE_BYTES, Block, Splitter
 from headrace._sources.sidecar import ShardIndex
 from headrace._storage.compression import DamagedStream, inflate, looks_compressed
 from headrace._storage.file import File
-from headrace._storage.sequential import inflate_into_cache, inflated_version, opened, pieces_of
+from headrace._storage.sequential import opened, pieces_of
 
 _ARRAYS = {"starts": "<i8", "lengths": "<u4", "checksums": "<u4", "gaps": "<i8", "gap_lines": "<i8", "unbraced": "<i8"}
 _MAGIC_BYTES = 8
@@ -21,26 +23,48 @@ class JsonlIndexer(Indexer):
     format = "jsonl"
 
     def scan(self, file: File, advance: Callable[[int], None], readers: int) -> ShardIndex:
-        builder = _Builder(file)
         with opened(file, readers) as content:
-            if not looks_compressed(content.read(_MAGIC_BYTES)):
+            builder = _Builder(file, is_packed := looks_compressed(content.read(_MAGIC_BYTES)))
+            if not is_packed:
                 return builder.finished(pieces_of(content), advance, compressed=False)
         try:
-            plain = inflate_into_cache(file, inflated_version(file), None, advance, builder.feed)
+            plain = inflated_copy(file, advance, builder.feed, partial(_check, file))
         except DamagedStream as error:
             raise builder.splitter.error(str(error)) from None
         if builder.splitter.size == plain.size:
             return builder.finished([], advance, compressed=True)
         with opened(plain) as content:  # It had been inflated before.
-            return _Builder(file).finished(pieces_of(content), lambda _: advance(0), compressed=True)
+            return _Builder(file, is_packed).finished(pieces_of(content), lambda _: advance(0), compressed=True)
 
     def from_dali(self, text: str, file: File) -> None:
         return None
 
+    def is_sound(self, index: ShardIndex) -> bool:
+        if not index.has_arrays(_ARRAYS):
+            return False
+        starts, lengths, checksums, gaps, gap_lines, unbraced = (index.arrays[name] for name in _ARRAYS)
+        if not len(starts) == len(lengths) == len(checksums) or len(gaps) != len(gap_lines):
+            return False
+        size = index.facts["size"]
+        are_inside = (starts >= 0) & (starts <= size - lengths.astype(np.int64)) & (lengths <= MAX_LINE_BYTES)
+        are_records = all(((numbers >= 0) & (numbers < len(starts))).all() for numbers in (gaps, unbraced))
+        return bool(
+            are_inside.all() and are_records and lengths.sum() <= size and ((gap_lines > 0) & (gap_lines <= size)).all()
+        )
+
+
+def _check(file: File, pieces: Iterator[bytes]) -> None:
+    splitter = Splitter(file, is_packed=True)
+    try:
+        for _ in splitter.blocks(pieces):
+            pass
+    except DamagedStream as error:
+        raise splitter.error(str(error)) from None
+
 
 class _Builder:
-    def __init__(self, file: File) -> None:
-        self.splitter = Splitter(file)
+    def __init__(self, file: File, is_packed: bool) -> None:
+        self.splitter = Splitter(file, is_packed)
         self._parts = {name: [np.empty(0, dtype)] for name, dtype in _ARRAYS.items()}
         self._records = self._last_line = 0
 
@@ -78,9 +102,8 @@ def line_number(gaps: Array, gap_lines: Array, record: int) -> int:
 
 def streamed_blocks(file: File) -> Iterator[Block]:
     """Without an index, or an inflated copy."""
-    splitter = Splitter(file)
     with opened(file) as content:
-        is_packed = looks_compressed(content.read(_MAGIC_BYTES))
+        splitter = Splitter(file, is_packed := looks_compressed(content.read(_MAGIC_BYTES)))
         try:
             yield from splitter.blocks(inflate(content, lambda _: None) if is_packed else pieces_of(content))
         except DamagedStream as error:

@@ -12,6 +12,7 @@ from headrace._memory import Array
 from headrace._storage.file import File
 
 MAX_LINE_BYTES = 256 * 2**20
+_MAX_BLANK_BYTES = 8 * 2**20
 _NEWLINE, _RETURN, _OPEN, _CLOSE = b"\n\r{}"
 _SPACE = b" \t\r"
 _JUDGED_LINES = 1000
@@ -53,9 +54,9 @@ class Block(NamedTuple):
 
 
 class Splitter:
-    def __init__(self, file: File) -> None:
-        self._file, self._pending = file, bytearray()
-        self.size = self.records = self._lines = self._unbraced = 0
+    def __init__(self, file: File, is_packed: bool) -> None:
+        self._file, self._pending, self._is_packed = file, bytearray(), is_packed
+        self.size = self.records = self._lines = self._unbraced = self._blank_bytes = 0
         self._bad_start: tuple[int, bytes] | None = None
 
     def blocks(self, pieces: Iterable[bytes]) -> Iterator[Block]:
@@ -76,6 +77,9 @@ class Splitter:
         text = b"".join([self._pending, memoryview(piece)[: last + 1]])
         self._pending = bytearray(piece[last + 1 :])
         block = self._split(text, offset)
+        self._blank_bytes = 0 if len(block.lines) else self._blank_bytes + len(text)
+        if self._is_packed and self._blank_bytes > _MAX_BLANK_BYTES:
+            raise self.error(f"the blank lines before this one are above the limit of {_MAX_BLANK_BYTES >> 20} MiB")
         if self.records >= _JUDGED_LINES:  # So that rubbish is not read to its end.
             self._require_objects()
         return [block] if len(block.lines) else []

@@ -40,7 +40,9 @@ def _npz(data: bytes) -> dict[str, Array]:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         if sum(entry.file_size for entry in archive.infolist()) > MAX_INFLATED_BYTES:
             raise ValueError("the arrays are above the limit of 2 GiB")
-        return {name.removesuffix(".npy"): _npy(archive.read(name)) for name in archive.namelist()}
+        # Without a count, zipfile inflates a gigabyte before it looks at the size that the entry claims.
+        contents = ((entry.filename, archive.open(entry).read(entry.file_size)) for entry in archive.infolist())
+        return {name.removesuffix(".npy"): _npy(content) for name, content in contents}
 
 
 def _tenbin(data: bytes) -> list[Array]:

@@ -1,28 +1,32 @@
 """Which members of a tar make up each sample, and where they are."""
 
+import io
 import re
 import tarfile
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 import numpy as np
 
 from headrace import _native
 from headrace._errors import Origin, RowError
 from headrace._sources.indexing import Indexer
+from headrace._sources.inflating import inflated_copy
 from headrace._sources.sidecar import ShardIndex
 from headrace._storage.compression import DamagedStream, looks_compressed
 from headrace._storage.file import File
 from headrace._storage.paths import is_clutter
-from headrace._storage.sequential import inflate_into_cache, inflated_version, opened
+from headrace._storage.sequential import opened
 from headrace._storage.whole_files import MAX_FILE_BYTES
 
 BLOCK = tarfile.BLOCKSIZE
 UNKNOWN_CHECKSUM = 0
 _METADATA = re.compile(r"(\./)?__[^/]*__(/|$)")
 _MAX_NAME_BYTES = _REPORTED_BYTES = 2**20
+_MAX_PADDING_BYTES = 64 * 2**20
+_ARRAYS = {"fields": "<u4", "offsets": "<i8", "sizes": "<u4", "checksums": "<u4", "firsts": "<u4", "key_ends": "<i8"}
 
 
 class Member(NamedTuple):
@@ -32,6 +36,9 @@ class Member(NamedTuple):
     size: int
     checksum: int
     """Of the header block before it, to notice an index that is out of date."""
+
+
+Members: TypeAlias = Iterator[tuple[Member, Callable[[], bytes]]]
 
 
 def split_name(name: str) -> tuple[str, str] | None:
@@ -78,21 +85,38 @@ class _CheckedInfo(tarfile.TarInfo):
             raise ValueError(
                 "the file ends inside a header" if len(block) < BLOCK else f"a header is wrong ({error})"
             ) from None
-        if info.size < 0 or info.size > (MAX_FILE_BYTES if info.isreg() else _MAX_NAME_BYTES):
-            raise ValueError(f"the member {info.name!r} claims {info.size:,} bytes, and the limit is 2 GiB")
+        _require_possible_size(info)
         info.checksum = _native.masked_crc32c(bytes(block))
         return info
 
 
-def members_of(content: BinaryIO, file: File, seeks: bool) -> Iterator[tuple[Member, Callable[[], bytes]]]:
+def _require_possible_size(info: tarfile.TarInfo) -> None:
+    if info.size < 0 or info.size > (MAX_FILE_BYTES if info.isreg() else _MAX_NAME_BYTES):
+        raise ValueError(f"the member {info.name!r} claims {info.size:,} bytes, and the limit is 2 GiB")
+
+
+def streamed_members(pieces: Iterator[bytes], file: File, is_packed: bool) -> Members:
+    return members_of(_Joined(pieces), file, seeks=False, limits_padding=is_packed)  # type: ignore[arg-type]
+
+
+def members_of(content: BinaryIO, file: File, seeks: bool, limits_padding: bool = False) -> Members:
     """Each with a call that reads it. Tars that were joined with `cat` are read to the end."""
     samples, key, offset, end = 0, None, 0, 0
+
+    class Info(_CheckedInfo):
+        @classmethod
+        def fromtarfile(cls, tar: Any) -> Any:
+            if limits_padding and tar.offset - end > _MAX_PADDING_BYTES:
+                raise ValueError(f"zeros go on past the limit of {_MAX_PADDING_BYTES >> 20} MiB")
+            return super().fromtarfile(tar)
+
     try:
         mode: Any = "r:" if seeks else "r|"
-        with tarfile.open(fileobj=content, mode=mode, tarinfo=_CheckedInfo, ignore_zeros=True, encoding="utf-8") as tar:
+        with tarfile.open(fileobj=content, mode=mode, tarinfo=Info, ignore_zeros=True, encoding="utf-8") as tar:
             while info := tar.next():
                 tar.members.clear()  # type: ignore[attr-defined]
                 gap, offset, end = info.offset - end, info.offset, tar.offset
+                _require_possible_size(info)  # An extended header may have replaced it.
                 # Between joined tars there are two blocks of zeros, or as many more as fill a record.
                 if gap and (gap < 2 * BLOCK or (gap > 2 * BLOCK and offset % tarfile.RECORDSIZE)):
                     raise ValueError(f"{gap:,} bytes of zeros stand where members should")
@@ -105,7 +129,7 @@ def members_of(content: BinaryIO, file: File, seeks: bool) -> Iterator[tuple[Mem
                     samples, key = samples + (parts[0] != key), parts[0]
                     checksum = info.checksum  # type: ignore[attr-defined]
                     yield Member(*parts, info.offset_data, info.size, checksum), partial(_read, tar, info)
-    except (tarfile.TarError, ValueError) as error:
+    except (tarfile.TarError, ValueError, IndexError, OverflowError, RecursionError) as error:
         if isinstance(error, DamagedStream) or hasattr(error, "record"):
             raise
         raise failure(file, max(samples - 1, 0), offset, error) from None
@@ -124,7 +148,7 @@ def failure(file: File, sample: int, offset: int, cause: object) -> Exception:
 
 def index_of(members: Iterable[Member], file: File, size: int, compressed: bool) -> ShardIndex:
     fields: dict[str, int] = {}
-    columns = {name: array("q") for name in ("fields", "offsets", "sizes", "checksums", "firsts", "key_ends")}
+    columns = {name: array("q") for name in _ARRAYS}
     keys, key, seen = bytearray(), None, set[str]()
     for member in members:
         if member.key != key:
@@ -138,10 +162,7 @@ def index_of(members: Iterable[Member], file: File, size: int, compressed: bool)
         values = fields.setdefault(member.field, len(fields)), member.offset, member.size, member.checksum
         for name, value in zip(columns, values, strict=False):
             columns[name].append(value)
-    arrays = {
-        name: np.array(values, np.int64 if name in ("offsets", "key_ends") else "<u4")
-        for name, values in columns.items()
-    }
+    arrays = {name: np.array(values, _ARRAYS[name]) for name, values in columns.items()}
     return ShardIndex(
         {"size": size, "compressed": compressed, "fields": list(fields)},
         {**arrays, "keys": np.frombuffer(keys, np.uint8)},
@@ -169,12 +190,34 @@ class TarIndexer(Indexer):
             if len(head) >= BLOCK and not is_empty_tar and not is_header(bytes(head[:BLOCK])):
                 raise failure(file, 0, 0, "it starts with no header")
 
+        def check(pieces: Iterator[bytes]) -> None:
+            for _ in streamed_members(pieces, file, is_packed=True):
+                pass
+
         try:
-            plain = inflate_into_cache(file, inflated_version(file), None, advance, require_tar)
+            plain = inflated_copy(file, advance, require_tar, check)
         except DamagedStream as error:
             raise failure(file, 0, 0, error) from None
         with opened(plain) as content:
             return _scanned(content, file, plain.size, lambda _: advance(0), True)
+
+    def is_sound(self, index: ShardIndex) -> bool:
+        names, size = index.facts.get("fields"), index.facts["size"]
+        are_names = isinstance(names, list) and all(isinstance(name, str) for name in names)
+        if not (names is not None and are_names and index.has_arrays({**_ARRAYS, "keys": "|u1"})):
+            return False
+        fields, offsets, sizes, checksums, firsts, key_ends = (
+            index.arrays[name].astype(np.int64, copy=False) for name in _ARRAYS
+        )
+        if not len(fields) == len(offsets) == len(sizes) == len(checksums) or len(firsts) != len(key_ends):
+            return False
+        members, key_bounds = np.append(firsts, len(fields)), np.append(0, key_ends)
+        if members[0] or (members[1:] <= members[:-1]).any() or (key_bounds[1:] < key_bounds[:-1]).any():
+            return False
+        are_inside = (fields < len(names)) & (offsets >= BLOCK) & (offsets <= size - sizes) & (sizes <= MAX_FILE_BYTES)
+        cells = np.sort(np.repeat(np.arange(len(firsts)), np.diff(members)) * len(names) + fields, kind="stable")
+        is_repeated = len(set(names)) < len(names) or (cells[1:] == cells[:-1]).any()
+        return bool(are_inside.all() and not is_repeated and key_bounds[-1] == len(index.arrays["keys"]))
 
     def from_dali(self, text: str, file: File) -> ShardIndex | None:
         (version, count), *samples = (line.split() for line in text.splitlines() if line.strip())
@@ -204,3 +247,15 @@ def _scanned(content: BinaryIO, file: File, size: int, advance: Callable[[int], 
 
     content.seek(0)
     return index_of(members(), file, size, compressed)
+
+
+class _Joined:
+    """Pieces as a file that can only be read onwards."""
+
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces, self._piece = pieces, io.BytesIO()
+
+    def read(self, count: int) -> bytes:
+        while not (data := self._piece.read(count)) and (piece := next(self._pieces, None)) is not None:
+            self._piece = io.BytesIO(piece)
+        return data

@@ -1,6 +1,5 @@
 """Tar shards as one indexed source, or as a stream. Each extension is a column."""
 
-import io
 import zlib
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -154,9 +153,9 @@ class TarStream(ShardStream):
         number = offset = 0
         with opened(file) as content:
             is_packed = index.is_compressed(content.read(BLOCK))
-            plain = _Joined(inflate(content, lambda _: None) if is_packed else pieces_of(content))
+            pieces = inflate(content, lambda _: None) if is_packed else pieces_of(content)
             try:
-                for member, read in index.members_of(plain, file, seeks=False) if file.size else ():  # type: ignore[arg-type]
+                for member, read in index.streamed_members(pieces, file, is_packed) if file.size else ():
                     if sample and sample[KEY] != member.key:
                         yield sample
                         sample, number = {}, number + 1
@@ -172,15 +171,3 @@ class TarStream(ShardStream):
                 raise index.failure(file, number, offset, error) from None
         if sample:
             yield sample
-
-
-class _Joined:
-    """Pieces as a file that can only be read onwards."""
-
-    def __init__(self, pieces: Iterator[bytes]) -> None:
-        self._pieces, self._piece = pieces, io.BytesIO()
-
-    def read(self, count: int) -> bytes:
-        while not (data := self._piece.read(count)) and (piece := next(self._pieces, None)) is not None:
-            self._piece = io.BytesIO(piece)
-        return data

@@ -12,7 +12,8 @@ from headrace._columns import Column, Columns, column_from
 from headrace._errors import RowError, blaming_column
 from headrace._order.request import Request
 from headrace._sample_cache.values import value_from
-from headrace._schema import Feature, Schema
+from headrace._schema import Feature, Schema, is_numeric, kind_of
+from headrace._sources.shapes import is_within_limits
 from headrace._sources.tfrecord.examples import ExampleParser
 from headrace.transforms._decode_raw import DecodeRaw
 from headrace.transforms._decode_tensor import DecodeTensor
@@ -20,6 +21,8 @@ from headrace.transforms._op import BuiltInOp, Chunk, settle
 from headrace.transforms._roles import Roles
 
 MAX_INFLATED_BYTES = 2**31
+_UNMEASURED_BYTES, _MEASURING_STEP = 2**25, 2**12
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
 
 class Coded(NamedTuple):
@@ -56,6 +59,10 @@ def from_sidecar(name: str, described: Mapping[str, Any]) -> Coded:
     """The encodings are listed in docs/formats.md."""
     feature = Feature(described["dtype"], described["shape"], channels_first=described["channels_first"])
     encoding = described["encoding"]
+    if encoding in ("list", "raw") and not is_within_limits(feature.shape, 1):  # type: ignore[arg-type]
+        raise ValueError(f"The shape of {name!r} is above the limit.")
+    if feature.dtype is None or (is_numeric(feature) and kind_of(feature.dtype) not in "biufc" and encoding != "json"):
+        raise ValueError(f"{name!r} has no dtype that can be read.")
     if encoding == "list":
         return Coded(feature, {name: Feature(feature.dtype, feature.shape)})
     decoders: dict[str, Callable[[], Callable[..., Column]]] = {
@@ -68,7 +75,7 @@ def from_sidecar(name: str, described: Mapping[str, Any]) -> Coded:
 
 def _from_tensors(feature: Feature, request: Request, column: Column) -> Column:
     tensors: Any = by_op(DecodeTensor(), request, column)
-    if feature.dtype.name != "bfloat16":
+    if str(feature.dtype) != "bfloat16":
         return tensors
     return column_from([tensor.astype(feature.dtype) for tensor in tensors], request.memory)  # They were widened.
 
@@ -77,12 +84,21 @@ def _from_json(request: Request, column: Any) -> Column:
     return _each_row(lambda data: value_from(data) if b"\n" in data else json.loads(data), column)
 
 
-def inflated(data: bytes) -> bytes:
-    stream = zlib.decompressobj(32 + zlib.MAX_WBITS)
-    content = stream.decompress(data, MAX_INFLATED_BYTES)
-    if not stream.eof:
+def inflated(data: bytes, expected: int | None = None) -> bytes:
+    """A large value is measured before it is kept, so that one without an end takes no memory."""
+    limit = MAX_INFLATED_BYTES if expected is None else min(expected, MAX_INFLATED_BYTES)
+    stream = zlib.decompressobj(_GZIP_OR_ZLIB)
+    content = stream.decompress(data, min(limit + 1, _UNMEASURED_BYTES))
+    size, rest = len(content), stream.unconsumed_tail
+    for at in range(0, len(rest) + 1, _MEASURING_STEP):
+        if stream.eof or size > limit:
+            break
+        size += len(stream.decompress(rest[at : at + _MEASURING_STEP]))
+    if size > limit and limit == expected:
+        raise ValueError(f"the compressed value holds more than the {expected:,} bytes of its shape")
+    if size > limit or not stream.eof:
         raise ValueError("the compressed value ends early, or is above the limit of 2 GiB")
-    return content
+    return content if size == len(content) else zlib.decompress(data, _GZIP_OR_ZLIB, size)
 
 
 def shaped(values: Any, shape: Sequence[int | None]) -> Any:

@@ -32,7 +32,7 @@ class ExampleParser:
 
     def parse(self, records: Blobs, columns: Sequence[str], memory: Memory) -> Columns:
         fields = [self._fields[name] for name in columns]
-        destinations = [field.destination(len(records), memory) for field in fields]
+        destinations = [field.destination(records, memory) for field in fields]
         requests = [(*field.request, rows) for field, rows in zip(fields, destinations, strict=True)]
         try:
             results, rows_with_other_keys = _native.parse_examples(records.arrays, requests)
@@ -94,8 +94,12 @@ class _Field:
             keys = key, _NO_KEY if name + LIST_SUFFIX in schema else key
         self.request = *keys, KINDS[self._stored]
 
-    def destination(self, rows: int, memory: Memory) -> Array | None:
+    def destination(self, records: Blobs, memory: Memory) -> Array | None:
+        """None also if a record is too short for the shape, which may come from a file and claim anything."""
         if not is_fixed(self._feature):
+            return None
+        rows, size = len(records), math.prod(self._shape)
+        if self._default is None and size * rows > len(records.buffer) and size > records.lengths.min():
             return None
         if self._stored == "bytes":
             return np.empty((rows, *self._shape, 2), np.int64)
@@ -119,7 +123,7 @@ class _Field:
         return values.tolist() if self._stored == "bytes" else values
 
     def variable(self, records: Blobs, data: Array, counts: Array, steps: Array, step_counts: Array) -> Column:
-        _refuse(counts == _WRONG_KIND, counts)
+        _refuse(counts != math.prod(self._shape) if is_fixed(self._feature) else counts == _WRONG_KIND, counts)
         counts = np.maximum(counts, 0)
         if self._stored == "bytes":
             values = self._listed(_strings(records, data.view(np.int64)), counts)

@@ -13,17 +13,20 @@ from headrace._blobs import Blobs
 from headrace._errors import Origin, RowError
 from headrace._memory import Array
 from headrace._sources.indexing import Indexer
-from headrace._sources.sidecar import ShardIndex
+from headrace._sources.inflating import inflated_copy
+from headrace._sources.shapes import MAX_SAMPLE_BYTES
+from headrace._sources.sidecar import ShardIndex, is_count
 from headrace._storage import cache
 from headrace._storage.compression import DamagedStream, inflate, looks_compressed
 from headrace._storage.file import File
-from headrace._storage.sequential import inflate_into_cache, inflated_version, opened, pieces_of
+from headrace._storage.sequential import opened, pieces_of
 
 HEADER_BYTES, FRAMING_BYTES = 12, 16
 # The layout is given in docs/formats.md.
 _MAGIC = b"HRINDEX\x01"
 _FIELDS = struct.Struct("<qqqqQq")
 _SCAN_STEP_BYTES, _BUFFER_BYTES = 64 * 2**20, 2**21
+_EMPTY_HEADER = bytes(8) + _native.masked_crc32c(bytes(8)).to_bytes(4, "little")
 
 
 class Index(NamedTuple):
@@ -43,6 +46,8 @@ class Index(NamedTuple):
     def decode(cls, stored: bytes) -> "Index | None":
         """None if the bytes are damaged, or of another version."""
         body = memoryview(stored)[16:]
+        if len(body) % 8:
+            return None
         if len(body) < _FIELDS.size or stored[:16] != _MAGIC + zlib.crc32(body).to_bytes(8, "little"):
             return None
         *stamp, digest, compressed = _FIELDS.unpack_from(body)
@@ -66,7 +71,7 @@ class TFRecordIndexer(Indexer):
         if compressed:
             try:
                 # As it grows, so that rubbish stops it.
-                plain = inflate_into_cache(file, inflated_version(file), None, advance, scanner.feed)
+                plain = inflated_copy(file, advance, scanner.skip, Scanner(file).check)
             except DamagedStream as error:
                 raise scanner.error(str(error)) from None
             if not scanner.size:  # It was in the cache already.
@@ -81,6 +86,17 @@ class TFRecordIndexer(Indexer):
         ends = sizes.cumsum()
         fits = (starts + sizes == ends).all() and (sizes >= FRAMING_BYTES).all() and sizes.sum() == file.size
         return shard_index(ends, None, False) if fits else None
+
+    def is_sound(self, index: ShardIndex) -> bool:
+        digest = index.facts.get("digest", "")
+        if not (index.has_arrays({"ends": "<i8"}) and (digest is None or is_count(digest, 2**64))):
+            return False
+        ends = index.arrays["ends"]
+        if not len(ends):
+            return index.facts["size"] == 0
+        lengths = np.diff(ends, prepend=0)
+        are_records = lengths.min() >= FRAMING_BYTES and lengths.max() <= FRAMING_BYTES + MAX_SAMPLE_BYTES
+        return bool(are_records and ends[-1] == index.facts["size"])
 
     def encoded(self, index: ShardIndex, stamp: cache.Stamp) -> bytes:
         return Index(stamp, index.facts["digest"], index.facts["compressed"], index.arrays["ends"]).encode()
@@ -113,6 +129,7 @@ class Scanner:
         self._ends = [np.empty(0, np.int64)]
         self._unfinished = bytearray()
         self.offset = self.size = self.digest = self.records = 0
+        self._skipped = self._to_skip = 0
 
     def skim(self, advance: Callable[[int], None]) -> None:
         """Reads only the framing of a local file's large records."""
@@ -136,19 +153,40 @@ class Scanner:
                     return
                 buffer = np.empty(needed, np.uint8)
 
-    def feed(self, piece: bytes, keeps_ends: bool = True) -> Blobs:
-        """Takes the next bytes, and returns the records that they complete."""
+    def check(self, pieces: Iterator[bytes]) -> None:
+        try:
+            for piece in pieces:
+                self.skip(piece)
+                del self._ends[1:]
+        except DamagedStream as error:
+            raise self.error(str(error)) from None
+        self.finish()
+
+    def skip(self, piece: bytes) -> None:
+        """Takes the next bytes. An empty record stands in for one that is unfinished, so its claim costs no memory."""
+        cut = min(self._to_skip, len(piece))
+        self._to_skip, self.size = self._to_skip - cut, self.size + cut
+        self._take(piece[cut:])
+        length = int.from_bytes(self._unfinished[:8], "little")
+        if HEADER_BYTES <= len(self._unfinished) < HEADER_BYTES + length:
+            self._skipped, self._to_skip = length, HEADER_BYTES + length - len(self._unfinished)
+            self._unfinished = bytearray(_EMPTY_HEADER)
+
+    def feed(self, piece: bytes) -> Blobs:
+        """Takes the next bytes, and returns the records that they complete. No index is kept."""
+        whole, ends = self._take(piece)
+        del self._ends[1:]
+        return Blobs.end_to_end(np.frombuffer(whole, np.uint8), np.diff(ends, prepend=0))
+
+    def _take(self, piece: bytes) -> tuple[bytearray, Array]:
         self._unfinished += piece
         self.size += len(piece)
         ends, digest, fault = _native.scan_buffer(np.frombuffer(self._unfinished, np.uint8), self.digest)
-        if not len(ends):
-            whole = bytearray()
-        else:
-            whole, self._unfinished = self._unfinished, self._unfinished[ends[-1] :]
-        self._found(self.offset + ends, digest, fault)
-        if not keeps_ends:
-            del self._ends[1:]
-        return Blobs.end_to_end(np.frombuffer(whole, np.uint8), np.diff(ends, prepend=0))
+        whole, start = bytearray(), self.offset + self._skipped
+        if len(ends):
+            whole, self._unfinished, self._skipped = self._unfinished, self._unfinished[ends[-1] :], 0
+        self._found(start + ends, digest, fault)
+        return whole, ends
 
     def _found(self, ends: Array, digest: int, fault: str) -> None:
         self.digest, self.records = digest, self.records + len(ends)

@@ -13,7 +13,7 @@ from headrace._errors import Origin, RowError
 from headrace._memory import Array
 from headrace._order.request import Request, request_for
 from headrace._schema import UNKNOWN, Feature, Schema, as_schema
-from headrace._sources.indexing import Indexes, find_shards, sidecar_in
+from headrace._sources.indexing import Indexes, find_shards, sidecar_in, unusable
 from headrace._sources.shard_stream import ShardStream, as_samples
 from headrace._sources.source import BuiltInSource
 from headrace._sources.tfrecord.coded import CodedParser, from_sidecar, plain
@@ -94,7 +94,7 @@ class TFRecordStream(ShardStream):
         try:
             for piece in plain_pieces(file):
                 record, offset = scanner.records, scanner.offset
-                if len(frames := scanner.feed(piece, keeps_ends=False)):
+                if len(frames := scanner.feed(piece)):
                     starts = enumerate((frames.starts + offset).tolist(), record)
                     origins = [Origin(str(self), number, str(file), start) for number, start in starts]
                     try:
@@ -138,6 +138,8 @@ def _noted(folder: str, files: list[File], is_whole: bool, storage: Storage) -> 
     if dataset.get("unfinished"):
         raise ValueError(f"The writing of {urls.shown(folder)} was interrupted, or is under way. Run it again.")
     listed, names = found[1].shards, {file.name for file in files}
+    if not _is_sound(dataset) or not all("ends" in listed[name].index.arrays for name in names & listed.keys()):
+        raise unusable(found[0], "is damaged")
     if is_whole and (lost := sorted(listed.keys() - names)):
         raise FileNotFoundError(f"{urls.shown(folder)} lacks {len(lost):,} of its shards, such as {lost[0]}.")
     for file in files:
@@ -155,6 +157,14 @@ def _noted(folder: str, files: list[File], is_whole: bool, storage: Storage) -> 
             f"{urls.shown(folder)} was written without {others[0]}. Read that file apart, or run `headrace index`."
         )
     return None if others else dataset
+
+
+def _is_sound(written: Mapping[str, Any]) -> bool:
+    try:
+        CodedParser({name: from_sidecar(name, column) for name, column in written["columns"].items()})
+        return isinstance(written["classes"], list | None)
+    except (AttributeError, LookupError, SyntaxError, TypeError, ValueError):
+        return False
 
 
 def _given_parser(features: Features, written: Mapping[str, Any] | None) -> CodedParser | None:

@@ -15,7 +15,8 @@ from headrace._memory import Array
 from headrace._ragged import offsets_from
 from headrace._sources import sidecar
 from headrace._sources.indexing import Indexes, Shard
-from headrace._sources.tfrecord.index import TFRecordIndexer, shard_index
+from headrace._sources.shapes import MAX_SAMPLE_BYTES
+from headrace._sources.tfrecord.index import FRAMING_BYTES, TFRecordIndexer, shard_index
 from headrace._storage import cache
 from headrace._storage.file import File
 from headrace._storage.finding import Storage
@@ -66,15 +67,28 @@ def _header(body: bytes | memoryview) -> bytes:
     return _MAGIC + zlib.crc32(body).to_bytes(8, "little")
 
 
+def _are_records(ends: Array, starts: list[int], files: Sequence[File], are_compressed: Array) -> bool:
+    """For all files at once, as asking the indexer about each would cost what this entry saves."""
+    bounds = np.array(starts)
+    has_records = np.diff(bounds) > 0
+    firsts, lengths = bounds[:-1][has_records], np.diff(ends, prepend=0)
+    lengths[firsts] = ends[firsts]
+    sizes = np.append(0, ends)[bounds[1:]] * has_records
+    are_whole = (sizes == [file.size for file in files]) | (are_compressed != 0)
+    return bool(are_whole.all() and ((lengths >= FRAMING_BYTES) & (lengths <= FRAMING_BYTES + MAX_SAMPLE_BYTES)).all())
+
+
 def _decoded(stored: bytes, files: Sequence[File], stamps: Array) -> list[Shard] | None:
     """None if the bytes are damaged, or if any file has changed."""
     body = memoryview(stored)[16:]
     if not stored.startswith(stamps.tobytes(), 16) or stored[:16] != _header(body):
         return None
+    if len(body) % 8 or len(body) < stamps.nbytes + 32 * len(files):
+        return None
     table = np.frombuffer(body, np.uint64, 4 * len(files), stamps.nbytes).reshape(-1, 4)
     ends = np.frombuffer(body, np.int64, offset=stamps.nbytes + table.nbytes)
     starts = offsets_from(table[:, 0].astype(np.int64)).tolist()
-    if starts[-1] != len(ends):
+    if table[:, 0].max() > len(ends) or starts[-1] != len(ends) or not _are_records(ends, starts, files, table[:, 2]):
         return None
     return [
         Shard(file, shard_index(ends[start : start + count], digest, bool(compressed)), bool(is_vouched_for))

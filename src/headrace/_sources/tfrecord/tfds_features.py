@@ -1,6 +1,7 @@
 """TFDS's `features.json` as columns. A nested feature's column is named by its path, joined with `/`."""
 
 import json
+import math
 import re
 from functools import partial
 from typing import Any, NamedTuple
@@ -115,8 +116,11 @@ def _encoded(name: str, leaf: Feature, is_packed: bool, lengths: Shape) -> Coded
 
 
 def _array(leaf: Feature, is_packed: bool, data: bytes, shape: Any = None) -> Any:
-    values = np.frombuffer(inflated(data) if is_packed else data, leaf.dtype).copy()
-    return shaped(values, leaf.shape or () if shape is None else shape.tolist())
+    sizes: Any = leaf.shape or () if shape is None else shape.tolist()
+    if is_packed:
+        is_known = all(size is not None and size >= 0 for size in sizes)
+        data = inflated(data, math.prod(sizes) * leaf.dtype.itemsize if is_known else None)
+    return shaped(np.frombuffer(data, leaf.dtype).copy(), sizes)
 
 
 def _arrays(leaf: Feature, is_packed: bool, steps: list[bytes], shapes: Any = None) -> Any:
