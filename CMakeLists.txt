@@ -42,4 +42,15 @@ endif()
 # No fused multiply-add: the SIMD, portable and NumPy paths must round floats alike.
 target_compile_options(_native PRIVATE -Wall -Wextra -ffp-contract=off)
 
+set(HEADRACE_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them. See docs/testing.md.")
+if(HEADRACE_SANITIZE)
+  target_sources(_native PRIVATE native/sanitizing/planted.cpp)
+  # The assertions check indexes into spans and vectors, which a sanitizer misses inside a larger allocation.
+  target_compile_definitions(_native PRIVATE _GLIBCXX_ASSERTIONS HEADRACE_SANITIZED)
+  target_compile_options(_native PRIVATE
+    -fsanitize=${HEADRACE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1
+    # The runtime that atheris ships lacks these two checks.
+    $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=vptr,function>)
+endif()
+
 install(TARGETS _native LIBRARY DESTINATION headrace)

@@ -62,7 +62,11 @@ T load(const uint8_t* at) {
 // Grows a reusable buffer. Never shrinks, so a thread pays for its pages once.
 template <class T>
 T* grown(std::vector<T>& scratch, size_t count) {
+#ifdef HEADRACE_SANITIZED
+  if (scratch.size() != count) scratch = std::vector<T>(count);  // Spare room would hide an overrun.
+#else
   if (scratch.size() < count) scratch = std::vector<T>(count + count / 4);
+#endif
   return scratch.data();
 }
 
