@@ -20,10 +20,11 @@ from headrace._memory import Array, Memory
 from headrace._sample_cache.file import CacheFile, Writer
 from headrace._sample_cache.records import HEADER, LENT_BYTES, Encoded, Field, Layout, checked_lengths, headers_at
 from headrace._sample_cache.store import Store, rows_that_fit
+from headrace._storage.cache import DISK_IS_FULL
 
 _LAYOUT_FRAME = struct.Struct("<II")
 _CHECKSUM_BYTES = HEADER["checksum"].itemsize
-_DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_OUT_OF_DESCRIPTORS = (errno.EMFILE, errno.ENFILE)
 # By default a cache leaves room for checkpoints: this much, or on a small disk this share.
 _SPARE_BYTES, _SPARE_SHARE = 10 * 10**9, 0.05
 
@@ -58,7 +59,7 @@ class DiskStore(Store):
         try:
             return CacheFile(self._folder / f"{name}.samples-v1", self._records)
         except OSError as error:
-            if error.errno not in _DISK_IS_FULL:
+            if error.errno not in DISK_IS_FULL:
                 raise OSError(error.errno, f"cache() cannot use the folder {self._folder}: {error.strerror}") from None
             self._stop_growing(f"cache() cannot write to {self._folder}: {error}.")
             return None
@@ -129,7 +130,8 @@ class DiskStore(Store):
         except FileNotFoundError:
             self.successor = self.successor or self.for_loader()
         except (OSError, RowError) as error:
-            self._stop_growing(f"cache() cannot add to {file.path}: {getattr(error, 'cause', error)}.")
+            if getattr(error, "errno", None) not in _OUT_OF_DESCRIPTORS:  # That may pass.
+                self._stop_growing(f"cache() cannot add to {file.path}: {getattr(error, 'cause', error)}.")
 
     def _append(
         self, file: CacheFile, writer: Writer, ids: Array, stamps: Array, encoded: Encoded, rows: Array, memory: Memory

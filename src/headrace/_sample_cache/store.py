@@ -58,11 +58,11 @@ class Store(ABC):
         """Keeps as many of the `rows` as fit."""
 
     def _stop_growing(self, warning: str | None) -> None:
-        if warning and not self.is_full:
+        was_full, self.is_full = self.is_full, True  # Before the import, or other threads would warn too.
+        if warning and not was_full:
             import logging  # Slow to import, and rarely needed.
 
             logging.getLogger("headrace").warning("%s The other samples are computed each time.", warning)
-        self.is_full = True
 
 
 def rows_that_fit(lengths: Array, room: int) -> int:

@@ -1,5 +1,6 @@
 """The cache folder: things derived from a source file, which can always be made again."""
 
+import errno
 import hashlib
 import os
 import zlib
@@ -8,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _EDGE_BYTES = 4096
 
 

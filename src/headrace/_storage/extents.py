@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from headrace._storage.bounded import LIMIT_VARIABLE, BoundedCache, has_size
+from headrace._storage.bounded import LIMIT_VARIABLE, BoundedCache, CacheTooSmall, has_size
+from headrace._storage.cache import DISK_IS_FULL, cache_failure
 from headrace._storage.file import File
 from headrace._storage.remote import RangesIgnored
 from headrace._storage.transfers import Transfer
@@ -119,12 +120,20 @@ def _fill(cache: BoundedCache, file: File, start: int, end: int, may_take_all: b
         assert file.remote
         file.remote.download(file, start, end, write, transfer)
 
+    def make(entry: str) -> None:
+        try:
+            cache.make(entry, end - start, download, transfer.pause)
+        except OSError as error:
+            if error.errno not in DISK_IS_FULL or isinstance(error, CacheTooSmall):
+                raise
+            raise OSError(error.errno, cache_failure(str(file), error)) from None
+
     whole = whole_entry(cache, file)
     if (start, end) == (0, file.size):
-        cache.make(whole, file.size, download, transfer.pause)
+        make(whole)
     elif not has_size(whole, file.size):
         try:
-            cache.make(cache.entry(file.key, f"/{start}-{end}"), end - start, download, transfer.pause)
+            make(cache.entry(file.key, f"/{start}-{end}"))
         except RangesIgnored as error:
             if not may_take_all:
                 advice = f"whole files would thrash the cache. Pass stream=True, or raise {LIMIT_VARIABLE}"

@@ -2,21 +2,18 @@
 
 import errno
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
 from headrace._storage import urls
 from headrace._storage.file import File, local_file
-from headrace._storage.paths import PathLike, absolute, expand_locally, is_clutter, is_companion
+from headrace._storage.paths import WILDCARD, PathLike, absolute, expand_locally, is_clutter, is_companion
 from headrace._storage.remote import Remote
 from headrace._storage.transfers import Transfer
 from headrace._storage.wildcards import ListedTree, LocalTree, Tree, matches
 
 StorageOptions = Mapping[str, Any] | None
-
-_WILDCARD = re.compile(r"[*?[]")
 
 
 def located(path: PathLike) -> str:
@@ -83,7 +80,7 @@ class Storage:
         """The part of a URL before any wildcard, and the parts below it."""
         scheme, _, rest = pattern.partition("://")
         bucket, *parts = rest.split("/")
-        fixed = next((index for index, part in enumerate(parts) if _WILDCARD.search(part)), len(parts))
+        fixed = next((index for index, part in enumerate(parts) if WILDCARD.search(part)), len(parts))
         return "/".join([f"{scheme}://{bucket}", *parts[:fixed]]), parts[fixed:]
 
     def shards(
@@ -97,9 +94,7 @@ class Storage:
         if not given:
             raise FileNotFoundError("The list of files is empty. Did its glob match nothing?")
         patterns = [expanded for path in given for expanded in with_braces_expanded(located(path))]
-        named = [
-            p for p in patterns if urls.is_http(p) or (urls.is_url(p) and not _WILDCARD.search(p) and p[-1] != "/")
-        ]
+        named = [p for p in patterns if urls.is_http(p) or (urls.is_url(p) and not WILDCARD.search(p) and p[-1] != "/")]
         self.expect([*named, *(companions(named[0]) if named else ())])
         return [file for pattern in patterns for file in self._expand(pattern)]
 

@@ -1,13 +1,16 @@
 """Local paths, and the names that are not data."""
 
-import glob
+import fnmatch
 import os
-from collections.abc import Iterable
+import re
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
+WILDCARD = re.compile(r"[*?[]")
 # What operating systems, archivers and file servers leave beside data. So does any name with a leading dot.
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found", "thumbs.db", "desktop.ini"}
 # What people and tools put beside shards. Any other file is read, so a damaged shard is never passed over.
@@ -44,12 +47,34 @@ def expand_locally(pattern: str) -> list[str]:
         return files
     # Brackets in the name of a folder that exists are not a pattern.
     root = next(folder for folder in Path(pattern).parents if folder.is_dir())
-    found = glob.glob(str(Path(pattern).relative_to(root)), root_dir=root, recursive=True)
-    matches = [os.path.join(root, match) for match in found]
+    matches = list(_globbed(str(root), Path(pattern).relative_to(root).parts))
     files = _shards(matches) or sorted(filter(os.path.isfile, matches))
     if not files:
         raise FileNotFoundError(f"No file matches {pattern}")
     return files
+
+
+def _globbed(path: str, parts: Sequence[str]) -> Iterator[str]:
+    """As a recursive `glob.glob`, which would pass over a folder that it fails to list, and so lose shards."""
+    if not parts:
+        yield from [path] if os.path.lexists(path) else []
+    elif not WILDCARD.search(part := parts[0]):
+        yield from _globbed(os.path.join(path, part), parts[1:])
+    elif os.path.isdir(path):
+        names = [name for name in _names_in(path) if part.startswith(".") or not name.startswith(".")]
+        if part == "**":
+            yield from _globbed(path, parts[1:] or ["*"])
+        for name in fnmatch.filter(names, part):
+            yield from _globbed(os.path.join(path, name), parts if part == "**" else parts[1:])
+
+
+def _names_in(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except PermissionError:  # A wide glob may well meet other people's folders.
+        if not is_clutter(os.path.basename(folder)):
+            warnings.warn(f"{folder} may not be listed, so any files in it are left out.", stacklevel=1)
+        return []
 
 
 def is_companion(path: str) -> bool:

@@ -57,11 +57,33 @@ class Reader(io.RawIOBase):
         super().close()
 
 
+class _LocalReader(io.FileIO):
+    """A file that is cut between two records would otherwise seem to end there."""
+
+    def __init__(self, file: File) -> None:
+        super().__init__(file.path)
+        self._file = file
+
+    def readinto(self, buffer: Any) -> int:
+        if not (count := super().readinto(buffer)):
+            self._require_whole()
+        return count or 0
+
+    def readall(self) -> bytes:
+        rest = super().readall()
+        self._require_whole()
+        return rest
+
+    def _require_whole(self) -> None:
+        if os.fstat(self.fileno()).st_size < self._file.size:
+            raise OSError(errno.ESTALE, f"{self._file} was truncated after the dataset was made")
+
+
 @contextmanager
 def opened(file: File, readers: int = 1) -> Iterator[BinaryIO]:
     """For reading all of it in order. `readers` is how many files are being read that way at once."""
     if file.is_in_place:
-        with open(file.path, "rb") as local:
+        with io.BufferedReader(_LocalReader(file)) as local:
             yield local
         return
     ahead = min(_AHEAD_BYTES, BoundedCache().limit() // (4 * readers))

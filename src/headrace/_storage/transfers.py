@@ -22,17 +22,16 @@ class Transfer:
     def __init__(self, work: Callable[["Transfer"], Any], stopped: threading.Event | None = None) -> None:
         self._work: Callable[[Transfer], Any] | None = work
         self._stopped = stopped
-        self._claim, self._done = threading.Lock(), threading.Event()
+        # Plain locks: Ctrl-C inside an Event's `wait` can leave that in a state which breaks `set`.
+        self._claim, self._unfinished = threading.Lock(), threading.Lock()
+        self._unfinished.acquire()
+        self.is_done = False
         self._result: Any = None
         self.failure: BaseException | None = None
 
     def start(self, urgent: bool = False) -> "Transfer":
         _pool.add(self, urgent)
         return self
-
-    @property
-    def is_done(self) -> bool:
-        return self._done.is_set()
 
     @property
     def is_stopped(self) -> bool:
@@ -54,14 +53,16 @@ class Transfer:
                 self._result = self._work(self)
             except BaseException as failure:
                 self.failure = failure
-            self._work = None
-            self._done.set()
+            self._work, self.is_done = None, True
+            self._unfinished.release()
 
     def wait(self, stopped: threading.Event | None = None) -> None:
         if threading.current_thread() in _pool.threads:  # If all of them waited, none would be left to run it.
             self.run()
-        while not self._done.wait(_STOP_CHECK_SECONDS):
-            if stopped is not None and stopped.is_set():
+        while not self.is_done:
+            if self._unfinished.acquire(timeout=_STOP_CHECK_SECONDS):
+                self._unfinished.release()
+            elif stopped is not None and stopped.is_set():
                 raise Cancelled
 
     def result(self) -> Any:
@@ -77,19 +78,25 @@ class _Pool:
         self.reset()
 
     def reset(self) -> None:
-        self._arrival = threading.Condition()
+        self._lock = threading.RLock()
+        self._arrival = threading.Condition(self._lock)
         self._queue: deque[Transfer] = deque()
         self._idle = 0
         self.threads: set[threading.Thread] = set()
 
     def add(self, transfer: Transfer, urgent: bool) -> None:
-        with self._arrival:
+        with self._lock:  # Not the condition, whose `with` is Python code that Ctrl-C can leave locked.
             (self._queue.appendleft if urgent else self._queue.append)(transfer)
             self._arrival.notify()
             if len(self._queue) <= self._idle or len(self.threads) >= _THREADS:
                 return
             self.threads.add(thread := threading.Thread(target=self._work, name="headrace-transfer", daemon=True))
-        thread.start()
+        try:
+            thread.start()
+        except RuntimeError:  # The process may have no more threads. Those that it has will do the work.
+            self.threads.discard(thread)
+            if not self.threads:
+                raise
 
     def _work(self) -> None:
         while True:

@@ -20,7 +20,8 @@ from headrace._ragged import Ragged
 from headrace._sources import sidecar
 from headrace._sources.sidecar import Listed, Sidecar
 from headrace._sources.tfrecord.index import shard_index
-from headrace._storage.cache import stamp_of, written_whole
+from headrace._storage.bounded import CacheTooSmall
+from headrace._storage.cache import DISK_IS_FULL, cache_folder, stamp_of, written_whole
 from headrace._storage.paths import PathLike, absolute, is_clutter, is_companion
 from headrace._writing.examples import RECORD, Serialize
 
@@ -36,17 +37,19 @@ def write_shards(dataset: Dataset, folder: PathLike, shard_bytes: float, overwri
     if dataset._node.length is None and not dataset._plan.stream:
         raise ValueError("An endless dataset cannot be written. Use take(n).")
     stage, place = _serializer(dataset), Path(absolute(folder))
-    with _drafts_in(place, overwrite) as drafts:
+    with _naming_a_full_disk(place), _drafts_in(place, overwrite) as drafts:
         shards = _write(dataset, stage, drafts, shard_bytes)
         width = max(5, len(str(len(shards))))
         names = [f"data-{number:0{width}}-of-{len(shards):0{width}}.tfrecord" for number in range(len(shards))]
+        noted = {"columns": stage.described(), "classes": dataset.classes}
+        # All that takes room is written before any earlier shard is touched.
+        _publish(drafts, Sidecar("tfrecord", dict(zip(names, shards, strict=True)), noted))
         _publish(place, _UNFINISHED)
         for earlier in filter(_SHARD_NAME.fullmatch, os.listdir(place)):
             (place / earlier).unlink()
         for number, name in enumerate(names):
             (drafts / str(number)).rename(place / name)
-        noted = {"columns": stage.described(), "classes": dataset.classes}
-        _publish(place, Sidecar("tfrecord", dict(zip(names, shards, strict=True)), noted))
+        (drafts / sidecar.NAME).replace(place / sidecar.NAME)
     return sum(len(shard.index.arrays["ends"]) for shard in shards)
 
 
@@ -57,6 +60,17 @@ def _serializer(dataset: Dataset) -> Serialize:
     varying = [name for name, feature in schema.items() if feature.shape and feature.shape[:2] == (None, None)]
     nested = {name for name in varying if has_samples and isinstance(dataset[0][name], Ragged | list)}
     return Serialize(schema, dataset._node.features, nested)
+
+
+@contextmanager
+def _naming_a_full_disk(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in DISK_IS_FULL or str(cache_folder()) in str(error) or isinstance(error, CacheTooSmall):
+            raise
+        message = f"write_tfrecord has no room in {folder} ({error.strerror}). The unfinished shards were removed."
+        raise OSError(error.errno, message) from error
 
 
 @contextmanager
