@@ -72,6 +72,12 @@ def test_a_cache_that_is_filling_or_full():
     stages = {READ: spent(80), Station("cache", "cache", "cache", (READ,), 1000): spent(1)}
     assert "still filling" in advice_on(stages, 20, 5)["cache"].text
     assert "is full" in advice_on(stages, 20, 5, are_caches_full=True)["cache"].text
+    assert "cache" not in advice_on({Station("cache", "cache", "cache", (READ,), 1000): spent(80)}, 20, 5)
+
+
+def test_a_cache_after_the_users_code_comes_with_a_warning():
+    found = advice_on({Station("from_sequence(Photos)", "own source", "photos", (), 9): spent(80)}, 20, 1)
+    assert found["cache"].text.endswith("only if your code before it draws nothing at random.")
 
 
 def test_waiting_for_a_core_that_others_use_is_not_waiting_for_storage():

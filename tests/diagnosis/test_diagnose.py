@@ -76,6 +76,13 @@ def test_jax_work_is_waited_for_even_if_the_step_returns_nothing():
     assert kept.is_ready()
 
 
+def test_a_jax_step_may_donate_its_batch():
+    import jax
+
+    loader, step = numbers(40).batch(4).to_jax("id"), jax.jit(lambda x: x + 1, donate_argnums=0)
+    assert hr.diagnose(loader, step, steps=25, **QUICKLY).steps_run == 63
+
+
 def test_only_cuda_devices_in_use_are_waited_for(monkeypatch):
     waited = []
     cuda = SimpleNamespace(is_initialized=lambda: True, device_count=lambda: 4, current_device=lambda: 1)

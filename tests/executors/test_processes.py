@@ -99,6 +99,13 @@ def test_a_mapped_array_is_sent_by_name(tmp_path):
     parts = parcel.packed(view, names_mapped_files=True)
     assert sum(map(len, parts)) < 1000
     assert np.array_equal(parcel.unpacked(parts), view)
+    masked = np.ma.masked_greater(view, 9000, copy=False)
+    assert parcel.unpacked(parcel.packed(masked, names_mapped_files=True)).count() == masked.count() < view.size
+    np.save(tmp_path / "new.npy", np.zeros(60_000, int))
+    (tmp_path / "new.npy").replace(tmp_path / "x.npy")
+    assert np.array_equal(parcel.unpacked(parcel.packed(view, names_mapped_files=True)), view)
+    with pytest.raises(RuntimeError, match="Was it replaced"):
+        parcel.unpacked(parts)
 
 
 class Simulated(outside.Outside):
@@ -112,15 +119,15 @@ class Simulated(outside.Outside):
     cores = capacity = lambda self: 1
 
     def _call(self, task, stopped, allocate) -> Result:
-        places = task.rows.places if task.probe is None else task.rows.places[task.probe]
-        if self.dies(set(places.tolist()) - task.fatal.keys()):
+        rows = list(np.broadcast(task.rows.epochs, task.rows.places))[task.probe or slice(None)]
+        if self.dies({epoch * len(TABLE) + place for epoch, place in set(rows) - task.fatal.keys()}):
             self.deaths += 1
             raise outside.WorkerDied("simulated")
         return parcel.unpacked(run_task(self._work, task, stopped, HEAP.scratch))
 
 
-def simulated(dies, **options):
-    loader = TABLE.batch(40).to_numpy(executor="processes", **options)
+def simulated(dies, size=40, **options):
+    loader = TABLE.batch(size).to_numpy(executor="processes", **options)
     executor = loader._outsides[loader._plan.chain] = Simulated(
         Work(loader._plan, loader._options.on_error, False), dies
     )
@@ -131,6 +138,11 @@ def test_fatal_records_are_found_by_halving_and_can_be_replaced():
     loader, executor = simulated(lambda places: places & {7, 31}, on_error="replace")
     assert set(range(40)) - set(ids_in(loader)) == {7, 31}
     assert (len(loader.report().errors), executor.deaths <= 2 * (6 + 4)) == (2, True)
+
+
+def test_a_fatal_position_is_that_of_one_epoch():
+    loader, _ = simulated(lambda places: 3 in places, 80, on_error="replace", steps_per_epoch=1)
+    assert ids_in(loader)[40:] == list(range(40))
 
 
 @pytest.mark.parametrize(
@@ -193,3 +205,13 @@ def test_a_forked_child_starts_workers_of_its_own():
         print(next(iter(loader))[0] == os.getpid())
     """
     assert run_python(code).stdout.split() == ["True", "True"]
+
+
+def test_a_thread_that_outlives_the_main_one_gets_an_error():
+    code = """
+        import threading, numpy as np, headrace as hr
+        loader = hr.from_arrays({"id": np.arange(4)}).to_numpy(executor="processes", threads=1)
+        list(loader)
+        threading.Thread(target=lambda: threading.main_thread().join() or list(loader)).start()
+    """
+    assert "the main thread has ended" in run_python(code).stderr

@@ -89,6 +89,8 @@ def _on_caches(model: Model) -> Iterator[Advice]:
         if point.exists and model.setting.are_caches_full:
             text = f"cache() is full, and all would take {size_text(point.size)}. Raise max_bytes, or give it a path."
             yield Advice("cache", text, gain)
+        elif point.exists and model.setting.has_processes:
+            yield Advice("cache", "cache() lacks samples. Give it a folder with room, which the workers share.", gain)
         elif point.exists:
             yield Advice("cache", "cache() is still filling. Later epochs will be faster, with no change.", gain)
     if not (points := [(gain, point) for gain, point in points if not point.exists]):
@@ -99,6 +101,7 @@ def _on_caches(model: Model) -> Iterator[Advice]:
     gain, point = min(((gain, point) for gain, point in points if gain >= 0.9 * best), key=lambda pair: pair[1].size)
     call, place = ("cache()", "of memory") if points is fitting else ("cache(folder)", "on a fast local disk")
     text = f"Put {call} after {point.after}. It takes {size_text(point.size)} {place}, and helps from the second epoch."
+    text += " Do so only if your code before it draws nothing at random." * point.follows_python
     yield Advice("cache", text, gain)
 
 

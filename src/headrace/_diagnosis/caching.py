@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from headrace._diagnosis.costs import Cost
-from headrace._engine.meter import Figures, Spent, Station
+from headrace._engine.meter import RUNS_PYTHON, Figures, Spent, Station
 
 # Cached samples come from memory, and no longer from the CPU's own cache, where a decoder had just left them.
 _BYTES_A_SECOND = 4e9
@@ -15,6 +15,7 @@ class CachePoint(NamedTuple):
     costs: dict[str, Cost]
     """Of the stages that it changes, once it is filled."""
     size: float
+    follows_python: bool
     exists: bool = False
 
 
@@ -34,9 +35,12 @@ def cache_points(figures: Figures, costs: Mapping[str, Cost]) -> list[CachePoint
 
 def _points_of(station: Station, spent: Spent, costs: Mapping[str, Cost], steps: int) -> Iterator[CachePoint]:
     saved, cpu = dict.fromkeys(_before(station) & costs.keys(), Cost()), costs[station.key].cpu
-    if station.cacheable:
+    is_python = _follows_python(station)
+    if station.cacheable and (saved or station.kind != "cache"):
         reading, size = spent.made_bytes / steps / _BYTES_A_SECOND, spent.made_bytes / spent.rows * station.cacheable
-        yield CachePoint(station.name, saved | {station.key: Cost(min(reading, cpu))}, size, station.kind == "cache")
+        yield CachePoint(
+            station.name, saved | {station.key: Cost(min(reading, cpu))}, size, is_python, station.kind == "cache"
+        )
     records = sum(below.cacheable for below in set(station.inputs))
     parts = (spent.decoding, spent.decoded_bytes), (spent.decoding + spent.resizing, spent.resized_bytes)
     for op, (seconds, size) in zip(station.cacheable_ops, parts, strict=False):
@@ -45,8 +49,14 @@ def _points_of(station: Station, spent: Spent, costs: Mapping[str, Cost], steps:
                 cpu * max(0, 1 - seconds / spent.wall)
                 + min(size, spent.made_bytes or size) / steps / _BYTES_A_SECOND / 2
             )
-            yield CachePoint(f"T.{op}", saved | {station.key: Cost(min(left, cpu))}, size / spent.rows * records)
+            yield CachePoint(
+                f"T.{op}", saved | {station.key: Cost(min(left, cpu))}, size / spent.rows * records, is_python
+            )
 
 
 def _before(station: Station) -> set[str]:
     return {key for below in station.inputs for key in (below.key, *_before(below))}
+
+
+def _follows_python(station: Station) -> bool:
+    return station.kind in RUNS_PYTHON or any(map(_follows_python, station.inputs))

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from headrace._diagnosis.clock import Clock, Cpu
+from headrace._frameworks.devices import was_donated, with_copied_arrays
 
 WINDOWS = 5
 _PHASES = 3
@@ -79,8 +80,11 @@ class Trial:
         return self._phase(self._take, self._step)
 
     def step_alone(self) -> Phase:
+        if donates := was_donated(self.held[-1]):
+            for _ in range(_HELD_BATCHES):
+                self._take()
         self.close()
-        return self._phase(self._held, self._step)
+        return self._phase((lambda: with_copied_arrays(self._held())) if donates else self._held, self._step)
 
     def close(self) -> None:
         """An iterator that was given to us is its owner's to go on with."""

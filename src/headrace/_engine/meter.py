@@ -95,7 +95,7 @@ class Stopwatch:
 
 @dataclass
 class Pace:
-    """What the consumer did. The first wait of an iteration and its last steps are apart, as they would skew the rest."""
+    """What the consumer did. An iteration's first wait and last steps are apart, as they would skew the rest."""
 
     starting: float = 0
     batches: int = 0

@@ -19,6 +19,7 @@ from headrace._plan.stages import Keep, Map, MapRows, Rename, Select
 from headrace._plan.streamed import ReadStream
 from headrace._plan.transform import Step, Transform
 from headrace._schema import Schema
+from headrace._sources.arrays import ArraySource
 from headrace._sources.source import BuiltInSource
 from headrace.transforms._read_file import ReadFile
 
@@ -82,7 +83,7 @@ def _station(node: Node, name: str, kind: Any, inputs: tuple[Station, ...], ops:
 
 
 def _kind_of(node: Node) -> str:
-    if isinstance(node, Read):
+    if isinstance(node, Read) and not isinstance(node.source, ArraySource):
         return "read" if isinstance(node.source, BuiltInSource) and not node.source._is_users_code else "own source"
     if isinstance(node, Apply) and isinstance(node.stage, Map | MapRows | Judge):
         return "python"

@@ -22,6 +22,7 @@ _TASKS_PER_CPU = 2
 _MOST_TASKS = 256
 _SECONDS_BETWEEN_COUNTS = 2.0
 _KEPT_PLANS = 4
+_LARGEST_COPIED = 16 * 2**20
 
 
 class OnRay(Outside):
@@ -101,8 +102,13 @@ _works: dict[str, Work] = {}
 _pool = BufferPool(max_idle=8)
 
 
+def _writable_if_small(part: Array) -> Array:
+    """A function may write to an array that it holds. Large ones stay in Ray's store, which a node's workers share."""
+    return part.copy() if len(part) < _LARGEST_COPIED else part
+
+
 def run_in_worker(token: str, plan: Any, task: list[Array]) -> list[Array]:
-    work = _works[token] = _works.pop(token) if token in _works else unpacked(ray.get(plan))
+    work = _works[token] = _works.pop(token) if token in _works else unpacked([*map(_writable_if_small, ray.get(plan))])
     if len(_works) > _KEPT_PLANS:
         del _works[next(iter(_works))]
     return run_task(work, unpacked([part.copy() for part in task]), None, _pool.allocate)

@@ -60,7 +60,8 @@ class Outside(ABC):
                 raise RuntimeError(f"The workers die before they compute anything ({outcome}).")
             row = _suspect(call, task)
             if isinstance(death := _tried(call, task._replace(probe=slice(row, row + 1))), WorkerDied):
-                task = task._replace(fatal={**task.fatal, int(rows.places[row]): str(death)})
+                fatal = request.rows(slice(row, row + 1))
+                task = task._replace(fatal={**task.fatal, (int(fatal.epochs[0]), int(fatal.places[0])): str(death)})
             else:
                 fruitless += 1
             if fruitless == _FRUITLESS_SEARCHES or len(task.fatal) > _MOST_FATAL_ROWS:

@@ -1,8 +1,11 @@
 """Values on their way between our own processes. Arrays travel beside the pickle, so they are copied only in bulk."""
 
 import io
+import os
 import pickle
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -17,19 +20,32 @@ _SMALLEST_APART = 1024
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
-        if not isinstance(value, np.ndarray):
+        if type(value) not in (np.ndarray, np.memmap):
             return super().reducer_override(value)
         root = value
         while isinstance(root.base, np.ndarray):
             root = root.base
         if not (isinstance(root, np.memmap) and root.filename and root.mode != "c" and value.size):
             return NotImplemented
+        if (path := os.path.realpath(root.filename)) != _file_mapped_at(root.ctypes.data):  # It was replaced or moved.
+            return NotImplemented
         start = root.offset + value.ctypes.data - root.ctypes.data
-        return _mapped_again, (root.filename, start, value.shape, value.dtype, value.strides)
+        return _mapped_again, (path, os.stat(path).st_ino, start, value.shape, value.dtype, value.strides)
 
 
-def _mapped_again(path: str, start: int, shape: Any, dtype: Any, strides: Any) -> Array:
+def _file_mapped_at(address: int) -> str | None:
+    with suppress(FileNotFoundError):  # Only Linux says.
+        for line in os.fsdecode(Path("/proc/self/maps").read_bytes()).splitlines():
+            span, *_, path = line.split(maxsplit=5)
+            if address in range(*(int(end, 16) for end in span.split("-"))):
+                return path
+    return None
+
+
+def _mapped_again(path: str, inode: int, start: int, shape: Any, dtype: Any, strides: Any) -> Array:
     """A mapped file may be far larger than memory."""
+    if os.stat(path).st_ino != inode:
+        raise RuntimeError(f"{path} is not the file that the dataset has mapped. Was it replaced?")
     return np.ndarray(shape, dtype, np.memmap(path, mode="r"), start, strides)
 
 

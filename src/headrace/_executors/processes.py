@@ -1,6 +1,7 @@
 """`executor="processes"`. loky starts each worker afresh, without a fork, so CUDA in this process does no harm."""
 
 import math
+import multiprocessing
 import os
 import queue
 import re
@@ -39,6 +40,8 @@ class Processes(Outside):
         self._crew: _Crew | None = None
 
     def open(self) -> None:
+        if multiprocessing.current_process().daemon:
+            raise RuntimeError('A daemon process, such as a DataLoader\'s worker, cannot start workers. Use "threads".')
         if self._crew is None or self._crew.process != os.getpid():
             self._crew = _Crew(self._work, self._count)
             weakref.finalize(self, self._crew.dismiss, wait=False)
@@ -79,6 +82,8 @@ class _Crew:
 
     def take(self, stopped: threading.Event) -> "_Worker":
         while not stopped.is_set():
+            if not self._workers:
+                raise RuntimeError("The workers were stopped, as the main thread has ended. Join this thread in it.")
             with suppress(queue.Empty):
                 return self.idle.get(timeout=POLL_SECONDS)
         raise Cancelled
@@ -154,7 +159,10 @@ class _Worker:
     def kill(self, wait: bool = True) -> None:
         pool, self._pool, self._starting, self._running = self._pool, None, None, None
         if pool is not None:
+            tasks = pool._call_queue
             pool.shutdown(wait, kill_workers=True)
+            if wait and tasks is not None:
+                tasks._reader.close()  # Or the thread that writes a large task would wait for a reader for ever.
 
 
 def _ends(future: "futures.Future[Any]", stopped: threading.Event, deadline: float = math.inf) -> bool:

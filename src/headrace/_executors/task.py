@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import cloudpickle
+import numpy as np
 
 from headrace._columns import Columns
 from headrace._engine.meter import BATCHING, Laps, Stopwatch
@@ -55,8 +56,8 @@ class Task(NamedTuple):
     seed: int
     rows: Rows
     supplied: Sequence[Item]
-    fatal: Mapping[int, str] = {}
-    """The positions that kill a worker, and how."""
+    fatal: Mapping[tuple[int, int], str] = {}
+    """The epochs and positions that kill a worker, and how."""
     probe: slice | None = None
     """If set, these rows are only computed, to see whether the worker survives that."""
 
@@ -116,7 +117,7 @@ def _portable(error: BaseException) -> BaseException:
 class _Spared(Node):
     """Fails at the fatal positions without computing them, so that they are named or replaced like any damage."""
 
-    def __init__(self, below: Node, fatal: Mapping[int, str]) -> None:
+    def __init__(self, below: Node, fatal: Mapping[tuple[int, int], str]) -> None:
         self._below, self._fatal, self._features = below, fatal, below.features
         self.inputs, self.length, self.schema, self.classes = (below,), below.length, below.schema, below.classes
 
@@ -125,9 +126,9 @@ class _Spared(Node):
         return self._features
 
     def fetch(self, request: Request) -> Columns:
-        for row, position in enumerate(request.positions.tolist()):
-            if position in self._fatal:
-                raise RowError(row, f"it kills its worker again and again ({self._fatal[position]})")
+        for row, where in enumerate(np.broadcast(request.epochs, request.positions)):
+            if how := self._fatal.get(where):
+                raise RowError(row, f"it kills its worker again and again ({how})")
         return self._below.fetch(request)
 
     def origins(self, request: Request, column: str | None) -> list[Origin]:

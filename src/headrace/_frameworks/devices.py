@@ -32,3 +32,14 @@ def _wait_for_jax(jax: Any, result: Any) -> None:
     if sys.modules["jax._src.xla_bridge"].backends_are_initialized():
         jax.block_until_ready([array for array in jax.live_arrays() if not array.is_deleted()])
         jax.effects_barrier()
+
+
+def was_donated(batch: Any) -> bool:
+    """Whether a JAX step has taken the batch's memory for its results."""
+    jax = sys.modules.get("jax")
+    return jax is not None and any(isinstance(x, jax.Array) and x.is_deleted() for x in jax.tree.leaves(batch))
+
+
+def with_copied_arrays(batch: Any) -> Any:
+    jax = sys.modules["jax"]
+    return jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, jax.Array) else leaf, batch)
