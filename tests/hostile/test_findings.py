@@ -1,5 +1,7 @@
 """Inputs that once gave a bare exception, a hang or a huge allocation."""
 
+import bz2
+import gzip
 import json
 import struct
 import tarfile
@@ -144,3 +146,13 @@ def test_a_summary_is_checked_as_an_index_is(tmp_path, rest):
     body = stamps.tobytes() + np.array(rest, np.uint64).tobytes()
     shards = summary._decoded(summary._header(body) + body, [Storage(None).file(str(tmp_path / "a"))], stamps)
     assert (shards is not None) == (rest[-2:] == [20, 40])
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress])
+def test_an_index_cannot_claim_more_than_a_file_could_inflate_to(tmp_path, cache, pack):
+    (path := tmp_path / "a.jsonl").write_bytes(pack(b'{"x": "%b"}' % (b"0" * 2**18)))
+    file, indexer = Storage(None).file(str(path)), JsonlIndexer()
+    index = indexing.scanned([file], indexer)[0].index
+    assert indexer.describes(index, file)
+    index.facts["size"] = 2**31
+    assert indexer.describes(index, file) == (pack is bz2.compress)

@@ -14,10 +14,11 @@ from headrace._sources import sidecar
 from headrace._sources.sidecar import Listed, ShardIndex, Sidecar
 from headrace._storage import cache, urls
 from headrace._storage.bounded import CacheTooSmall
+from headrace._storage.compression import MAX_DEFLATE_RATIO, has_no_ratio_limit
 from headrace._storage.file import File
 from headrace._storage.finding import Storage, located
 from headrace._storage.paths import PathLike
-from headrace._storage.sequential import content_of, inflated_version
+from headrace._storage.sequential import content_of, head_of, inflated_version
 from headrace._storage.transfers import Transfer
 
 _PARALLEL_DOWNLOADS = 8
@@ -53,7 +54,12 @@ class Indexer(ABC):
         """Whether a stored index has all its parts, and they point at nothing outside each other or the content."""
 
     def describes(self, index: ShardIndex, file: File) -> bool:
-        return (index.facts["compressed"] or index.facts["size"] == file.size) and self.is_sound(index)
+        size = index.facts["size"]
+        if not index.facts["compressed"]:
+            return size == file.size and self.is_sound(index)
+        # Only bzip2 and xz can shrink more, so the file is seldom asked.
+        can_hold_it = size <= MAX_DEFLATE_RATIO * file.size or has_no_ratio_limit(head_of(file))
+        return can_hold_it and self.is_sound(index)
 
     def encoded(self, index: ShardIndex, stamp: cache.Stamp) -> bytes:
         return Sidecar(self.format, {str(tuple(stamp)): Listed(stamp.size, None, index)}).encode()

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
+MAX_DEFLATE_RATIO = 1032
 _PIECE_BYTES = 4 * 2**20
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 _GZIP, _BZIP2, _XZ = b"\x1f\x8b", b"BZh", b"\xfd7zXZ\0"
@@ -17,6 +18,10 @@ class DamagedStream(ValueError):
 def looks_compressed(head: bytes) -> bool:
     is_zlib = len(head) >= 2 and head[0] & 0x8F == 8 and int.from_bytes(head[:2]) % 31 == 0
     return is_zlib or head.startswith((_GZIP, _BZIP2, _XZ))
+
+
+def has_no_ratio_limit(head: bytes) -> bool:
+    return head.startswith((_BZIP2, _XZ))
 
 
 def inflate(file: BinaryIO, advance: Callable[[int], None]) -> Iterator[bytes]:
