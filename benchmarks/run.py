@@ -27,6 +27,8 @@ BENCHMARKS = {
     "diagnosis": True,
     "overhead": False,
     "executors": False,
+    "scale": False,
+    "soak": False,
     "training": False,
     "resnet": True,
 }
@@ -63,7 +65,7 @@ def run(name: str, options: argparse.Namespace, folder: Path, shards: list[str])
             module.run(photos, own_folder, rounds, seconds)
         case "tokens":
             module.run(own_folder, rounds, seconds)
-        case "packing" | "mixing":
+        case "packing" | "mixing" | "scale":
             in_new_process(module.run)
         case "startup":
             module.run(shards, photos, rounds)
@@ -77,6 +79,8 @@ def run(name: str, options: argparse.Namespace, folder: Path, shards: list[str])
             module.run(photos)
         case "executors":
             module.run(own_folder, cores, rounds, seconds)
+        case "soak":
+            in_new_process(module.run, own_folder)
         case "overhead":
             module.run(rounds)
         case "training":

@@ -133,7 +133,18 @@ void FileSet::read(std::span<const Range> ranges) {
       const Range& later = ranges[row + kPrefetchRows];
       if (const uint8_t* known = mappings_[later.file].data) prefetch(known + later.offset, later.into.size());
     }
-    copy_mapped(into.data(), mapping(file, now_ns) + offset, into.size());
+    const uint8_t* data = mapping(file, now_ns);
+    copy_mapped(into.data(), data + offset, into.size());
+    // The page in which a file was cut reads as zeros. Later pages fault; if there are none, ask for its size.
+    if (!into.empty() && into.back() == 0) {
+      static const int64_t page = sysconf(_SC_PAGESIZE);
+      const int64_t last = sizes_[file] - 1;
+      read_mapped([=] { (void)*static_cast<const volatile uint8_t*>(data + last); });
+      if (offset + int64_t(into.size()) > last / page * page) {
+        mappings_[file].checked_ns = 0;
+        mapping(file, now_ns);
+      }
+    }
     mapped_bytes += into.size();
   });
   counters.bytes_read += mapped_bytes;

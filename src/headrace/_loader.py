@@ -148,7 +148,10 @@ class Loader:
                         position.commit(run)
                     yield produced.batches.popleft()
                 if produced.failure is not None:
-                    raise produced.failure
+                    try:
+                        raise produced.failure
+                    finally:  # Its traceback holds this frame, and the cycle would keep the workers alive.
+                        produced.failure = None
                 if produced.has_ended:
                     yield from self._after_end_of_stream(run)
                     return

@@ -39,6 +39,4 @@ def outcomes(tmp_path_factory):
 @pytest.mark.parametrize("case", CASES, ids="-".join)
 def test_it_is_an_error_that_names_the_file(outcomes, case):
     name, ending = outcomes[case]
-    if case == ("bin", "many mapped", "threads") and ending == "wrong data":
-        pytest.xfail("for up to a second, the page in which the file was cut reads as zeros")
     assert name in ending

@@ -10,7 +10,7 @@ import numpy as np
 from headrace._columns import Columns
 from headrace._errors import Origin, RecordError, RowError
 from headrace._order.keys import Purpose, uniform
-from headrace._order.request import Request, request_for
+from headrace._order.request import Cancelled, Request, request_for
 from headrace._plan.derived import on_another_sample
 from headrace._plan.nodes import Node
 from headrace._sources.source import UnknownRow
@@ -58,6 +58,8 @@ class Fetcher:
         fetched = Fetched()
         try:
             self._fetch_into(fetched, request)
+        except Cancelled:
+            fetched.failure = Cancelled()  # Its traceback would keep the chunk's buffers in a cycle.
         except BaseException as failure:  # Even SystemExit belongs to the thread that asked.
             fetched.failure = failure
         return fetched

@@ -65,11 +65,13 @@ class StreamExecutor:
         self._station = _station_of(producer.plan.stream, self._reads_ahead)
         # A job for each sample would cost more than most samples do.
         self._groups_samples = run.peek_steps == NEVER_A_PEEK and producer.plan.is_per_sample
-        if self._reads_ahead:
-            self.workers.start_thread(self._read_ahead, wake=self._room.release)
+        self._has_reader = False
 
     def next(self) -> Produced:
         self.workers.require_running()
+        if self._reads_ahead and not self._has_reader:  # Only now is there a caller who will stop it.
+            self._has_reader = True
+            self.workers.start_thread(self._read_ahead, wake=self._room.release)
         step = self._ready.get() if self._reads_ahead else self._read()
         self.workers.require_running()
         produced = step.produced() if isinstance(step, _Steps) else step

@@ -18,7 +18,7 @@ from headrace._engine.recovery import Fetched
 from headrace._engine.shared_rows import BatchMemory
 from headrace._engine.sizing import CostModel, JobSize
 from headrace._memory import Array
-from headrace._order.request import Request
+from headrace._order.request import Cancelled, Request
 from headrace._order.schedule import Rows
 
 if TYPE_CHECKING:
@@ -76,6 +76,8 @@ class Job:
         try:
             rows = Rows(request.epochs, request.places, self._valid)
             produced, laps = outside.produce(request, rows, producer.allocate_batches)
+        except Cancelled:
+            return self.result.put(Produced(failure=Cancelled()))
         except BaseException as failure:
             return self.result.put(Produced(failure=failure))
         producer.hand_over(produced, request)

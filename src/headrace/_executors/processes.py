@@ -1,14 +1,13 @@
 """`executor="processes"`. loky starts each worker afresh, without a fork, so CUDA in this process does no harm."""
 
 import math
-import multiprocessing
+import multiprocessing.util
 import os
 import queue
 import re
 import threading
 import time
 import weakref
-from _multiprocessing import sem_unlink
 from concurrent import futures
 from contextlib import suppress
 from functools import cache
@@ -144,9 +143,10 @@ class _Worker:
                     1, initializer=process_worker.prepare, initargs=(os.getpid(),), env=environment
                 )
                 self._starting = pool.submit(process_worker.start, self._plan.file, self._sizes, self._mailbox.file)
-            except OSError as error:
-                error.add_note("A worker process needs a few descriptors, and some kilobytes in /dev/shm.")
-                raise
+            except (OSError, UnboundLocalError) as error:  # loky trips over its own clean-up when it gets no pipe.
+                cause = error if isinstance(error, OSError) else error.__context__ or error
+                cause.add_note("A worker process needs a few descriptors, and some kilobytes in /dev/shm.")
+                raise cause from None
             self._pool = pool
             _dismiss_at_exit()
         if starting := self._starting:
@@ -178,10 +178,11 @@ def _ends(future: "futures.Future[Any]", stopped: threading.Event, deadline: flo
 def _unlink_semaphores(pool: Any) -> None:
     """The worker has opened them. Their names would stay in /dev/shm if loky's tracker were killed along with us."""
     holders = [pool, pool._call_queue, pool._result_queue, *pool._processes.values()]
-    for value in (value for holder in holders if holder is not None for value in list(vars(holder).values())):
-        if isinstance(value, loky.backend.synchronize.SemLock):
-            with suppress(FileNotFoundError):
-                sem_unlink(value._semlock.name)
+    values = [value for holder in holders if holder is not None for value in list(vars(holder).values())]
+    names = [(value._semlock.name,) for value in values if isinstance(value, loky.backend.synchronize.SemLock)]
+    for finalizer in list(multiprocessing.util._finalizer_registry.values()):  # type: ignore[attr-defined]
+        if finalizer._callback is loky.backend.synchronize.SemLock._cleanup and finalizer._args in names:
+            finalizer()  # It also tells the tracker, and runs only once.
 
 
 _crews: "weakref.WeakSet[_Crew]" = weakref.WeakSet()

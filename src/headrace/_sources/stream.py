@@ -86,7 +86,7 @@ class Stream:
     def lack_of_index(self) -> str:
         """Follows "needs an index,"."""
         if self.shards:
-            return "so leave out stream=True; `headrace index` makes that start at once."
+            return "which a stream lacks. Leave out stream=True; `headrace index` makes that start at once."
         return "which from_iterable lacks. Do it in the iterable, or use from_sequence."
 
     @property

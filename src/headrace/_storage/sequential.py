@@ -10,10 +10,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from headrace._progress import Progress
 from headrace._storage.bounded import BoundedCache, CacheTooSmall
 from headrace._storage.cache import Stamp, cache_failure
-from headrace._storage.compression import DamagedStream, inflate, looks_compressed
+from headrace._storage.compression import inflate
 from headrace._storage.extents import whole_entry
 from headrace._storage.file import File
 from headrace._storage.files import Files
@@ -112,19 +111,6 @@ def inflated_head_of(file: File) -> bytes:
             if len(head := head + piece[:_HEAD_BYTES]) >= _HEAD_BYTES:
                 break
     return head
-
-
-def plain_version(file: File, is_format: Callable[[bytes], bool], format: str) -> File:
-    """The file, or its inflated content."""
-    try:
-        if is_format(head := head_of(file)):
-            return file
-        if looks_compressed(head) and is_format(inflated_head_of(file)):
-            with Progress("Inflating", file.size) as progress:
-                return inflate_into_cache(file, inflated_version(file), None, progress.advance, len)
-    except DamagedStream as error:
-        raise ValueError(f"{file}: {error}") from None
-    raise ValueError(f"{file} is not {format}: it starts with {head[:16]!r}.")
 
 
 def content_of(file: File) -> bytes:
