@@ -7,6 +7,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
+#include <unistd.h>
 
 #include "common.h"
 
@@ -70,9 +71,27 @@ nb::ndarray<nb::numpy, T, nb::ndim<1>> to_numpy(std::vector<T>&& values) {
   return {owned->data(), {owned->size()}, owner};
 }
 
+// Python ends a daemon thread that asks for the GIL during exit by unwinding its stack, which would abort the process
+// from a destructor. Such a thread sleeps instead, as it does from Python 3.14 on.
+class WithoutGil {
+ public:
+  WithoutGil() : state_(PyEval_SaveThread()) {}
+  WithoutGil(const WithoutGil&) = delete;
+  ~WithoutGil() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (...) {
+      for (;;) pause();
+    }
+  }
+
+ private:
+  PyThreadState* state_;
+};
+
 template <class Body>
 void for_each_row_without_gil(size_t rows, Body&& body) {
-  nb::gil_scoped_release released;
+  WithoutGil released;
   for_each_row(rows, body);
 }
 

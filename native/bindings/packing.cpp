@@ -30,7 +30,7 @@ void bind_packing(nb::module_& module) {
   module.def("best_fit", [](Vector<int64_t> lengths, int64_t capacity) {
     std::vector<int64_t> packs;
     {
-      nb::gil_scoped_release released;
+      WithoutGil released;
       packs = best_fit({lengths.data(), lengths.size()}, capacity);
     }
     return to_numpy(std::move(packs));

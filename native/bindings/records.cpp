@@ -16,7 +16,7 @@ nb::tuple scan(const nb::bytes& path, int64_t offset, int64_t pause, int64_t siz
   const std::string name = as_string(path);
   Scan found;
   {
-    nb::gil_scoped_release released;
+    WithoutGil released;
     found = scan_records(OpenFile(name.c_str()), offset, pause, size, digest);
   }
   return nb::make_tuple(to_numpy(std::move(found.ends)), found.digest, found.fault);
@@ -25,7 +25,7 @@ nb::tuple scan(const nb::bytes& path, int64_t offset, int64_t pause, int64_t siz
 nb::tuple scan_buffer(Input buffer, uint64_t digest) {
   Scan found;
   {
-    nb::gil_scoped_release released;
+    WithoutGil released;
     found = scan_records(bytes_of(buffer), digest);
   }
   return nb::make_tuple(to_numpy(std::move(found.ends)), found.digest, found.fault);

@@ -15,7 +15,7 @@ void read_ranges(FileSet& files, Vector<int64_t> numbers, Vector<int64_t> offset
   const OutputBlobs into(arrays);
   require_rows(numbers.size(), into.size());
   require_rows(offsets.size(), into.size());
-  nb::gil_scoped_release released;
+  WithoutGil released;
   std::vector<Range> ranges(into.size());
   for (size_t row = 0; row < ranges.size(); ++row) ranges[row] = {size_t(numbers(row)), offsets(row), into[row]};
   files.read(ranges);
@@ -27,7 +27,7 @@ void read_across(FileSet& extents, Vector<int64_t> starts, Vector<int64_t> first
   const OutputBlobs into(arrays);
   require_rows(numbers.size(), into.size());
   require_rows(offsets.size(), into.size());
-  nb::gil_scoped_release released;
+  WithoutGil released;
   std::vector<Range> ranges;
   ranges.reserve(into.size() + 16);
   for_each_row(into.size(), [&](size_t row) {
@@ -76,7 +76,7 @@ template <class Source>
 void copy_rows(size_t rows, const Output& output, Source&& source) {
   constexpr size_t kWorthReleasingGil = 1 << 17;
   const auto into = bytes_of(output);
-  std::optional<nb::gil_scoped_release> released;
+  std::optional<WithoutGil> released;
   if (into.size() >= kWorthReleasingGil) released.emplace();
   size_t written = 0;
   for_each_row(rows, [&](size_t row) {
@@ -119,7 +119,7 @@ auto checksums(Blobs::Arrays arrays) {
 void write_ranges(int descriptor, Vector<int64_t> offsets, Blobs::Arrays arrays) {
   const Blobs blobs(arrays);
   require_rows(offsets.size(), blobs.size());
-  nb::gil_scoped_release released;
+  WithoutGil released;
   for (size_t row = 0; row < blobs.size(); ++row) write_whole(descriptor, offsets(row), blobs[row]);
 }
 

@@ -9,7 +9,7 @@ import zlib
 
 import numpy as np
 import pytest
-from support import plain, write_beton, write_tar
+from support import plain, run_python, write_beton, write_tar
 
 import headrace as hr
 from headrace._sources import indexing
@@ -156,3 +156,24 @@ def test_an_index_cannot_claim_more_than_a_file_could_inflate_to(tmp_path, cache
     assert indexer.describes(index, file)
     index.facts["size"] = 2**31
     assert indexer.describes(index, file) == (pack is bz2.compress)
+
+
+def test_a_thread_that_is_in_the_core_at_exit_does_not_abort_the_process():
+    code = """
+        import threading, time
+        import numpy as np
+        from headrace import _native
+
+        def work(arrays=(np.zeros(2**22, np.uint8), np.array([0]), np.array([2**22]))):
+            while True:
+                _native.checksums(arrays)
+
+        class SlowExit:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.1)
+
+        threading.Thread(target=work, daemon=True).start()
+        time.slow_exit = SlowExit()
+        time.sleep(0.02)
+    """
+    assert run_python(code).stderr == ""
