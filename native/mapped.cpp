@@ -10,6 +10,12 @@ namespace {
 thread_local sigjmp_buf* volatile escape = nullptr;
 struct sigaction previous_action;
 
+#ifdef __SANITIZE_THREAD__
+constexpr int kRestoresMask = 1;  // ThreadSanitizer blocks all signals in a handler, whatever its flags.
+#else
+constexpr int kRestoresMask = 0;
+#endif
+
 void on_bus_error(int number, siginfo_t* info, void* context) {
   if (escape) siglongjmp(*escape, 1);
   if (previous_action.sa_flags & SA_SIGINFO) return previous_action.sa_sigaction(number, info, context);
@@ -32,7 +38,7 @@ void read_mapped(void (*read)(void*), void* context) {
     ~Disarm() { escape = nullptr; }
   } disarm;
   sigjmp_buf landing;
-  if (sigsetjmp(landing, 0))
+  if (sigsetjmp(landing, kRestoresMask))
     throw IoFailure(EIO, "the file was truncated, or its storage failed, while it was being read");
   escape = &landing;
   std::atomic_signal_fence(std::memory_order_seq_cst);
