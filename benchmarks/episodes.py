@@ -29,7 +29,7 @@ OPEN_FILES = 256
 # A class's buffers fill when it is first drawn. By then four in five have been.
 SETTLING_EPISODES = 1000
 # With a reader for each class, tf.data takes a minute or two for each.
-MOST_STARTS = 3
+ROUNDS_FOR_EACH_START = 5
 UNITS = (1e3, 1e-6, 1e-6, 1e-6)
 
 
@@ -122,7 +122,7 @@ def compare_starts(folder: Path, rounds: int) -> None:
     }
     reference = in_new_process(start_of, "headrace", ours).output  # Builds the index, and fills the page cache.
     starts: dict[str, list[Start]] = {name: [] for name in contenders}
-    for _ in range(min(rounds, MOST_STARTS)):
+    for _ in range(max(1, rounds // ROUNDS_FOR_EACH_START)):
         for name, arguments in contenders.items():
             starts[name].append(start := in_new_process(start_of, *arguments))
             if not start.output.is_like(reference):

@@ -13,7 +13,7 @@ def _seconds_of_timing(loader: Any) -> float:
     """Replays the tasks and turns that the loader's meter has kept."""
     import numpy as np
 
-    from headrace._engine.meter import Meter, Stopwatch
+    from headrace._engine.meter import _SECONDS_BETWEEN_CPU_CLOCKS, Meter, Stopwatch
     from headrace._engine.timed import Timed
     from headrace._order.request import request_for
 
@@ -26,15 +26,20 @@ def _seconds_of_timing(loader: Any) -> float:
     columns, request = {"image": np.zeros(1), "label": np.zeros(1)}, request_for(np.arange(1))
     snapshot, meter = loader._meter.snapshot(), Meter()
     tasks = [[Timed(Ready(), station) for station, _ in span.laps] for span in snapshot.spans]
-    start, pacer = time.thread_time(), meter.begin()
+    start, pacer, costs = time.thread_time(), meter.begin(), loader._costs
     for stages in tasks:
-        timed = request._replace(stopwatch=Stopwatch())
+        timed = request._replace(stopwatch=Stopwatch(2))
         for stage in stages:
             stage.fetch(timed)
         meter.record(timed.stopwatch, 1)
-    for _ in snapshot.turns:
+    for _ in snapshot.turns:  # One for each job, timed or not.
+        costs.next_weight(1)
+        for stage in max(tasks[:2], key=len):
+            stage.fetch(request)
         pacer.asks()
         pacer.gets(1)
+    for _ in range(int(snapshot.total.pace.elapsed / _SECONDS_BETWEEN_CPU_CLOCKS)):
+        meter.note_cpu(time.thread_time(), time.process_time())
     return time.thread_time() - start
 
 
@@ -57,7 +62,8 @@ def run(rounds: int) -> None:
         timing, shares = [], []
         for _ in range(rounds):
             loader = dataset.to_numpy(**options)
-            sum(1 for _ in loader)
+            while loader._costs._jobs_to_time:  # A loader's first jobs are all timed.
+                sum(1 for _ in loader)
             loader._meter, start = type(loader._meter)(), time.process_time()
             count = sum(1 for _ in loader)
             epoch, spent = time.process_time() - start, _seconds_of_timing(loader)

@@ -205,7 +205,7 @@ def test_a_writer_killed_under_the_lock(folder, moment):
     def die_halfway(self, *arrays):
         calls.append(1)
         if len(calls) == 5:
-            real(self, *(array[: len(array) // 2] for array in arrays))
+            real(self, *(array[: (len(array) + 1) // 2] for array in arrays))
             os.kill(os.getpid(), 9)
         return real(self, *arrays)
     Writer.{moment} = die_halfway

@@ -28,7 +28,7 @@ def test_decoding_is_cached_where_it_fits():
     stages = {READ: spent(4), CROP: spent(76, decoding=60, megabytes=100)}
     (advice,) = advice_on(stages, 20, 1).values()
     assert advice.text.startswith("Put cache() after T.DecodeImage(). It takes 100 MB of memory")
-    assert advice.gain == pytest.approx(80 / 16, rel=0.02)
+    assert advice.gain == pytest.approx(80 / 16, rel=0.01)
     assert advice_on(stages, 20, 10)["cache"].gain == pytest.approx(2)
     assert "cache(folder)" in advice_on(stages, 20, 1, free_memory=10**8)["cache"].text
 

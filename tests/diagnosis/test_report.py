@@ -12,7 +12,7 @@ import headrace as hr
 import headrace.transforms as T
 from headrace._diagnosis.caching import cache_points
 from headrace._diagnosis.costs import costs_of
-from headrace._engine import meter
+from headrace._engine import meter, sizing
 
 
 @pytest.fixture
@@ -137,3 +137,11 @@ def test_the_timeline_has_a_track_for_each_thread_and_is_bounded(tmp_path, monke
         "batching and hand-over",
     }
     assert all(a["ts"] + a["dur"] <= b["ts"] for track in tracks.values() for a, b in pairwise(track))
+
+
+@pytest.mark.parametrize("source", [numbers(8000), hr.from_iterable([{"id": 1}] * 8000)], ids=["indexed", "stream"])
+def test_a_sample_of_light_tasks_stands_for_all(source, monkeypatch):
+    monkeypatch.setattr(sizing, "_CPU_SECONDS_BETWEEN_TIMINGS", 60)
+    loader = after_epochs(source, prefetch=2, threads=2)
+    assert len(loader._meter.snapshot().spans) < 700
+    assert list(samples_by_stage(loader).values()) == pytest.approx([8000, 8000], abs=4 * 32)

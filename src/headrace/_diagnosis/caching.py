@@ -7,7 +7,8 @@ from headrace._diagnosis.costs import Cost
 from headrace._engine.meter import RUNS_PYTHON, Figures, Spent, Station
 
 # Cached samples come from memory, and no longer from the CPU's own cache, where a decoder had just left them.
-_BYTES_A_SECOND = 4e9
+_BYTES_A_SECOND = 1e10
+_SHARE_IN_A_CROP = 0.4
 
 
 class CachePoint(NamedTuple):
@@ -45,10 +46,7 @@ def _points_of(station: Station, spent: Spent, costs: Mapping[str, Cost], steps:
     parts = (spent.decoding, spent.decoded_bytes), (spent.decoding + spent.resizing, spent.resized_bytes)
     for op, (seconds, size) in zip(station.cacheable_ops, parts, strict=False):
         if size and records:
-            left = (
-                cpu * max(0, 1 - seconds / spent.wall)
-                + min(size, spent.made_bytes or size) / steps / _BYTES_A_SECOND / 2
-            )
+            left = cpu * max(0, 1 - seconds / spent.wall) + _SHARE_IN_A_CROP * size / steps / _BYTES_A_SECOND
             yield CachePoint(
                 f"T.{op}", saved | {station.key: Cost(min(left, cpu))}, size / spent.rows * records, is_python
             )

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from operator import mul
 from typing import NamedTuple
 
 from headrace._diagnosis.costs import Cost, costs_of
@@ -46,9 +47,11 @@ class Model:
         self.total = sum(self.costs.values(), Cost())
         self.other_cpu = max(0.0, all_cpu - self.total.cpu)
         self.step = self._step_alone(python.cpu) if step_alone is None else step_alone
-        self._slack = 1.0
-        self.unhindered_period = self.period_with(self.costs)
-        self._slack = min(max(self.period / self.unhindered_period, 0.8), 1.5)
+        bounds = self._bounds(self.costs, setting.threads or 1, self.cores)
+        self.unhindered_period = max(self.step, *bounds, 1e-9)
+        # What the figures leave unexplained goes with the bound that holds now, and ends with it.
+        slack = min(max(self.period / self.unhindered_period, 0.8), 1.5)
+        self._slacks = [slack if bound >= 0.9 * max(bounds) else 1 for bound in bounds]
 
     def _step_alone(self, python_cpu: float) -> float:
         pace = self.figures.pace
@@ -63,12 +66,15 @@ class Model:
         threads, total = self.setting.threads if threads is None else threads, sum(costs.values(), Cost())
         if not threads:
             return self.step + total.cpu + total.wait
-        kinds = {key: self.figures.stations[key].kind for key in costs}
+        bounds = self._bounds(costs, threads, cores or self.cores)
+        return max(self.step, *map(mul, self._slacks, bounds), 1e-9)
+
+    def _bounds(self, costs: Mapping[str, Cost], threads: int, cores: float) -> tuple[float, ...]:
+        """Set by the cores, the threads, the GIL and an iterable's one thread."""
+        total, kinds = sum(costs.values(), Cost()), {key: self.figures.stations[key].kind for key in costs}
         python = sum(cost.cpu for key, cost in costs.items() if kinds[key] in RUNS_PYTHON) * self.holds_gil
         iterable = sum(cost.cpu + cost.wait for key, cost in costs.items() if kinds[key] == "iterable")
-        on_cores = (total.cpu + self.other_cpu) / (cores or self.cores)
-        on_threads = (total.cpu + total.wait - iterable) / threads
-        return max(self.step, self._slack * max(on_cores, on_threads, python, iterable), 1e-9)
+        return (total.cpu + self.other_cpu) / cores, (total.cpu + total.wait - iterable) / threads, python, iterable
 
     def gain(self, changed: Mapping[str, Cost], threads: int | None = None, cores: int | None = None) -> float:
         """Against the model's own time for things as they are, so that what it cannot explain is no gain."""

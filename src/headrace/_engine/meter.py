@@ -13,6 +13,7 @@ from headrace import _native
 from headrace._machine import newly_queued_seconds
 
 _KEPT_TASKS = 2048
+_SECONDS_BETWEEN_CPU_CLOCKS = 0.004
 # Asking the scheduler takes tens of microseconds.
 _WORTH_ASKING_SECONDS = 0.02
 
@@ -65,9 +66,10 @@ Laps = list[tuple[Station, tuple[float, ...]]]
 class Stopwatch:
     """Of one task in one thread. Each lap takes all the time since the lap before."""
 
-    __slots__ = ("_cpu", "_wall", "laps", "start")
+    __slots__ = ("_cpu", "_wall", "laps", "start", "weight")
 
-    def __init__(self) -> None:
+    def __init__(self, weight: int = 1) -> None:
+        self.weight = weight
         _native.take_counters()
         self.laps: Laps = []
         self.start = self._wall = time.perf_counter()
@@ -169,7 +171,7 @@ class Meter:
     def __init__(self) -> None:
         self._earlier, self._previous, self._current = Figures(), Figures(), Figures()
         self._spans: deque[Span] = deque(maxlen=_KEPT_TASKS)
-        self._turns: deque[Turn] = deque(maxlen=_KEPT_TASKS)
+        self._turns: deque[tuple[float, float, float, int]] = deque(maxlen=_KEPT_TASKS)
         self._lock, self._process = threading.Lock(), os.getpid()
 
     def begin(self) -> "Pacer":
@@ -193,25 +195,27 @@ class Meter:
     def record(self, stopwatch: Stopwatch, steps: int = 0) -> None:
         with self._lock:
             self._spans.append(Span(threading.get_ident(), stopwatch.start, stopwatch.laps))
-            self._current.steps += steps
+            self._current.steps += steps * (weight := stopwatch.weight)
             for station, lap in stopwatch.laps:
-                self._current.add(station, lap)
+                self._current.add(station, lap if weight == 1 else tuple([weight * value for value in lap]))
 
     def record_upstream(self, stopwatch: Stopwatch, steps: int) -> None:
         """For the loader inside a filter, a pack or a bucket, whose steps are not this one's."""
         self.record(stopwatch)
 
-    def note(self, turn: Turn, step_cpu: float, process_cpu: float) -> None:
-        pace, (given, asked, answered, batches) = self._current.pace, turn
-        self._turns.append(turn)
+    def note(self, given: float, asked: float, answered: float, batches: int) -> None:
+        pace = self._current.pace
+        self._turns.append((given, asked, answered, batches))
         if not batches:
             pace.starting += answered - asked
             return
         pace.batches += batches
         pace.waited += answered - asked
         pace.stepped += asked - given
-        pace.step_cpu += step_cpu
-        pace.process_cpu += process_cpu
+
+    def note_cpu(self, of_thread: float, of_process: float) -> None:
+        self._current.pace.step_cpu += of_thread
+        self._current.pace.process_cpu += of_process
 
     def note_last(self, turn: Turn) -> None:
         self._turns.append(turn)
@@ -220,7 +224,7 @@ class Meter:
     def snapshot(self) -> Snapshot:
         with self._lock:
             current = Figures().merged(self._current)
-            spans, turns = list(self._spans), list(self._turns.copy())
+            spans, turns = list(self._spans), list(map(Turn._make, self._turns.copy()))
         return Snapshot(self._earlier.merged(current), self._more_telling(current), spans, turns)
 
 
@@ -229,17 +233,22 @@ class Pacer:
 
     def __init__(self, meter: Meter) -> None:
         self._meter, self._batches = meter, 0
-        self._given = self._asked = self._thread_cpu = self._process_cpu = self._step_cpu = 0.0
+        self._given = self._asked = self._thread_cpu = self._process_cpu = self._cpu_is_due = 0.0
 
     def asks(self) -> None:
-        self._asked, self._step_cpu = time.perf_counter(), time.thread_time() - self._thread_cpu
+        self._asked = time.perf_counter()
+
+    def gets(self, batches: int) -> None:
+        now = time.perf_counter()
+        self._meter.note(self._given if self._batches else self._asked, self._asked, now, self._batches)
+        if now >= self._cpu_is_due:  # Those clocks are system calls.
+            thread_cpu, process_cpu = time.thread_time(), time.process_time()
+            if self._batches:
+                self._meter.note_cpu(thread_cpu - self._thread_cpu, process_cpu - self._process_cpu)
+            self._thread_cpu, self._process_cpu = thread_cpu, process_cpu
+            self._cpu_is_due = now + _SECONDS_BETWEEN_CPU_CLOCKS
+        self._batches, self._given = batches, now
 
     def ends(self) -> None:
         if self._batches:
             self._meter.note_last(Turn(self._given, now := time.perf_counter(), now, self._batches))
-
-    def gets(self, batches: int) -> None:
-        now, process_cpu = time.perf_counter(), time.process_time()
-        turn = Turn(self._given if self._batches else self._asked, self._asked, now, self._batches)
-        self._meter.note(turn, self._step_cpu, process_cpu - self._process_cpu)
-        self._batches, self._given, self._process_cpu, self._thread_cpu = batches, now, process_cpu, time.thread_time()

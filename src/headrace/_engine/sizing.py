@@ -15,6 +15,7 @@ _FEW_STEPS, _FEW_STEPS_BYTES = 4, 32 * 2**20
 _MAX_GROUP_STEPS = 256
 # Sending a task to another process costs milliseconds.
 _PATIENCE_WITH_PROCESSES = 12
+_EXACTLY_TIMED_JOBS, _CPU_SECONDS_BETWEEN_TIMINGS, _MOST_UNTIMED_JOBS = 256, 0.004, 31
 _SMOOTHING = 0.25
 
 
@@ -23,6 +24,8 @@ class JobSize(NamedTuple):
 
     steps: int
     parts: int
+    weight: int = 1
+    """How many jobs its stages' times stand for. With 0 they are not timed."""
 
 
 class CostModel:
@@ -30,12 +33,24 @@ class CostModel:
 
     def __init__(self, crosses_processes: bool = False) -> None:
         self._patience = _PATIENCE_WITH_PROCESSES if crosses_processes else 1
+        self._untimed_jobs, self._jobs_to_time = 0, _EXACTLY_TIMED_JOBS
         self._per_row: tuple[float, ...] | None = None
 
     def record(self, rows: int, cpu_seconds: float, wall_seconds: float, size: int) -> None:
         latest = (max(cpu_seconds, 1e-9) / rows, max(wall_seconds, 1e-9) / rows, max(size, 1) / rows)
         earlier = self._per_row or latest
         self._per_row = tuple(old + _SMOOTHING * (new - old) for old, new in zip(earlier, latest, strict=True))
+
+    def next_weight(self, rows: int) -> int:
+        """Of very light jobs only some are timed, since that takes as long as a few dozen small samples do."""
+        if self._jobs_to_time or self._per_row is None:
+            self._jobs_to_time = max(0, self._jobs_to_time - 1)
+            return 1
+        if self._untimed_jobs:
+            self._untimed_jobs -= 1
+            return 0
+        self._untimed_jobs = int(min(_CPU_SECONDS_BETWEEN_TIMINGS / (self._per_row[0] * rows), _MOST_UNTIMED_JOBS))
+        return 1 + self._untimed_jobs
 
     def job_size(self, batch_size: int, threads: int) -> JobSize:
         if self._per_row is None:

@@ -65,7 +65,7 @@ class StreamExecutor:
         self._station = _station_of(producer.plan.stream, self._reads_ahead)
         # A job for each sample would cost more than most samples do.
         self._groups_samples = run.peek_steps == NEVER_A_PEEK and producer.plan.is_per_sample
-        self._has_reader = False
+        self._has_reader, self._rows = False, 1
 
     def next(self) -> Produced:
         self.workers.require_running()
@@ -93,7 +93,8 @@ class StreamExecutor:
     def _read(self) -> _Steps | Produced:
         schedule = self._run.schedule
         start, ours = self._first + self._read_steps * schedule.global_batch, schedule.rank * schedule.batch_size
-        stopwatch = Stopwatch()
+        weight = 1 if self._producer.outside else self._costs.next_weight(self._rows)
+        stopwatch = Stopwatch(weight) if weight and self._station else None
         try:
             # To the end of the last rank's share, so that all ranks have the same mark, and fail alike.
             of_all_ranks = self._tape.read(start, schedule.global_batch, self.workers.stopped)
@@ -106,13 +107,14 @@ class StreamExecutor:
             with suppress(Exception, Cancelled):  # The tape raises it again at its own step.
                 items = last_items = self._tape.read(start, min(1 + self._read_steps, _GROUP), self.workers.stopped)
         self._read_steps += len(last_items)
-        if self._station and self._producer.record:
-            stopwatch.lap(self._station, sum(item.rows for item in items))
+        self._rows = items[-1].first_row + items[-1].rows - items[0].first_row or 1
+        if stopwatch and self._station and self._producer.record:
+            stopwatch.lap(self._station, self._rows)
             self._producer.record(stopwatch, 0)
         # A continuous stream numbers its rows through, so it needs no epoch to tell them apart.
         epoch = self._run.start.epoch if schedule.steps_per_epoch is None else 0
         request = request_for_items(self._producer, items, epoch, self.workers.stopped)
-        job = Job(self._producer, self._costs, request, None, JobSize(1, 1))
+        job = Job(self._producer, self._costs, request, None, JobSize(1, 1, weight))
         self.workers.submit(job)
         return _Steps(job, last_items)
 

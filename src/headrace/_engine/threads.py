@@ -59,7 +59,7 @@ class ThreadExecutor:
         if not self._producer.plan.is_per_sample:
             return JobSize(1, 1)
         threads = self.workers.limit
-        steps, parts = self._costs.job_size(self._producer.batch_size, threads or 1)
+        steps, parts, _ = self._costs.job_size(self._producer.batch_size, threads or 1)
         if self._prefetch is not None and threads:
             steps = min(steps, max(1, self._prefetch // (threads + 1)))
         if self._run.steps is not None:
@@ -70,6 +70,8 @@ class ThreadExecutor:
         if self._read_ahead:
             self._read_ahead.keep_ahead_of(self._submitted + size.steps)
         rows = self._run.schedule.rows(self._run.start, self._submitted, size.steps)
+        if size.parts == 1 and not self._producer.outside:
+            size = JobSize(size.steps, 1, self._costs.next_weight(len(rows.places)))
         job = Job(self._producer, self._costs, self._producer.request(rows, self.workers.stopped), rows.valid, size)
         self._jobs.append(job)
         self._submitted += size.steps

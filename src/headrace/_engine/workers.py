@@ -45,7 +45,7 @@ class Job:
     def __init__(self, producer: Producer, costs: CostModel, request: Request, valid: Array | None, size: JobSize):
         self._producer, self._costs, self._request, self._valid = producer, costs, request, valid
         rows, parts = len(request.places), 1 if producer.outside else min(size.parts, len(request.places))
-        self.steps = size.steps
+        self.steps, self._weight = size.steps, size.weight
         self.parts = [slice(*ends) for ends in pairwise(rows * part // parts for part in range(parts + 1))]
         self._fetched: dict[int, Fetched] = {}
         self._cpu_seconds = self._wall_seconds = 0.0
@@ -55,7 +55,9 @@ class Job:
     def run(self, part: slice) -> None:
         if self._producer.outside:
             return self._run_outside(self._producer.outside)
-        stopwatch, request = Stopwatch(), self._request
+        if not self._weight:
+            return self._run_untimed()
+        stopwatch, request = Stopwatch(self._weight), self._request
         if len(self.parts) > 1 and isinstance(request.memory, BatchMemory):
             request = request.rows(part)._replace(memory=request.memory.part(part))
         fetched = self._producer.fetch(request._replace(stopwatch=stopwatch))
@@ -68,6 +70,12 @@ class Job:
         produced, rows = self._producer.finish(self._request, self._valid, parts), len(self._request.places)
         self._account_for(stopwatch, rows, len(produced.batches))
         self._costs.record(rows, self._cpu_seconds, self._wall_seconds, produced.size)
+        self.result.put(produced)
+
+    def _run_untimed(self) -> None:
+        cpu, wall, request = time.thread_time(), time.perf_counter(), self._request
+        produced = self._producer.finish(request, self._valid, [self._producer.fetch(request)])
+        self._costs.record(len(request.places), time.thread_time() - cpu, time.perf_counter() - wall, produced.size)
         self.result.put(produced)
 
     def _run_outside(self, outside: "Outside") -> None:
