@@ -28,6 +28,12 @@ def test_decode_raw_matches_tensorflow(dtype, little_endian, shape):
     assert plain(batch([payload] * 2, T.DecodeRaw(dtype, shape, little_endian=little_endian))[1]) == plain(theirs)
 
 
+@pytest.mark.parametrize("dtype", [">u2", np.dtype(">u2")], ids=["name", "dtype"])
+def test_a_big_endian_dtype_gives_the_stored_values(dtype):
+    decoded = hr.from_arrays({"x": [bytes([0, 1, 2, 3])]}).transform("x", T.DecodeRaw(dtype))[0]["x"]
+    assert (decoded.tolist(), decoded.dtype) == ([1, 515], np.uint16)
+
+
 def test_decode_raw_of_varying_lengths_is_ragged():
     rows = [np.int32([[1, 2]]), np.int32([[3, 4], [5, 6]]), np.empty((0, 2), np.int32)]
     for chosen in (rows, rows[:1], rows[2:]):

@@ -35,7 +35,7 @@ class DecodeRaw(BuiltInOp):
         if self._shape and (self._shape.count(None) > 1 or 0 in self._shape):
             raise ValueError(f"The shape may have one unknown size, and none of zero; got {shape}.")
         if str(dtype).startswith(">"):
-            self._little_endian = False
+            self._dtype, self._little_endian = self._dtype.newbyteorder("="), False
         if self._dtype == np.uint8 and self._shape and None not in self._shape and is_image_shape(self._shape):
             self._fuses_as = "view"
 
