@@ -14,7 +14,7 @@ from headrace._blobs import Blobs, bytes_of
 from headrace._errors import RowError, blaming_column, blaming_rows
 from headrace._memory import Array, Memory
 from headrace._ragged import Ragged, concatenate, offsets_from, ragged_from
-from headrace._schema import UNKNOWN, Feature, Schema, is_numeric, kind_of
+from headrace._schema import UNKNOWN, Feature, Schema, kind_of, no_rows
 
 Column: TypeAlias = Array | Ragged | Blobs | list[Any]
 Columns: TypeAlias = dict[str, Column]
@@ -87,7 +87,7 @@ def column_from(values: Sequence[Any], memory: Memory, feature: Feature = UNKNOW
     converted = []
     for row, value in enumerate(values):
         try:
-            converted.append(_no_values(feature) if isinstance(value, list | tuple) and not value else as_numpy(value))
+            converted.append(no_rows(feature) if isinstance(value, list | tuple) and not value else as_numpy(value))
         except Exception as error:  # A lazy PIL image is decoded only here.
             raise RowError(row, error) from None
     if not have_one_layout(converted):
@@ -97,13 +97,6 @@ def column_from(values: Sequence[Any], memory: Memory, feature: Feature = UNKNOW
     for row, value in enumerate(converted):
         column[row] = value
     return column
-
-
-def _no_values(feature: Feature) -> Any:
-    """An empty list has no dtype of its own."""
-    if is_numeric(feature) and feature.shape:
-        return np.empty((0, *(size or 0 for size in feature.shape[1:])), feature.dtype)
-    return np.empty(0) if feature.dtype is None else []
 
 
 def copy_of(values: Any, memory: Memory, feature: Feature = UNKNOWN) -> Column:

@@ -67,7 +67,8 @@ def concatenate(parts: Sequence[Any]) -> Any:
     """Joins arrays, or Raggeds, along their first axis."""
     if isinstance(parts[0], Ragged):
         lengths = np.concatenate([part.lengths for part in parts])
-        return Ragged(concatenate([part.values for part in parts]), offsets_from(lengths))
+        used = [part.values[int(part.offsets[0]) : int(part.offsets[-1])] for part in parts]
+        return Ragged(concatenate(used), offsets_from(lengths))
     # An empty Python list becomes float64 of rank 1, which must not decide the dtype or shape of the rest.
     return np.concatenate([part for part in parts if len(part)] or parts[:1])
 

@@ -110,11 +110,18 @@ def fits(shape: tuple[int, ...], pattern: Shape | None) -> bool:
     return len(shape) == len(pattern) and all(b in (a, None) for a, b in zip(shape, pattern, strict=True))
 
 
+def no_rows(feature: Feature) -> Any:
+    """What an empty list stands for, as it has no dtype or width of its own."""
+    if is_numeric(feature) and feature.shape:
+        return np.empty((0, *(size or 0 for size in feature.shape[1:])), feature.dtype)
+    return np.empty(0) if feature.dtype is None else []
+
+
 def conformed(name: str, value: Any, feature: Feature) -> Any:
     """One sample's numbers in their declared dtype. Raises if that would change them, or the shape differs."""
     if not is_numeric(feature) or isinstance(value, Ragged):
         return value
-    given = np.asarray(value)
+    given = no_rows(feature) if isinstance(value, list | tuple) and not value and feature.shape else np.asarray(value)
     numbers = given.astype(feature.dtype, copy=False)
     if not fits(given.shape, feature.shape) or (numbers.dtype.kind in "biu" and not np.array_equal(numbers, given)):
         raise ValueError(f"{name!r} is {given.dtype} of shape {given.shape}, which does not fit {feature}")

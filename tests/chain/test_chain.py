@@ -126,6 +126,12 @@ def test_declared_results_of_map_are_converted_and_always_ragged():
         numbers(3).map(tokens, features={"tokens": hr.Feature("int32", (2,))})[0]
 
 
+def test_an_empty_list_fits_declared_rows_of_any_width():
+    features = {"boxes": hr.Feature("float32", (None, 4))}
+    boxes = numbers(2).map(lambda sample: {"boxes": [[1, 2, 3, 4]] * int(sample["id"])}, features=features)
+    assert boxes.batch(2)[0]["boxes"].tolist() == [[], [[1, 2, 3, 4]]]
+
+
 def test_the_schema_after_a_function_is_observed():
     dataset = numbers(9).map(lambda s: {"x": np.zeros((s["id"], 2), np.float32), "name": "n"})
     assert dataset.schema == {"x": hr.Feature("float32", (None, 2)), "name": hr.Feature("str")}
@@ -165,6 +171,11 @@ def test_concat_in_a_loop_and_of_different_lengths():
     assert ids(dataset.shuffle().batch(500)) == [0] * 1200
     mixed = hr.concat([hr.from_arrays({"x": np.ones((2, n))}) for n in (1, 3)]).subset([2, 0, 1, 3])
     assert [batch["x"].lengths.tolist() for batch in mixed.batch(2)] == [[3, 1], [1, 3]]
+
+
+def test_raggeds_that_use_only_a_part_of_their_values_keep_their_rows():
+    windows = numbers(2).map(lambda sample: {"steps": hr.Ragged(np.arange(9), np.array([2, 4, 5]) + sample["id"])})
+    assert windows.batch(2)[0]["steps"].tolist() == [[[2, 3], [4]], [[3, 4], [5]]]
 
 
 def test_ragged_rows_slices_and_tensors():
