@@ -11,6 +11,8 @@ Structure: TypeAlias = Any
 def names_in(structure: Structure) -> list[str]:
     if structure is None or isinstance(structure, str):
         return [] if structure is None else [structure]
+    if isinstance(structure, set | frozenset):
+        raise ValueError(f"Columns must be a name, or names in the order wanted; got {structure!r}.")
     parts = structure.values() if isinstance(structure, Mapping) else structure
     return [name for part in parts for name in names_in(part)]
 

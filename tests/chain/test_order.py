@@ -109,6 +109,18 @@ def test_the_parts_of_a_split_are_disjoint_and_complete(sizes, seed):
     assert sorted(id for part in parts for id in order(part)) == list(range(sum(sizes)))
 
 
+def test_a_list_of_fractions_is_refused_with_the_fix():
+    with pytest.raises(TypeError, match=r"split\(0.9, 0.1\)"):
+        numbers(10).split([0.5, 0.5])
+
+
+@pytest.mark.parametrize(
+    "indices", [{3: "a"}.keys(), frozenset([3]), iter([3])], ids=lambda value: type(value).__name__
+)
+def test_subset_takes_any_iterable(indices):
+    assert ids(numbers(5).subset(indices)) == [3]
+
+
 def test_a_split_depends_on_its_own_seed_alone():
     validation = numbers(5000).split(0.9, 0.1)[1]
     assert len(validation) == 500

@@ -52,6 +52,11 @@ def test_an_iterable_keeps_its_form():
     assert [(x["x"].shape, y.numpy().tolist()) for x, y in pairs] == [((2, 3), [0, 1])] * 3
 
 
+def test_a_set_of_columns_has_no_order_to_deliver_them_in():
+    with pytest.raises(ValueError, match="in the order wanted"):
+        hr.from_arrays({"x": [1], "y": [2]}).to_tensorflow({"x", "y"})
+
+
 def test_a_column_that_tensorflow_cannot_take():
     with pytest.raises(TypeError, match=r"column 'meta'.*Leave it out"):
         hr.from_arrays({"meta": [{"a": 1}]}).batch(1).to_tensorflow()

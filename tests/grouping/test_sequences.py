@@ -139,6 +139,12 @@ def test_a_bucket_is_a_batch(way):
     assert sorted(batch["text"] for batch in text) == [["bb", "a"], ["dddd", "ccc"]]
 
 
+def test_padding_to_a_multiple_does_not_wrap_the_pad_around():
+    equal = hr.from_arrays({"tokens": np.ones((2, 3), np.uint8)})
+    with pytest.raises(ValueError, match="cannot be padded with -100"):
+        equal.bucket(2, by="tokens", pad=-100, multiple_of=4)[0]
+
+
 def test_masked_buckets_count_each_sample_once():
     batches = sequences(range(1, 10)).bucket(3)
     loaders = [batches.to_numpy(("id", "valid"), rank=rank, world_size=2, remainder="mask") for rank in range(2)]

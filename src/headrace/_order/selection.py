@@ -1,6 +1,7 @@
 """`take`, `skip`, `shard` and `subset`."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -81,7 +82,7 @@ class Subset(Order):
 
 def checked_indices(indices: Any, length: int | None) -> Array:
     """A private copy, as int64, with negative indices counted from the end."""
-    array = np.asarray(indices if hasattr(indices, "__len__") and not isinstance(indices, set) else list(indices))
+    array = np.asarray(indices if isinstance(indices, Sequence) or hasattr(indices, "__array__") else list(indices))
     if array.ndim != 1 or (array.size and array.dtype.kind not in "biu"):
         raise TypeError(f"subset takes whole numbers or a mask, not {array.dtype} of shape {array.shape}.")
     if array.dtype.kind == "b":

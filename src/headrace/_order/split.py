@@ -45,6 +45,8 @@ class SplitPart(Order):
 
 def part_sizes(shares: Sequence[float], length: int) -> tuple[int, ...]:
     """Takes fractions that add up to 1, or counts that add up to the length."""
+    if any(map(np.ndim, shares)):
+        raise TypeError(f"split() takes each fraction as its own argument, as in split(0.9, 0.1); got {shares[0]!r}.")
     if all(isinstance(share, int | np.integer) and share >= 0 for share in shares) and sum(shares) == length:
         return tuple(map(int, shares))
     if not shares or min(shares) < 0 or not math.isclose(sum(shares), 1, abs_tol=1e-6):

@@ -10,7 +10,7 @@ import numpy as np
 from headrace._columns import Columns
 from headrace._errors import RowError, require_columns
 from headrace._memory import Array, Memory
-from headrace._plan.collation import collate
+from headrace._plan.collation import collate, require_fitting_pad
 from headrace._plan.grouping import SEQUENCE_LENGTHS, Grouping, Groups, lengths_of
 from headrace._plan.members import each_group
 from headrace._ragged import offsets_from
@@ -131,8 +131,9 @@ class Bucketing(Grouping):
             fill = self.pad.get(name) if isinstance(self.pad, Mapping) else self.pad
             is_padded = fill is not None and isinstance(column, np.ndarray) and name in self.schema
             if is_padded and _varies(self.schema[name]) and (missing := -column.shape[1] % self.multiple_of):
+                require_fitting_pad(name, column.dtype, fill)
                 margins = [(0, 0), (0, missing), *[(0, 0)] * (column.ndim - 2)]
-                batch[name] = np.pad(column, margins, constant_values=fill or 0)
+                batch[name] = np.pad(column, margins, constant_values=fill)
         return batch
 
     def features(self, known: Schema) -> Schema:
