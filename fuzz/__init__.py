@@ -1,3 +1,3 @@
 """Fuzzing harnesses. Each target is a module with `seeds()` and `run(data, folder)`. See docs/testing.md."""
 
-TARGETS = ("framing", "example", "tensor", "idx", "beton", "indexes", "png", "tar", "tokens")
+TARGETS = ("framing", "example", "tensor", "idx", "beton", "indexes", "png", "jpeg", "tar", "tokens")

@@ -16,6 +16,15 @@ ImageHeader read_png_header(Bytes file, bool with_orientation);
 ImageView decode_jpeg(Bytes file, Mode mode, int reduction, std::optional<Box> box);
 ImageView decode_png(Bytes file, Mode mode, size_t sample_bytes, std::optional<Box> box);
 
+struct Tiling {
+  bool was_tiled = false;
+  std::vector<uint8_t> file;  // Empty if there is no new one.
+};
+
+// The same coefficients and metadata, with restart markers that cut the image into at least `fewest_columns`. Those are
+// as near to `tile_width` pixels as the image's width and `most_bytes` allow.
+Tiling tile_jpeg(Bytes file, int64_t tile_width, int64_t fewest_columns, size_t most_bytes);
+
 int exif_orientation(Bytes tiff);
 ImageView turn_upright(const ImageView& image, int orientation);
 // Where a box of the upright image lies once the stored one has grown, down and right, to multiples of `multiple`.

@@ -24,6 +24,8 @@ struct Box {
   }
 };
 
+inline Box all_of(Size size) { return {0, 0, size.height, size.width}; }
+
 // Interleaved pixels that someone else owns.
 struct ImageView {
   const uint8_t* data;

@@ -1,88 +1,35 @@
-// libjpeg reports errors by longjmp, so no object with a destructor may live inside `attempt`.
 #include <algorithm>
-#include <csetjmp>
-#include <cstdio>
 
 #include "codecs.h"
-
-// clang-format off
-#include <jpeglib.h>
-#include <jerror.h>
-// clang-format on
+#include "jpeg_splice.h"
 
 namespace headrace {
 namespace {
 
-// Each scan of a progressive file costs a pass over the image. Encoders write about ten.
-constexpr int kMaxScans = 500;
-// Chroma is interpolated from its neighbours, so the edge columns of a partial decode differ from a whole one.
-constexpr int64_t kChromaMargin = 4;
+// Chroma is interpolated from its neighbours, so the edges of a partial decode differ from a whole one. One pixel
+// would do across too, but libjpeg does not interpolate rows of up to four.
+constexpr Size kChromaMargin{1, 4};
 
 constexpr size_t kPaddingBytes = 2;
 
-class Decoder {
- public:
-  explicit Decoder(Bytes file) : file_(file) {
-    info.err = jpeg_std_error(&errors_);
-    info.client_data = this;
-    errors_.error_exit = fail;
-    errors_.emit_message = on_message;
-    progress_.progress_monitor = limit_scans;
-  }
-  ~Decoder() { jpeg_destroy_decompress(&info); }
+Size margin_of(const jpeg_decompress_struct& info) {
+  return {kChromaMargin.height * (info.max_v_samp_factor > 1), kChromaMargin.width * (info.max_h_samp_factor > 1)};
+}
 
-  template <class Calls>
-  void attempt(Calls&& calls) {
-    if (setjmp(landing_)) throw BadData(std::string("the JPEG cannot be decoded: ") + message_);
-    calls();
-  }
-
-  Size read_header(bool keep_exif) {
-    attempt([&] {
-      jpeg_create_decompress(&info);
-      info.progress = &progress_;
-      jpeg_mem_src(&info, file_.data(), file_.size());
-      if (keep_exif) jpeg_save_markers(&info, JPEG_APP0 + 1, 0xFFFF);
-      jpeg_read_header(&info, TRUE);
-    });
-    const Size size{info.image_height, info.image_width};
-    require_within_limit(size);
-    return size;
-  }
-
-  jpeg_decompress_struct info{};
-  bool may_lack_end_marker = false;
-
- private:
-  static Decoder& owner(j_common_ptr common) { return *static_cast<Decoder*>(common->client_data); }
-
-  [[noreturn]] static void fail(j_common_ptr common) {
-    common->err->format_message(common, owner(common).message_);
-    std::longjmp(owner(common).landing_, 1);
-  }
-
-  // After these warnings libjpeg goes on with invented pixels.
-  static void on_message(j_common_ptr common, int level) {
-    const int code = common->err->msg_code;
-    if (level >= 0) return;
-    if (code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC ||
-        code == JWRN_ARITH_BAD_CODE || code == JWRN_BOGUS_PROGRESSION ||
-        (code == JWRN_JPEG_EOF && !owner(common).may_lack_end_marker))
-      fail(common);
-  }
-
-  static void limit_scans(j_common_ptr common) {
-    if (owner(common).info.input_scan_number <= kMaxScans) return;
-    std::snprintf(owner(common).message_, JMSG_LENGTH_MAX, "it has more than %d scans", kMaxScans);
-    std::longjmp(owner(common).landing_, 1);
-  }
-
-  Bytes file_;
-  jpeg_error_mgr errors_{};
-  jpeg_progress_mgr progress_{};
-  std::jmp_buf landing_;
-  char message_[JMSG_LENGTH_MAX] = {};
-};
+// Turns the decoder to a smaller file that has only the surroundings of `box`, and moves that there.
+bool try_narrowing(JpegDecoder& decoder, Box& box, int reduction) {
+  const Size margin = margin_of(decoder.info);
+  const auto splice =
+      splice_jpeg(decoder, {(box.top - margin.height) * reduction, (box.left - margin.width) * reduction,
+                            (box.height + 2 * margin.height) * reduction, (box.width + 2 * margin.width) * reduction});
+  if (!splice) return false;
+  const J_COLOR_SPACE space = decoder.info.jpeg_color_space;
+  decoder.read_header(splice->file);
+  decoder.info.jpeg_color_space = space;
+  box.top -= splice->top / reduction;
+  box.left -= splice->left / reduction;
+  return true;
+}
 
 // Inks are stored inverted, as Adobe's programs write them and as Pillow assumes.
 void cmyk_to_rgb(uint8_t* row, int64_t width, size_t channels) {
@@ -111,8 +58,9 @@ bool is_smoothed(const jpeg_decompress_struct& info) {
 }  // namespace
 
 ImageHeader read_jpeg_header(Bytes file, bool with_orientation) {
-  Decoder decoder(file);
-  const Size size = decoder.read_header(with_orientation);
+  JpegDecoder decoder;
+  if (with_orientation) decoder.keep(JPEG_APP0 + 1);
+  const Size size = decoder.read_header(file);
   for (auto* marker = decoder.info.marker_list; marker; marker = marker->next)
     if (marker->data_length > 6 && !std::memcmp(marker->data, "Exif\0\0", 6))
       return {size, exif_orientation({marker->data + 6, marker->data_length - 6})};
@@ -123,11 +71,15 @@ ImageView decode_jpeg(Bytes file, Mode mode, int reduction, std::optional<Box> w
   thread_local std::vector<uint8_t> scratch;
   thread_local std::vector<JSAMPROW> row_pointers;
 
-  Decoder decoder(file);
+  JpegDecoder decoder;
   auto& info = decoder.info;
-  const Size size = decoder.read_header(false).reduced(reduction);
-  const Box whole{0, 0, size.height, size.width}, box = wanted.value_or(whole);
-  if (!box.inside(size)) throw std::out_of_range("the crop lies outside the JPEG");
+  const Size stored = decoder.read_header(file).reduced(reduction);
+  Box box = wanted.value_or(all_of(stored));
+  if (!box.inside(stored)) throw std::out_of_range("the crop lies outside the JPEG");
+  // A file that lacks a marker may be cut short or damaged outside the crop, which only decoding all of it can tell.
+  const bool looks_complete = wanted && has_segments(info) ? try_narrowing(decoder, box, reduction)
+                                                           : load<uint16_t>(file.last(2).data()) == 0xD9FF;
+  const Size size = Size{info.image_height, info.image_width}.reduced(reduction);
   info.out_color_space = output_space(info.jpeg_color_space, mode);
   info.scale_num = 1;
   info.scale_denom = reduction;
@@ -137,12 +89,10 @@ ImageView decode_jpeg(Bytes file, Mode mode, int reduction, std::optional<Box> w
     jpeg_start_decompress(&info);
   });
 
-  // A file with no end marker may be cut short below the crop, which only decoding all of it can tell.
-  const bool looks_complete = load<uint16_t>(file.last(2).data()) == 0xD9FF;
   // Before version 3, libjpeg-turbo leaves chroma unwritten in a reduced crop with sampling such as 4 x 2.
   const bool crops_wrongly = reduction > 1 && std::max(info.max_h_samp_factor, info.max_v_samp_factor) > 2;
-  const Box rows = looks_complete && !is_smoothed(info) && !crops_wrongly ? box : whole;
-  const int64_t margin = info.max_h_samp_factor > 1 ? kChromaMargin : 0;
+  const Box rows = looks_complete && !is_smoothed(info) && !crops_wrongly ? box : all_of(size);
+  const int64_t margin = margin_of(info).width;
   JDIMENSION left = std::max<int64_t>(0, rows.left - margin);
   JDIMENSION width = std::min(size.width, rows.left + rows.width + margin) - left;
   decoder.attempt([&] {

@@ -30,8 +30,6 @@ Row row_or(const std::optional<Table<Row>>& table, size_t row, Row otherwise) {
   return table ? row_of<Row>(*table, row) : otherwise;
 }
 
-Box all_of(Size size) { return {0, 0, size.height, size.width}; }
-
 auto image_headers(Blobs::Arrays arrays, bool upright) {
   const Blobs files(arrays);
   std::vector<int64_t> headers(files.size() * sizeof(Header) / 8);
@@ -100,6 +98,19 @@ void render_images(const Images::Arrays& arrays, OutputBlobs::Arrays output_arra
   });
 }
 
+// The file with restart markers, which is itself if it had them, or None.
+nb::object tiled_jpeg(const nb::bytes& file, int64_t tile_width, int64_t fewest_columns, size_t most_bytes) {
+  const Bytes bytes{static_cast<const uint8_t*>(file.data()), file.size()};
+  if (fewest_columns < 1) throw std::invalid_argument("there must be a column");
+  const Tiling tiling = [&] {
+    WithoutGil released;
+    return tile_jpeg(bytes, tile_width, fewest_columns, most_bytes);
+  }();
+  if (tiling.was_tiled) return file;
+  if (tiling.file.empty()) return nb::none();
+  return nb::bytes(tiling.file.data(), tiling.file.size());
+}
+
 }  // namespace
 
 void bind_images(nb::module_& module) {
@@ -107,6 +118,7 @@ void bind_images(nb::module_& module) {
   module.attr("MAX_PIXELS") = kMaxPixels;
   module.attr("HAS_ISAL") = has_isal();
   module.def("image_headers", image_headers);
+  module.def("tiled_jpeg", tiled_jpeg, "file"_a, nb::kw_only(), "tile_width"_a, "fewest_columns"_a, "most_bytes"_a);
   module.def("render_images", render_images, "images"_a, "into"_a, nb::kw_only(), "headers"_a, "mode"_a.none(),
              "draft"_a, "verify"_a, "channels"_a, "sample_bytes"_a, "boxes"_a.none(), "resized"_a.none(),
              "interpolation"_a, "antialias"_a, "align_corners"_a, "windows"_a.none(), "frames"_a.none(), "border"_a,

@@ -129,7 +129,12 @@ def index(paths: Paths, storage_options: StorageOptions = None) -> None:
         typer.echo(line)
 
 
-@app.command(epilog=_examples("headrace convert photos/train shards/train --max-side 512 --shuffle"))
+@app.command(
+    epilog=_examples(
+        "headrace convert photos/train shards/train --tile-jpeg",
+        "headrace convert photos/train shards/train --max-side 512 --shuffle",
+    )
+)
 def convert(
     sources: Annotated[
         list[str], typer.Argument(metavar="SRC", help="Any data that `inspect` knows, except token files.")
@@ -138,6 +143,9 @@ def convert(
     max_side: Annotated[
         int | None, typer.Option(min=1, help="Shrink larger images. By default all keep their bytes.")
     ] = None,
+    tile_jpeg: Annotated[
+        bool, typer.Option("--tile-jpeg", help="Rewrite JPEGs, losslessly, so that crops decode faster.")
+    ] = False,
     shuffle: Annotated[bool, typer.Option("--shuffle", help="Store in random order, for shuffle(window=).")] = False,
     shard_size: Annotated[str, typer.Option(metavar="SIZE", help="A new shard is begun past this.")] = "128MB",
     split: Split = None,
@@ -147,6 +155,7 @@ def convert(
 ) -> None:
     """Write data as standard TFRecord shards, with a sidecar of its columns, classes and offsets."""
     from headrace._commands.images import Shrink, image_columns
+    from headrace._commands.tiling import Tile
     from headrace._storage.bounded import parse_size
 
     shard_bytes, found = parse_size(shard_size, "--shard-size"), _found(sources, storage_options)
@@ -156,14 +165,18 @@ def convert(
         found = whole
     dataset = found.dataset(split)
     dataset = dataset.select_columns(columns.split(",")) if columns else dataset
-    if max_side:
+    tiling = Tile()
+    if ops := [*([Shrink(max_side)] if max_side else []), *([tiling] if tile_jpeg else [])]:
         if not (images := image_columns(dataset, found.format)):
-            raise ValueError("--max-side was given, but no column holds encoded images.")
-        dataset = dataset.transform(images, Shrink(max_side))
+            option = "--max-side" if max_side else "--tile-jpeg"
+            raise ValueError(f"{option} was given, but no column holds encoded images.")
+        dataset = dataset.transform(images, *ops)
     count = (dataset.shuffle() if shuffle else dataset).write_tfrecord(
         destination, shard_bytes=shard_bytes, overwrite=overwrite
     )
     typer.echo(f"Wrote {count:,} samples to {destination}, with the columns {', '.join(dataset.schema)}.")
+    if tile_jpeg:
+        typer.echo(tiling.summary())
 
 
 @app.command(epilog=_examples("headrace verify 'shards/train-*.tfrecord'"))

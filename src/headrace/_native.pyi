@@ -82,6 +82,9 @@ def repeated_bytes(message: bytes, field: int, /) -> list[bytes]: ...
 def image_headers(files: _Blobs, upright: bool, /) -> _Array:
     """Returns four numbers an image: format (0 if not JPEG or PNG), orientation, height and width."""
 
+def tiled_jpeg(file: bytes, *, tile_width: int, fewest_columns: int, most_bytes: int) -> bytes | None:
+    """Returns the file itself if it is tiled already, and None if it cannot be. Raises ValueError if it is damaged."""
+
 def render_images(
     images: _Blobs | list[_Array],
     into: _Blobs,

@@ -1,0 +1,107 @@
+"""Crops of JPEGs with restart markers, which Pillow and OpenCV write here."""
+
+import re
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+from support import applied, encoded, picture, pillow_pixels, variations
+
+import headrace as hr
+import headrace.transforms as T
+from headrace import _native
+
+PHOTO = picture(83, 93)
+RESTART = re.compile(rb"\xff[\xd0-\xd7]")
+
+
+def by_opencv(image, sampling, interval):
+    factors = getattr(cv2, f"IMWRITE_JPEG_SAMPLING_FACTOR_{sampling}")
+    options = [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, factors, cv2.IMWRITE_JPEG_RST_INTERVAL, interval]
+    return cv2.imencode(".jpg", image, options)[1].tobytes()
+
+
+def assert_crops_are_those_of(whole, file, mode="RGB"):
+    for size in ((1, 1), (9, 2), (17, 30), (whole.shape[0] - 1, whole.shape[1] - 1)):
+        crop = T.RandomCrop(np.minimum(size, whole.shape[:2]).tolist())
+        np.testing.assert_array_equal(variations(file, T.DecodeImage(mode), crop), variations(whole, crop))
+
+
+@pytest.mark.parametrize("interval", [1, 2, 3, 5, 12, 24, 1000])
+@pytest.mark.parametrize("sampling", [444, 422, 420, 440, 411])
+def test_crops_have_pillows_pixels(sampling, interval):
+    file = by_opencv(PHOTO, sampling, interval)
+    assert_crops_are_those_of(pillow_pixels(file), file)
+
+
+@pytest.mark.parametrize("size", [(33, 33), (34, 34), (35, 36), (49, 37), (48, 48), (2, 70), (70, 2)])
+def test_a_last_tile_of_a_few_pixels(size):
+    for sampling in (422, 420, 411):
+        file = by_opencv(picture(*size), sampling, 1)
+        assert_crops_are_those_of(pillow_pixels(file), file)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "RGBA"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"image": PHOTO[..., :1]},
+        {"image": PHOTO[..., :1], "subsampling": 2},
+        {"image": Image.frombytes("CMYK", (93, 83), picture(83, 93, 4).tobytes())},
+        {"image": PHOTO, "keep_rgb": True},
+        {"image": PHOTO, "progressive": True},
+        {"image": PHOTO, "quality": 1},
+    ],
+    ids=["grey", "grey with sampling factors", "cmyk", "rgb", "progressive", "more markers than data"],
+)
+def test_other_kinds_of_file(options, mode):
+    file = encoded(**options, restart_marker_blocks=1)
+    assert_crops_are_those_of(pillow_pixels(file, mode), file, mode)
+
+
+@pytest.mark.parametrize("sampling", [444, 422, 420, 440, 411])
+def test_drafts_are_the_same_with_and_without_markers(sampling):
+    image = picture(203, 317)
+    ops = T.DecodeImage(draft=True), T.RandomResizedCrop(12, scale=(0.01, 1))
+    marked, unmarked = (variations(by_opencv(image, sampling, interval), *ops) for interval in (1, 0))
+    np.testing.assert_array_equal(marked, unmarked)
+
+
+@pytest.mark.parametrize("simd", [True, False])
+@pytest.mark.parametrize(("interval", "segment"), [(1, 0), (1, 5 * 12), (2, 5 * 6), (12, 0), (8, 0)])
+def test_segments_above_and_beside_the_crop_are_not_decoded(interval, segment, simd):
+    file = by_opencv(PHOTO, 444, interval) + b"trailing"
+    end = list(RESTART.finditer(file))[segment].start()
+    damaged = file[: end - 20] + file[end:]
+    _native.allow_simd(simd)
+    try:
+        centre = applied(damaged, T.DecodeImage(), T.CenterCrop(11))
+    finally:
+        _native.allow_simd(True)
+    np.testing.assert_array_equal(centre, applied(pillow_pixels(file), T.CenterCrop(11)))
+    for ops in ([T.DecodeImage()], [T.DecodeImage(verify=True), T.CenterCrop(11)]):
+        with pytest.raises(hr.RecordError, match="cannot be decoded"):
+            applied(damaged, *ops)
+
+
+@pytest.mark.parametrize("lost", [1, 8, 24])
+def test_lost_segments_are_an_error_and_not_a_shifted_picture(lost):
+    file = by_opencv(PHOTO, 444, 1)
+    markers = [match.start() for match in RESTART.finditer(file)]
+    with pytest.raises(hr.RecordError, match="cannot be decoded"):
+        applied(file[: markers[2]] + file[markers[2 + lost] :], T.DecodeImage(), T.CenterCrop(11))
+
+
+def test_a_cut_below_the_crop_is_an_error():
+    file = by_opencv(PHOTO, 444, 1)
+    for cut in (file[:-300], file[:-300] + bytes(300), file[:-300] + b"\xff\xd9"):
+        with pytest.raises(hr.RecordError, match="cannot be decoded"):
+            applied(cut, T.DecodeImage(), T.CenterCrop(11))
+
+
+def test_files_that_are_odd_but_whole():
+    file = by_opencv(PHOTO, 420, 1)
+    with_fill_bytes = RESTART.sub(lambda marker: b"\xff" + marker[0], file)
+    for odd in (file[:-2], with_fill_bytes, file + file):
+        assert_crops_are_those_of(pillow_pixels(file), odd)
