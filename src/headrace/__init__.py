@@ -4,18 +4,19 @@ The public interface is the names in `__all__`, here and in `headrace.transforms
 when the first is used, so that the command line and programs that only mention Headrace start at once.
 """
 
-import importlib
-from typing import TYPE_CHECKING
+import typing
 
 __version__ = "0.1.0"
 
-if TYPE_CHECKING:
+if typing.TYPE_CHECKING:
     from headrace._public import *  # noqa: F403
 else:
+    del typing
 
     def __getattr__(name: str) -> object:
         if name == "__all__" or not name.startswith("_"):
-            public = importlib.import_module("headrace._public")
+            import headrace._public as public
+
             globals().update({name: getattr(public, name) for name in ("__all__", *public.__all__)})
         if name not in globals():
             raise AttributeError(f"module 'headrace' has no attribute {name!r}")

@@ -48,6 +48,5 @@ def _nodes(function: str, datasets: Iterable[Dataset]) -> list[Node]:
     if not listed or not all(isinstance(dataset, Dataset) for dataset in listed):
         raise TypeError(f"{function} takes a list of one or more datasets.")
     for dataset in listed:
-        dataset._require_index(f"hr.{function}()")
-        dataset._require_samples(f"hr.{function}")
+        dataset._require_indexed_samples(f"hr.{function}")
     return [dataset._node for dataset in listed]

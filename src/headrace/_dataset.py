@@ -6,9 +6,8 @@ from functools import cached_property
 from typing import Any, Unpack
 
 from headrace import _surveying
-from headrace._engine.options import DeliveryOptions, Options, asks_for_masks
+from headrace._engine.options import DeliveryOptions, Options
 from headrace._engine.preview import batch_at, first_items, observed_schema
-from headrace._engine.producer import VALID
 from headrace._engine.target import Target
 from headrace._errors import optional_whole_number, whole_number
 from headrace._loader import Loader
@@ -34,12 +33,12 @@ from headrace._plan.transform import Transform
 from headrace._schema import Feature, as_schema
 from headrace._storage.paths import PathLike
 from headrace._structure import Structure, names_in
-from headrace.transforms._op import Op
-from headrace.transforms._roles import Boxes, Image, Mask, Roles, declared_roles
+from headrace.transforms._op import works_on_batches
+from headrace.transforms._roles import Boxes, Image, Mask, declared_roles
 
 
 class Dataset:
-    """An immutable description of samples. Each method returns a new dataset; none reads any data.
+    """An immutable description of samples. Each method returns a new dataset, and only a few scan data.
 
     Make one with a source such as `hr.read_tfrecord`, and iterate it with `to_numpy` or `to_torch`.
     """
@@ -89,22 +88,19 @@ class Dataset:
 
         All are equally long: the last wraps around, and repeats up to `count - 1` samples of the first.
         """
-        self._require_index("shard()")
-        self._require_samples("shard")
+        self._require_indexed_samples("shard")
         if whole_number("index", index) >= whole_number("count", count, 1):
             raise ValueError(f"index must be below count={count}; got {index}.")
         return self._reordered(Shard(int(index), int(count)))
 
     def subset(self, indices: Iterable[int]) -> "Dataset":
         """Keeps the samples at these indices, in this order, or those where a mask is true."""
-        self._require_index("subset()")
-        self._require_samples("subset")
+        self._require_indexed_samples("subset")
         return self._reordered(Subset(checked_indices(indices, self._node.length)))
 
     def split(self, *fractions: float, seed: int = 0) -> tuple["Dataset", ...]:
         """Divides the samples at random into disjoint parts, which depend on this seed alone."""
-        self._require_index("split()")
-        self._require_samples("split")
+        self._require_indexed_samples("split")
         require_stable_order(self._node, "split")
         require_distinct_records(self._node)
         sizes = part_sizes(fractions, require_finite(self._node.length, "split()"))
@@ -119,8 +115,7 @@ class Dataset:
                 its share. An array gives each sample its weight.
             by: The column with the classes, which is scanned now.
         """
-        self._require_index("resample()")
-        self._require_samples("resample")
+        self._require_indexed_samples("resample")
         return Dataset(_surveying.resampled(self._node, weights, optional_whole_number("count", count), by))
 
     # Content
@@ -134,15 +129,13 @@ class Dataset:
         names = _names("transform", [listed])
         if not ops:
             raise TypeError("transform takes a column and then at least one op, as in transform('image', op).")
-        if any(isinstance(op, Op) and op._works_on_batches for op in ops):
+        if any(map(works_on_batches, ops)):
             return Dataset(self._node, with_ops_on_batches(self._batching, names, roles, ops, self._node))
-        if self._batching and (
-            self._batching.calls_functions or self._batching.is_nested or self._batching.pad is not None
-        ):
+        if self._batching and not self._batching.only_stacks:
             self._require_samples("transform", "since it works on single samples")
         if in_episodes := on_each_example(self._node, names, roles, ops):
             return Dataset(in_episodes, self._batching)
-        return self._applied(Transform.of(names, roles or Roles.plain(len(names)), ops, self._node.features))
+        return self._applied(Transform.of(names, roles, ops, self._node.features))
 
     def map(self, fn: Callable[..., Any], *, features: Mapping[str, Feature] | None = None) -> "Dataset":
         """Replaces each sample by `fn(sample)`, a dict. If `fn` has a parameter `rng`, it gets a keyed generator.
@@ -186,8 +179,7 @@ class Dataset:
             max_bytes: Samples past this are computed each time. By default, what the machine can spare.
             version: Needed on disk after a function of yours. Change it whenever that function changes.
         """
-        self._require_index("cache()")
-        self._require_samples("cache", "since it stores single samples")
+        self._require_indexed_samples("cache", "since it stores single samples")
         return Dataset(cached(self._node, path, max_bytes, version))
 
     # Grouping
@@ -239,8 +231,7 @@ class Dataset:
             seed: Replaces the loader's seed.
             reshuffle: If False, every epoch has the same episodes.
         """
-        self._require_index("episodes()")
-        self._require_samples("episodes")
+        self._require_indexed_samples("episodes")
         protocol = EpisodeProtocol.given(ways, shots, queries, limits)
         count, seed = optional_whole_number("count", count), optional_whole_number("seed", seed)
         return Dataset(_surveying.episodes(self._node, protocol, count, by, hierarchy, seed, bool(reshuffle)))
@@ -265,12 +256,9 @@ class Dataset:
             multiple_of: Pads to a multiple of this length, so that a compiler meets few shapes.
         """
         self._require_samples("bucket", "or in its place")
-        size, window = optional_whole_number("size", size, 1), optional_whole_number("window", window, 1)
-        pad, step = checked_pad(pad, self._node.schema), whole_number("multiple_of", multiple_of, 1)
-        bucketing = Bucketing.of(size, by, max_tokens, window, pad, step, bool(drop_last), self.schema)
-        return Dataset(
-            _surveying.grouped(self, bucketing), Batching(1, bool(drop_last), pad, is_given=True, is_nested=True)
-        )
+        pad, drop_last = checked_pad(pad, self._node.schema), bool(drop_last)
+        bucketing = Bucketing.of(size, by, max_tokens, window, pad, multiple_of, drop_last, self.schema)
+        return Dataset(_surveying.grouped(self, bucketing), Batching(1, drop_last, pad, is_given=True, is_nested=True))
 
     def pack(
         self,
@@ -291,8 +279,7 @@ class Dataset:
             truncate: Cuts off a sequence that is longer than a pack, instead of raising.
         """
         self._require_samples("pack")
-        length, names = whole_number("length", length, 1), None if columns is None else _names("pack", [columns])
-        pad = checked_pad(pad, self._node.schema)
+        names, pad = None if columns is None else _names("pack", [columns]), checked_pad(pad, self._node.schema)
         packing = Packing.of(length, names, pad, lengths, bool(truncate), self.schema, self._node.features)
         return Dataset(_surveying.grouped(self, packing))
 
@@ -414,10 +401,7 @@ class Dataset:
         """A `tf.data.Dataset` with a signature and a cardinality. Its attribute `loader` is the `Loader`."""
         from headrace._frameworks.tensorflow import to_tensorflow
 
-        structure = columns or self._item_structure()
-        if structure is None:
-            structure = {name: name for name in [*self.schema, *[VALID] * asks_for_masks(options)]}
-        return to_tensorflow(self.to_numpy(list(dict.fromkeys(names_in(structure))), **options), structure)
+        return to_tensorflow(self, columns, options)
 
     def to_keras(self, x: Any = None, y: Any = None, sample_weight: Any = None, **options: Any) -> Any:
         """Goes straight into `fit`, `evaluate`, `predict` and `validation_data`, on any backend.
@@ -459,14 +443,18 @@ class Dataset:
     def _unbatched(self) -> "Dataset":
         return Dataset(self._node) if self._batching and not self._batching.is_given else self
 
-    def _require_index(self, method: str) -> None:
-        if stream := stream_of(self._node):
-            raise TypeError(f"{method} needs an index, {stream.lack_of_index}")
-
     def _whole_batches(self) -> "Dataset":
         """Without the samples that `drop_last` leaves out."""
         drops = self._batching and self._batching.drop_last and self._length is not None
         return self.take(len(self)) if drops else self
+
+    def _require_indexed_samples(self, method: str, reason: str = "") -> None:
+        self._require_index(f"{method}()")
+        self._require_samples(method, reason)
+
+    def _require_index(self, method: str) -> None:
+        if stream := stream_of(self._node):
+            raise TypeError(f"{method} needs an index, {stream.lack_of_index}")
 
     def _require_samples(self, method: str, reason: str = "") -> None:
         if self._batching:

@@ -6,7 +6,7 @@ import pytest
 
 from headrace._diagnosis.clock import Cpu
 from headrace._diagnosis.trial import WINDOWS, Phase, Trial
-from headrace._diagnosis.verdict import Diagnosis
+from headrace._diagnosis.verdict import diagnosis_of
 
 
 class World:
@@ -51,7 +51,7 @@ class World:
         self.trial = trial = Trial(loader, step, self.wait_for_devices, 6, steps, self)
         trial.warm_up()
         alone, together, stepping = trial.loader_alone(), trial.together(), trial.step_alone()
-        return Diagnosis.of(alone, stepping, together, 2, trial.steps_run, (), ())
+        return diagnosis_of(alone, stepping, together, 2, trial.steps_run, (), ())
 
 
 @pytest.mark.parametrize("is_asynchronous", [False, True])
@@ -120,6 +120,6 @@ def phase(seconds, thread=0, process=0, workers=0, asking=0, noise=0.02):
     ],
 )
 def test_why_the_two_slow_each_other(loader, step, together, cause, words):
-    diagnosis = Diagnosis.of(loader, step, together, 4, 1, (), ())
+    diagnosis = diagnosis_of(loader, step, together, 4, 1, (), ())
     assert diagnosis.interference == cause
     assert words in " ".join(str(diagnosis).split())

@@ -38,7 +38,7 @@ def diagnose(
     """
     from headrace._diagnosis.clock import Clock
     from headrace._diagnosis.trial import Trial
-    from headrace._diagnosis.verdict import Diagnosis
+    from headrace._diagnosis.verdict import diagnosis_of
 
     if isinstance(seconds, str | bool) or not 0 < seconds < math.inf:
         raise ValueError(f"seconds must be a positive number, not {seconds!r}.")
@@ -62,7 +62,7 @@ def diagnose(
     notes = []
     if trial.epochs > 2 and (length := trial.batches_taken // (trial.epochs - 1)) < _SHORT_EPOCH:
         notes.append(f"An epoch has only about {length} batches, so the loader's time includes many starts.")
-    return Diagnosis.of(alone, stepping, together, available_cpus(), trial.steps_run, advice, notes)
+    return diagnosis_of(alone, stepping, together, available_cpus(), trial.steps_run, advice, notes)
 
 
 def _headrace_loader(given: Any) -> Loader | None:

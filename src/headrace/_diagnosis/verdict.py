@@ -40,24 +40,6 @@ class Diagnosis:
     """For a Headrace loader."""
     notes: tuple[str, ...]
 
-    @classmethod
-    def of(
-        cls,
-        loader: Phase,
-        step: Phase,
-        together: Phase,
-        cores: int,
-        steps_run: int,
-        advice: Sequence[Advice],
-        notes: Sequence[str],
-    ) -> "Diagnosis":
-        rates = 1 / loader.seconds, 1 / step.seconds, 1 / together.seconds
-        spreads, interference = (
-            (loader.spread, step.spread, together.spread),
-            _interference(loader, step, together, cores),
-        )
-        return cls(*rates, *spreads, interference, cores, steps_run, tuple(advice), tuple(notes))
-
     @property
     def bottleneck(self) -> Literal["loader", "step"]:
         return "loader" if self.loader_rate < self.step_rate else "step"
@@ -91,6 +73,14 @@ class Diagnosis:
         return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
     __repr__ = __str__
+
+
+def diagnosis_of(
+    loader: Phase, step: Phase, together: Phase, cores: int, steps: int, advice: Sequence[Advice], notes: Sequence[str]
+) -> Diagnosis:
+    rates = 1 / loader.seconds, 1 / step.seconds, 1 / together.seconds
+    spreads, interference = (loader.spread, step.spread, together.spread), _interference(loader, step, together, cores)
+    return Diagnosis(*rates, *spreads, interference, cores, steps, tuple(advice), tuple(notes))
 
 
 def _interference(loader: Phase, step: Phase, together: Phase, cores: int) -> Interference | None:

@@ -1,10 +1,11 @@
 """A loader as a tf.data.Dataset."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from headrace._engine.options import DeliveryOptions, asks_for_masks
 from headrace._engine.preview import first_results
 from headrace._engine.producer import VALID
 from headrace._errors import require_columns
@@ -15,27 +16,32 @@ from headrace._plan.plan import Plan
 from headrace._ragged import Ragged
 from headrace._schema import Feature, is_numeric, is_ragged
 from headrace._sources.stream import Stream
-from headrace._structure import Structure, arrange
+from headrace._structure import Structure, arrange, names_in
 
 try:
     import tensorflow as tf
 except ImportError as error:
     raise missing("to_tensorflow()", "TensorFlow", "tensorflow") from error
 
+if TYPE_CHECKING:
+    from headrace._dataset import Dataset
 
-def to_tensorflow(loader: Loader, structure: Structure) -> Any:
-    """The loader gives tuples of the names in `structure`."""
+
+def to_tensorflow(dataset: "Dataset", columns: Structure, options: DeliveryOptions) -> Any:
+    if (structure := columns or dataset._item_structure()) is None:
+        structure = {name: name for name in [*dataset.schema, *[VALID] * asks_for_masks(options)]}
+    loader = dataset.to_numpy(list(dict.fromkeys(names_in(structure))), **options)
     signature = signature_of(loader)
-    dataset = dataset_from(
+    pipeline = dataset_from(
         lambda: (dict(zip(signature, values, strict=True)) for values in loader), signature, structure
     )
     steps, stream = loader._steps(), loader._plan.stream
     if not stream or loader._options.steps_per_epoch:  # An iterable's own length may be an estimate.
-        dataset = dataset.apply(
+        pipeline = pipeline.apply(
             tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY if steps is None else steps)
         )
-    dataset.loader = loader
-    return dataset
+    pipeline.loader = loader
+    return pipeline
 
 
 def signature_of(loader: Loader) -> dict[str, Any]:

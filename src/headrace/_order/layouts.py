@@ -17,11 +17,11 @@ Layout = TypeVar("Layout")
 # The keyed kernels hold the GIL, so a long epoch is gone through in steps.
 _STEP = 2**18
 # A chunk may span two epochs. Of small data it may span many rounds of a repeat.
-_KEPT_LAYOUTS, _KEPT_POSITIONS = range(2, 1025), 2**24
+_FEWEST_KEPT, _MOST_KEPT, _KEPT_POSITIONS = 2, 1025, 2**24
 
 
 def room_for_layouts(length: int) -> int:
-    return min(max(_KEPT_POSITIONS // max(length, 1), _KEPT_LAYOUTS.start), _KEPT_LAYOUTS.stop)
+    return min(max(_KEPT_POSITIONS // max(length, 1), _FEWEST_KEPT), _MOST_KEPT)
 
 
 class Input(NamedTuple):

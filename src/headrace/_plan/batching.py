@@ -15,7 +15,7 @@ from headrace._plan.nodes import Node
 from headrace._plan.stages import Stage, call_on_batch
 from headrace._plan.transform import Transform
 from headrace._schema import Schema
-from headrace.transforms._op import Op, name_of
+from headrace.transforms._op import name_of, works_on_batches
 from headrace.transforms._roles import Roles
 
 
@@ -35,6 +35,11 @@ class Batching:
     @property
     def calls_functions(self) -> bool:
         return bool(self.collate or self.functions)
+
+    @property
+    def only_stacks(self) -> bool:
+        """Whether an op on its samples does the same before it as after it."""
+        return not (self.calls_functions or self.is_nested or self.pad is not None)
 
     def steps(self, samples: int | None) -> int | None:
         return None if samples is None else samples // self.size if self.drop_last else -(-samples // self.size)
@@ -70,12 +75,12 @@ class Batching:
 def with_ops_on_batches(
     batching: Batching | None, names: tuple[str, ...], roles: Roles | None, ops: Sequence[Any], chain: Node
 ) -> Batching:
-    if batching is None or not all(isinstance(op, Op) and op._works_on_batches for op in ops):
+    if batching is None or not all(map(works_on_batches, ops)):
         raise ValueError("MixUp and CutMix work on whole batches. Give them a transform() of their own, after batch().")
     if not batching.calls_functions and chain.schema is not None:
         require_columns(names, chain.schema)
     known = {} if batching.calls_functions else chain.features
-    return batching.followed_by(Transform.of(names, roles or Roles.plain(len(names)), ops, known))
+    return batching.followed_by(Transform.of(names, roles, ops, known))
 
 
 def checked_pad(pad: Any, schema: Schema | None) -> Any:

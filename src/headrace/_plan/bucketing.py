@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from headrace._columns import Columns
-from headrace._errors import RowError, require_columns
+from headrace._errors import RowError, optional_whole_number, require_columns, whole_number
 from headrace._memory import Array, Memory
 from headrace._plan.collation import collate, require_fitting_pad
 from headrace._plan.grouping import SEQUENCE_LENGTHS, Grouping, Groups, lengths_of
@@ -47,6 +47,8 @@ class Bucketing(Grouping):
         drop_last: bool,
         schema: Schema,
     ) -> "Bucketing":
+        size, window = optional_whole_number("size", size, 1), optional_whole_number("window", window, 1)
+        multiple_of = whole_number("multiple_of", multiple_of, 1)
         if size is None and max_tokens is None:
             raise TypeError("bucket needs a size, or max_tokens, or both.")
         if max_tokens is not None and (isinstance(max_tokens, str | bool) or not 0 < max_tokens < 2**53):
@@ -99,9 +101,8 @@ class Bucketing(Grouping):
             windows.append((full, self._in_window(lengths[full:])))
         none = np.empty(0, np.int64)
         members = np.concatenate([none, *(start + groups.members for start, groups in windows)])
-        return Groups(
-            members, offsets_from(np.concatenate([none, *(np.diff(groups.offsets) for _, groups in windows)]))
-        )
+        sizes = np.concatenate([none, *(np.diff(groups.offsets) for _, groups in windows)])
+        return Groups(members, offsets_from(sizes))
 
     def _in_window(self, lengths: Array) -> Groups:
         longest_first, offsets = (-lengths).argsort(kind="stable"), [0]
@@ -133,7 +134,7 @@ class Bucketing(Grouping):
             if is_padded and _varies(self.schema[name]) and (missing := -column.shape[1] % self.multiple_of):
                 require_fitting_pad(name, column.dtype, fill)
                 margins = [(0, 0), (0, missing), *[(0, 0)] * (column.ndim - 2)]
-                batch[name] = np.pad(column, margins, constant_values=fill)
+                batch[name] = np.pad(column, margins, constant_values=fill or 0)
         return batch
 
     def features(self, known: Schema) -> Schema:

@@ -7,19 +7,17 @@ from pathlib import Path
 
 from headrace._plan.cached import Cache
 from headrace._plan.combining import Zip
-from headrace._plan.episodes import Episodes
-from headrace._plan.grouped import Grouped
+from headrace._plan.members import MadeOfMembers
 from headrace._plan.nodes import Apply, Node, Read, Reorder
 from headrace._plan.passes import find_drafts
-from headrace._plan.stages import Map, MapRows, Stage
+from headrace._plan.stages import Map, MapRows
 from headrace._plan.streamed import stream_of
 from headrace._plan.transform import Transform
 from headrace._sample_cache.code import visible_parts
 from headrace._sample_cache.in_memory import MemoryStore
 from headrace._sample_cache.on_disk import DiskStore
 from headrace._storage.paths import PathLike, absolute
-from headrace.transforms._op import BuiltInOp, Op, takes_rng
-from headrace.transforms._torchvision import Torchvision
+from headrace.transforms._op import BuiltInOp, Op
 
 
 def cached(chain: Node, path: PathLike | None, max_bytes: float | None, version: str | int | None) -> Cache:
@@ -59,19 +57,13 @@ def may_be_cached(chain: Node) -> bool:
 
 
 def _obstacle(node: Node) -> str | None:
-    if isinstance(node, Apply) and (random := random_part(node.stage)):
+    if isinstance(node, Apply) and (random := node.stage.random_part):
         return f"cache() after {random} would repeat its first draws in every epoch. Cache before it."
     if isinstance(node, Zip) and (node.varies or node.length is None):
         return "cache() cannot follow a zip of shuffled or endless datasets. Cache each of them first."
-    if isinstance(node, Episodes | Grouped):
+    if isinstance(node, MadeOfMembers):
         return f"cache() stores single samples, so that their grouping stays free. Cache before {node}."
     return None
-
-
-def random_part(stage: Stage) -> object:
-    if isinstance(stage, Transform):
-        return next((op for op in stage.ops if op._is_random or (isinstance(op, Torchvision) and op._may_draw)), None)
-    return stage if isinstance(stage, Map) and takes_rng(stage.function) else None
 
 
 def _users_code(node: Node) -> object:

@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from headrace._columns import Columns
-from headrace._errors import Origin
-from headrace._memory import Array
 from headrace._order.episodes import Drawn, Sampler
 from headrace._order.request import Request
 from headrace._plan.combining import Union
-from headrace._plan.members import Members, feature_of_group, nested
+from headrace._plan.members import MadeOfMembers, Members, feature_of_group, nested
 from headrace._plan.nodes import Apply, Node, Reorder
 from headrace._plan.stages import Keep, Rename, Select, Wanted
 from headrace._plan.transform import Transform
@@ -21,7 +19,7 @@ SIDES = ("support_", "query_")
 _LABEL, _CLASS_IDS = "label", "class_ids"
 
 
-class Episodes(Node):
+class Episodes(MadeOfMembers):
     draws: Sampler
 
     def __init__(self, inputs: Sequence[Node], sampler: Sampler) -> None:
@@ -68,16 +66,6 @@ class Episodes(Node):
     def records_per_row(self) -> float:
         return self.draws.largest_episode * super().records_per_row
 
-    @property
-    def record_count(self) -> int:
-        return self.length or 0
-
-    def records(self, request: Request) -> Array:
-        return request.positions
-
-    def origins(self, request: Request, column: str | None) -> list[Origin]:
-        return [Origin(str(self), int(request.positions[0]))]
-
     def pruned(self, wanted: Wanted) -> Node:
         if wanted is None:
             return super().pruned(None)
@@ -110,19 +98,15 @@ def on_each_example(node: Node, names: Sequence[str], roles: Roles | None, ops: 
             return None
         if roles and all(sides):
             raise ValueError("With roles, give the support columns one transform(), and the query columns another.")
-        return node.over(
-            [
-                Apply(below, Transform.of(side, roles or Roles.plain(len(side)), ops, below.features))
-                if side
-                else below
-                for below, side in zip(node.inputs, sides, strict=True)
-            ]
-        )
+        transformed: list[Node] = [
+            Apply(below, Transform.of(side, roles, ops, below.features)) if side else below
+            for below, side in zip(node.inputs, sides, strict=True)
+        ]
+        return node.over(transformed)
     if node.schema is not None and not node.schema.keys() >= set(names):
         return None
     if isinstance(node, Apply) and isinstance(node.stage, Rename):
-        old_names = {new: old for old, new in node.stage.new_names.items()}
-        names = [old_names.get(name, name) for name in names]
+        names = [*map(node.stage.old_name, names)]
     elif not (isinstance(node, Reorder | Union) or (isinstance(node, Apply) and _passes_on(node.stage, names))):
         return None
     inputs = [moved for below in node.inputs if (moved := on_each_example(below, names, roles, ops))]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from headrace._columns import Columns
-from headrace._errors import Origin, RowError
+from headrace._errors import RowError
 from headrace._memory import Array
 from headrace._order.classes import hash_of
 from headrace._order.layouts import Layouts, room_for_layouts
@@ -13,14 +13,14 @@ from headrace._order.repeat import Repeat
 from headrace._order.request import Request
 from headrace._order.survivors import Survivors
 from headrace._plan.grouping import Grouping, Groups
-from headrace._plan.members import Members
+from headrace._plan.members import MadeOfMembers, Members
 from headrace._plan.nodes import Node, Reorder
 from headrace._plan.stages import Wanted
 from headrace._ragged import offsets_from
 from headrace._schema import Schema
 
 
-class Grouped(Node):
+class Grouped(MadeOfMembers):
     """`lengths` has one for each record."""
 
     def __init__(self, below: Node, grouping: Grouping, lengths: Array, count: int) -> None:
@@ -63,16 +63,6 @@ class Grouped(Node):
     @property
     def records_per_row(self) -> float:
         return super().records_per_row * (self.below.length or 1) / max(self._count, 1)
-
-    @property
-    def record_count(self) -> int:
-        return self._count
-
-    def records(self, request: Request) -> Array:
-        return request.positions
-
-    def origins(self, request: Request, column: str | None) -> list[Origin]:
-        return [Origin(str(self), int(request.positions[0]))]
 
     def pruned(self, wanted: Wanted) -> Node:
         return super().pruned(None if wanted is None else wanted.union(self.grouping.needed))

@@ -2,7 +2,6 @@
 
 from headrace._order.repeat import Repeat
 from headrace._order.shuffle import Shuffle
-from headrace._plan.caching import random_part
 from headrace._plan.combining import Concat
 from headrace._plan.derived import Derived
 from headrace._plan.episodes import Episodes
@@ -26,7 +25,7 @@ def _changing_part(chain: Node, content_matters: bool) -> object:
             return "shuffle()"
         if node.draws is not None and node.length is not None and not isinstance(node, Episodes):
             return node
-        if content_matters and isinstance(node, Apply) and (random := random_part(node.stage)):
+        if content_matters and isinstance(node, Apply) and (random := node.stage.random_part):
             return random
     return isinstance(stream := stream_of(chain), Derived) and _changing_part(stream.upstream, True)
 

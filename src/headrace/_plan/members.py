@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from headrace._columns import MISSING, Column, Columns
-from headrace._errors import RowError, blaming_rows
+from headrace._errors import Origin, RowError, blaming_rows
 from headrace._memory import Array
 from headrace._order.keys import fold
 from headrace._order.request import Request
@@ -17,6 +17,20 @@ from headrace._plan.nodes import Node
 from headrace._ragged import Ragged, numbered_within, offsets_from
 from headrace._schema import UNKNOWN, Feature, Schema, is_ragged
 from headrace._sources.source import UnknownRow
+
+
+class MadeOfMembers(Node):
+    """Its rows are its records, and its columns are not those of its inputs."""
+
+    @property
+    def record_count(self) -> int:
+        return self.length or 0
+
+    def records(self, request: Request) -> Array:
+        return request.positions
+
+    def origins(self, request: Request, column: str | None) -> list[Origin]:
+        return [Origin(str(self), int(request.positions[0]))]
 
 
 class Members:

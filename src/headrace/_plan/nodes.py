@@ -207,8 +207,8 @@ class Apply(Node):
         return self.stage.known_features(self.below.features) if self.schema is None else self.schema
 
     def origins(self, request: Request, column: str | None) -> list[Origin]:
-        if isinstance(self.stage, Rename):
-            column = next((old for old, new in self.stage.new_names.items() if new == column), column)
+        if isinstance(self.stage, Rename) and column is not None:
+            column = self.stage.old_name(column)
         origins = self.below.origins(request, column)
         try:
             files = self._files(request)

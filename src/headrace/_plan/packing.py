@@ -8,7 +8,7 @@ import numpy as np
 
 from headrace import _native
 from headrace._columns import Column, Columns, is_numbers
-from headrace._errors import RowError, require_columns
+from headrace._errors import RowError, require_columns, whole_number
 from headrace._memory import Array, Memory
 from headrace._plan.collation import require_fitting_pad
 from headrace._plan.grouping import SEQUENCE_LENGTHS, Grouping, Groups, lengths_of
@@ -17,7 +17,7 @@ from headrace._ragged import Ragged, numbered_within, offsets_from
 from headrace._schema import Feature, Schema, is_numeric, is_ragged
 
 _POSITION_IDS, _SEGMENT_IDS = "position_ids", "segment_ids"
-MAX_LENGTH = 2**28
+_MAX_LENGTH = 2**28
 # Each window ends in a pack that is half empty on average, which costs 0.2% of this many.
 _PACKS_PER_WINDOW = 256
 _MAX_WINDOW_SAMPLES = 2**18
@@ -47,8 +47,8 @@ class Packing(Grouping):
         declared: Schema,
     ) -> "Packing":
         """`schema` is what a few samples have shown."""
-        if length > MAX_LENGTH:
-            raise ValueError(f"The length of a pack is limited to {MAX_LENGTH:,}; got {length:,}.")
+        if (length := whole_number("length", length, 1)) > _MAX_LENGTH:
+            raise ValueError(f"The length of a pack is limited to {_MAX_LENGTH:,}; got {length:,}.")
         sequences = [name for name, f in schema.items() if is_numeric(f) and f.shape and None not in f.shape[1:]]
         names = names or [name for name in sequences if is_ragged(schema[name])] or sequences
         require_columns(names if lengths is None else [*names, lengths], schema)

@@ -9,7 +9,7 @@ from headrace._order.order import Order
 from headrace._order.shuffle import Shuffle
 from headrace._plan.cached import Cache
 from headrace._plan.episodes import Episodes
-from headrace._plan.grouped import Grouped
+from headrace._plan.members import MadeOfMembers
 from headrace._plan.nodes import Apply, Node, Reorder
 from headrace._plan.stages import Keep, Rename, Select, Stage, Wanted
 from headrace._plan.streamed import stream_of
@@ -66,7 +66,7 @@ def number(root: Node) -> Node:
         if isinstance(node, Apply):
             below = visit(node.below, is_selected_from, node.stage.pruned(wanted)[1])
             return Apply(below, number_stage(node.stage, wanted))
-        if isinstance(node, Episodes | Grouped):  # Their columns are not those of their inputs.
+        if isinstance(node, MadeOfMembers):  # Their columns are not those of their inputs.
             is_selected_from, wanted = is_selected_from or isinstance(node, Episodes), None
         return node.over([visit(below, is_selected_from, wanted) for below in node.inputs])
 
@@ -78,10 +78,8 @@ def find_drafts(node: Node, resized: frozenset[str] = frozenset()) -> Node:
     if isinstance(node, Apply) and isinstance(node.stage, Transform):
         drafting, resized = node.stage.drafting(resized)
         node = node if drafting is node.stage else Apply(node.below, drafting)
-    elif isinstance(node, Apply) and isinstance(stage := node.stage, Rename):
-        resized = resized.difference(stage.new_names.values()).union(
-            old for old, new in stage.new_names.items() if new in resized
-        )
+    elif isinstance(node, Apply) and isinstance(node.stage, Rename):
+        resized = frozenset(map(node.stage.old_name, resized))
     elif not (isinstance(node, Reorder) or (isinstance(node, Apply) and isinstance(node.stage, Select | Keep))):
         resized = frozenset()
     inputs = tuple(find_drafts(below, resized) for below in node.inputs)
@@ -131,8 +129,7 @@ def move_to_device(node: Node, final_names: Mapping[str, str]) -> tuple[Node, De
     if not isinstance(node, Apply) or not isinstance(stage := node.stage, Select | Keep | Rename | Transform):
         return node, {}
     if isinstance(stage, Rename):
-        old_names = {new: old for old, new in stage.new_names.items()}
-        final_names = {old_names.get(name, name): final for name, final in final_names.items()}
+        final_names = {stage.old_name(name): final for name, final in final_names.items()}
     if not isinstance(stage, Transform):
         below, moved = move_to_device(node.below, final_names)
         return node.over([below]), moved

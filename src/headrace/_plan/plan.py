@@ -8,8 +8,8 @@ from headrace._errors import require_columns
 from headrace._plan import passes
 from headrace._plan.batching import Batching
 from headrace._plan.cached import Cache
-from headrace._plan.episodes import Episodes
 from headrace._plan.grouped import Grouped
+from headrace._plan.members import MadeOfMembers
 from headrace._plan.nodes import Apply, Node, Read, Reorder
 from headrace._plan.stages import Select
 from headrace._plan.streamed import ReadStream, stream_of
@@ -71,7 +71,7 @@ def _describe(node: Node) -> str:
         return f"{node}[{node.length} records]"
     if isinstance(node, ReadStream):
         return str(node)
-    if isinstance(node, Episodes | Grouped):
+    if isinstance(node, MadeOfMembers):
         return f"{_describe(node.inputs[0])}.{node}"
     inputs = ", ".join([*map(_describe, node.inputs[:3]), *["..."] * (len(node.inputs) > 3)])
     if isinstance(node, Apply | Cache):

@@ -4,7 +4,6 @@ from types import UnionType
 
 from headrace._order.shuffle import Shuffle
 from headrace._plan.cached import Cache
-from headrace._plan.caching import random_part
 from headrace._plan.combining import Zip
 from headrace._plan.grouped import Grouped
 from headrace._plan.nodes import Apply, Node, Reorder
@@ -35,7 +34,7 @@ def for_scanning(chain: Node, columns: tuple[str, ...]) -> Node | None:
     """Only what these columns need. None if they are random."""
     plain = _without(Cache, chain).pruned(frozenset(columns))
     stages = [node.stage for node in plain.walk() if isinstance(node, Apply)]
-    if any(map(random_part, stages)):
+    if any(stage.random_part for stage in stages):
         return None
     # A cache computes whole records. That is a waste, unless a function of the user's does so anyway.
     return chain if any(isinstance(stage, Map | MapRows) for stage in stages) else plain

@@ -41,6 +41,11 @@ class Stage(ABC):
         """Takes an ordinal for each random op."""
         return self
 
+    @property
+    def random_part(self) -> object:
+        """The first op or function in it that draws, if any."""
+        return None
+
     def pruned(self, wanted: Wanted) -> tuple["Stage | None", Wanted]:
         """What is left of the stage if only these columns are used, and the columns that it then needs."""
         return self, None
@@ -83,6 +88,9 @@ class Rename(Stage):
 
     def known_features(self, known: Schema) -> Schema:
         return {self.new_names.get(name, name): feature for name, feature in known.items()}
+
+    def old_name(self, name: str) -> str:
+        return next((old for old, new in self.new_names.items() if new == name), name)
 
     def _rename(self, columns: Mapping[str, Any]) -> dict[str, Any]:
         require_columns(self.new_names, columns)
@@ -130,7 +138,11 @@ class Map(Stage):
         return {}
 
     def numbered(self, ordinals: Iterator[int]) -> Self:
-        return replace(self, ordinal=next(ordinals)) if takes_rng(self.function) else self
+        return replace(self, ordinal=next(ordinals)) if self.random_part else self
+
+    @property
+    def random_part(self) -> object:
+        return self if takes_rng(self.function) else None
 
     def run(self, columns: Columns, schema: Schema | None, request: Request) -> Columns:
         samples = samples_from(columns, len(request.positions))

@@ -37,8 +37,8 @@ class Transform(Stage):
     drafts_are_final: bool = False
 
     @classmethod
-    def of(cls, names: tuple[str, ...], roles: Roles, ops: Sequence[Any], known: Schema) -> "Transform":
-        features = tuple(known.get(name, UNKNOWN) for name in names)
+    def of(cls, names: tuple[str, ...], roles: Roles | None, ops: Sequence[Any], known: Schema) -> "Transform":
+        roles, features = roles or Roles.plain(len(names)), tuple(known.get(name, UNKNOWN) for name in names)
         steps = []
         for op in map(as_op, ops):
             steps.append(Step(op, features, roles))
@@ -126,6 +126,10 @@ class Transform(Stage):
         for op in ops:
             ops += op._inner_ops()
         return ops
+
+    @property
+    def random_part(self) -> object:
+        return next((op for op in self.ops if op._is_random or (isinstance(op, Torchvision) and op._may_draw)), None)
 
     @property
     def reads_files(self) -> bool:

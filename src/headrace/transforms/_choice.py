@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from headrace._columns import Columns, in_groups, take
-from headrace._errors import blaming_column
 from headrace._memory import Array
 from headrace._order.keys import fold, uniform
 from headrace._schema import Feature, common_feature
 from headrace.transforms._arguments import probability
-from headrace.transforms._op import BuiltInOp, Chunk, Op, Pending, settle
+from headrace.transforms._op import BuiltInOp, Chunk, Op, Pending, settle_all
 from headrace.transforms._roles import Boxes, Roles
 from headrace.transforms._scene import GeometricOp, Scene
 from headrace.transforms._wrapping import as_op, outputs_of
@@ -71,12 +70,12 @@ class _Branching(BuiltInOp):
         choices = self._thresholds.searchsorted(uniform(chunk.keys, 1)[:, 0], side="right")
         if (choices == choices[0]).all():
             return self._run_branch(int(choices[0]), columns, chunk)
-        whole = self._settled(columns, chunk)
+        whole = settle_all(columns, chunk)
 
         def run_rows(choice: int, rows: Array) -> Columns:
             part = chunk._replace(request=chunk.request.rows(rows), keys=chunk.keys[rows])
             taken: list[Pending] = [take(column, rows, part.request.memory) for column in whole.values()]
-            return self._settled(self._run_branch(choice, taken, part), part)
+            return settle_all(self._run_branch(choice, taken, part), part)
 
         return list(in_groups(choices, run_rows, chunk.request.memory).values())
 
@@ -86,14 +85,6 @@ class _Branching(BuiltInOp):
             columns = op._run(columns, chunk._replace(features=features, keys=fold(chunk.keys, np.array([step]))))
             features = outputs_of(op, chunk.names, features, chunk.roles)
         return columns
-
-    @staticmethod
-    def _settled(columns: list[Pending], chunk: Chunk) -> Columns:
-        settled = {}
-        for name, column in zip(chunk.names, columns, strict=True):
-            with blaming_column(name):
-                settled[name] = settle(column)
-        return settled
 
 
 class RandomApply(_Branching):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from headrace._columns import MISSING, Column, column_from, detached
+from headrace._columns import MISSING, Column, Columns, column_from, detached
 from headrace._errors import RowError, blaming_column
 from headrace._memory import Array
 from headrace._order.keys import generators
@@ -203,13 +203,18 @@ def settle(column: Pending) -> Column:
     return column.render() if isinstance(column, Pixels) else column
 
 
+def settle_all(columns: list[Pending], chunk: Chunk) -> Columns:
+    settled = {}
+    for name, column in zip(chunk.names, columns, strict=True):
+        with blaming_column(name):
+            settled[name] = settle(column)
+    return settled
+
+
 def run_per_sample(
     transform: Callable[[tuple[Any, ...], Any], Any], columns: list[Pending], chunk: Chunk, is_random: bool
 ) -> list[Pending]:
-    settled = []
-    for name, column in zip(chunk.names, columns, strict=True):
-        with blaming_column(name):
-            settled.append(settle(column))
+    settled = list(settle_all(columns, chunk).values())
     rngs = generators(chunk.keys) if is_random else [None] * len(settled[0])
     results = []
     for row, (values, rng) in enumerate(zip(zip(*settled, strict=True), rngs, strict=True)):
@@ -222,6 +227,10 @@ def run_per_sample(
         except Exception as error:
             raise RowError(row, error, ", ".join(chunk.names)) from None
     return [column_from(values, chunk.request.memory) for values in zip(*results, strict=True)]
+
+
+def works_on_batches(op: Any) -> bool:
+    return isinstance(op, Op) and op._works_on_batches
 
 
 def takes_rng(function: Callable[..., Any]) -> bool:
