@@ -19,9 +19,9 @@ from headrace._sources.sequence import SequenceSource
 from headrace._sources.shard_stream import ShardStream
 from headrace._sources.source import Source
 from headrace._sources.stream import Stream
-from headrace._sources.tfrecord.source import Paths, TFRecordSource, TFRecordStream
+from headrace._sources.tfrecord.source import TFRecordSource, TFRecordStream
 from headrace._storage.finding import Storage, StorageOptions, located
-from headrace._storage.paths import PathLike
+from headrace._storage.paths import PathLike, Paths
 
 
 def from_arrays(mapping: Mapping[str, Any]) -> Dataset:

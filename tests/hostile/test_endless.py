@@ -18,8 +18,8 @@ from support import run_python, write_beton, write_files
 import headrace as hr
 from headrace import _native
 from headrace._sources import inflating
-from headrace._sources.tfrecord import coded
 from headrace._sources.tfrecord.index import Scanner
+from headrace._storage import compression
 from headrace._storage.file import File
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces RLIMIT_AS")
@@ -33,9 +33,9 @@ CHILD = """
     from headrace._sources import inflating
     from headrace._sources.jsonl import lines
     from headrace._sources.tar import index
-    from headrace._sources.tfrecord import coded
+    from headrace._storage import compression
 
-    index._MAX_PADDING_BYTES, lines.MAX_LINE_BYTES, coded.MAX_INFLATED_BYTES = 2**20, 2**24, 2**27
+    index._MAX_PADDING_BYTES, lines.MAX_LINE_BYTES, compression.MAX_INFLATED_BYTES = 2**20, 2**24, 2**27
     inflating._JUDGED_BYTES = 2**22
     hr.from_arrays({"x": [1]})[0]
     with open("/proc/self/statm") as sizes:
@@ -226,15 +226,15 @@ def test_valid_files_that_shrink_as_well_are_read(tmp_path, cache, monkeypatch):
 
 
 def test_a_value_that_was_measured_first_is_whole(monkeypatch):
-    monkeypatch.setattr(coded, "_UNMEASURED_BYTES", 100)
+    monkeypatch.setattr(compression, "_UNMEASURED_BYTES", 100)
     for size in (0, 99, 100, 101, 1000):
         assert (
-            coded.inflated(zlib.compress(bytes(size)))
-            == coded.inflated(gzip.compress(bytes(size)), size)
+            compression.inflated_value(zlib.compress(bytes(size)))
+            == compression.inflated_value(gzip.compress(bytes(size)), size)
             == bytes(size)
         )
         with pytest.raises(ValueError, match="ends early"):
-            coded.inflated(zlib.compress(bytes(size))[:-1])
+            compression.inflated_value(zlib.compress(bytes(size))[:-1])
 
 
 @pytest.mark.parametrize("piece_bytes", [1, 7, 13, 50])

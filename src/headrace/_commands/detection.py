@@ -13,8 +13,8 @@ from headrace._sources.indexing import find_shards
 from headrace._sources.meta_dataset.folder import SPEC, MetaDatasetFolder
 from headrace._sources.meta_dataset.spec import split_named
 from headrace._sources.tfrecord.tfds import TfdsFolder
+from headrace._sources.tokens.layout import LooksWider, layouts_of
 from headrace._sources.tokens.source import SUFFIXES as TOKEN_SUFFIXES
-from headrace._sources.tokens.source import _layouts
 from headrace._storage import urls
 from headrace._storage.file import File
 from headrace._storage.finding import Storage, StorageOptions, located
@@ -153,10 +153,8 @@ def _detect(paths: list[str], storage: Storage, options: StorageOptions) -> Foun
 def token_dtype(file: File, storage: Storage) -> str | None:
     """The `dtype=` that the file seems to need, if any. Raises ValueError if it holds no tokens."""
     try:
-        _layouts([file], None, storage)
-    except ValueError as error:
-        if "32 bits" not in str(error):
-            raise
+        layouts_of([file], None, storage)
+    except LooksWider:
         return "uint32"
     return None
 
@@ -180,10 +178,8 @@ def _tfds(base: Found) -> Found | None:
         prepared = TfdsFolder(base.paths[0], base.storage)
     except FileNotFoundError:
         return None
-    whole, files = (
-        base._replace(format="tfds"),
-        {n: base.storage.files(prepared.shard_paths(n)) for n in prepared.splits},
-    )
+    whole = base._replace(format="tfds")
+    files = {name: base.storage.files(prepared.shard_paths(name)) for name in prepared.splits}
     splits = {name: whole._replace(files=files[name], split=name) for name in in_order(files)}
     return _divided(whole, splits) if any(files.values()) else None
 
@@ -191,13 +187,10 @@ def _tfds(base: Found) -> Found | None:
 def _meta_dataset(base: Found) -> Found:
     """A lost file is left for the reader to name, so that it hides neither the other splits nor other damage."""
     folder, whole = MetaDatasetFolder(base.paths[0], base.storage), base._replace(format="meta_dataset")
-    if urls.is_url(folder._path) and not urls.is_http(folder._path):
-        base.storage.tree(folder._path, deep=False)  # One request, and not one for each class.
-    splits, classes = {}, folder.spec.classes
-    for name, labels in classes.splits.items():
-        if any(classes.counts[labels.start : labels.stop]):
-            base.storage.expect(paths := [urls.inside(folder._path, folder.spec.file_name(label)) for label in labels])
-            splits[name] = whole._replace(files=list(filter(None, map(base.storage.optional, paths))), split=name)
+    splits = {
+        name: whole._replace(files=list(filter(None, map(base.storage.optional, folder.paths(labels)))), split=name)
+        for name, labels in folder.filled_splits().items()
+    }
     return _divided(whole, splits)
 
 

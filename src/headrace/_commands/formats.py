@@ -38,7 +38,7 @@ def is_idx(file: File) -> bool:
     """Its signature is so short that tokens could start with it, so the size or the name must agree."""
     heads = _heads(file)
     try:
-        header = idx._header(file, heads[-1])
+        header = idx.header_of(file, heads[-1])
     except ValueError:
         return False
     return len(heads) > 1 or header.file_bytes == file.size or "idx" in file.name.lower()

@@ -8,12 +8,10 @@ import numpy as np
 
 import headrace as hr
 import headrace.transforms as T
-from headrace import _native
-from headrace._blobs import Blobs
 from headrace._commands.detection import Found
 from headrace._commands.images import image_columns
 from headrace._engine.recovery import name_record
-from headrace._errors import Origin, RowError
+from headrace._errors import RowError
 from headrace._machine import available_cpus
 from headrace._memory import Array
 from headrace._order.request import request_for
@@ -21,12 +19,10 @@ from headrace._plan.nodes import Node
 from headrace._progress import Progress
 from headrace._sources.tfrecord.coded import by_op
 from headrace._sources.tfrecord.examples import NOT_AN_EXAMPLE
-from headrace._sources.tfrecord.index import HEADER_BYTES, plain_pieces
-from headrace._storage.compression import DamagedStream
+from headrace._sources.tfrecord.framing import FramingCheck
 from headrace._storage.file import File
 
 _CHUNK_ROWS, _CHUNKS_AT_ONCE = 32, 64
-_SEARCHED_BYTES = 2**16
 
 
 class Verification:
@@ -55,14 +51,9 @@ class Verification:
     def _of_shard(self, found: Found, file: File) -> Iterator[str]:
         alone = found.of_files([file])._replace(format="tfrecord" if found.split else found.format)
         if alone.format == "tfrecord":
-            framing = _Framing(file)
+            framing = FramingCheck(file)
             lines = list(framing.damage())
-            if framing.is_broken:
-                self.records += framing.records
-                return iter(lines)
-            try:
-                alone.dataset()
-            except ValueError:  # They are not Examples, so their checksums are all there is to verify.
+            if framing.is_broken or not _opens(alone):  # Then the checksums are all there is to verify.
                 self.records += framing.records
                 return iter(lines)
         return self._of_dataset(alone.dataset, alone.format)
@@ -84,6 +75,14 @@ class Verification:
                         yield from lines
         except ValueError as error:
             yield _one_line(error)
+
+
+def _opens(found: Found) -> bool:
+    try:
+        found.dataset()
+    except ValueError:
+        return False
+    return True
 
 
 def _quietly(open_dataset: Callable[..., hr.Dataset]) -> hr.Dataset:
@@ -109,8 +108,10 @@ class _Decodes:
 
 
 def _failures(root: Node, positions: Array) -> list[str]:
+    if not len(positions):
+        return []
     try:
-        root.fetch(request := request_for(positions)) if len(positions) else None
+        root.fetch(request := request_for(positions))
     except RowError as error:
         before, after = positions[: error.row], positions[error.row + 1 :]
         return [*_failures(root, before), _one_line(name_record(root, request, error)), *_failures(root, after)]
@@ -119,59 +120,3 @@ def _failures(root: Node, positions: Array) -> list[str]:
 
 def _one_line(error: Exception) -> str:
     return " ".join(str(error).split())
-
-
-class _Framing:
-    """Checks a TFRecord file's checksums. After a damaged length it searches on for the next whole header."""
-
-    def __init__(self, file: File) -> None:
-        self._file, self._pending = file, bytearray()
-        self.records = self._offset = 0
-        self.is_broken = self._is_lost = False
-
-    def damage(self) -> Iterator[str]:
-        try:
-            for piece in plain_pieces(self._file):
-                self._pending += piece
-                yield from self._follow()
-            if self._pending and not self._is_lost:
-                yield self._broken("the file ends inside this record, so it is truncated")
-        except DamagedStream as error:
-            yield self._broken(str(error))
-
-    def _follow(self) -> Iterator[str]:
-        while len(self._pending) >= HEADER_BYTES:
-            data = np.frombuffer(bytes(self._pending[:_SEARCHED_BYTES] if self._is_lost else self._pending), np.uint8)
-            if self._is_lost:
-                starts = np.arange(len(data) - HEADER_BYTES + 1)
-                stored = np.lib.stride_tricks.sliding_window_view(data[8:], 4).copy().view("<u4")[:, 0]
-                headers = np.flatnonzero(_native.checksums((data, starts, np.full(len(starts), 8))) == stored)
-                self._is_lost = not len(headers)
-                self._drop(len(starts) if self._is_lost else int(headers[0]))
-                continue
-            ends, _, fault = _native.scan_buffer(data, 0)
-            frames = Blobs.end_to_end(data, np.diff(ends, prepend=0))
-            for row in range(len(frames)):
-                try:
-                    _native.unframe(frames[row : row + 1].arrays, True)
-                except RowError as error:
-                    yield self._line(str(error.cause))
-                self.records, self._offset = self.records + 1, self._offset + int(frames.lengths[row])
-            del self._pending[: ends[-1] if len(ends) else 0]
-            if not fault:
-                return
-            yield self._broken(fault)
-            self._is_lost = True
-            self._drop(1)
-
-    def _drop(self, count: int) -> None:
-        del self._pending[:count]
-        self._offset += count
-
-    def _broken(self, cause: str) -> str:
-        line, self.is_broken = self._line(cause), True
-        self.records += 1
-        return line
-
-    def _line(self, cause: str) -> str:
-        return f"{Origin('', self.records, str(self._file), self._offset)}: {cause}"

@@ -24,9 +24,9 @@ from headrace._sources.source import BuiltInSource
 from headrace._storage import urls
 from headrace._storage.finding import Storage, located, with_braces_expanded
 from headrace._storage.load import Load
-from headrace._storage.paths import PathLike
+from headrace._storage.paths import PathLike, Paths, split_root
 from headrace._storage.whole_files import WholeFiles, WholeObjects
-from headrace._storage.wildcards import Match, matches, split_root
+from headrace._storage.wildcards import Match, matches
 
 Key: TypeAlias = Callable[[Path], Hashable]
 
@@ -119,9 +119,7 @@ class FilesSource(BuiltInSource):
         return fetched
 
 
-def _listed(
-    name: str, pattern: PathLike | Iterable[PathLike], storage: Storage, progress: Progress
-) -> tuple[str, list[Match]]:
+def _listed(name: str, pattern: Paths, storage: Storage, progress: Progress) -> tuple[str, list[Match]]:
     """A root, and the files below it. A list keeps its order, and the rest is sorted."""
     if pattern == "":
         raise ValueError(f"The pattern for {name!r} is empty.")
@@ -130,7 +128,7 @@ def _listed(
     pattern = located(pattern)
     if (expanded := with_braces_expanded(pattern)) != [pattern] or os.path.isfile(pattern) or urls.is_http(pattern):
         return _given(name, expanded)
-    root, parts = storage.glob_root(pattern.rstrip("/")) if urls.is_url(pattern) else split_root(pattern)
+    root, parts = split_root(pattern)
     if is_folder := not parts or os.path.isdir(pattern):
         root, parts = pattern.rstrip("/") or "/", ["**"]
     found: dict[str, tuple[str, ...]] = {}

@@ -31,7 +31,7 @@ _DTYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E
 _FINGERPRINTED_ROWS = 256
 
 
-class _Header(NamedTuple):
+class Header(NamedTuple):
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
 
@@ -52,10 +52,10 @@ class IdxSource(BuiltInSource):
     def __init__(self, paths: Mapping[str, PathLike], storage: Storage) -> None:
         if not isinstance(paths, Mapping) or not paths:
             raise TypeError("read_idx takes a mapping of column names to files, such as {'image': path}.")
-        self._paths = dict(zip(paths, storage.files([*map(located, paths.values())]), strict=True))
-        opened = {name: _open(path) for name, path in self._paths.items()}
+        self._given = dict(zip(paths, storage.files([*map(located, paths.values())]), strict=True))
+        opened = {name: _open(file) for name, file in self._given.items()}
         self._headers = {name: header for name, (header, _) in opened.items()}
-        lengths = {str(self._paths[name]): header.shape[0] for name, header in self._headers.items()}
+        lengths = {str(self._given[name]): header.shape[0] for name, header in self._headers.items()}
         if len(set(lengths.values())) > 1:
             raise ValueError(f"The IDX files hold different numbers of records: {lengths}.")
         self.length = lengths.popitem()[1]
@@ -68,10 +68,10 @@ class IdxSource(BuiltInSource):
         return digest(row for name in sorted(self.schema) for row in self._fetch_column(name, request))
 
     def __str__(self) -> str:
-        return f"read_idx({', '.join(file.name for file in self._paths.values())})"
+        return f"read_idx({', '.join(file.name for file in self._given.values())})"
 
     def _origin(self, record: int) -> Origin:
-        return Origin(str(self), record, " and ".join(map(str, self._paths.values())))
+        return Origin(str(self), record, " and ".join(map(str, self._given.values())))
 
     def _load(self, columns: Sequence[str]) -> Load:
         return reduce(Load.plus, (self._files[name].load for name in columns), Load())
@@ -95,11 +95,11 @@ class IdxSource(BuiltInSource):
         return column if column.itemsize == 1 else column.byteswap(inplace=True)
 
 
-def _open(file: File) -> tuple[_Header, File]:
+def _open(file: File) -> tuple[Header, File]:
     """Returns the header, and a file with the same content that is not compressed."""
     try:
         compressed = looks_compressed(head := head_of(file))
-        header = _header(file, inflated_head_of(file) if compressed else head)
+        header = header_of(file, inflated_head_of(file) if compressed else head)
         plain = _inflated(file, header) if compressed else file
     except DamagedStream as error:
         raise ValueError(f"{file}: {error}") from None
@@ -109,23 +109,23 @@ def _open(file: File) -> tuple[_Header, File]:
     return header, plain
 
 
-def _header(file: File, head: bytes) -> _Header:
+def header_of(file: File, head: bytes) -> Header:
     if len(head) < 4 or head[:2] != b"\0\0" or head[2] not in _DTYPES or not 1 <= head[3] <= MAX_RANK:
         raise ValueError(f"{file} is not an IDX file: it starts with {head[:4]!r}.")
     if len(head) < 4 + 4 * head[3]:
         raise ValueError(f"{file} ends inside its IDX header.")
-    return _Header(np.dtype(_DTYPES[head[2]]), struct.unpack_from(f">{head[3]}I", head, 4))
+    return Header(np.dtype(_DTYPES[head[2]]), struct.unpack_from(f">{head[3]}I", head, 4))
 
 
-def _require_size(path: File, header: _Header, size: int) -> None:
+def _require_size(file: File, header: Header, size: int) -> None:
     if size != header.file_bytes:
         raise ValueError(
-            f"{path}: the header describes {header.dtype.name} of shape {header.shape}, which takes "
+            f"{file}: the header describes {header.dtype.name} of shape {header.shape}, which takes "
             f"{header.file_bytes:,} bytes, but the file holds {'more' if size > header.file_bytes else 'fewer'}."
         )
 
 
-def _inflated(file: File, header: _Header) -> File:
+def _inflated(file: File, header: Header) -> File:
     size = 0
 
     def refuse_excess(piece: bytes) -> None:

@@ -3,7 +3,7 @@
 import os
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from headrace._storage.bounded import CacheTooSmall
 from headrace._storage.compression import MAX_DEFLATE_RATIO, has_no_ratio_limit
 from headrace._storage.file import File
 from headrace._storage.finding import Storage, located
-from headrace._storage.paths import PathLike
+from headrace._storage.paths import Paths
 from headrace._storage.sequential import content_of, head_of, inflated_version
 from headrace._storage.transfers import Transfer
 
@@ -95,7 +95,7 @@ def unusable(holder: File, reason: object) -> ValueError:
     return ValueError(f"{holder} {reason}. Restore it, or delete it and run `headrace index` again.")
 
 
-def find_shards(paths: PathLike | Iterable[PathLike], storage: Storage) -> tuple[list[File], str | None]:
+def find_shards(paths: Paths, storage: Storage) -> tuple[list[File], str | None]:
     """Also returns the path, if just one was given. A folder that cannot be listed goes by its sidecar."""
     single = located(paths).rstrip("/") if isinstance(paths, str | os.PathLike) else None
     try:

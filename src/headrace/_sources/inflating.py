@@ -55,7 +55,7 @@ def size_up_to(most: int, pieces: Iterator[bytes]) -> int:
 def _fitting_pieces(file: File, claimed: int, advance: Callable[[int], None]) -> Iterator[bytes]:
     size, limit = 0, BoundedCache().limit(for_local_files=not file.remote)
     with opened(file) as content:
-        for piece in inflate(content, lambda _: None):
+        for piece in inflate(content):
             advance(0)  # It raises if the scan was stopped.
             if max(claimed, size := size + len(piece)) > limit:
                 raise CacheTooSmall(f"The inflated content of {file}", limit)

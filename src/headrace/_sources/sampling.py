@@ -8,6 +8,7 @@ import numpy as np
 
 from headrace._columns import as_numpy, is_numbers
 from headrace._memory import Array
+from headrace._order.keys import integers_below, uniform
 from headrace._schema import UNKNOWN, Feature, common_feature, feature_of
 
 _HASHED_VALUES = 256
@@ -17,6 +18,12 @@ def spread(length: int, count: int) -> Array:
     """Up to `count` evenly spaced indices, with the first and the last among them."""
     count = min(count, length)
     return np.arange(count) * (length - 1) // max(count - 1, 1)
+
+
+def one_from_each_stretch(length: int, count: int) -> Array:
+    """A fixed draw from each of `count` equal stretches. Even spacing could fall in step with a pattern in the data."""
+    bounds = np.arange(count + 1) * length // count
+    return bounds[:-1] + integers_below(uniform(np.arange(count), 1)[:, 0], np.diff(bounds))
 
 
 def digest(values: Iterable[Any]) -> str:

@@ -57,7 +57,7 @@ def building(entry: Path) -> Iterator[None]:
 
 @contextmanager
 def written_whole(path: Path) -> Iterator[BinaryIO]:
-    """A file that appears only when it is complete. Use it while `building`: the draft's name is fixed."""
+    """A file that appears only when it is complete. The draft's name is fixed, so writers must take turns."""
     draft = path.with_name(path.name + ".draft")
     try:
         with draft.open("wb") as file:

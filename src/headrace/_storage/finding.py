@@ -8,7 +8,16 @@ from typing import Any
 
 from headrace._storage import urls
 from headrace._storage.file import File, local_file
-from headrace._storage.paths import WILDCARD, PathLike, absolute, expand_locally, is_clutter, is_companion
+from headrace._storage.paths import (
+    WILDCARD,
+    PathLike,
+    Paths,
+    absolute,
+    expand_locally,
+    is_clutter,
+    is_companion,
+    split_root,
+)
 from headrace._storage.remote import Remote
 from headrace._storage.transfers import Transfer
 from headrace._storage.wildcards import ListedTree, LocalTree, Tree, matches
@@ -40,6 +49,12 @@ class Storage:
         for path in paths:
             if urls.is_url(path) and path not in self._stats and urls.folder_of(path) not in self._listed_folders:
                 self._stats[path] = Transfer(partial(self._remote.stat, path)).start()
+
+    def expect_in(self, folder: str, paths: Iterable[str]) -> None:
+        """The same for many files of one folder. In a bucket, one listing saves a request for each."""
+        if urls.is_url(folder) and not urls.is_http(folder) and folder not in self._listed_folders:
+            self.tree(folder, deep=False)
+        self.expect(paths)
 
     def file(self, path: str) -> File:
         if not urls.is_url(path):
@@ -76,16 +91,7 @@ class Storage:
         self._listed_folders |= {root, *(urls.folder_of(file.path) for file in listing)}
         return ListedTree(file.path[len(root) + 1 :] for file in listing)
 
-    def glob_root(self, pattern: str) -> tuple[str, list[str]]:
-        """The part of a URL before any wildcard, and the parts below it."""
-        scheme, _, rest = pattern.partition("://")
-        bucket, *parts = rest.split("/")
-        fixed = next((index for index, part in enumerate(parts) if WILDCARD.search(part)), len(parts))
-        return "/".join([f"{scheme}://{bucket}", *parts[:fixed]]), parts[fixed:]
-
-    def shards(
-        self, paths: PathLike | Iterable[PathLike], companions: Callable[[str], Iterable[str]] = lambda path: ()
-    ) -> list[File]:
+    def shards(self, paths: Paths, companions: Callable[[str], Iterable[str]] = lambda path: ()) -> list[File]:
         """Expands a path, a folder, a glob, a brace range or a list of them. Folders and globs are sorted.
 
         The `companions` of the first are looked for in the same round of requests.
@@ -105,7 +111,7 @@ class Storage:
             if "*" in urls.shown(pattern) or urls.shown(pattern).endswith("/"):
                 self.tree(pattern)  # It says why it cannot.
             return [self.file(pattern)]
-        root, parts = self.glob_root(pattern.rstrip("/"))
+        root, parts = split_root(pattern)
         if not parts and pattern.count("/") > 2 and not pattern.endswith("/"):
             try:
                 return [self.file(pattern)]

@@ -1,4 +1,4 @@
-"""Local paths, and the names that are not data."""
+"""Paths and globs as users type them, and the names that are not data."""
 
 import fnmatch
 import os
@@ -8,7 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
+from headrace._storage.urls import is_url
+
 PathLike: TypeAlias = str | os.PathLike[str]
+Paths: TypeAlias = PathLike | Iterable[PathLike]
 
 WILDCARD = re.compile(r"[*?[]")
 # What operating systems, archivers and file servers leave beside data. So does any name with a leading dot.
@@ -33,6 +36,17 @@ def absolute(path: PathLike) -> str:
     return str(Path(path).expanduser().absolute())
 
 
+def split_root(pattern: str) -> tuple[str, list[str]]:
+    """The part of a glob before any wildcard, and the parts below it. Brackets in a folder that exists are none."""
+    if is_url(pattern):
+        scheme, _, rest = pattern.rstrip("/").partition("://")
+        bucket, *parts = rest.split("/")
+        fixed = next((index for index, part in enumerate(parts) if WILDCARD.search(part)), len(parts))
+        return "/".join([f"{scheme}://{bucket}", *parts[:fixed]]), parts[fixed:]
+    root = next(folder for folder in Path(pattern).parents if folder.is_dir())
+    return str(root), list(Path(pattern).relative_to(root).parts)
+
+
 def expand_locally(pattern: str) -> list[str]:
     """A path, a folder or a glob."""
     if os.path.isfile(pattern):
@@ -45,9 +59,7 @@ def expand_locally(pattern: str) -> list[str]:
                 f"{os.path.join(pattern, '**', '*')}"
             )
         return files
-    # Brackets in the name of a folder that exists are not a pattern.
-    root = next(folder for folder in Path(pattern).parents if folder.is_dir())
-    matches = list(_globbed(str(root), Path(pattern).relative_to(root).parts))
+    matches = list(_globbed(*split_root(pattern)))
     files = _shards(matches) or sorted(filter(os.path.isfile, matches))
     if not files:
         raise FileNotFoundError(f"No file matches {pattern}")

@@ -107,7 +107,7 @@ def head_of(file: File) -> bytes:
 def inflated_head_of(file: File) -> bytes:
     head = b""
     with opened(file) as content:
-        for piece in inflate(content, lambda _: None):
+        for piece in inflate(content):
             if len(head := head + piece[:_HEAD_BYTES]) >= _HEAD_BYTES:
                 break
     return head

@@ -76,10 +76,8 @@ class WholeObjects(WholeFiles):
 
     def foresee(self, request: Request, paths: list[str]) -> None:
         ids = request.positions
-        files, lengths = (
-            Files(self._files(ids, paths), 0),
-            np.where(self._sizes[ids] > MAX_FILE_BYTES, 0, self._sizes[ids]),
-        )
+        files = Files(self._files(ids, paths), 0)
+        lengths = np.where(self._sizes[ids] > MAX_FILE_BYTES, 0, self._sizes[ids])
         files.foresee(np.arange(len(ids)), np.zeros_like(ids), lengths, request.stopped, fits=True)
 
     def sizes(self, ids: Array, paths: list[str]) -> list[int]:

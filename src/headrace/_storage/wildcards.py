@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Protocol, TypeAlias
 
 from headrace._storage.paths import is_clutter
@@ -69,13 +68,6 @@ class ListedTree:
         return folder
 
 
-def split_root(pattern: str) -> tuple[str, list[str]]:
-    """The folder that exists, and the parts below it. Brackets in the name of that folder are not a pattern."""
-    path = Path(pattern)
-    root = next(folder for folder in path.parents if folder.is_dir())
-    return str(root), list(path.relative_to(root).parts)
-
-
 def matches(tree: Tree, parts: list[str]) -> Iterator[Match]:
     """Files only, without clutter. The last part's suffix matches in either case."""
     parts = [*parts, "*"] if parts[-1] == "**" else parts
@@ -84,7 +76,7 @@ def matches(tree: Tree, parts: list[str]) -> Iterator[Match]:
     def descend(below: str, depth: int, texts: tuple[str, ...]) -> Iterator[Match]:
         is_last = depth == len(parts) - 1
         if parts[depth] == "**":
-            for inner in folders_in(tree, below):
+            for inner in _folders_in(tree, below):
                 yield from descend(os.path.join(below, inner), depth + 1, (*texts, inner))
         elif not is_last and tree.is_folder(os.path.join(below, parts[depth])) and "*" not in parts[depth]:
             yield from descend(os.path.join(below, parts[depth]), depth + 1, texts)
@@ -97,14 +89,14 @@ def matches(tree: Tree, parts: list[str]) -> Iterator[Match]:
     return descend("", 0, ())
 
 
-def folders_in(tree: Tree, top: str, below: str = "", ancestors: tuple[str, ...] = ()) -> Iterator[str]:
+def _folders_in(tree: Tree, top: str, below: str = "", ancestors: tuple[str, ...] = ()) -> Iterator[str]:
     """At any depth, as paths below `top`."""
     folder = os.path.join(top, below).rstrip("/")
     if (real := tree.real(folder)) not in ancestors:  # Or it is a link back up the tree.
         yield below
         for name, is_folder in tree.entries(folder):
             if is_folder:
-                yield from folders_in(tree, top, os.path.join(below, name), (*ancestors, real))
+                yield from _folders_in(tree, top, os.path.join(below, name), (*ancestors, real))
 
 
 def _regex(part: str, is_last: bool) -> re.Pattern[str]:

@@ -15,8 +15,7 @@ from headrace._sources.meta_dataset.folder import MetaDatasetFolder
 from headrace._sources.sampling import spread
 from headrace._sources.tfrecord.examples import NOT_AN_EXAMPLE
 from headrace._sources.tfrecord.tfds import TfdsFolder
-from headrace._sources.tokens.layout import index_path
-from headrace._sources.tokens.source import _layouts
+from headrace._sources.tokens.layout import index_path, layouts_of
 from headrace._storage.file import File
 
 SCANNED_BYTES = 256 * 10**6
@@ -118,7 +117,7 @@ def _tfds(found: Found) -> Opened:
     files = found.files
     if name not in folder.splits:  # A slice takes its share of the files of its splits.
         sources = dict.fromkeys(part.source for part in folder.parts(name, False))
-        files = [file for source in sources for file in source._records.shards]
+        files = [file for source in sources for file in source.shards]
         size = _size(files) * len(whole.dataset) // max(1, sum(source.length for source in sources))
         whole = whole._replace(files=len(files), size=size, estimated="size")
     if not _needs_long_scan(found._replace(files=files)):
@@ -148,7 +147,7 @@ def _images(found: Found) -> Opened:
 
 def _tokens(found: Found) -> Opened:
     dtype = token_dtype(found.files[0], found.storage)
-    layouts = _layouts(found.files, np.dtype(dtype) if dtype else None, found.storage)
+    layouts = layouts_of(found.files, np.dtype(dtype) if dtype else None, found.storage)
     length = max(1, min(_WINDOW, max(layout.row_tokens for layout in layouts) - 1))
     keywords = {"length": length, **({"dtype": dtype} if dtype else {})}
     dataset = hr.read_tokens(*found.arguments(), storage_options=found.options, **keywords)  # type: ignore[arg-type]

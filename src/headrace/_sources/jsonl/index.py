@@ -105,6 +105,6 @@ def streamed_blocks(file: File) -> Iterator[Block]:
     with opened(file) as content:
         splitter = Splitter(file, is_packed := looks_compressed(content.read(_MAGIC_BYTES)))
         try:
-            yield from splitter.blocks(inflate(content, lambda _: None) if is_packed else pieces_of(content))
+            yield from splitter.blocks(inflate(content) if is_packed else pieces_of(content))
         except DamagedStream as error:
             raise splitter.error(str(error)) from None

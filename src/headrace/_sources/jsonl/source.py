@@ -13,7 +13,6 @@ from headrace._blobs import Blobs
 from headrace._columns import Columns
 from headrace._errors import Origin, RowError
 from headrace._memory import HEAP, Array
-from headrace._order.keys import integers_below, uniform
 from headrace._order.request import Request, request_for
 from headrace._ragged import offsets_from
 from headrace._schema import Schema, as_schema
@@ -23,14 +22,14 @@ from headrace._sources.jsonl.index import JsonlIndexer, line_number, streamed_bl
 from headrace._sources.jsonl.inference import infer_schema
 from headrace._sources.jsonl.lines import origin_of
 from headrace._sources.jsonl.objects import object_of
-from headrace._sources.sampling import spread
+from headrace._sources.sampling import one_from_each_stretch, spread
 from headrace._sources.shard_stream import ShardStream, as_samples
 from headrace._sources.source import BuiltInSource
-from headrace._sources.tfrecord.source import Paths
 from headrace._storage.file import File, in_short
 from headrace._storage.files import Files
 from headrace._storage.finding import Storage
 from headrace._storage.load import Load
+from headrace._storage.paths import Paths
 
 # A schema is inferred from all lines if they take no more bytes than this, and otherwise from a sample.
 _SURVEYED_BYTES = 8 * 2**20
@@ -69,9 +68,7 @@ class JsonlSource(BuiltInSource):
         affordable = _SURVEYED_BYTES * self.length // total
         runs = min(max(affordable, _SURVEYED_RUNS.start), _SURVEYED_RUNS.stop, self.length)
         run = min(max(affordable // runs, 1), _RUN_LINES)
-        # One run from each equal stretch. Even spacing could fall in step with a pattern in the data.
-        bounds = np.arange(runs + 1) * self.length // runs
-        starts = bounds[:-1] + integers_below(uniform(np.arange(runs), 1)[:, 0], np.diff(bounds))
+        starts = one_from_each_stretch(self.length, runs)
         edges = self._first_records[spread(len(self._first_records), runs)]
         return np.minimum(np.append(starts[:, None] + np.arange(run), edges), self.length - 1)
 

@@ -45,23 +45,27 @@ class MetaDatasetFolder:
         hint = f" Name one of the data sets in it: {', '.join(below)}." if below else ""
         raise FileNotFoundError(f"There is no {SPEC} in {urls.shown(self._path)}.{hint}")
 
-    def labels(self, split: str) -> range:
+    def filled_splits(self) -> dict[str, range]:
+        """The labels of each split that has images."""
         _, counts, splits, _ = self.spec.classes
-        filled = [name for name, labels in splits.items() if any(counts[labels.start : labels.stop])]
-        if split not in filled:
-            lacking = "images" if splits[split] else "classes"
+        return {name: labels for name, labels in splits.items() if any(counts[labels.start : labels.stop])}
+
+    def labels(self, split: str) -> range:
+        if split not in (filled := self.filled_splits()):
+            lacking = "images" if self.spec.classes.splits[split] else "classes"
             hint = f" Use {' or '.join(map(repr, filled))}." if filled else ""
             raise ValueError(f"{self._spec_file} gives the split {split!r} no {lacking}.{hint}")
-        return splits[split]
+        return filled[split]
+
+    def paths(self, labels: range) -> list[str]:
+        """It also starts to look for them."""
+        paths = [urls.inside(self._path, self.spec.file_name(label)) for label in labels]
+        self._storage.expect_in(self._path, [*paths, *companions(paths[0])])
+        return paths
 
     def files(self, labels: range) -> list[File]:
-        paths = [urls.inside(self._path, self.spec.file_name(label)) for label in labels]
-        if urls.is_url(self._path):
-            if not urls.is_http(self._path):
-                self._storage.tree(self._path, deep=False)  # One request, and not one for each class.
-            self._storage.expect([*paths, *companions(paths[0])])
         files, lost = [], []
-        for label, path in zip(labels, paths, strict=True):
+        for label, path in zip(labels, self.paths(labels), strict=True):
             try:
                 files.append(self._storage.file(path))
             except FileNotFoundError:

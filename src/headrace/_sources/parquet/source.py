@@ -21,16 +21,17 @@ from headrace._sources.parquet.arrow import Leaf, column_of, leaf_array, leaves_
 from headrace._sources.parquet.groups import DecodedGroups
 from headrace._sources.sampling import digest
 from headrace._sources.source import BuiltInSource
-from headrace._sources.tfrecord.source import Paths
 from headrace._storage.file import in_short
 from headrace._storage.files import Files
 from headrace._storage.finding import Storage
 from headrace._storage.load import Load
+from headrace._storage.paths import Paths
 from headrace._storage.sequential import Reader
 from headrace._storage.transfers import Transfer
 
 _SHARE_OF_FREE_MEMORY = 1 / 8
-_START, _STORED, _DECODED = range(3)
+# The columns of `_chunks`, after the start.
+_STORED, _DECODED = 1, 2
 
 
 class ParquetSource(BuiltInSource):

@@ -12,7 +12,7 @@ import numpy as np
 
 from headrace._memory import Array
 from headrace._schema import UNKNOWN, Feature
-from headrace._sources.tfrecord.coded import MAX_INFLATED_BYTES, inflated
+from headrace._storage.compression import MAX_INFLATED_BYTES, inflated_value
 
 _CHUNK = struct.Struct("<8sq")
 
@@ -83,7 +83,7 @@ class Field:
     def decoded(self, data: bytes) -> Any:
         """Raises ValueError."""
         try:
-            data = inflated(data) if self._is_packed else data
+            data = inflated_value(data) if self._is_packed else data
             return self._decode(data) if self._decode else data
         except Exception as error:  # These parsers raise many types, and none of them is I/O here.
             raise ValueError(f"it cannot be decoded ({error}). To get its bytes, pass decode=False") from None

@@ -23,12 +23,12 @@ from headrace._sources.source import BuiltInSource
 from headrace._sources.tar import index
 from headrace._sources.tar.fields import Field
 from headrace._sources.tar.index import BLOCK, UNKNOWN_CHECKSUM
-from headrace._sources.tfrecord.source import Paths
 from headrace._storage.compression import DamagedStream, inflate
 from headrace._storage.file import File, in_short
 from headrace._storage.files import Files
 from headrace._storage.finding import Storage
 from headrace._storage.load import Load
+from headrace._storage.paths import Paths
 from headrace._storage.sequential import opened, pieces_of
 
 KEY = "__key__"
@@ -153,7 +153,7 @@ class TarStream(ShardStream):
         number = offset = 0
         with opened(file) as content:
             is_packed = index.is_compressed(content.read(BLOCK))
-            pieces = inflate(content, lambda _: None) if is_packed else pieces_of(content)
+            pieces = inflate(content) if is_packed else pieces_of(content)
             try:
                 for member, read in index.streamed_members(pieces, file, is_packed) if file.size else ():
                     if sample and sample[KEY] != member.key:

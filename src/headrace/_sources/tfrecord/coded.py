@@ -20,10 +20,6 @@ from headrace.transforms._decode_tensor import DecodeTensor
 from headrace.transforms._op import BuiltInOp, Chunk, settle
 from headrace.transforms._roles import Roles
 
-MAX_INFLATED_BYTES = 2**31
-_UNMEASURED_BYTES, _MEASURING_STEP = 2**25, 2**12
-_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
-
 
 class Coded(NamedTuple):
     feature: Feature
@@ -82,23 +78,6 @@ def _from_tensors(feature: Feature, request: Request, column: Column) -> Column:
 
 def _from_json(request: Request, column: Any) -> Column:
     return _each_row(lambda data: value_from(data) if b"\n" in data else json.loads(data), column)
-
-
-def inflated(data: bytes, expected: int | None = None) -> bytes:
-    """A large value is measured before it is kept, so that one without an end takes no memory."""
-    limit = MAX_INFLATED_BYTES if expected is None else min(expected, MAX_INFLATED_BYTES)
-    stream = zlib.decompressobj(_GZIP_OR_ZLIB)
-    content = stream.decompress(data, min(limit + 1, _UNMEASURED_BYTES))
-    size, rest = len(content), stream.unconsumed_tail
-    for at in range(0, len(rest) + 1, _MEASURING_STEP):
-        if stream.eof or size > limit:
-            break
-        size += len(stream.decompress(rest[at : at + _MEASURING_STEP]))
-    if size > limit and limit == expected:
-        raise ValueError(f"the compressed value holds more than the {expected:,} bytes of its shape")
-    if size > limit or not stream.eof:
-        raise ValueError("the compressed value ends early, or is above the limit of 2 GiB")
-    return content if size == len(content) else zlib.decompress(data, _GZIP_OR_ZLIB, size)
 
 
 def shaped(values: Any, shape: Sequence[int | None]) -> Any:

@@ -118,7 +118,7 @@ def is_compressed(head: bytes) -> bool:
 def plain_pieces(file: File) -> Iterator[bytes]:
     """The file's content, inflated on the way. Raises DamagedStream."""
     with opened(file) as content:
-        yield from inflate(content, lambda _: None) if is_compressed(content.read(HEADER_BYTES)) else pieces_of(content)
+        yield from inflate(content) if is_compressed(content.read(HEADER_BYTES)) else pieces_of(content)
 
 
 class Scanner:

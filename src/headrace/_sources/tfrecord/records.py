@@ -12,10 +12,10 @@ from headrace import _native
 from headrace._blobs import Blobs
 from headrace._errors import Origin, RowError
 from headrace._memory import HEAP, Array, Memory
-from headrace._order.keys import integers_below, uniform
 from headrace._order.request import Request
 from headrace._ragged import offsets_from
 from headrace._sources.indexing import Shard, scan_once, scanned
+from headrace._sources.sampling import one_from_each_stretch
 from headrace._sources.tfrecord.index import TFRecordIndexer
 from headrace._storage.file import File
 from headrace._storage.files import Files
@@ -149,8 +149,6 @@ class Records:
             run = -(-min(count, affordable * self.files.limit // total + 1) // _SURVEYED_RECORDS.start)
             starts = np.linspace(0, self.length - run, _SURVEYED_RECORDS.start).astype(np.int64)
             return np.unique(starts[:, None] + np.arange(run))
-        # One record from each equal stretch. Even spacing could fall in step with a pattern in the data.
-        bounds = np.arange(count + 1) * self.length // count
-        ids = bounds[:-1] + integers_below(uniform(np.arange(count), 1)[:, 0], np.diff(bounds))
+        ids = one_from_each_stretch(self.length, count)
         ids[0], ids[-1] = 0, self.length - 1
         return ids

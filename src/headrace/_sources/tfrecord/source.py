@@ -1,6 +1,6 @@
 """TFRecord files as one indexed source, or as a stream."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
@@ -26,9 +26,8 @@ from headrace._storage.compression import DamagedStream
 from headrace._storage.file import File, in_short
 from headrace._storage.finding import Storage
 from headrace._storage.load import Load
-from headrace._storage.paths import PathLike
+from headrace._storage.paths import Paths
 
-Paths: TypeAlias = PathLike | Iterable[PathLike]
 Features: TypeAlias = Schema | Literal["raw"] | None
 
 _RAW = {"record": Feature(bytes)}

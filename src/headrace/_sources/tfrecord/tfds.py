@@ -99,11 +99,9 @@ class TfdsSource(RecordSource):
     def __init__(self, folder: TfdsFolder, split: str, verify: bool) -> None:
         self._name = f"read_tfds({folder.info['name']}, {split})"
         counts = [int(count) for count in folder.splits[split].get("shardLengths", ())]
-        paths = folder.shard_paths(split)
-        if paths and urls.is_url(folder.path) and not urls.is_http(folder.path):
-            folder.storage.tree(folder.path, deep=False)  # One request, and not one for each shard.
-        folder.storage.expect([*paths, *(companions(paths[0]) if paths else ())])
-        files = folder.storage.files(paths)
+        if paths := folder.shard_paths(split):
+            folder.storage.expect_in(folder.path, [*paths, *companions(paths[0])])
+        self.shards = files = folder.storage.files(paths)
         indexes = Indexes(files, folder.storage, TFRecordIndexer())
         records = Records(files, indexes.shards if counts else indexes.completed(), verify, counts or None)
         records.is_vouched_for = False  # The fingerprint covers no record.

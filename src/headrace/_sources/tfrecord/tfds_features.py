@@ -13,7 +13,8 @@ from headrace._errors import RowError
 from headrace._order.request import Request
 from headrace._ragged import Ragged, offsets_from
 from headrace._schema import Feature, Shape, as_dtype, is_fixed, is_ragged
-from headrace._sources.tfrecord.coded import Coded, by_op, by_row, inflated, plain, shaped
+from headrace._sources.tfrecord.coded import Coded, by_op, by_row, plain, shaped
+from headrace._storage.compression import inflated_value
 from headrace.transforms._decode_raw import DecodeRaw
 
 _KINDS = ("features_dict", "sequence", "tensor", "class_label", "image", "text", "bounding_box", "video", "audio")
@@ -119,7 +120,7 @@ def _array(leaf: Feature, is_packed: bool, data: bytes, shape: Any = None) -> An
     sizes: Any = leaf.shape or () if shape is None else shape.tolist()
     if is_packed:
         is_known = all(size is not None and size >= 0 for size in sizes)
-        data = inflated(data, math.prod(sizes) * leaf.dtype.itemsize if is_known else None)
+        data = inflated_value(data, math.prod(sizes) * leaf.dtype.itemsize if is_known else None)
     return shaped(np.frombuffer(data, leaf.dtype).copy(), sizes)
 
 

@@ -15,10 +15,11 @@ from headrace._schema import as_dtype
 from headrace._storage import urls
 from headrace._storage.file import File
 from headrace._storage.files import Files
+from headrace._storage.finding import Storage
 
 DType: TypeAlias = np.dtype[Any]
 
-HEAD_BYTES = 4096
+_HEAD_BYTES = 4096
 _DEFAULT = np.dtype("<u2")
 _NPY, _LITGPT, _MEGATRON = b"\x93NUMPY", b"LITPKDS", b"MMIDIDX\0\0"
 _LITGPT_HEADER, _MEGATRON_HEADER = struct.Struct("<7sQBQ"), struct.Struct("<9sQBQ")
@@ -38,6 +39,10 @@ _OTHER_FORMATS = {
 _FEWEST_JUDGED_BYTES = 64
 # No vocabulary reaches 2**19, so this bounds the upper half of a 32-bit id.
 _SMALL_HALF = 8
+
+
+class LooksWider(ValueError):
+    """A file without a header seems to hold tokens of 32 bits or more."""
 
 
 class Layout(NamedTuple):
@@ -61,7 +66,18 @@ def index_path(file: File) -> str | None:
     return urls.inside(urls.folder_of(file.path), stem + ".idx") if suffix.lower() == ".bin" else None
 
 
-def layout_of(file: File, head: bytes, index: File | None, given: DType | None) -> Layout:
+def layouts_of(files: list[File], given: DType | None, storage: Storage) -> list[Layout]:
+    heads, sizes = Files(files, 0, exact=True), np.minimum([file.size for file in files], _HEAD_BYTES)
+    heads.foresee(np.arange(len(files)), np.zeros_like(sizes), sizes, None, False)
+    indexes = [index_path(file) for file in files]
+    storage.expect(filter(None, indexes))
+    return [
+        _layout(file, heads.read_bytes(n, 0, sizes[n]).tobytes(), storage.optional(index) if index else None, given)
+        for n, (file, index) in enumerate(zip(files, indexes, strict=True))
+    ]
+
+
+def _layout(file: File, head: bytes, index: File | None, given: DType | None) -> Layout:
     layout = _from_header(file, head, given) or (index and _from_index(file, index, given))
     if not layout:
         return _raw(file, head, given)
@@ -148,8 +164,8 @@ def _raw(file: File, head: bytes, given: DType | None) -> Layout:
         items, first_offset = struct.unpack_from("<2I", head)
         if file.name.startswith("chunk-") and first_offset == 4 * (items + 2):
             raise ValueError(f"{file} is a chunk of LitData. Pass its StreamingDataset to from_sequence.")
-    if given is None and head and (doubt := _doubt(file, head)):
-        raise ValueError(f"{file} {doubt}. Say what it holds with dtype=, such as 'uint16' or 'uint32'.")
+    if given is None and head:
+        _require_default_to_fit(file, head)
     dtype = _DEFAULT if given is None else given
     if file.size % dtype.itemsize:
         raise ValueError(
@@ -159,16 +175,15 @@ def _raw(file: File, head: bytes, given: DType | None) -> Layout:
     return Layout(0, dtype, 1, file.size // dtype.itemsize)
 
 
-def _doubt(file: File, head: bytes) -> str | None:
-    """Why the default type may be wrong."""
+def _require_default_to_fit(file: File, head: bytes) -> None:
+    advice = "Say what it holds with dtype=, such as 'uint16' or 'uint32'."
     if not file.name.lower().endswith(".bin"):
-        return "has no header, and is no .bin file"
+        raise ValueError(f"{file} has no header, and is no .bin file. {advice}")
     if len(head) < _FEWEST_JUDGED_BYTES:
-        return None
+        return
     if re.fullmatch(rb"[ -~\t\r\n]*", head):
-        return "looks like text"
+        raise ValueError(f"{file} looks like text. {advice}")
     halves = np.frombuffer(head, _DEFAULT, len(head) // 4 * 2).reshape(-1, 2)
     lower, upper = halves[(halves != 0xFFFF).all(axis=1)].max(axis=0, initial=0)  # Negative ids mark padding.
     if (upper < _SMALL_HALF <= lower) or (upper == 0 < lower) or (lower == 0 < upper):
-        return "looks like tokens of 32 bits or more, as every second uint16 is tiny"
-    return None
+        raise LooksWider(f"{file} looks like tokens of 32 bits or more, as every second uint16 is tiny. {advice}")

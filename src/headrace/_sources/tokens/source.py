@@ -17,13 +17,13 @@ from headrace._ragged import offsets_from
 from headrace._schema import Feature
 from headrace._sources.sampling import digest, spread
 from headrace._sources.source import BuiltInSource
-from headrace._sources.tfrecord.source import Paths
-from headrace._sources.tokens.layout import HEAD_BYTES, DType, Layout, index_path, layout_of, token_dtype
+from headrace._sources.tokens.layout import DType, Layout, layouts_of, token_dtype
 from headrace._storage import urls
 from headrace._storage.file import File, in_short
 from headrace._storage.files import Files
 from headrace._storage.finding import Storage, located
 from headrace._storage.load import Load
+from headrace._storage.paths import Paths
 
 SUFFIXES = (".bin", ".npy")
 _SHIFTS = {"input": 0, "target": 1}
@@ -38,7 +38,7 @@ class TokenSource(BuiltInSource):
         given = None if dtype is None else token_dtype(dtype)
         files = _token_files(paths, storage)
         self._name = f"read_tokens({in_short(files)}, {length}{f', stride={stride}' * (stride is not None)})"
-        self._shards, layouts = self._with_windows(files, _layouts(files, given, storage))
+        self._shards, layouts = self._with_windows(files, layouts_of(files, given, storage))
 
         self._dtypes = list(dict.fromkeys(layout.dtype for layout in layouts))
         self._kinds = np.array([self._dtypes.index(layout.dtype) for layout in layouts])
@@ -139,14 +139,3 @@ def _token_files(paths: Paths, storage: Storage) -> list[File]:
     if bare := named & {urls.folder_of(f.path) for f in found} - {urls.folder_of(f.path) for f in files}:
         raise FileNotFoundError(f"{urls.shown(min(bare))} holds no .bin or .npy files. Name others with a glob.")
     return files
-
-
-def _layouts(files: list[File], given: DType | None, storage: Storage) -> list[Layout]:
-    heads, sizes = Files(files, 0, exact=True), np.minimum([file.size for file in files], HEAD_BYTES)
-    heads.foresee(np.arange(len(files)), np.zeros_like(sizes), sizes, None, False)
-    indexes = [index_path(file) for file in files]
-    storage.expect(filter(None, indexes))
-    return [
-        layout_of(file, heads.read_bytes(n, 0, sizes[n]).tobytes(), storage.optional(index) if index else None, given)
-        for n, (file, index) in enumerate(zip(files, indexes, strict=True))
-    ]
