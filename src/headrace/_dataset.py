@@ -329,7 +329,8 @@ class Dataset:
 
     def explain(self, columns: str | Sequence[str] | None = None, *, device: Any = None) -> str:
         """The plan that would deliver these columns, to this torch device, and what it guarantees."""
-        return explain(Plan(self._node, self._batching, Options(columns).names, str(device).startswith("cuda")))
+        is_cuda = isinstance(device, int) or str(device).startswith("cuda")
+        return explain(Plan(self._node, self._batching, Options(columns).names, is_cuda))
 
     def preview(
         self,
@@ -470,10 +471,10 @@ class Dataset:
     def _applied(self, stage: Stage) -> "Dataset":
         return Dataset(Apply(self._node, stage), self._batching)
 
-    def _relabelled(self, stage: Stage) -> "Dataset":
-        if self._batching and (self._batching.calls_functions or isinstance(self._batching.pad, Mapping)):
+    def _relabelled(self, stage: Select | Rename) -> "Dataset":
+        if self._batching and self._batching.calls_functions:
             return self.map_batches(as_batch_function(stage))
-        return self._applied(stage)
+        return Dataset(Apply(self._node, stage), self._batching and self._batching.relabelled(stage))
 
 
 def _names(method: str, groups: Iterable[str | Sequence[str]]) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ import numpy as np
 from headrace._errors import whole_number
 from headrace._ragged import Ragged
 
-_LISTED_DTYPES = {bytes: "bytes", str: "str", object: "object", "string": "bytes"}
+_LISTED_DTYPES = {bytes: "bytes", np.bytes_: "bytes", str: "str", np.str_: "str", object: "object", "string": "bytes"}
 
 Shape: TypeAlias = tuple[int | None, ...]
 

@@ -147,6 +147,23 @@ def test_images_of_unequal_size_are_named_padded_or_collated():
     assert images.batch(4, collate=lambda samples: {"n": len(samples)})[0] == {"n": 4}
 
 
+@pytest.mark.parametrize("group", [hr.Dataset.batch, hr.Dataset.bucket])
+def test_padding_by_column_follows_its_column_through_selecting_and_renaming(group):
+    rows = [[1], [2, 3], [4, 5, 6], [7, 8, 9, 10]]
+    padded = group(hr.from_arrays({"a": rows, "b": rows, "c": rows}), 2, pad={"a": -1, "b": -2})
+    renamed = padded.select_columns("a", "c").rename_columns(a="x", c="b")
+    assert renamed.schema == dict.fromkeys("xb", hr.Feature("int64", (None,)))
+    assert "skips b" in renamed.explain()
+    for before, after in zip(padded, renamed, strict=True):
+        assert plain(after) == plain({"x": before["a"], "b": before["c"]})
+
+
+def test_numpy_types_of_text_declare_text():
+    declared = {"name": hr.Feature(np.str_), "data": hr.Feature(np.bytes_)}
+    batch = numbers(2).map(lambda sample: {"name": "a", "data": b"b\0"}, features=declared).batch(2)[0]
+    assert (batch, type(batch["name"][0])) == ({"name": ["a", "a"], "data": [b"b\0", b"b\0"]}, str)
+
+
 def test_a_padding_value_must_fit():
     with pytest.raises(ValueError, match="cannot be padded with -1"):
         hr.from_arrays({"x": [np.uint8([1]), np.uint8([1, 2])]}).batch(2, pad=-1)[0]

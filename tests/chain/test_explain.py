@@ -37,6 +37,11 @@ def test_what_must_not_fuse():
     assert "fused" not in across_map.explain()
 
 
+def test_a_number_is_a_cuda_device_as_for_torch():
+    dataset = PHOTOS.transform("image", T.DecodeImage(), T.Resize((8, 8)), T.Normalize()).batch(4)
+    assert dataset.explain(device=0) == dataset.explain(device="cuda") != dataset.explain()
+
+
 def test_shows_branches_and_what_is_not_guaranteed():
     text = hr.concat([numbers(2).shuffle(), numbers(3)]).batch(2).map_batches(dict).explain()
     assert "concat of\n  - from_arrays(id): 2 records; reads id\n    shuffle()" in text

@@ -180,6 +180,7 @@ def test_a_resize_past_the_pixel_limit_is_refused_but_its_crop_is_not():
         lambda: T.RandomCrop(8, padding=(1, 2, 3)),
         lambda: T.RandomCrop(8, padding_mode="wrap"),
         lambda: T.RandomResizedCrop(8, scale=(1, 0.5)),
+        lambda: T.RandomResizedCrop(8, ratio=(1, np.inf)),
         lambda: T.RandomHorizontalFlip(50),
         lambda: T.DecodeImage("BGR"),
     ],

@@ -86,6 +86,11 @@ def test_channels_first(dtype, channels):
     assert plain(applied(image[..., 0], T.ChannelsFirst())) == plain(image[None, ..., 0])
 
 
+def test_channels_first_takes_no_arguments():
+    with pytest.raises(TypeError):
+        T.ChannelsFirst(False)
+
+
 def test_an_op_on_the_wrong_kind_of_column_says_what_to_do():
     with pytest.raises(TypeError, match=r"Column 'x'.*Decode it first"):
         applied(b"bytes", T.Normalize())

@@ -12,7 +12,7 @@ from headrace._errors import require_columns
 from headrace._order.request import Request, request_for
 from headrace._plan.collation import collate
 from headrace._plan.nodes import Node
-from headrace._plan.stages import Stage, call_on_batch
+from headrace._plan.stages import Rename, Select, Stage, call_on_batch
 from headrace._plan.transform import Transform
 from headrace._schema import Schema
 from headrace.transforms._op import name_of, works_on_batches
@@ -50,6 +50,10 @@ class Batching:
         if self.collate:
             return _as_batch(call_on_batch(self.collate, samples_from(columns, rows)))
         return collate(columns, schema, self.pad)
+
+    def relabelled(self, stage: Select | Rename) -> "Batching":
+        """Each column keeps its padding."""
+        return replace(self, pad=stage.known_features(self.pad)) if isinstance(self.pad, Mapping) else self
 
     def followed_by(self, function: Callable[..., Any] | Transform) -> "Batching":
         if isinstance(function, Transform):  # Negative ordinals are apart from those of ops on samples.

@@ -8,7 +8,17 @@ import numpy as np
 from headrace._errors import RowError, optional_whole_number
 from headrace._memory import Array
 from headrace._order.keys import integers_below, uniform
-from headrace.transforms._arguments import Fill, border, margins, resampling, size_pair, within, within_logarithmically
+from headrace.transforms._arguments import (
+    Fill,
+    border,
+    margins,
+    number_range,
+    positive_range,
+    resampling,
+    size_pair,
+    within,
+    within_logarithmically,
+)
 from headrace.transforms._pixels import boxes_from
 from headrace.transforms._roles import Roles
 from headrace.transforms._scene import GeometricOp, Scene, size_text
@@ -147,9 +157,8 @@ class RandomResizedCrop(_ToSize):
         antialias: bool = True,
     ) -> None:
         super().__init__(size)
-        self._scale, self._ratio, self._resampling = scale, ratio, resampling(interpolation, antialias)
-        if len(scale) != 2 or len(ratio) != 2 or not (0 <= scale[0] <= scale[1] and 0 < ratio[0] <= ratio[1]):
-            raise ValueError(f"scale and ratio must each be (least, most), and positive; got {scale}, {ratio}.")
+        self._scale, self._ratio = number_range("scale", scale, 0), positive_range("ratio", ratio)
+        self._resampling = resampling(interpolation, antialias)
 
     def _move(self, scene: Scene, keys: Array) -> None:
         draws = uniform(keys, 2 + 2 * self._ATTEMPTS)

@@ -27,8 +27,11 @@ class ReadFile(BuiltInOp):
     _acts_on = (Image, Mask)
 
     def __init__(self, pattern: PathLike = ".") -> None:
-        self._pattern = absolute(pattern)
-        self._is_folder = os.path.isdir(self._pattern) or not _PLACEHOLDER.search(os.fsdecode(pattern))
+        path, placeholders = absolute(pattern), len(_PLACEHOLDER.findall(os.fsdecode(pattern)))
+        self._is_folder = os.path.isdir(path) or not placeholders
+        # Braces in the working directory are no placeholders.
+        first = len(path) if self._is_folder else [*_PLACEHOLDER.finditer(path)][-placeholders].start()
+        self._start, self._pattern = path[:first], path[first:]
 
     def output(self, feature: Feature) -> Feature:
         is_number = is_numeric(feature) and (self._is_folder or feature.dtype.kind not in "iu")
@@ -54,5 +57,5 @@ class ReadFile(BuiltInOp):
         if isinstance(name, str) and ("\0" in name or "://" in name):
             raise ValueError("it is not a local path")
         if self._is_folder:
-            return os.path.join(self._pattern, name)  # type: ignore[arg-type]
-        return _PLACEHOLDER.sub(lambda match: format(name, match[1] or ""), self._pattern)
+            return os.path.join(self._start, name)  # type: ignore[arg-type]
+        return self._start + _PLACEHOLDER.sub(lambda match: format(name, match[1] or ""), self._pattern)

@@ -205,6 +205,9 @@ class ChannelsFirst(BuiltInOp):
     _fuses_as = "layout"
     _acts_on = (Image, Mask)
 
+    def __init__(self) -> None:
+        """Without it, `BuiltInOp.__new__` would take any arguments."""
+
     def _for_masks(self) -> BuiltInOp:
         return _MaskChannelsFirst()
 
