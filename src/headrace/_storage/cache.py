@@ -1,6 +1,7 @@
 """The cache folder: things derived from a source file, which can always be made again."""
 
 import errno
+import fcntl
 import hashlib
 import os
 import zlib
@@ -48,11 +49,13 @@ def entry_for(source: str, kind: str) -> Path:
 @contextmanager
 def building(entry: Path) -> Iterator[None]:
     """Lets one process at a time build an entry. The system frees the lock if that process is killed."""
-    import filelock  # Slow to import, and not needed once the entry exists.
-
     entry.parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(entry.with_suffix(".lock")):
-        yield
+    with open(entry.with_suffix(".lock"), "ab", buffering=0) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)  # Closing would not do, if a fork has the descriptor too.
 
 
 @contextmanager
