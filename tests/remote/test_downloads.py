@@ -19,7 +19,7 @@ import headrace as hr
 from headrace._sources import indexing
 from headrace._sources.sidecar import Sidecar
 from headrace._sources.tar.index import TarIndexer
-from headrace._storage.bounded import BoundedCache, entries_in, parse_size
+from headrace._storage.bounded import BoundedCache, entries_in, parse_size, size_text
 from headrace._storage.finding import Storage
 
 RECORDS, RECORD_BYTES = 1200, 40_000
@@ -325,6 +325,7 @@ def test_sizes():
     ]
     with pytest.raises(ValueError, match="x must be a size such as 50GB"):
         parse_size("half", "x")
+    assert [*map(size_text, (0, 999, 999.7, 999_499, 999_999))] == ["0 bytes", "999 bytes", "1 kB", "999 kB", "1 MB"]
 
 
 @pytest.mark.parametrize("limit", [0.5, 4])

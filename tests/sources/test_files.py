@@ -53,6 +53,11 @@ def test_layouts(first, second, expected):
     assert pairs(hr.read_files({"a": first, "b": second})) == expected
 
 
+def test_the_paths_may_be_in_an_array():
+    files("1.jpg", "2.jpg")
+    assert pairs(hr.read_files({"a": np.array(["2.jpg", "1.jpg"])})) == [("2.jpg",), ("1.jpg",)]
+
+
 def test_a_folder_of_images_may_hold_a_readme_and_a_folder_of_text_is_read():
     files("i/1.jpg", "i/2.jpg", "i/README.md", "t/1.txt", "t/2.txt")
     assert pairs(hr.read_files({"a": "i", "b": "t"})) == [("i/1.jpg", "t/1.txt"), ("i/2.jpg", "t/2.txt")]

@@ -155,6 +155,32 @@ def test_mistakes_are_named(numbered):
         hr.read_tfds(numbered, "test-a")[0]
 
 
+@pytest.mark.parametrize(
+    "info",
+    [
+        [],
+        {"name": None, "splits": [{"name": "train", "numShards": "1"}]},
+        {"name": "toy", "splits": [{"numShards": "1"}]},
+        {"name": "toy", "splits": [None]},
+        {"name": "toy", "splits": [{"name": "train", "shardLengths": [None]}]},
+    ],
+)
+def test_metadata_of_another_kind_is_named(tmp_path, info):
+    (tmp_path / "dataset_info.json").write_text(json.dumps(info))
+    with pytest.raises(FileNotFoundError, match=r"dataset_info\.json is not that of TensorFlow Datasets"):
+        hr.read_tfds(tmp_path, "train")
+
+
+def test_a_null_in_the_metadata_means_the_default_and_damaged_features_are_named(tmp_path):
+    write_records(tmp_path / "toy-train.tfrecord-00000-of-00001", [example(id=1)])
+    split = {"name": "train", "numShards": "1", "shardLengths": None, "filepathTemplate": None}
+    (tmp_path / "dataset_info.json").write_text(json.dumps({"name": "toy", "fileFormat": None, "splits": [split]}))
+    assert ids(hr.read_tfds(tmp_path, "train")) == [1]
+    (tmp_path / "features.json").write_text('{"featuresDict": {}}')
+    with pytest.raises(ValueError, match=r"features\.json does not describe features"):
+        hr.read_tfds(tmp_path, "train")
+
+
 @needs_shared
 @pytest.mark.parametrize("split", ["train", "val"])
 def test_the_corpus_reads_as_tfds_parses_it(split):

@@ -69,6 +69,15 @@ def test_a_path_a_folder_a_glob_and_a_list(tmp_path):
     assert len(hr.read_tfrecord(tmp_path / "**" / "*.tfrecord")) == 6
 
 
+def test_a_link_back_up_the_tree_does_not_repeat_shards(tmp_path):
+    for number, name in enumerate(("data/a", "elsewhere")):
+        (tmp_path / name).mkdir(parents=True)
+        numbered(tmp_path / name / "0.tfrecord", 2, 2 * number)
+    (tmp_path / "data/a/up").symlink_to("..")
+    (tmp_path / "data/b").symlink_to("../elsewhere")
+    assert ids(hr.read_tfrecord(tmp_path / "data/**/*.tfrecord")) == [0, 1, 2, 3]
+
+
 def test_nothing_to_read_is_named(tmp_path):
     for nothing in (tmp_path / "train-*.tfrecord", tmp_path / "missing", tmp_path):
         with pytest.raises(FileNotFoundError) as caught:

@@ -3,6 +3,7 @@
 import os
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 from PIL import Image
 from support import (
@@ -122,6 +123,18 @@ def test_verify_lists_every_damaged_record(tmp_path):
     found = [line.removeprefix(f"{folder}/").split(" at ")[0] for line in lines]
     assert found == ["a, record 7", *(f"b, record {n}" for n in (2, 5, 7)), *(f"c, record {n}" for n in (1, 4, 9))]
     assert (code, summary) == (1, "Read 30 records: 7 damaged.")
+
+
+def test_verify_takes_a_null_for_no_damage_and_lets_it_hide_none(tmp_path):
+    photo = encoded(picture(40, 40))
+    columns = {"label": [None, 2, None], "flag": [None, True, True], "image": [photo, photo, photo[:700]]}
+    pyarrow.parquet.write_table(pyarrow.table(columns), tmp_path / "cut")
+    pyarrow.parquet.write_table(pyarrow.table({"label": columns["label"]}), tmp_path / "sound")
+    code, output = headrace_command("verify", tmp_path / "sound")
+    assert (code, "none damaged" in output, "'label' is null in 2 records" in output) == (0, True, True)
+    code, output = headrace_command("verify", tmp_path / "cut")
+    assert (code, "record 2: ValueError: in 'image'" in output, "3 records: 1 damaged" in output) == (1, True, True)
+    assert "'flag' is null in 1 record," in output
 
 
 def test_verify_decodes_a_folder_of_images(tmp_path):

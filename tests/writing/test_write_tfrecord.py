@@ -149,6 +149,12 @@ def test_nothing_is_replaced_unless_asked_and_a_failure_keeps_the_old_data(tmp_p
         numbers(3).write_tfrecord(tmp_path, overwrite=True)
 
 
+def test_a_damaged_sidecar_in_the_way_is_named(tmp_path):
+    (tmp_path / "headrace.index").write_bytes(b"?")
+    with pytest.raises(ValueError, match=r"headrace\.index is not an index of Headrace's\. Empty the folder"):
+        numbers(3).write_tfrecord(tmp_path, overwrite=True)
+
+
 def golden_dataset():
     columns = {"id": [1, -2], "text": ["é", ""], "raw": np.uint8([[[1, 2]], [[3, 4]]]), "other": [{"a": None}, {}]}
     return hr.from_arrays({**columns, "tensor": [np.ones((1, 2)), np.ones((2, 1))]}).transform("raw", T.ChannelsFirst())

@@ -1,10 +1,13 @@
 """`headrace verify`: reads everything, and names each damaged record instead of stopping at the first."""
 
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
+import typer
 
 import headrace as hr
 import headrace.transforms as T
@@ -17,6 +20,7 @@ from headrace._memory import Array
 from headrace._order.request import request_for
 from headrace._plan.nodes import Node
 from headrace._progress import Progress
+from headrace._sources.source import NullValue
 from headrace._sources.tfrecord.coded import by_op
 from headrace._sources.tfrecord.examples import NOT_AN_EXAMPLE
 from headrace._sources.tfrecord.framing import FramingCheck
@@ -61,18 +65,20 @@ class Verification:
     def _of_dataset(self, open_dataset: Callable[..., hr.Dataset], format: str) -> Iterator[str]:
         try:
             dataset = _quietly(open_dataset)
-            for name in image_columns(dataset, format):
-                dataset = dataset.map(_Decodes(name))
-            root, length = dataset._plan.root, len(dataset)
+            checker, length, nulls = _Checker(dataset, format), len(dataset), Counter[str]()
             with ThreadPoolExecutor(available_cpus()) as pool, Progress("Verifying", length) as progress:
                 for start in range(0, length, _CHUNK_ROWS * _CHUNKS_AT_ONCE):
                     positions = np.arange(start, min(start + _CHUNK_ROWS * _CHUNKS_AT_ONCE, length))
-                    root.foresee(request_for(positions), False)
+                    checker.root().foresee(request_for(positions), False)
                     chunks = np.split(positions, range(_CHUNK_ROWS, len(positions), _CHUNK_ROWS))
-                    for chunk, lines in zip(chunks, pool.map(lambda rows: _failures(root, rows), chunks), strict=True):
+                    for chunk, faults in zip(chunks, pool.map(checker.faults, chunks), strict=True):
                         self.records += len(chunk)
                         progress.advance(len(chunk))
-                        yield from lines
+                        nulls.update(fault.text for fault in faults if fault.is_null)
+                        yield from (fault.text for fault in faults if not fault.is_null)
+            for column, count in nulls.items():
+                note = f"The column {column!r} is null in {count:,} record{'s' * (count > 1)}, which is no damage."
+                typer.echo(f"{note} But to read those, leave the column out or pass on_error.", err=True)
         except ValueError as error:
             yield _one_line(error)
 
@@ -107,15 +113,41 @@ class _Decodes:
         return sample
 
 
-def _failures(root: Node, positions: Array) -> list[str]:
-    if not len(positions):
+class _Fault(NamedTuple):
+    text: str
+    """The line to print, or the column of a null."""
+    is_null: bool = False
+
+
+class _Checker:
+    def __init__(self, dataset: hr.Dataset, format: str) -> None:
+        self._dataset, self._images = dataset, image_columns(dataset, format)
+        self._roots: dict[tuple[str, ...], Node] = {}
+
+    def root(self, without: tuple[str, ...] = ()) -> Node:
+        """It reads all other columns, and decodes their images."""
+        if without not in self._roots:
+            dataset = self._dataset
+            if without:
+                dataset = dataset.select_columns([name for name in dataset.schema if name not in without])
+            for name in self._images:
+                dataset = dataset.map(_Decodes(name))
+            self._roots[without] = dataset._plan.root
+        return self._roots[without]
+
+    def faults(self, positions: Array, without: tuple[str, ...] = ()) -> list[_Fault]:
+        if not len(positions) or (without and len(without) == len(self._dataset.schema)):
+            return []
+        try:
+            (root := self.root(without)).fetch(request := request_for(positions))
+        except RowError as error:
+            before, row, after = np.split(positions, [error.row, error.row + 1])
+            if isinstance(error, NullValue) and error.column:  # It must not hide damage in the other columns.
+                found = [_Fault(error.column, is_null=True), *self.faults(row, (*without, error.column))]
+            else:
+                found = [_Fault(_one_line(name_record(root, request, error)))]
+            return [*self.faults(before, without), *found, *self.faults(after, without)]
         return []
-    try:
-        root.fetch(request := request_for(positions))
-    except RowError as error:
-        before, after = positions[: error.row], positions[error.row + 1 :]
-        return [*_failures(root, before), _one_line(name_record(root, request, error)), *_failures(root, after)]
-    return []
 
 
 def _one_line(error: Exception) -> str:

@@ -121,7 +121,7 @@ class FilesSource(BuiltInSource):
 
 def _listed(name: str, pattern: Paths, storage: Storage, progress: Progress) -> tuple[str, list[Match]]:
     """A root, and the files below it. A list keeps its order, and the rest is sorted."""
-    if pattern == "":
+    if isinstance(pattern, str) and not pattern:
         raise ValueError(f"The pattern for {name!r} is empty.")
     if not isinstance(pattern, str | bytes | os.PathLike):
         return _given(name, sorted(pattern) if isinstance(pattern, set | frozenset) else pattern)

@@ -82,6 +82,10 @@ class UnknownRow(Exception):
     """A read of several records failed, for the reason in `__cause__`. The engine finds out which one."""
 
 
+class NullValue(RowError):
+    """A sound file has no value where the column needs one."""
+
+
 class BuiltInSource(Source):
     """Writes straight into the request's memory, and says itself which row failed."""
 

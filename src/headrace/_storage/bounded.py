@@ -44,6 +44,7 @@ def parse_size(text: str, name: str) -> int:
 
 
 def size_text(size: float) -> str:
+    size = float(f"{size:.3g}")  # First, as rounding may reach the next unit.
     power = min(4, (len(str(int(size))) - 1) // 3)
     return f"{size / 1000**power:.3g} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"
 

@@ -66,7 +66,7 @@ def expand_locally(pattern: str) -> list[str]:
     return files
 
 
-def _globbed(path: str, parts: Sequence[str]) -> Iterator[str]:
+def _globbed(path: str, parts: Sequence[str], ancestors: tuple[str, ...] = ()) -> Iterator[str]:
     """As a recursive `glob.glob`, which would pass over a folder that it fails to list, and so lose shards."""
     if not parts:
         yield from [path] if os.path.lexists(path) else []
@@ -74,10 +74,13 @@ def _globbed(path: str, parts: Sequence[str]) -> Iterator[str]:
         yield from _globbed(os.path.join(path, part), parts[1:])
     elif os.path.isdir(path):
         names = [name for name in _names_in(path) if part.startswith(".") or not name.startswith(".")]
-        if part == "**":
+        if part != "**":
+            for name in fnmatch.filter(names, part):
+                yield from _globbed(os.path.join(path, name), parts[1:])
+        elif (real := os.path.realpath(path)) not in ancestors:  # Or it is a link back up the tree.
             yield from _globbed(path, parts[1:] or ["*"])
-        for name in fnmatch.filter(names, part):
-            yield from _globbed(os.path.join(path, name), parts if part == "**" else parts[1:])
+            for name in names:
+                yield from _globbed(os.path.join(path, name), parts, (*ancestors, real))
 
 
 def _names_in(folder: str) -> list[str]:

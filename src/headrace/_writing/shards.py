@@ -100,7 +100,10 @@ def _drafts_in(folder: Path, overwrite: bool) -> Iterator[Path]:
 
 def _holds_finished_data(folder: Path) -> bool:
     """Raises if it holds files that `read_tfrecord` would take for shards, and that are not ours to replace."""
-    noted = Sidecar.decode(path.read_bytes()).dataset if (path := folder / sidecar.NAME).exists() else None
+    try:
+        noted = Sidecar.decode(path.read_bytes()).dataset if (path := folder / sidecar.NAME).exists() else None
+    except ValueError as error:
+        raise ValueError(f"{path} {error}. Empty the folder, or write to another.") from None
     files = (entry.name for entry in folder.iterdir() if not entry.is_dir() and entry.name != f"{sidecar.NAME}.draft")
     for name in files:
         if not (is_clutter(name) or is_companion(name) or (noted and _SHARD_NAME.fullmatch(name))):

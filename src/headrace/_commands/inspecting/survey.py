@@ -36,7 +36,8 @@ def survey(name: str | None, found: Found) -> Survey:
         can_batch = _can_batch(data.dataset, ids, contents)
     notes = list(dict.fromkeys(str(warning.message) for warning in caught if warning.category is UserWarning))
     if damaged := len(ids) - len(samples):
-        notes.append(f"{damaged} of {len(ids)} records that were read are damaged. `headrace verify` lists them all.")
+        fault = "are damaged" + " or hold a null that cannot be read" * (found.format == "parquet")
+        notes.append(f"{damaged} of {len(ids)} records that were read {fault}. `headrace verify` checks them all.")
     return Survey(name, found, data, ids, contents, balance, can_batch, notes)
 
 

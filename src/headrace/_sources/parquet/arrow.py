@@ -9,10 +9,10 @@ import pyarrow.compute
 
 from headrace._blobs import Blobs
 from headrace._columns import Column
-from headrace._errors import RowError
 from headrace._memory import Array, Memory
 from headrace._ragged import Ragged, offsets_from
 from headrace._schema import Feature
+from headrace._sources.source import NullValue
 
 _OBJECT = Feature(object, None)
 
@@ -83,7 +83,7 @@ def column_of(array: Any, feature: Feature, memory: Memory) -> Column:
         return array.to_pylist()
     if array.null_count:
         cause = "it is null. If it is a file of a Hugging Face data set, save that with its files embedded"
-        raise RowError(_nulls(array).argmax(), cause)
+        raise NullValue(_nulls(array).argmax(), cause)
     _, offsets, data = array.buffers()
     bounds = np.frombuffer(offsets, np.int64)[array.offset :][: len(array) + 1]
     return Blobs(np.frombuffer(data or b"", np.uint8), bounds[:-1].copy(), np.diff(bounds))
@@ -98,7 +98,8 @@ def _numbers(array: Any, shape: tuple[int | None, ...], rows: Array) -> Any:
     array = array.cast(_plain_type(array.type))
     may_be_null = shape[:1] == (None,) or pa.types.is_floating(array.type)
     if array.null_count and not may_be_null:
-        raise RowError(rows[_nulls(array).argmax()], "it is null, which only floats, text and lists can be")
+        cause = "it is null, which only floats, text and lists can be. Leave the column out, or pass on_error"
+        raise NullValue(rows[_nulls(array).argmax()], cause)
     if not shape:
         return np.array(array.to_numpy(zero_copy_only=False))
     lengths = pyarrow.compute.list_value_length(array).fill_null(0).to_numpy()

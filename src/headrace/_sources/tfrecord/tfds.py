@@ -36,13 +36,19 @@ class TfdsFolder:
         self.storage = storage
         info_file = self._find_info(located(folder).rstrip("/"))
         self.path, self.info = urls.folder_of(info_file.path), _json_in(info_file)
-        if (format := self.info.get("fileFormat", "tfrecord")) != "tfrecord":
+        if not _is_of_tfds(self.info):
+            raise FileNotFoundError(
+                f"{info_file} is not that of TensorFlow Datasets. For its shards, use read_tfrecord."
+            )
+        if (format := self.info.get("fileFormat") or "tfrecord") != "tfrecord":
             raise ValueError(f"{info_file} says that its shards are {format}, and read_tfds reads only tfrecord.")
-        if "name" not in self.info or not isinstance(self.info.get("splits", []), list):
-            raise FileNotFoundError(f"{info_file} is not that of TensorFlow Datasets.")
-        self.splits = {split["name"]: split for split in self.info.get("splits", ())}
+        # As in protobuf's JSON, a null stands for the default.
+        self.splits = {
+            split["name"]: {key: value for key, value in split.items() if value is not None}
+            for split in self.info.get("splits") or ()
+        }
         features = storage.optional(urls.inside(self.path, "features.json"))
-        self.described = describe(_json_in(features)) if features else Described({}, [""], [])
+        self.described = _described_in(features) if features else Described({}, [""], [])
 
     def _find_info(self, folder: str) -> File:
         """In the folder of a version, or in the latest version below the folder of a data set."""
@@ -121,6 +127,25 @@ class TfdsSource(RecordSource):
 
 def _is_within(key: str, roots: Sequence[str]) -> bool:
     return any(not root or f"{key}/".startswith(f"{root}/") for root in roots)
+
+
+def _is_of_tfds(info: Any) -> bool:
+    """Hugging Face, among others, writes a file of the same name."""
+    try:
+        splits = info.get("splits") or []
+        counts = (n for split in splits for n in (split.get("numShards") or 0, *(split.get("shardLengths") or ())))
+        names = info["name"], *(split["name"] for split in splits)
+        return all(isinstance(name, str) for name in names) and all(int(count) >= 0 for count in counts)
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
+        return False
+
+
+def _described_in(file: File) -> Described:
+    tree = _json_in(file)
+    try:
+        return describe(tree)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{file} does not describe features as TensorFlow Datasets does: {error!r}") from error
 
 
 def _json_in(file: File) -> Any:
