@@ -1,1 +1,1 @@
-"""Which record comes when. All of it is arithmetic on arrays of positions; no order is stored."""
+"""Which record comes when. It is arithmetic on arrays of positions: no permutation is stored."""

@@ -1,12 +1,12 @@
 """Where the samples of each class are."""
 
-import hashlib
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from headrace._memory import Array
+from headrace._order.order import hash_of
 from headrace._ragged import offsets_from
 
 
@@ -64,12 +64,3 @@ class Classes:
         """Saved states depend on it. It ignores where the pieces happened to cut a run."""
         is_new = np.r_[True, np.diff(self._run_shifts) != 0]
         return hash_of(self.sizes, self._run_ranks[:-1][is_new], self._run_shifts[is_new])
-
-
-def hash_of(*arrays: Array) -> str:
-    """For the identity of an order."""
-    hashed = hashlib.sha256()
-    for array in arrays:
-        hashed.update(b"%d:" % len(array))
-        hashed.update(np.ascontiguousarray(array).data)
-    return hashed.hexdigest()

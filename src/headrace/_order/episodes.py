@@ -9,8 +9,9 @@ import numpy as np
 from headrace import _native
 from headrace._errors import RowError
 from headrace._memory import Array
-from headrace._order.classes import Classes, hash_of
+from headrace._order.classes import Classes
 from headrace._order.keys import Purpose, fold, integers_below, uniform
+from headrace._order.order import hash_of
 from headrace._order.pools import Pools
 from headrace._order.protocol import EpisodeProtocol
 from headrace._order.request import Request

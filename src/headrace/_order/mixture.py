@@ -15,7 +15,7 @@ from headrace._memory import Array
 from headrace._order.keys import Purpose, fold, integers_below, permute, uniform
 from headrace._order.request import Request
 
-BLOCK = 200
+_BLOCK = 200
 # Products of two numbers below this fit 64 bits.
 _LARGEST_DENOMINATOR = 2**31 - 1
 
@@ -30,15 +30,15 @@ class Mixture:
 
     def route(self, request: Request) -> tuple[Array, Array]:
         """Returns each row's input, and how many rows that input gave before it."""
-        blocks, within = np.divmod(request.positions, BLOCK)
+        blocks, within = np.divmod(request.positions, _BLOCK)
         round_keys = np.broadcast_to(request.order_keys(Purpose.MIX, self.ordinal), len(blocks)).copy()
         keys, firsts, block_of_row = np.unique(fold(round_keys, blocks), return_index=True, return_inverse=True)
-        starts = blocks[firsts] * BLOCK
-        sizes = np.minimum(BLOCK, self.count - starts) if self.count else np.full(len(starts), BLOCK)
+        starts = blocks[firsts] * _BLOCK
+        sizes = np.minimum(_BLOCK, self.count - starts) if self.count else np.full(len(starts), _BLOCK)
         before, after = np.split(self._quotas(np.r_[starts, starts + sizes], np.tile(round_keys[firsts], 2)), 2)
 
         # The slots of a block are sorted by input. Those past a short block's end belong to none.
-        slots = np.full((len(keys), BLOCK), BLOCK)
+        slots = np.full((len(keys), _BLOCK), _BLOCK)
         for size in np.unique(sizes).tolist():
             same = sizes == size
             permuted = permute(keys[same].repeat(size), np.tile(np.arange(size), same.sum()), size)
@@ -48,7 +48,7 @@ class Mixture:
         inputs = (ends <= slots[rows, within, None]).sum(axis=1)
         quotas, ends = (after - before)[block_of_row, inputs], ends[rows, inputs]
         is_earlier = (
-            (slots >= (ends - quotas)[:, None]) & (slots < ends[:, None]) & (np.arange(BLOCK) < within[:, None])
+            (slots >= (ends - quotas)[:, None]) & (slots < ends[:, None]) & (np.arange(_BLOCK) < within[:, None])
         )
         return inputs, before[block_of_row, inputs] + is_earlier.sum(axis=1)
 

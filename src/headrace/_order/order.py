@@ -1,7 +1,11 @@
 """The interface of an order operator."""
 
+import hashlib
 from abc import ABC, abstractmethod
 
+import numpy as np
+
+from headrace._memory import Array
 from headrace._order.layouts import Input
 from headrace._order.request import Request
 
@@ -45,3 +49,12 @@ def require_finite(available: int | None, operation: str) -> int:
     if available is None:
         raise ValueError(f"{operation} needs a dataset that ends. Call it before repeat(), or use take(n).")
     return available
+
+
+def hash_of(*arrays: Array) -> str:
+    """For the identity of an order."""
+    hashed = hashlib.sha256()
+    for array in arrays:
+        hashed.update(b"%d:" % len(array))
+        hashed.update(np.ascontiguousarray(array).data)
+    return hashed.hexdigest()

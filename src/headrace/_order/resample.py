@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from headrace._memory import Array
-from headrace._order.classes import Classes, hash_of
+from headrace._order.classes import Classes
 from headrace._order.keys import Purpose, fold, integers_below, permute, uniform
-from headrace._order.order import Order
+from headrace._order.order import Order, hash_of
 from headrace._order.request import Request
 
 _STRATUM, _POINT = np.array([0]), np.array([1])

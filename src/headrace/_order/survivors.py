@@ -5,9 +5,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from headrace._memory import Array
-from headrace._order.classes import hash_of
 from headrace._order.layouts import Input, Layouts
-from headrace._order.order import Order
+from headrace._order.order import Order, hash_of
 from headrace._order.request import Request
 
 

@@ -152,4 +152,4 @@ class Bucketing(Grouping):
 
 
 def _varies(feature: Feature) -> bool:
-    return is_numeric(feature) and bool(feature.shape) and (feature.shape or ())[0] is None
+    return is_numeric(feature) and (feature.shape or ())[:1] == (None,)

@@ -7,8 +7,8 @@ import numpy as np
 from headrace._columns import Columns
 from headrace._errors import RowError
 from headrace._memory import Array
-from headrace._order.classes import hash_of
 from headrace._order.layouts import Layouts, room_for_layouts
+from headrace._order.order import hash_of
 from headrace._order.repeat import Repeat
 from headrace._order.request import Request
 from headrace._order.survivors import Survivors

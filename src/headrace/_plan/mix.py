@@ -13,7 +13,7 @@ from headrace._plan.nodes import Node, Reorder
 from headrace._plan.stages import Wanted
 from headrace._schema import Feature, Schema
 
-SOURCE_ID = "source_id"
+_SOURCE_ID = "source_id"
 
 
 class Mix(Union):
@@ -24,11 +24,11 @@ class Mix(Union):
     def __init__(self, inputs: Sequence[Node], mixture: Mixture, tells_source: bool) -> None:
         self.inputs, self.draws, self.length, self._tells_source = tuple(inputs), mixture, mixture.count, tells_source
         used = [node for node in inputs if node.length != 0]
-        self._own: Schema = {SOURCE_ID: Feature("int64")} if tells_source else {}
+        self._own: Schema = {_SOURCE_ID: Feature("int64")} if tells_source else {}
         schema = common_schema("mix", used)
         self.schema = None if schema is None else {**schema, **self._own}
         if any(name in node.features for node in used for name in self._own):
-            raise ValueError(f"The datasets have a column {SOURCE_ID!r} already. Rename it, or pass source_id=False.")
+            raise ValueError(f"The datasets have a column {_SOURCE_ID!r} already. Rename it, or pass source_id=False.")
         named = {None if node.classes is None else tuple(node.classes) for node in used}
         self.classes = used[0].classes if len(named) == 1 else None
 
@@ -48,7 +48,7 @@ class Mix(Union):
         return owners, request.at(positions)
 
     def _with_owners(self, columns: Columns, owners: Array) -> Columns:
-        return {**columns, SOURCE_ID: owners} if self._tells_source else columns
+        return {**columns, _SOURCE_ID: owners} if self._tells_source else columns
 
     def pruned(self, wanted: Wanted) -> Node:
         return super().pruned(wanted and wanted.difference(self._own))

@@ -118,6 +118,7 @@ def lend(node: Node, names: frozenset[str] = frozenset()) -> Node:
         op, _, roles, _ = stage.steps[0]
         names = names.difference(stage.names).union(stage.names[i] for i in roles.zooms if op._only_views_input)
     elif isinstance(node, Apply) and isinstance(stage := node.stage, Rename):
+        # An old name may belong to another input of a zip by now.
         names = names.difference(stage.new_names).union(old for old, new in stage.new_names.items() if new in names)
     elif isinstance(node, Apply) and not isinstance(node.stage, Select | Keep):
         names = frozenset()

@@ -14,7 +14,7 @@ from headrace.transforms._colour import opencv
 from headrace.transforms._roles import Image, Roles
 from headrace.transforms._scene import GeometricOp, Scene
 
-CHANGES = (
+_CHANGES = (
     *("identity", "shear_x", "shear_y", "translate_x", "translate_y", "rotate", "brightness", "saturation"),
     *("contrast", "sharpness", "posterize", "solarize", "autocontrast", "equalize"),
 )
@@ -56,14 +56,14 @@ class _AutoAugment(GeometricOp):
     def _move(self, scene: Scene, keys: Array) -> None:
         for draws in uniform(keys, 3 * self._picks).T.reshape(self._picks, 3, len(keys)):
             strengths = self._magnitudes(draws[1]) / (self._bins - 1) * np.where(draws[2] < 0.5, -1, 1)
-            self._change(scene, integers_below(draws[0], len(CHANGES)), strengths)
+            self._change(scene, integers_below(draws[0], len(_CHANGES)), strengths)
 
     def _change(self, scene: Scene, choices: Array, strengths: Array) -> None:
         """Strengths are between -1 and 1."""
         moves = (choices >= _SHEAR_X) & (choices <= _ROTATE)
         forward = self._motions(choices, strengths, scene.sizes[:, ::-1] * scene.cell)
         scene.warp(forward, np.flatnonzero(moves).tolist(), self._resampling, self._border)
-        kernels, names, amounts = opencv(), [CHANGES[choice] for choice in choices.tolist()], strengths.tolist()
+        kernels, names, amounts = opencv(), [_CHANGES[choice] for choice in choices.tolist()], strengths.tolist()
 
         def retouch(row: int, image: Array) -> Array:
             name, strength = names[row], amounts[row]
