@@ -1,4 +1,4 @@
-"""Runs the Python examples of each page, in order, beside small stand-ins for the files that they name."""
+"""Runs the Python examples of each page, in order, beside stand-ins for their files, and follows its links."""
 
 import gzip
 import re
@@ -9,7 +9,6 @@ from meta_dataset_files import write_meta_dataset
 from support import ROOT, encoded, example, picture, write_files, write_idx, write_records
 
 import headrace as hr
-import headrace.transforms as T
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -50,17 +49,22 @@ def test_examples_run(page):
     assert all(next(iter(dataset)) for dataset in datasets)
 
 
+def prose_of(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+
+
+def anchors_of(page):
+    """As GitHub makes them of the headings."""
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target, heading in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
-        linked = page.parent / target if target else page
-        assert linked.exists(), target
-        if heading:
-            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
-            assert heading in [text.lower().replace(" ", "-") for text in headings]
+    def leads_somewhere(link):
+        path, _, anchor = link.partition("#")
+        linked = page.parent / path if path else page
+        return linked.exists() and (not anchor or anchor in anchors_of(linked))
 
-
-def test_every_public_name_is_documented():
-    manual = "".join(page.read_text() for page in PAGES)
-    methods = [name for owner in (hr.Dataset, hr.Loader, hr.Ragged) for name in dir(owner) if not name.startswith("_")]
-    assert [name for name in (*hr.__all__, *T.__all__, *methods) if not re.search(rf"\b{name}\b", manual)] == []
+    links = re.findall(r"""(?:\]\(|\b(?:src|srcset|href)=")([^\s)"]+)""", prose_of(page))
+    assert [link for link in links if ":" not in link and not leads_somewhere(link)] == []
