@@ -31,6 +31,11 @@ def test_a_headrace_loader_keeps_its_position_and_its_report(chain):
     assert not worker_threads()
 
 
+def test_an_unfinished_epoch_does_not_count_towards_the_length_of_the_others(monkeypatch):
+    monkeypatch.setattr("headrace._diagnosis.trial._has_settled", lambda windows: True)  # So it takes 25 batches.
+    assert "only about 9 batches" in hr.diagnose(range(9), str, seconds=1e-9, steps=1).notes[0]
+
+
 def test_a_step_that_raises_leaves_the_loader_as_it_was():
     loader, steps = numbers(40).batch(4).to_numpy(), iter(range(7))
     state = loader.state_dict()

@@ -59,8 +59,9 @@ def diagnose(
             together, stepping = trial.together(), trial.step_alone()
         advice = () if ours is None else ours.report()._advice_for(stepping.seconds)
 
-    notes = []
-    if trial.epochs > 2 and (length := trial.batches_taken // (trial.epochs - 1)) < _SHORT_EPOCH:
+    notes, starts = [], trial.epoch_starts
+    # The first epoch may have been resumed, and the last is unfinished.
+    if len(starts) > 2 and (length := starts[-1] - starts[-2]) < _SHORT_EPOCH:
         notes.append(f"An epoch has only about {length} batches, so the loader's time includes many starts.")
     return diagnosis_of(alone, stepping, together, available_cpus(), trial.steps_run, advice, notes)
 

@@ -67,7 +67,9 @@ class Trial:
         self._window_steps = steps and -(-steps // WINDOWS)
         self._iterator: Iterator[Any] | None = None
         self.held: deque[Any] = deque(maxlen=_HELD_BATCHES)
-        self.steps_run = self.batches_taken = self.epochs = 0
+        self.steps_run = self._batches_taken = 0
+        self.epoch_starts: deque[int] = deque(maxlen=3)
+        """The batches taken before each of the latest epochs."""
 
     def warm_up(self) -> None:
         """Workers start, and compilers meet their first batches."""
@@ -95,13 +97,14 @@ class Trial:
     def _take(self) -> Any:
         if self._iterator is None or (batch := next(self._iterator, _END)) is _END:
             self._iterator = None  # Its workers go before the next one's start.
-            self._iterator, self.epochs = iter(self._loader), self.epochs + 1
+            self._iterator = iter(self._loader)
+            self.epoch_starts.append(self._batches_taken)
             if (batch := next(self._iterator, _END)) is _END:
                 raise ValueError(
-                    f"The loader ended after {self.batches_taken:,} batches, and gave none when it was iterated again. "
-                    f"diagnose needs one that can be iterated again and again, or is endless."
+                    f"The loader ended after {self._batches_taken:,} batches, and gave none when it was iterated "
+                    f"again. diagnose needs one that can be iterated again and again, or is endless."
                 )
-        self.batches_taken += 1
+        self._batches_taken += 1
         self.held.append(batch)
         return batch
 
