@@ -7,8 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import deblur_loaders as loaders
+from charts import draw_bars
 from deblur_loaders import Frames
-from harness import Contender, Output, in_new_process, median_ratio, race
+from harness import Contender, Output, in_new_process, race
+
+from headrace._bench.figures import median_ratio
 
 IN_MEMORY = "The model's step alone"
 Rates = Mapping[str, list[float]]
@@ -115,14 +118,9 @@ def _plot(alone: Rates, trained: Rates, path: Path) -> None:
 
     figure = Figure(figsize=(10, 4.4), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True)
-    names = list(alone)[::-1]
-    colours = ["#1668b8" if name.startswith("Headrace") else "#a9aeb5" for name in names]
     for panel, rates, title in zip(panels, (alone, trained), ("Alone", "Under a small model"), strict=True):
-        medians = [statistics.median(rates[name]) for name in names]
-        bars = panel.barh([name.replace("`", "") for name in names], medians, color=colours)
-        panel.bar_label(bars, [f"{median:,.0f}" for median in medians], padding=3)
+        draw_bars(panel, {name: statistics.median(rates[name]) for name in alone})
         panel.set(title=title, xlabel="Pairs a second", xlim=(0, 1.18 * max(map(statistics.median, rates.values()))))
-        panel.spines[["top", "right"]].set_visible(False)
     panels[1].axvline(statistics.median(trained[IN_MEMORY]), color="#444", linestyle=":", label=IN_MEMORY)
     panels[1].legend(loc="upper right", framealpha=1)
     figure.savefig(path, dpi=110)

@@ -11,11 +11,12 @@ import tempfile
 import time
 from collections.abc import Iterable, Sequence
 from functools import partial
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from episodes_loaders import QUERIES, SHOTS, SIZE, WAYS, headrace, tf_data
+from fashion_mnist import write_examples
 from harness import Contender, Output, in_new_process, print_rates, race
 from memory import anonymous_bytes, drain, peak_during
 
@@ -35,16 +36,10 @@ UNITS = (1e3, 1e-6, 1e-6, 1e-6)
 
 def write_folder(folder: Path, images: Sequence[bytes], classes: int, class_size: int) -> Path:
     """Every class has a file of its own, and no links. The images are used in turn, again and again."""
-    import tensorflow as tf
-
     folder.mkdir(parents=True)
+    in_turn = cycle(images)
     for label in range(classes):
-        with tf.io.TFRecordWriter(str(folder / f"{label}.tfrecords")) as writer:
-            for number in range(label * class_size, (label + 1) * class_size):
-                example = tf.train.Example()
-                example.features.feature["image"].bytes_list.value.append(images[number % len(images)])
-                example.features.feature["label"].int64_list.value.append(label)
-                writer.write(example.SerializeToString())
+        write_examples(folder / f"{label}.tfrecords", ((image, label) for image in islice(in_turn, class_size)))
     spec = {
         "__class__": "DatasetSpecification",
         "name": folder.name,

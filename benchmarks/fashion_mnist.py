@@ -1,7 +1,7 @@
 """Fashion-MNIST as arrays and as TFRecords: shuffled, scaled to float32, in batches of 64."""
 
 import gzip
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,18 +21,23 @@ def load_arrays(folder: Path) -> tuple[Any, Any]:
     return images, read("train-labels-idx1-ubyte.gz", 8).astype(np.int64)
 
 
-def write_tfrecords(folder: Path, destination: Path, count: int | None = None) -> list[str]:
+def write_examples(path: Path | str, samples: Iterable[tuple[bytes, int]]) -> None:
+    """Images and labels, with TensorFlow's own writer."""
     import tensorflow as tf
 
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for image, label in samples:
+            example = tf.train.Example()
+            example.features.feature["image"].bytes_list.value.append(image)
+            example.features.feature["label"].int64_list.value.append(label)
+            writer.write(example.SerializeToString())
+
+
+def write_tfrecords(folder: Path, destination: Path, count: int | None = None) -> list[str]:
     images, labels = (array[:count] for array in load_arrays(folder))
     paths = [str(destination / f"train-{count}-{shard}.tfrecord") for shard in range(SHARDS)]
     for shard, path in enumerate(paths):
-        with tf.io.TFRecordWriter(path) as writer:
-            for image, label in zip(images[shard::SHARDS], labels[shard::SHARDS], strict=True):
-                example = tf.train.Example()
-                example.features.feature["image"].bytes_list.value.append(image.tobytes())
-                example.features.feature["label"].int64_list.value.append(label)
-                writer.write(example.SerializeToString())
+        write_examples(path, zip(map(bytes, images[shard::SHARDS]), labels[shard::SHARDS], strict=True))
     return paths
 
 
@@ -45,12 +50,15 @@ def headrace_arrays(folder: Path) -> Any:
     return dataset.batch(BATCH).to_torch(("image", "label"))
 
 
-def headrace_tfrecords(paths: list[str]) -> Any:
+def decoded_records(paths: list[str]) -> Any:
     import headrace as hr
     import headrace.transforms as T
 
-    dataset = hr.read_tfrecord(paths).shuffle().transform("image", T.DecodeRaw("uint8", (28, 28, 1)), T.Normalize())
-    return dataset.batch(BATCH).to_torch(("image", "label"))
+    return hr.read_tfrecord(paths).shuffle().transform("image", T.DecodeRaw("uint8", (28, 28, 1)), T.Normalize())
+
+
+def headrace_tfrecords(paths: list[str]) -> Any:
+    return decoded_records(paths).batch(BATCH).to_torch(("image", "label"))
 
 
 def tf_data_arrays(folder: Path, gathers: bool) -> Any:
@@ -70,20 +78,22 @@ def tf_data_arrays(folder: Path, gathers: bool) -> Any:
     return batched_then_mapped(source.shuffle(len(labels)), gather if gathers else scale, BATCH)
 
 
+def tf_parse(records: Any) -> Any:
+    import tensorflow as tf
+
+    features = {"image": tf.io.FixedLenFeature((), tf.string), "label": tf.io.FixedLenFeature((), tf.int64)}
+    parsed = tf.io.parse_example(records, features)
+    images = tf.reshape(tf.io.decode_raw(parsed["image"], tf.uint8), (-1, 28, 28, 1))
+    return tf.cast(images, tf.float32) / 255, parsed["label"]
+
+
 def tf_data_tfrecords(paths: list[str], buffer: int) -> Any:
     import tensorflow as tf
 
     from headrace._bench.loaders.tf_data import batched_then_mapped
 
-    features = {"image": tf.io.FixedLenFeature((), tf.string), "label": tf.io.FixedLenFeature((), tf.int64)}
-
-    def parse(records: Any) -> Any:
-        parsed = tf.io.parse_example(records, features)
-        images = tf.reshape(tf.io.decode_raw(parsed["image"], tf.uint8), (-1, 28, 28, 1))
-        return tf.cast(images, tf.float32) / 255, parsed["label"]
-
     records = tf.data.TFRecordDataset(paths, num_parallel_reads=tf.data.AUTOTUNE if buffer < 60_000 else None)
-    return batched_then_mapped(records.shuffle(buffer), parse, BATCH)
+    return batched_then_mapped(records.shuffle(buffer), tf_parse, BATCH)
 
 
 class Scaled:

@@ -47,15 +47,8 @@ def peak_of_each_epoch(contender: Contender) -> list[int]:
 
 
 def write_small_records(folder: Path, count: int) -> str:
-    import tensorflow as tf
-
     folder.mkdir()
-    with tf.io.TFRecordWriter(str(folder / "0")) as writer:
-        for number in range(_SHARD_RECORDS):
-            example = tf.train.Example()
-            example.features.feature["label"].int64_list.value.append(number)
-            example.features.feature["image"].bytes_list.value.append(number.to_bytes(16))
-            writer.write(example.SerializeToString())
+    fashion_mnist.write_examples(folder / "0", ((number.to_bytes(16), number) for number in range(_SHARD_RECORDS)))
     for shard in range(1, count // _SHARD_RECORDS):
         os.link(folder / "0", folder / str(shard))
     return str(folder)

@@ -27,7 +27,13 @@ def headrace(folder: Path) -> Any:
     return photos.batch(BATCH).to_torch(("image", "label"))
 
 
-def tf_data(folder: Path, same_crops: bool = False, same_pixels: bool = False) -> Any:
+def tf_data(
+    folder: Path,
+    same_crops: bool = False,
+    same_pixels: bool = False,
+    is_endless: bool = False,
+    calls: int | None = None,
+) -> Any:
     """By default TensorFlow draws smaller crops, uses the fast, less exact DCT, and does not antialias."""
     import tensorflow as tf
 
@@ -40,7 +46,8 @@ def tf_data(folder: Path, same_crops: bool = False, same_pixels: bool = False) -
     paths, labels, repeats = listing(folder)
     crops = [torchvision_crops(paths * repeats)] if same_crops else []
     files = tf.data.Dataset.from_tensor_slices((paths * repeats, labels * repeats, *crops))
-    return mapped_then_batched(files.shuffle(len(paths) * repeats), load, BATCH)
+    files = files.shuffle(len(paths) * repeats)
+    return mapped_then_batched(files.repeat() if is_endless else files, load, BATCH, calls=calls)
 
 
 def torchvision_crops(paths: list[str]) -> list[tuple[int, int, int, int]]:

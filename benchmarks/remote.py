@@ -17,9 +17,11 @@ from urllib.request import urlopen
 
 import fashion_mnist
 import numpy as np
-from harness import in_new_process, median_ratio, race
+from harness import in_new_process, race
 from memory import drain, peak_during
 from slow_server import SlowServer
+
+from headrace._bench.figures import median_ratio
 
 LATENCY = 0.02
 WINDOW_SHARE_OF_CACHE = 0.4

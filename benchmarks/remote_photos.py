@@ -63,12 +63,11 @@ def write_chunks(folder: Path, destination: Path, chunk_bytes: int) -> None:
 
 def headrace(bucket: str, options: dict[str, str], cache: Path, limit: int) -> Any:
     import headrace as hr
-    import headrace.transforms as T
+    from headrace._bench.loaders.ours import random_crops
 
     use_cache(cache, limit)
     photos = hr.read_tar(f"s3://{bucket}/", storage_options=options).shuffle(window=WINDOW)
-    photos = photos.transform("jpg", T.DecodeImage(), T.RandomResizedCrop(SIZE), T.RandomHorizontalFlip())
-    return photos.batch(BATCH).to_torch(("jpg", "cls"))
+    return random_crops(photos, "jpg", SIZE).batch(BATCH).to_torch(("jpg", "cls"))
 
 
 def augment(recipe: Any, sample: tuple[Any, int]) -> tuple[Any, int]:

@@ -1,18 +1,22 @@
 """Measures Headrace beside its peers and prints Markdown tables. Nothing else should run meanwhile."""
 
 import argparse
-import os
 from importlib import import_module
 from pathlib import Path
 
 import fashion_mnist
-from harness import describe_machine, in_new_process, print_rates, race, workspace
+from harness import in_new_process, print_rates, race
+
+from headrace._bench.figures import describe_machine
+from headrace._bench.processes import workspace
+from headrace._machine import available_cpus
 
 # Whether each needs --photos. A benchmark is imported only if it is run.
 BENCHMARKS = {
     "arrays": False,
     "tfrecord": False,
     "photos": True,
+    "cores": True,
     "cached": True,
     "augmented": True,
     "deblur": True,
@@ -37,7 +41,7 @@ PACKAGES += ("opencv-python-headless",)
 
 
 def run(name: str, options: argparse.Namespace, folder: Path, shards: list[str]) -> None:
-    photos, rounds, seconds, cores = options.photos, options.rounds, options.seconds, os.cpu_count() or 1
+    photos, rounds, seconds, cores = options.photos, options.rounds, options.seconds, available_cpus()
     modules = {"arrays": "fashion_mnist", "tfrecord": "fashion_mnist", "cached": "augmented"}
     module, own_folder = import_module(modules.get(name, name.replace("-", "_"))), folder / name
 
@@ -51,6 +55,8 @@ def run(name: str, options: argparse.Namespace, folder: Path, shards: list[str])
             raced("Fashion-MNIST TFRecords", module.tfrecord_contenders(shards))
         case "photos":
             raced("Photos", module.contenders(photos, cores))
+        case "cores":
+            module.run(shards, photos, rounds, seconds)
         case "cached":
             raced("Photos from a cache", module.cached_contenders(photos, own_folder))
         case "augmented":
@@ -112,7 +118,7 @@ def main() -> None:
 
     print(describe_machine(PACKAGES))
     with workspace() as folder:
-        needs_shards = chosen & {"tfrecord", "startup", "memory", "remote"}
+        needs_shards = chosen & {"tfrecord", "cores", "startup", "memory", "remote"}
         shards = in_new_process(fashion_mnist.write_tfrecords, options.fashion_mnist, folder) if needs_shards else []
         for name in BENCHMARKS:
             if name in chosen:

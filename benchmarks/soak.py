@@ -18,11 +18,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
-from harness import workspace
 from PIL import Image
 
 import headrace as hr
 import headrace.transforms as T
+from headrace._bench.processes import workspace
 
 EXECUTORS = ("threads", "processes")
 EPOCHS, RECORDS, CLASSES = 3, 240, 8

@@ -15,6 +15,8 @@ import fashion_mnist
 from fashion_mnist import BATCH
 from harness import in_new_process
 
+from headrace._bench.figures import median_ratio
+
 TRAINERS = ("torch", "keras-torch", "keras-jax", "keras-tensorflow")
 STEPS = 200
 FLOOR = "Batches already on the device"
@@ -25,10 +27,7 @@ def sources(idx_folder: Path, shards: list[str]) -> tuple[Any, Any, Any]:
     import torch
     from torch.utils import data
 
-    import headrace as hr
-    import headrace.transforms as T
-
-    ours = hr.read_tfrecord(shards).shuffle().transform("image", T.DecodeRaw("uint8", (28, 28, 1)), T.Normalize())
+    ours = fashion_mnist.decoded_records(shards)
     images, labels = (torch.from_numpy(array[: STEPS * BATCH]) for array in fashion_mnist.load_arrays(idx_folder))
     arrays = data.TensorDataset(images / 255, labels)
     data_loader = data.DataLoader(arrays, BATCH, shuffle=True, pin_memory=torch.cuda.is_available())
@@ -131,7 +130,7 @@ def measure(trainer: str, idx_folder: Path, shards: list[str], rounds: int) -> d
 def print_times(trainer: str, times: Mapping[str, list[float]]) -> None:
     print(f"\nTraining with {trainer}\n\n| Feed | ms a step | Range | Over the floor |\n|---|--:|--:|--:|")
     for name, values in times.items():
-        over = statistics.median(value / floor for value, floor in zip(values, times[FLOOR], strict=True)) - 1
+        over = median_ratio(values, times[FLOOR]) - 1
         spread = f"{min(values):.2f} to {max(values):.2f}"
         print(f"| {name} | {statistics.median(values):.2f} | {spread} | {over:+.0%} |", flush=True)
 

@@ -8,7 +8,6 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection, wait
@@ -23,6 +22,7 @@ _QUIET_AND_OFFLINE = {
     "TF_CPP_MIN_LOG_LEVEL": "3",
     "NO_GCE_CHECK": "true",
     "DO_NOT_TRACK": "1",
+    "ENABLE_PYGRAIN_PROMETHEUS_TELEMETRY": "false",
     "HF_HUB_OFFLINE": "1",
     "HF_DATASETS_OFFLINE": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -44,11 +44,6 @@ def workspace() -> Iterator[Path]:
         finally:
             os.environ.clear()
             os.environ.update(before)
-
-
-def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, _SPAWN) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 class RunnerFailed(RuntimeError):
@@ -102,6 +97,18 @@ class Runner:
             raise self._crash() from None
         if isinstance(answer, _Raised):
             raise RunnerFailed(answer.message)
+        return answer
+
+    def ask(self, order: Any, timeout: float) -> Any:
+        """Lets it run only until it answers, and ends it if it fails."""
+        self.send(order)
+        self.thaw()
+        try:
+            answer = self.receive(timeout)
+        except RunnerFailed:
+            self.kill()
+            raise
+        self.freeze()
         return answer
 
     def freeze(self) -> None:

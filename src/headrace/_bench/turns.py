@@ -47,15 +47,11 @@ def race(entries: Sequence[Entry], work: Work, timing: Timing) -> list[Result]:
             result, runner, answer = results[number], runners[number], None
             if result.failure is None:
                 progress.describe(f"{doing}: {result.entry.name}")
-                runner.send(order)
-                runner.thaw()
                 try:
-                    answer = runner.receive(timing.timeout + 2 * timing.seconds)
-                    runner.freeze()
+                    answer = runner.ask(order, timing.timeout + 2 * timing.seconds)
                 except RunnerFailed as failure:
                     if number == 0:
                         raise ValueError(f"{result.entry.name} failed: {failure}") from None
-                    runner.kill()
                     result.failure = str(failure)
             progress.advance(1)
             return answer
@@ -92,10 +88,14 @@ def turn(batches: Iterator[Batch], seconds: float, clock: Callable[[], float] = 
     return samples / (end - start)
 
 
-def _serve(driver: Connection, entry: Entry) -> None:
-    # Workers start as they would in a user's script, and no framework takes memory from a job on the GPU.
+def prepare_process() -> None:
+    """Workers start as they would in a user's script, and no framework takes memory from a job on the GPU."""
     multiprocessing.set_start_method(None, force=True)
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def _serve(driver: Connection, entry: Entry) -> None:
+    prepare_process()
     work = driver.recv()
     build = importlib.import_module(entry.module).batches
     start = time.perf_counter()

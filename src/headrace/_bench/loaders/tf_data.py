@@ -42,8 +42,10 @@ def batched_then_mapped(source: Any, step: _Step, batch_size: int) -> Any:
     return source.batch(batch_size).map(step, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
 
 
-def mapped_then_batched(source: Any, step: _Step, batch_size: int, is_ordered: bool = False) -> Any:
-    samples = source.map(step, num_parallel_calls=tf.data.AUTOTUNE, deterministic=is_ordered)
+def mapped_then_batched(
+    source: Any, step: _Step, batch_size: int, is_ordered: bool = False, calls: int | None = None
+) -> Any:
+    samples = source.map(step, num_parallel_calls=calls or tf.data.AUTOTUNE, deterministic=is_ordered)
     return samples.batch(batch_size).prefetch(tf.data.AUTOTUNE)
 
 
