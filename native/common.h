@@ -40,16 +40,23 @@ struct RowFailure {
   int code;
 };
 
-template <class Body>
-void for_each_row(size_t rows, Body&& body) {
-  size_t row = 0;
+template <class Row, class Loop>
+void blaming(const Row& row, Loop&& loop) {
   try {
-    for (; row < rows; ++row) body(row);
+    loop();
   } catch (const BadData& error) {
     throw RowFailure{row, error.what(), 0};
   } catch (const IoFailure& error) {
     throw RowFailure{row, error.what(), error.code};
   }
+}
+
+template <class Body>
+void for_each_row(size_t rows, Body&& body) {
+  size_t row = 0;
+  blaming(row, [&] {
+    for (; row < rows; ++row) body(row);
+  });
 }
 
 template <class T>

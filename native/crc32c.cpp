@@ -29,7 +29,30 @@ uint32_t by_table(uint32_t crc, const uint8_t* at, size_t size) {
 }
 
 #ifdef HEADRACE_X86
+constexpr size_t kLaneBytes = 128;
+
+// kLaneTables[k][b] is what byte k of a CRC, if it is b, becomes over a lane of zeros.
+const auto kLaneTables = [] {
+  constexpr uint8_t zeros[kLaneBytes] = {};
+  std::array<std::array<uint32_t, 256>, 4> tables;
+  for (int k = 0; k < 4; ++k)
+    for (uint32_t byte = 0; byte < 256; ++byte) tables[k][byte] = by_table(byte << 8 * k, zeros, kLaneBytes);
+  return tables;
+}();
+
+uint32_t after_a_lane(uint32_t crc) {
+  const auto& tables = kLaneTables;
+  return tables[0][crc & 0xFF] ^ tables[1][crc >> 8 & 0xFF] ^ tables[2][crc >> 16 & 0xFF] ^ tables[3][crc >> 24];
+}
+
+// The instruction takes three cycles, and another can start in each, so three lanes cost as much as one.
 HEADRACE_AVX2 uint32_t by_instruction(uint64_t crc, const uint8_t* at, size_t size) {
+  for (; size >= 3 * kLaneBytes; size -= 3 * kLaneBytes, at += 3 * kLaneBytes) {
+    uint64_t lanes[3] = {};
+    for (size_t i = 0; i < kLaneBytes; i += 8)
+      for (size_t k = 0; k < 3; ++k) lanes[k] = _mm_crc32_u64(lanes[k], load<uint64_t>(at + k * kLaneBytes + i));
+    for (const uint64_t lane : lanes) crc = after_a_lane(crc) ^ lane;
+  }
   for (; size >= 8; size -= 8, at += 8) crc = _mm_crc32_u64(crc, load<uint64_t>(at));
   while (size--) crc = _mm_crc32_u8(uint32_t(crc), *at++);
   return uint32_t(crc);

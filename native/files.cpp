@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <chrono>
 #include <optional>
@@ -122,7 +123,7 @@ void FileSet::read(std::span<const Range> ranges) {
   const int64_t now_ns = std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
   std::optional<OpenFile> opened;
   size_t mapped_bytes = 0;
-  for_each_row(ranges.size(), [&](size_t row) {
+  for_each_mapped_row(ranges.size(), [&](size_t row) {
     const auto& [file, offset, into] = ranges[row];
     if (mappings_.empty()) {
       if (row == 0 || file != ranges[row - 1].file)
@@ -134,12 +135,12 @@ void FileSet::read(std::span<const Range> ranges) {
       if (const uint8_t* known = mappings_[later.file].data) prefetch(known + later.offset, later.into.size());
     }
     const uint8_t* data = mapping(file, now_ns);
-    copy_mapped(into.data(), data + offset, into.size());
+    std::copy_n(data + offset, into.size(), into.data());
     // The page in which a file was cut reads as zeros. Later pages fault; if there are none, ask for its size.
     if (!into.empty() && into.back() == 0) {
       static const int64_t page = sysconf(_SC_PAGESIZE);
       const int64_t last = sizes_[file] - 1;
-      read_mapped([=] { (void)*static_cast<const volatile uint8_t*>(data + last); });
+      (void)*static_cast<const volatile uint8_t*>(data + last);
       if (offset + int64_t(into.size()) > last / page * page) {
         mappings_[file].checked_ns = 0;
         mapping(file, now_ns);

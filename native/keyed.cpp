@@ -19,10 +19,6 @@ uint64_t add_modulo(uint64_t a, uint64_t b, uint64_t bound) { return a + b >= bo
 Permutations::Permutations(uint64_t length)
     : length_(length), columns_(uint64_t(std::sqrt(double(length))) + 1), rows_((length + columns_ - 1) / columns_) {}
 
-uint64_t Permutations::at(uint64_t key, uint64_t position) {
-  return length_ <= kLargestTable ? from_table(key, position) : from_cipher(key, position);
-}
-
 uint64_t Permutations::from_table(uint64_t key, uint64_t position) {
   if (table_.empty() || key != table_key_) {
     table_key_ = key;
@@ -33,17 +29,35 @@ uint64_t Permutations::from_table(uint64_t key, uint64_t position) {
   return table_[position];
 }
 
-// A Feistel network on a nearly square grid. The few cells past `length_` are enciphered again until they
-// land inside, which keeps the bijection. A power-of-two domain would need up to four tries instead of one.
-uint64_t Permutations::from_cipher(uint64_t key, uint64_t position) const {
-  uint64_t row = position / columns_, column = position % columns_;
-  do {
-    for (uint64_t round = 0; round < kRounds; round += 2) {
-      row = add_modulo(row, below(fold(key, column * kRounds + round), rows_), rows_);
-      column = add_modulo(column, below(fold(key, row * kRounds + round + 1), columns_), columns_);
-    }
-  } while (row * columns_ + column >= length_);
-  return row * columns_ + column;
+// A Feistel network on a nearly square grid. Each round waits for the one before, so positions go side by side.
+template <size_t kLanes>
+void Permutations::encipher(const int64_t* keys, size_t key_step, int64_t* positions) const {
+  uint64_t row[kLanes], column[kLanes];
+  for (size_t i = 0; i < kLanes; ++i) row[i] = positions[i] / columns_, column[i] = positions[i] % columns_;
+  for (uint64_t round = 0; round < kRounds; round += 2) {
+    for (size_t i = 0; i < kLanes; ++i)
+      row[i] = add_modulo(row[i], below(fold(keys[i * key_step], column[i] * kRounds + round), rows_), rows_);
+    for (size_t i = 0; i < kLanes; ++i)
+      column[i] = add_modulo(column[i], below(fold(keys[i * key_step], row[i] * kRounds + round + 1), columns_), columns_);
+  }
+  for (size_t i = 0; i < kLanes; ++i) positions[i] = row[i] * columns_ + column[i];
+}
+
+void Permutations::apply(std::span<const int64_t> keys, std::span<int64_t> positions) {
+  const size_t step = keys.size() != 1, count = positions.size();
+  for (const uint64_t position : positions)
+    if (position >= length_) throw std::out_of_range("a position lies outside the permutation");
+  if (length_ <= kLargestTable) {
+    for (size_t i = 0; i < count; ++i) positions[i] = from_table(keys[i * step], positions[i]);
+    return;
+  }
+  size_t done = 0;
+  for (; done + 4 <= count; done += 4) encipher<4>(&keys[done * step], step, &positions[done]);
+  for (; done < count; ++done) encipher<1>(&keys[done * step], step, &positions[done]);
+  // The few cells past `length_` are enciphered again until they land inside, which keeps the bijection.
+  // A power-of-two domain would need up to four tries instead of one.
+  for (size_t i = 0; i < count; ++i)
+    while (uint64_t(positions[i]) >= length_) encipher<1>(&keys[i * step], step, &positions[i]);
 }
 
 }  // namespace headrace

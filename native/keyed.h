@@ -21,11 +21,13 @@ inline double to_unit_interval(uint64_t bits) { return double(bits >> 11) * 0x1p
 class Permutations {
  public:
   explicit Permutations(uint64_t length);
-  uint64_t at(uint64_t key, uint64_t position);
+  // Replaces each position by its image. There is a key for each, or one for all.
+  void apply(std::span<const int64_t> keys, std::span<int64_t> positions);
 
  private:
   uint64_t from_table(uint64_t key, uint64_t position);
-  uint64_t from_cipher(uint64_t key, uint64_t position) const;
+  template <size_t kLanes>
+  void encipher(const int64_t* keys, size_t key_step, int64_t* positions) const;
 
   uint64_t length_, columns_, rows_;
   uint64_t table_key_ = 0;

@@ -41,9 +41,7 @@ void read_mapped(void (*read)(void*), void* context) {
   if (sigsetjmp(landing, kRestoresMask))
     throw IoFailure(EIO, "the file was truncated, or its storage failed, while it was being read");
   escape = &landing;
-  std::atomic_signal_fence(std::memory_order_seq_cst);
   read(context);
-  std::atomic_signal_fence(std::memory_order_seq_cst);
 }
 
 }  // namespace headrace

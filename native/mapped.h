@@ -12,13 +12,19 @@ void install_mapping_guard();
 // The frames of `read` are then abandoned, so they must hold no lock and nothing worth freeing.
 void read_mapped(void (*read)(void*), void* context);
 
-template <class Read>
-void read_mapped(Read read) {
-  read_mapped([](void* context) { (*static_cast<Read*>(context))(); }, &read);
-}
-
-inline void copy_mapped(uint8_t* to, const uint8_t* from, size_t size) {
-  read_mapped([=] { std::memcpy(to, from, size); });
+// One guard for all rows, as setting it up costs as much as copying a small one.
+template <class Body>
+void for_each_mapped_row(size_t rows, Body&& body) {
+  volatile size_t current = 0;
+  auto loop = [&] {
+    for (size_t row = 0; row < rows; ++row) {
+      current = row;
+      std::atomic_signal_fence(std::memory_order_seq_cst);
+      body(row);
+      std::atomic_signal_fence(std::memory_order_seq_cst);
+    }
+  };
+  blaming(current, [&] { read_mapped([](void* context) { (*static_cast<decltype(loop)*>(context))(); }, &loop); });
 }
 
 // Shuffled rows miss every cache. Asking for a later row's first lines now overlaps the waits.

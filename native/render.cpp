@@ -81,7 +81,7 @@ void render(Bytes bytes, size_t spare_bytes, const Geometry& geometry, const Rec
 
   const bool resizes = resized != box.size(), is_raw = format == Format::kOther;
   const int reduction = recipe.draft && format == Format::kJpeg ? draft_reduction(box.size(), resized) : 1;
-  const Box from = after_rounding_up(box, size, orientation, reduction);
+  const Box from = reduction == 1 ? box : after_rounding_up(box, size, orientation, reduction);
   const Box needed = resizes ? resizer.prepare(from, reduction, resized, window, recipe.resampling)
                              : Box{box.top + window.top, box.left + window.left, window.height, window.width};
 

@@ -86,7 +86,8 @@ void render_images(const Images::Arrays& arrays, OutputBlobs::Arrays output_arra
                       .fill = {fill.c_str(), fill.c_str() + fill.size()}};
   Store store(planar, divisor, mean, gain, into.buffer.size());
 
-  for_each_row_without_gil(images.size(), [&](size_t row) {
+  WithoutGil released;
+  for_each_mapped_row(images.size(), [&](size_t row) {
     const Header header = row_of<Header>(headers, row);
     Geometry geometry{
         header.format, int(header.orientation), header.size, {}, {}, {}, {}, turns ? (*turns)(row) : uint8_t(0)};
@@ -94,7 +95,7 @@ void render_images(const Images::Arrays& arrays, OutputBlobs::Arrays output_arra
     geometry.resized = row_or(resized, row, geometry.box.size());
     geometry.window = row_or(windows, row, all_of(geometry.resized));
     geometry.frame = row_or(frames, row, all_of(geometry.window.size()));
-    read_mapped([&] { render(images[row], images.spare_bytes(row), geometry, recipe, store, into[row]); });
+    render(images[row], images.spare_bytes(row), geometry, recipe, store, into[row]);
   });
 }
 

@@ -33,11 +33,9 @@ void bind_keyed(nb::module_& module) {
   });
 
   module.def("permute", [](Integers keys, Integers positions, uint64_t length) {
-    Permutations permutations(length);
-    return pairwise(keys, positions, [&](uint64_t key, uint64_t position) {
-      if (position >= length) throw std::out_of_range("a position lies outside the permutation");
-      return permutations.at(key, position);
-    });
+    auto permuted = pairwise(keys, positions, [](uint64_t, uint64_t position) { return position; });
+    Permutations(length).apply({keys.data(), keys.size()}, {permuted.data(), permuted.size()});
+    return permuted;
   });
 
   module.def("first_of_permutations", [](Integers keys, Integers counts, Integers lengths) {
@@ -46,9 +44,8 @@ void bind_keyed(nb::module_& module) {
     std::vector<int64_t> drawn;
     for (size_t row = 0; row < keys.size(); ++row) {
       if (counts(row) < 0 || counts(row) > lengths(row)) throw std::out_of_range("a permutation is too short");
-      Permutations permutations(lengths(row));
-      for (int64_t position = 0; position < counts(row); ++position)
-        drawn.push_back(permutations.at(keys(row), position));
+      for (int64_t position = 0; position < counts(row); ++position) drawn.push_back(position);
+      Permutations(lengths(row)).apply({&keys(row), 1}, std::span(drawn).last(counts(row)));
     }
     return to_numpy(std::move(drawn));
   });

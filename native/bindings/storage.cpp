@@ -11,6 +11,14 @@ namespace {
 
 std::string as_string(Bytes bytes) { return {bytes.begin(), bytes.end()}; }
 
+// The index, or -1. Without branches, which shuffled values would mispredict.
+int64_t last_at_most(std::span<const int64_t> sorted, int64_t value) {
+  if (sorted.empty() || value < sorted[0]) return -1;
+  size_t found = 0;
+  for (size_t left = sorted.size(); left > 1; left -= left / 2) found += left / 2 * (sorted[found + left / 2] <= value);
+  return found;
+}
+
 void read_ranges(FileSet& files, Vector<int64_t> numbers, Vector<int64_t> offsets, OutputBlobs::Arrays arrays) {
   const OutputBlobs into(arrays);
   require_rows(numbers.size(), into.size());
@@ -34,7 +42,7 @@ void read_across(FileSet& extents, Vector<int64_t> starts, Vector<int64_t> first
     if (size_t(numbers(row)) >= first_bytes.size()) throw std::out_of_range("there is no such file");
     int64_t at = first_bytes(numbers(row)) + offsets(row);
     for (std::span<uint8_t> rest = into[row]; !rest.empty();) {
-      const size_t extent = std::upper_bound(starts.data(), starts.data() + starts.size(), at) - starts.data() - 1;
+      const size_t extent = last_at_most({starts.data(), starts.size()}, at);
       const int64_t held = extent < starts.size() ? starts(extent) + extents.size(extent) - at : 0;
       if (held <= 0) throw IoFailure(ENOENT);
       ranges.push_back({extent, at - starts(extent), rest.first(std::min<size_t>(held, rest.size()))});
@@ -79,10 +87,10 @@ void copy_rows(size_t rows, const Output& output, Source&& source) {
   std::optional<WithoutGil> released;
   if (into.size() >= kWorthReleasingGil) released.emplace();
   size_t written = 0;
-  for_each_row(rows, [&](size_t row) {
+  for_each_mapped_row(rows, [&](size_t row) {
     const Bytes later = source(std::min(row + kPrefetchRows, rows - 1)), bytes = source(row);
     prefetch(later.data(), later.size());
-    copy_mapped(checked_subspan(into, written, bytes.size()).data(), bytes.data(), bytes.size());
+    std::ranges::copy(bytes, checked_subspan(into, written, bytes.size()).data());
     written += bytes.size();
   });
 }
@@ -102,17 +110,20 @@ void copy_blobs(Blobs::Arrays arrays, OutputBlobs::Arrays output_arrays) {
   const Blobs blobs(arrays);
   const OutputBlobs into(output_arrays);
   require_rows(blobs.size(), into.size());
-  for_each_row_without_gil(blobs.size(), [&](size_t row) {
+  WithoutGil released;
+  for_each_mapped_row(blobs.size(), [&](size_t row) {
     const Bytes bytes = blobs[row];
-    copy_mapped(checked_subspan(into[row], 0, bytes.size()).data(), bytes.data(), bytes.size());
+    std::ranges::copy(bytes, checked_subspan(into[row], 0, bytes.size()).data());
   });
 }
 
 auto checksums(Blobs::Arrays arrays) {
   const Blobs blobs(arrays);
   std::vector<uint32_t> sums(blobs.size());
-  for_each_row_without_gil(blobs.size(),
-                           [&](size_t row) { read_mapped([&] { sums[row] = masked_crc32c(blobs[row]); }); });
+  {
+    WithoutGil released;
+    for_each_mapped_row(blobs.size(), [&](size_t row) { sums[row] = masked_crc32c(blobs[row]); });
+  }
   return to_numpy(std::move(sums));
 }
 
@@ -131,11 +142,11 @@ auto running_total(Vector<int64_t> lengths) {
 
 // Record i spans [offsets[i], offsets[i + 1]) of all files laid end to end. Returns its file, offset and length.
 nb::tuple locate_records(Vector<int64_t> offsets, Vector<int64_t> first_records, Vector<int64_t> ids) {
-  const int64_t *first = first_records.data(), *last = first + first_records.size();
+  const std::span first(first_records.data(), first_records.size());
   std::vector<int64_t> files(ids.size()), starts(ids.size()), lengths(ids.size());
   for (size_t row = 0; row < ids.size(); ++row) {
     const int64_t id = ids(row);
-    files[row] = std::upper_bound(first, last, id) - first - 1;
+    files[row] = last_at_most(first, id);
     if (files[row] < 0 || first[files[row]] < 0 || id + 1 >= int64_t(offsets.size()))
       throw std::out_of_range("there is no such record");
     starts[row] = offsets(id) - offsets(first[files[row]]);

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from headrace import _surveying
 from headrace._engine.options import DeliveryOptions, Options
 from headrace._engine.preview import batch_at, first_items, observed_schema
-from headrace._engine.target import Target
+from headrace._engine.target import NumpyTarget
 from headrace._errors import optional_whole_number, whole_number
 from headrace._loader import Loader
 from headrace._order.order import Order, require_finite
@@ -357,7 +357,7 @@ class Dataset:
 
     def to_numpy(self, columns: str | Sequence[str] | None = None, **options: Unpack[DeliveryOptions]) -> Loader:
         """A loader of NumPy batches: dicts, or tuples of `columns`. docs/loader.md lists the options."""
-        return Loader(self, Options.given(columns, options), Target())
+        return Loader(self, Options.given(columns, options), NumpyTarget())
 
     def to_torch(
         self,

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from operator import length_hint
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -22,7 +22,7 @@ from headrace._plan.collation import is_ready
 from headrace._plan.plan import Plan
 from headrace._schema import UNKNOWN
 from headrace._sources.tape import Item
-from headrace._structure import Structure, arrange, names_in
+from headrace._structure import Structure, arrange, arrange_each, names_in
 
 if TYPE_CHECKING:
     from headrace._executors.outside import Outside
@@ -128,6 +128,9 @@ class Producer:
         plain = not batching.is_nested and all(
             is_ready(column, schema.get(name, UNKNOWN)) for name, column in columns.items()
         )
+        is_sliced_only = plain and rows > size and not batching.calls_functions and item_structure is None
+        if is_sliced_only and (batches := self._converted_slices(columns, rows, size)):
+            return produced.batches.extend(batches)
         for start in range(0, rows, size):
             batch = {name: column[start : start + size] for name, column in columns.items()}
             if batching.calls_functions or not plain:
@@ -138,6 +141,16 @@ class Producer:
                 if self._output.has_valid and VALID not in batch:
                     batch[VALID] = _still_aligned(are_valid, batch)
             produced.batches.append(self._deliverable(batch, item_structure))
+
+    def _converted_slices(self, columns: dict[str, Any], rows: int, size: int) -> Iterable[Any] | None:
+        """The batches with no Python call for each, if the target allows it: the GIL is held meanwhile."""
+        slices, sent = [slice(start, start + size) for start in range(0, rows, size)], {}
+        for name, column in columns.items():
+            if (convert := self._output.target.converter(column)) is None:
+                return None
+            sent[name] = list(map(convert, map(column.__getitem__, slices)))
+        structure = {name: name for name in columns} if self._output.columns is None else self._output.columns
+        return arrange_each(structure, sent, len(slices))
 
     def _deliverable(self, batch: dict[str, Any], item_structure: Structure) -> Any:
         """The batch, or if the target `receives`, a call that returns it in the consumer's thread."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from headrace._engine.target import Target
 from headrace._frameworks import missing
+from headrace._memory import Array
 from headrace._plan.stages import call_on_batch
 from headrace._ragged import map_arrays
 
@@ -45,6 +46,10 @@ class TorchTarget(Target):
     def send(self, batch: dict[str, Any]) -> Any:
         tensors = {name: map_arrays(to_tensor, value) for name, value in batch.items()}
         return {name: self._laid_out(value) for name, value in tensors.items()} if self._channels_last else tensors
+
+    def converter(self, column: Array) -> Callable[[Array], Any] | None:
+        is_plain = not (self.receives or self._channels_last or column.dtype.kind == "V")
+        return torch.from_numpy if is_plain else None
 
     def _laid_out(self, value: Any) -> Any:
         if not isinstance(value, torch.Tensor):
