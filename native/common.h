@@ -11,7 +11,7 @@
 
 #if defined(__x86_64__)
 #define HEADRACE_X86 1
-#define HEADRACE_AVX2 __attribute__((target("avx2")))
+#define HEADRACE_AVX2 __attribute__((target("avx2,bmi,bmi2")))
 #include <immintrin.h>
 #else
 #define HEADRACE_AVX2
@@ -88,10 +88,10 @@ template <class Body>
 
 inline std::atomic<bool> simd_allowed{true};
 
-// Every CPU with AVX2 also has the CRC-32C instruction, so one test covers both.
+// Every CPU with these also has BMI1 and the CRC-32C instruction.
 inline bool use_simd() {
 #ifdef HEADRACE_X86
-  return simd_allowed.load(std::memory_order_relaxed) && __builtin_cpu_supports("avx2");
+  return simd_allowed.load(std::memory_order_relaxed) && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
 #else
   return false;
 #endif

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "codecs.h"
-#include "jpeg_splice.h"
+#include "jpeg_scan.h"
 
 namespace headrace {
 namespace {
@@ -16,18 +16,14 @@ Size margin_of(const jpeg_decompress_struct& info) {
   return {kChromaMargin.height * (info.max_v_samp_factor > 1), kChromaMargin.width * (info.max_h_samp_factor > 1)};
 }
 
-// Turns the decoder to a smaller file that has only the surroundings of `box`, and moves that there.
-bool try_narrowing(JpegDecoder& decoder, Box& box, int reduction) {
+// Turns the decoder to a smaller image that has only the surroundings of `box`, and moves that there.
+bool try_narrowing(ScanReader& reader, JpegDecoder& decoder, Box& box, int reduction) {
   const Size margin = margin_of(decoder.info);
-  const auto splice =
-      splice_jpeg(decoder, {(box.top - margin.height) * reduction, (box.left - margin.width) * reduction,
-                            (box.height + 2 * margin.height) * reduction, (box.width + 2 * margin.width) * reduction});
-  if (!splice) return false;
-  const J_COLOR_SPACE space = decoder.info.jpeg_color_space;
-  decoder.read_header(splice->file);
-  decoder.info.jpeg_color_space = space;
-  box.top -= splice->top / reduction;
-  box.left -= splice->left / reduction;
+  const Box around{(box.top - margin.height) * reduction, (box.left - margin.width) * reduction,
+                   (box.height + 2 * margin.height) * reduction, (box.width + 2 * margin.width) * reduction};
+  if (!reader.try_opening(decoder, around)) return false;
+  box.top -= reader.top / reduction;
+  box.left -= reader.left / reduction;
   return true;
 }
 
@@ -55,30 +51,12 @@ bool is_smoothed(const jpeg_decompress_struct& info) {
   return false;
 }
 
-}  // namespace
-
-ImageHeader read_jpeg_header(Bytes file, bool with_orientation) {
-  JpegDecoder decoder;
-  if (with_orientation) decoder.keep(JPEG_APP0 + 1);
-  const Size size = decoder.read_header(file);
-  for (auto* marker = decoder.info.marker_list; marker; marker = marker->next)
-    if (marker->data_length > 6 && !std::memcmp(marker->data, "Exif\0\0", 6))
-      return {size, exif_orientation({marker->data + 6, marker->data_length - 6})};
-  return {size, 1};
-}
-
-ImageView decode_jpeg(Bytes file, Mode mode, int reduction, std::optional<Box> wanted) {
+// Without `looks_complete`, all rows are decoded.
+ImageView pixels_in(JpegDecoder& decoder, Mode mode, int reduction, Box box, bool looks_complete) {
   thread_local std::vector<uint8_t> scratch;
   thread_local std::vector<JSAMPROW> row_pointers;
 
-  JpegDecoder decoder;
   auto& info = decoder.info;
-  const Size stored = decoder.read_header(file).reduced(reduction);
-  Box box = wanted.value_or(all_of(stored));
-  if (!box.inside(stored)) throw std::out_of_range("the crop lies outside the JPEG");
-  // A file that lacks a marker may be cut short or damaged outside the crop, which only decoding all of it can tell.
-  const bool looks_complete = wanted && has_segments(info) ? try_narrowing(decoder, box, reduction)
-                                                           : load<uint16_t>(file.last(2).data()) == 0xD9FF;
   const Size size = Size{info.image_height, info.image_width}.reduced(reduction);
   info.out_color_space = output_space(info.jpeg_color_space, mode);
   info.scale_num = 1;
@@ -88,6 +66,7 @@ ImageView decode_jpeg(Bytes file, Mode mode, int reduction, std::optional<Box> w
     decoder.may_lack_end_marker = !jpeg_has_multiple_scans(&info) && !info.arith_code;
     jpeg_start_decompress(&info);
   });
+  if (decoder.scan_reader) decoder.scan_reader->take_over(info);
 
   // Before version 3, libjpeg-turbo leaves chroma unwritten in a reduced crop with sampling such as 4 x 2.
   const bool crops_wrongly = reduction > 1 && std::max(info.max_h_samp_factor, info.max_v_samp_factor) > 2;
@@ -118,6 +97,38 @@ ImageView decode_jpeg(Bytes file, Mode mode, int reduction, std::optional<Box> w
     if (mode == Mode::kGray && info.out_color_space != JCS_GRAYSCALE) rgb_to_gray(lines[y], width);
   }
   return canvas.crop({box.top - rows.top, box.left - left, box.height, box.width});
+}
+
+}  // namespace
+
+ImageHeader read_jpeg_header(Bytes file, bool with_orientation) {
+  JpegDecoder decoder;
+  if (with_orientation) decoder.keep(JPEG_APP0 + 1);
+  const Size size = decoder.read_header(file);
+  for (auto* marker = decoder.info.marker_list; marker; marker = marker->next)
+    if (marker->data_length > 6 && !std::memcmp(marker->data, "Exif\0\0", 6))
+      return {size, exif_orientation({marker->data + 6, marker->data_length - 6})};
+  return {size, 1};
+}
+
+ImageView decode_jpeg(Bytes file, Mode mode, int reduction, std::optional<Box> wanted) {
+  thread_local ScanReader reader;
+
+  JpegDecoder decoder;
+  const Size stored = decoder.read_header(file).reduced(reduction);
+  const Box box = wanted.value_or(all_of(stored));
+  if (!box.inside(stored)) throw std::out_of_range("the crop lies outside the JPEG");
+  // A file that lacks a marker may be cut short or damaged outside the crop, which only decoding all of it can tell.
+  if (!has_plain_scan(decoder.info))
+    return pixels_in(decoder, mode, reduction, box, load<uint16_t>(file.last(2).data()) == 0xD9FF);
+
+  if (Box narrowed = box; try_narrowing(reader, decoder, narrowed, reduction)) {
+    const ImageView image = pixels_in(decoder, mode, reduction, narrowed, true);
+    if (!reader.has_failed()) return image;
+    decoder.scan_reader = nullptr;
+    decoder.read_header(file);
+  }
+  return pixels_in(decoder, mode, reduction, box, false);  // libjpeg is the judge of anything unusual.
 }
 
 }  // namespace headrace

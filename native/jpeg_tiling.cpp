@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "codecs.h"
-#include "jpeg_splice.h"
+#include "jpeg_scan.h"
 
 namespace headrace {
 namespace {
@@ -74,7 +74,7 @@ Tiling tile_jpeg(Bytes file, int64_t tile_width, int64_t fewest_columns, size_t 
   const auto makes_columns = [&](int64_t interval) {
     return across % interval == 0 && across / interval >= fewest_columns;
   };
-  if (has_segments(source.info) && makes_columns(source.info.restart_interval)) return {.was_tiled = true, .file = {}};
+  if (has_plain_scan(source.info) && source.info.restart_interval && makes_columns(source.info.restart_interval)) return {.was_tiled = true, .file = {}};
 
   const std::vector<uint8_t> pixels = pixels_of(file);  // Fails on damage, which a new encoding would hide.
   jvirt_barray_ptr* coefficients = nullptr;

@@ -67,12 +67,18 @@ class JpegCodec {
   char message_[JMSG_LENGTH_MAX] = {};
 };
 
+class ScanReader;
+
 class JpegDecoder : public JpegCodec<jpeg_decompress_struct> {
  public:
   JpegDecoder() {
     attempt([&] { jpeg_create_decompress(&info); });
     info.progress = &progress_;
     progress_.progress_monitor = limit_scans;
+  }
+
+  static JpegDecoder& of(j_decompress_ptr info) {
+    return static_cast<JpegDecoder&>(owner(reinterpret_cast<j_common_ptr>(info)));
   }
 
   // Before `read_header`: puts segments of this kind into `info.marker_list`.
@@ -93,6 +99,8 @@ class JpegDecoder : public JpegCodec<jpeg_decompress_struct> {
   }
 
   Bytes unread() const { return {info.src->next_input_byte, info.src->bytes_in_buffer}; }
+
+  ScanReader* scan_reader = nullptr;
 
  private:
   jpeg_progress_mgr progress_{};

@@ -146,6 +146,7 @@ nb::tuple locate_records(Vector<int64_t> offsets, Vector<int64_t> first_records,
   std::vector<int64_t> files(ids.size()), starts(ids.size()), lengths(ids.size());
   for (size_t row = 0; row < ids.size(); ++row) {
     const int64_t id = ids(row);
+    __builtin_prefetch(offsets.data() + std::min<size_t>(ids(std::min(row + 32, ids.size() - 1)), offsets.size()));
     files[row] = last_at_most(first, id);
     if (files[row] < 0 || first[files[row]] < 0 || id + 1 >= int64_t(offsets.size()))
       throw std::out_of_range("there is no such record");

@@ -1,0 +1,107 @@
+// The Huffman codes of a sequential JPEG, read with one branch for each coefficient.
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include "libjpeg.h"
+
+namespace headrace {
+
+// Reads bytes that have no stuffing. It checks no bounds, and looks up to 16 bytes ahead.
+struct BitReader {
+  const uint8_t* next;
+  uint64_t window = 0;  // The next bit is the highest.
+  uint32_t held = 0;
+
+  void refill() {
+    window |= __builtin_bswap64(load<uint64_t>(next)) >> held;
+    next += (63 - held) / 8;
+    held |= 56;
+  }
+  void drop(uint32_t bits) { window <<= bits, held -= bits; }
+  bool has_passed(const uint8_t* end) const { return next - held / 8 > end; }
+};
+
+// A code, and the bits of the value that follows it.
+struct alignas(4) Symbol {
+  uint8_t bits, code_bits, value_shift;
+  uint8_t step;  // To its coefficient from the one before. The end of a block steps past the last.
+
+  int32_t value_in(uint64_t window) const {
+    const uint64_t value = window << code_bits, negative = (value >> 63) - 1;
+    return int32_t((((value ^ negative) >> 1 >> value_shift) ^ negative) - negative);
+  }
+};
+
+class HuffmanTable {
+ public:
+  // libjpeg must have accepted `stored`.
+  void build(const JHUFF_TBL& stored) {
+    uint32_t end = 0, count = 0;
+    for (uint8_t length = 1; length <= kLongest; ++length) {
+      const uint32_t span = 1 << (kLongest - length);
+      first_index_[length] = count - end / span;
+      for (int i = 0; i < stored.bits[length]; ++i, ++count, end += span) {
+        const uint8_t zeros = stored.huffval[count] >> 4, size = stored.huffval[count] & 15;
+        const uint8_t step = size || zeros == 15 ? zeros + 1 : DCTSIZE2;
+        symbols_[count] = {uint8_t(length + size), length, uint8_t(63 - size), step};
+        if (length <= kShort) std::fill_n(&short_[end >> kUnseen], span >> kUnseen, symbols_[count]);
+      }
+      ends_[length] = end;
+    }
+    std::fill(&short_[ends_[kShort] >> kUnseen], std::end(short_), Symbol{});
+  }
+
+  // The look-up comes before the refill, so that it need not wait for it.
+  [[gnu::always_inline]] Symbol next(BitReader& reader, bool& is_bad) const {
+    const Symbol symbol = short_[reader.window >> (64 - kShort)];
+    reader.refill();
+    if (symbol.bits) [[likely]]
+      return symbol;
+    const uint32_t code = reader.window >> (64 - kLongest);
+    for (int length = kShort + 1; length <= kLongest; ++length)
+      if (code < ends_[length]) return symbols_[first_index_[length] + (code >> (kLongest - length))];
+    is_bad = true;
+    return {0, 0, 63, DCTSIZE2};
+  }
+
+ private:
+  static constexpr int kShort = 11, kLongest = 16, kUnseen = kLongest - kShort;
+
+  Symbol short_[1 << kShort], symbols_[256];
+  uint32_t ends_[kLongest + 1], first_index_[kLongest + 1];  // By length. An end is a code padded to the longest.
+};
+
+// Where each coefficient of the zigzag lies in its block. Those past the end land on the last, as in libjpeg. The zero
+// that ends a block early does too, where it changes nothing.
+constexpr auto kZigzag = [] {
+  std::array<uint8_t, 2 * DCTSIZE2> places{};
+  places.fill(DCTSIZE2 - 1);
+  for (int diagonal = 0, k = 0; diagonal < 2 * DCTSIZE - 1; ++diagonal)
+    for (int i = 0; i <= diagonal; ++i) {
+      const int y = diagonal % 2 ? i : diagonal - i, x = diagonal - y;
+      if (y < DCTSIZE && x < DCTSIZE) places[k++] = y * DCTSIZE + x;
+    }
+  return places;
+}();
+
+constexpr size_t kLongestBlockBytes = DCTSIZE2 * (16 + 15) / 8;
+
+// Fills a block of zeros, or without `kStores` only passes over it.
+template <bool kStores>
+[[gnu::always_inline]] inline void read_block(BitReader& reader, const HuffmanTable& dc_table,
+                                              const HuffmanTable& ac_table, uint32_t& dc, JCOEF* block, bool& is_bad) {
+  const Symbol first = dc_table.next(reader, is_bad);
+  dc += first.value_in(reader.window);
+  reader.drop(first.bits);
+  if (kStores) block[0] = JCOEF(dc);
+  for (size_t k = 0; k < DCTSIZE2 - 1;) {
+    const Symbol symbol = ac_table.next(reader, is_bad);
+    k += symbol.step;
+    if (kStores) block[kZigzag[k]] = JCOEF(symbol.value_in(reader.window));
+    reader.drop(symbol.bits);
+  }
+}
+
+}  // namespace headrace
