@@ -118,17 +118,17 @@ ImageView decode_jpeg(Bytes file, Mode mode, int reduction, std::optional<Box> w
   const Size stored = decoder.read_header(file).reduced(reduction);
   const Box box = wanted.value_or(all_of(stored));
   if (!box.inside(stored)) throw std::out_of_range("the crop lies outside the JPEG");
-  // A file that lacks a marker may be cut short or damaged outside the crop, which only decoding all of it can tell.
-  if (!has_plain_scan(decoder.info))
-    return pixels_in(decoder, mode, reduction, box, load<uint16_t>(file.last(2).data()) == 0xD9FF);
-
-  if (Box narrowed = box; try_narrowing(reader, decoder, narrowed, reduction)) {
+  const bool is_plain = has_plain_scan(decoder.info);
+  if (Box narrowed = box; is_plain && try_narrowing(reader, decoder, narrowed, reduction)) {
     const ImageView image = pixels_in(decoder, mode, reduction, narrowed, true);
     if (!reader.has_failed()) return image;
     decoder.scan_reader = nullptr;
     decoder.read_header(file);
   }
-  return pixels_in(decoder, mode, reduction, box, false);  // libjpeg is the judge of anything unusual.
+  // libjpeg is the judge of anything unusual. A file that lacks a marker may be cut short or damaged outside the crop,
+  // which only decoding all of it can tell.
+  const bool may_lack_restart = is_plain && decoder.info.restart_interval;
+  return pixels_in(decoder, mode, reduction, box, !may_lack_restart && load<uint16_t>(file.last(2).data()) == 0xD9FF);
 }
 
 }  // namespace headrace

@@ -34,10 +34,17 @@ struct alignas(4) Symbol {
   }
 };
 
+// The second's bits count from the start of the first. If its code is not in sight, it has no bits and no step.
+struct Pair {
+  Symbol first, second;
+
+  static Pair of(Symbol only) { return {only, {only.bits, 0, 63, 0}}; }
+};
+
 class HuffmanTable {
  public:
   // libjpeg must have accepted `stored`.
-  void build(const JHUFF_TBL& stored) {
+  void build(const JHUFF_TBL& stored, bool with_pairs) {
     uint32_t end = 0, count = 0;
     for (uint8_t length = 1; length <= kLongest; ++length) {
       const uint32_t span = 1 << (kLongest - length);
@@ -46,37 +53,44 @@ class HuffmanTable {
         const uint8_t zeros = stored.huffval[count] >> 4, size = stored.huffval[count] & 15;
         const uint8_t step = size || zeros == 15 ? zeros + 1 : DCTSIZE2;
         symbols_[count] = {uint8_t(length + size), length, uint8_t(63 - size), step};
-        if (length <= kShort) std::fill_n(&short_[end >> kUnseen], span >> kUnseen, symbols_[count]);
+        if (length <= kSight) std::fill_n(&pairs_[end >> kUnseen], span >> kUnseen, Pair::of(symbols_[count]));
       }
       ends_[length] = end;
     }
-    std::fill(&short_[ends_[kShort] >> kUnseen], std::end(short_), Symbol{});
+    std::fill(&pairs_[ends_[kSight] >> kUnseen], std::end(pairs_), Pair{});
+    for (uint32_t index = 0; with_pairs && index < ends_[kSight] >> kUnseen; ++index) {
+      auto& [first, second] = pairs_[index];
+      const Symbol next = pairs_[(uint64_t(index) << first.bits) % std::size(pairs_)].first;
+      if (next.bits && first.bits + next.code_bits <= kSight)
+        second = {uint8_t(first.bits + next.bits), uint8_t(first.bits + next.code_bits), next.value_shift, next.step};
+    }
   }
 
-  // The look-up comes before the refill, so that it need not wait for it.
-  [[gnu::always_inline]] Symbol next(BitReader& reader, bool& is_bad) const {
-    const Symbol symbol = short_[reader.window >> (64 - kShort)];
+  // The look-up comes before the refill, so that it need not wait for it. `spare` holds the result for a long code.
+  [[gnu::always_inline]] const Pair& next(BitReader& reader, Pair& spare, bool& is_bad) const {
+    const Pair& pair = pairs_[reader.window >> (64 - kSight)];
     reader.refill();
-    if (symbol.bits) [[likely]]
-      return symbol;
+    if (pair.second.bits) [[likely]]
+      return pair;
     const uint32_t code = reader.window >> (64 - kLongest);
-    for (int length = kShort + 1; length <= kLongest; ++length)
-      if (code < ends_[length]) return symbols_[first_index_[length] + (code >> (kLongest - length))];
+    for (int length = kSight + 1; length <= kLongest; ++length)
+      if (code < ends_[length]) return spare = Pair::of(symbols_[first_index_[length] + (code >> (kLongest - length))]);
     is_bad = true;
-    return {0, 0, 63, DCTSIZE2};
+    return spare = Pair::of({0, 0, 63, DCTSIZE2});
   }
 
  private:
-  static constexpr int kShort = 11, kLongest = 16, kUnseen = kLongest - kShort;
+  static constexpr int kSight = 10, kLongest = 16, kUnseen = kLongest - kSight;
 
-  Symbol short_[1 << kShort], symbols_[256];
+  Pair pairs_[1 << kSight];
+  Symbol symbols_[256];
   uint32_t ends_[kLongest + 1], first_index_[kLongest + 1];  // By length. An end is a code padded to the longest.
 };
 
 // Where each coefficient of the zigzag lies in its block. Those past the end land on the last, as in libjpeg. The zero
 // that ends a block early does too, where it changes nothing.
 constexpr auto kZigzag = [] {
-  std::array<uint8_t, 2 * DCTSIZE2> places{};
+  std::array<uint8_t, 3 * DCTSIZE2> places{};
   places.fill(DCTSIZE2 - 1);
   for (int diagonal = 0, k = 0; diagonal < 2 * DCTSIZE - 1; ++diagonal)
     for (int i = 0; i <= diagonal; ++i) {
@@ -91,16 +105,22 @@ constexpr size_t kLongestBlockBytes = DCTSIZE2 * (16 + 15) / 8;
 // Fills a block of zeros, or without `kStores` only passes over it.
 template <bool kStores>
 [[gnu::always_inline]] inline void read_block(BitReader& reader, const HuffmanTable& dc_table,
-                                              const HuffmanTable& ac_table, uint32_t& dc, JCOEF* block, bool& is_bad) {
-  const Symbol first = dc_table.next(reader, is_bad);
-  dc += first.value_in(reader.window);
-  reader.drop(first.bits);
+                                              const HuffmanTable& ac_table, uint32_t& dc, JCOEF* __restrict block, bool& is_bad) {
+  Pair spare;
+  const Symbol difference = dc_table.next(reader, spare, is_bad).first;
+  dc += difference.value_in(reader.window);
+  reader.drop(difference.bits);
   if (kStores) block[0] = JCOEF(dc);
-  for (size_t k = 0; k < DCTSIZE2 - 1;) {
-    const Symbol symbol = ac_table.next(reader, is_bad);
-    k += symbol.step;
-    if (kStores) block[kZigzag[k]] = JCOEF(symbol.value_in(reader.window));
-    reader.drop(symbol.bits);
+  for (size_t k = 0;;) {
+    const auto& [first, second] = ac_table.next(reader, spare, is_bad);
+    const size_t first_k = k + first.step;
+    k = first_k + second.step;
+    if (kStores) {  // A second that is missing, or belongs to the next block, has the first's place.
+      block[kZigzag[k]] = JCOEF(second.value_in(reader.window));
+      block[kZigzag[first_k]] = JCOEF(first.value_in(reader.window));
+    }
+    if (k >= DCTSIZE2 - 1) return reader.drop(first.bits + (second.bits - first.bits) * (first_k < DCTSIZE2 - 1));
+    reader.drop(second.bits);
   }
 }
 

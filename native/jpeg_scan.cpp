@@ -71,7 +71,7 @@ void ScanReader::take_over(jpeg_decompress_struct& info) {
   bool is_built[2][NUM_HUFF_TBLS] = {};
   const auto table = [&](bool is_ac, int number) {
     if (!std::exchange(is_built[is_ac][number], true))
-      tables_[is_ac][number].build(*(is_ac ? info.ac_huff_tbl_ptrs : info.dc_huff_tbl_ptrs)[number]);
+      tables_[is_ac][number].build(*(is_ac ? info.ac_huff_tbl_ptrs : info.dc_huff_tbl_ptrs)[number], is_ac);
     return &tables_[is_ac][number];
   };
   blocks_.clear();
