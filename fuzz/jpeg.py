@@ -1,4 +1,4 @@
-"""The splicing of a JPEG's segments, whose crops must equal those of the whole image, and its tiling.
+"""The reading of a JPEG's scan, and its tiling. Crops must equal those of the whole image, and that libjpeg's.
 
 An input is a crop and a file.
 """
@@ -54,4 +54,9 @@ def _compare(file: bytes, mode: str, crop: T.Op, seed: int) -> None:
     decoded, cropped = hr.from_arrays({"x": [file]}).transform("x", T.DecodeImage(mode)), None
     with suppress(hr.RecordError):  # Then the whole image must fail too.
         cropped = crops(decoded)
-    assert np.array_equal(crops(hr.from_arrays({"x": [decoded[0]["x"]]})), cropped)
+    whole = decoded[0]["x"]
+    assert np.array_equal(crops(hr.from_arrays({"x": [whole]})), cropped)
+    with suppress(hr.RecordError):  # A fill byte before the end marker leaves the file to libjpeg.
+        if file.find(b"\xff\xd9") == len(file) - 2:
+            filled = hr.from_arrays({"x": [file[:-1] + b"\xff\xd9"]}).transform("x", T.DecodeImage(mode))
+            assert np.array_equal(filled[0]["x"], whole)

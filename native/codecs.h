@@ -21,8 +21,8 @@ struct Tiling {
   std::vector<uint8_t> file;  // Empty if there is no new one.
 };
 
-// The same coefficients and metadata, with restart markers that cut the image into at least `fewest_columns`. Those are
-// as near to `tile_width` pixels as the image's width and `most_bytes` allow.
+// The same coefficients and metadata, with a restart marker every `tile_width` pixels, or further apart to fit into
+// `most_bytes`, but at least `fewest_columns` times across the image.
 Tiling tile_jpeg(Bytes file, int64_t tile_width, int64_t fewest_columns, size_t most_bytes);
 
 int exif_orientation(Bytes tiff);

@@ -91,7 +91,8 @@ inline std::atomic<bool> simd_allowed{true};
 // Every CPU with these also has BMI1 and the CRC-32C instruction.
 inline bool use_simd() {
 #ifdef HEADRACE_X86
-  return simd_allowed.load(std::memory_order_relaxed) && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
+  return simd_allowed.load(std::memory_order_relaxed) && __builtin_cpu_supports("avx2") &&
+         __builtin_cpu_supports("bmi2");
 #else
   return false;
 #endif

@@ -105,7 +105,8 @@ constexpr size_t kLongestBlockBytes = DCTSIZE2 * (16 + 15) / 8;
 // Fills a block of zeros, or without `kStores` only passes over it.
 template <bool kStores>
 [[gnu::always_inline]] inline void read_block(BitReader& reader, const HuffmanTable& dc_table,
-                                              const HuffmanTable& ac_table, uint32_t& dc, JCOEF* __restrict block, bool& is_bad) {
+                                              const HuffmanTable& ac_table, uint32_t& dc, JCOEF* __restrict block,
+                                              bool& is_bad) {
   Pair spare;
   const Symbol difference = dc_table.next(reader, spare, is_bad).first;
   dc += difference.value_in(reader.window);

@@ -1,6 +1,5 @@
-// Writes a JPEG's coefficients again, with restart markers that line up in columns.
+// Writes a JPEG's coefficients again, with restart markers.
 #include <algorithm>
-#include <cmath>
 
 #include "codecs.h"
 #include "jpeg_scan.h"
@@ -71,10 +70,8 @@ Tiling tile_jpeg(Bytes file, int64_t tile_width, int64_t fewest_columns, size_t 
   for (int application = 0; application < 16; ++application) source.keep(JPEG_APP0 + application);
   source.read_header(file);
   const int64_t across = mcu_counts(source.info).width, mcu_width = mcu_size(source.info).width;
-  const auto makes_columns = [&](int64_t interval) {
-    return across % interval == 0 && across / interval >= fewest_columns;
-  };
-  if (has_plain_scan(source.info) && source.info.restart_interval && makes_columns(source.info.restart_interval)) return {.was_tiled = true, .file = {}};
+  const int64_t widest = across / fewest_columns, present = source.info.restart_interval;
+  if (has_plain_scan(source.info) && present && present <= widest) return {.was_tiled = true, .file = {}};
 
   const std::vector<uint8_t> pixels = pixels_of(file);  // Fails on damage, which a new encoding would hide.
   jvirt_barray_ptr* coefficients = nullptr;
@@ -84,13 +81,8 @@ Tiling tile_jpeg(Bytes file, int64_t tile_width, int64_t fewest_columns, size_t 
   if (is_multi_picture(source.info) || most_bytes <= trailer.size()) return {};
 
   std::vector<uint8_t> tiled(most_bytes - trailer.size() + 1);  // libjpeg calls a buffer full when it just fits.
-  std::vector<int64_t> intervals;
-  for (int64_t interval = 1; interval <= across; ++interval)
-    if (makes_columns(interval)) intervals.push_back(interval);
-  std::ranges::stable_sort(intervals, {}, [&](int64_t interval) {
-    return std::abs(std::log2(double(interval * mcu_width) / tile_width));
-  });
-  for (const int64_t interval : intervals) {
+  for (int64_t interval = std::max<int64_t>(std::min(tile_width / mcu_width, widest), 1); interval <= widest;
+       interval *= 2) {
     const size_t size = encode(source, coefficients, interval, tiled);
     if (!size) continue;
     tiled.resize(size);

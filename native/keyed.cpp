@@ -38,7 +38,8 @@ void Permutations::encipher(const int64_t* keys, size_t key_step, int64_t* posit
     for (size_t i = 0; i < kLanes; ++i)
       row[i] = add_modulo(row[i], below(fold(keys[i * key_step], column[i] * kRounds + round), rows_), rows_);
     for (size_t i = 0; i < kLanes; ++i)
-      column[i] = add_modulo(column[i], below(fold(keys[i * key_step], row[i] * kRounds + round + 1), columns_), columns_);
+      column[i] =
+          add_modulo(column[i], below(fold(keys[i * key_step], row[i] * kRounds + round + 1), columns_), columns_);
   }
   for (size_t i = 0; i < kLanes; ++i) positions[i] = row[i] * columns_ + column[i];
 }

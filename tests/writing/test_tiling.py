@@ -84,7 +84,7 @@ def test_metadata_and_trailing_bytes_stay():
 
 def test_tiles_widen_until_the_file_is_small_enough():
     intervals = []
-    for quality in (95, 50, 20):
+    for quality in (95, 20, 5):
         original = encoded(picture(96, 768), quality=quality, optimize=True, subsampling=0)
         assert len(file := tiled(original)) <= 1.08 * len(original)
         intervals.append(interval_of(file))
@@ -130,4 +130,4 @@ def test_real_photos():
     photos = hr.read_images(SHARED / "photos")
     files = photos.transform("image", Tile()).cache()
     assert crops(files) == crops(photos)
-    assert sum(bool(interval_of(sample["image"])) for sample in files) > 0.85 * len(photos)
+    assert sum(bool(interval_of(sample["image"])) for sample in files) > 0.95 * len(photos)

@@ -8,9 +8,9 @@ import headrace.transforms as T
 from headrace import _native
 
 # Narrower tiles decode less beside a crop, and wider ones have fewer markers. See docs/performance.md.
-TILE_WIDTH = 16
+_TILE_WIDTH = 32
 # With fewer, a crop saves less than the markers cost.
-FEWEST_COLUMNS = 4
+_FEWEST_COLUMNS = 4
 _MOST_GROWTH = 0.08
 
 
@@ -33,7 +33,7 @@ class Tile(T.Op):
         most_bytes = int(len(value) * (1 + _MOST_GROWTH))
         try:
             tiled = _native.tiled_jpeg(
-                value, tile_width=TILE_WIDTH, fewest_columns=FEWEST_COLUMNS, most_bytes=most_bytes
+                value, tile_width=_TILE_WIDTH, fewest_columns=_FEWEST_COLUMNS, most_bytes=most_bytes
             )
         except ValueError:  # One bad photo should not cost a conversion of millions.
             tiled, self._met_damage = None, True
@@ -49,4 +49,6 @@ class Tile(T.Op):
             return "No image was a JPEG, so none was tiled."
         share, growth = self._tiled / self._jpegs, self._bytes_after / self._bytes_before - 1
         text = f"{share:.1%} of the JPEGs are tiled, and their size changed by {growth:+.1%}."
-        return text + " Some could not be decoded, and kept their bytes: `headrace verify` names them." * self._met_damage
+        return (
+            text + " Some could not be decoded, and kept their bytes: `headrace verify` names them." * self._met_damage
+        )

@@ -15,7 +15,7 @@ from headrace._preview.overlays import BoxOverlay, MaskOverlay
 from headrace._preview.pixels import Developer, Picture, blank, channels_last, frames_of
 from headrace._preview.samples import Sample
 from headrace._schema import feature_of
-from headrace.transforms._boxes import _TO_CORNERS
+from headrace.transforms._boxes import TO_CORNERS
 from headrace.transforms._roles import Boxes, Image, Mask
 
 _MOST_PANELS, _MOST_LINES = 6, 4
@@ -174,7 +174,7 @@ class Tiler:
             is_named = self._traits[first].is_label or not any(t.is_label for t in self._traits.values())
             keys = [np.asarray(sample[first][row]).tolist() for row in rows]
             labels = [text_of(key, self._classes if is_named else None) for key in keys]
-        return BoxOverlay(boxes[rows] @ _TO_CORNERS[role.format] / np.tile(extent, 2), keys, labels)
+        return BoxOverlay(boxes[rows] @ TO_CORNERS[role.format] / np.tile(extent, 2), keys, labels)
 
 
 def _no_images(sample: Sample) -> str:

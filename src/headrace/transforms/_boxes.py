@@ -13,13 +13,13 @@ from headrace._schema import Feature, is_numeric
 from headrace.transforms._roles import Boxes
 
 # Each takes a box in its format to (left, top, right, bottom), as `box @ matrix`.
-_TO_CORNERS = {
+TO_CORNERS = {
     "xyxy": np.eye(4),
     "yxyx": np.eye(4)[[1, 0, 3, 2]],
     "xywh": np.array([[1, 0, 1, 0], [0, 1, 0, 1], [0, 0, 1, 0], [0, 0, 0, 1]]),
     "cxcywh": np.array([[1, 0, 1, 0], [0, 1, 0, 1], [-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]]),
 }
-_FROM_CORNERS = {format: np.linalg.inv(matrix) for format, matrix in _TO_CORNERS.items()}
+_FROM_CORNERS = {format: np.linalg.inv(matrix) for format, matrix in TO_CORNERS.items()}
 # Boxes a little past an edge are common. Ones this far past are in pixels.
 _IMPLAUSIBLE_SHARE = 3
 _NOT_MOVED = (
@@ -51,7 +51,7 @@ class BoxSet:
         self._rows = np.repeat(np.arange(len(boxes)), self._given_counts)
         self._kept = np.ones(len(self._rows), bool)
         self._require_none(~np.isfinite(boxes.values).all(axis=1), boxes.values, "is not finite")
-        self.corners = corners = boxes.values @ _TO_CORNERS[role.format]
+        self.corners = corners = boxes.values @ TO_CORNERS[role.format]
         is_inverted = (corners[:, 2:] < corners[:, :2]).any(axis=1)
         self._require_none(is_inverted, boxes.values, f"ends before it starts, if its format is {role.format!r}")
         if role.normalized:

@@ -1,6 +1,7 @@
-"""Crops of JPEGs with restart markers, which Pillow and OpenCV write here."""
+"""The core's reading of Huffman codes and restart markers, in files that Pillow and OpenCV write."""
 
 import re
+from contextlib import contextmanager
 
 import cv2
 import numpy as np
@@ -28,7 +29,57 @@ def assert_crops_are_those_of(whole, file, mode="RGB"):
         np.testing.assert_array_equal(variations(file, T.DecodeImage(mode), crop), variations(whole, crop))
 
 
-@pytest.mark.parametrize("interval", [1, 2, 3, 5, 12, 24, 1000])
+@contextmanager
+def simd_allowed(allowed):
+    _native.allow_simd(allowed)
+    try:
+        yield
+    finally:
+        _native.allow_simd(True)
+
+
+def speckled(share):
+    """Lone extreme pixels give long runs, large values and the longest codes; all noise gives blocks with no end."""
+    rng = np.random.default_rng(0)
+    return np.where(rng.random((83, 93, 1)) < share, rng.choice([0, 255], PHOTO.shape), PHOTO // 4).astype(np.uint8)
+
+
+@pytest.mark.parametrize("simd", [True, False])
+@pytest.mark.parametrize("optimize", [True, False])
+@pytest.mark.parametrize("quality", [1, 50, 90, 100])
+@pytest.mark.parametrize("share", [0, 0.01, 1])
+def test_every_kind_of_code(share, quality, optimize, simd):
+    file = encoded(speckled(share), quality=quality, optimize=optimize, subsampling=0)
+    with simd_allowed(simd):
+        np.testing.assert_array_equal(applied(file, T.DecodeImage()), pillow_pixels(file))
+        assert_crops_are_those_of(pillow_pixels(file), file)
+
+
+def test_a_block_with_only_its_last_coefficient():
+    wave = np.cos((2 * np.arange(40) + 1) * 7 * np.pi / 16)
+    file = encoded((128 + 100 * np.outer(wave, wave))[..., None].astype(np.uint8), quality=50)
+    assert_crops_are_those_of(pillow_pixels(file), file)
+
+
+@pytest.mark.parametrize("interval", [0, 3])
+def test_flipped_bits_give_what_libjpeg_makes_of_them(interval):
+    def outcome(file):
+        try:
+            return applied(file, T.DecodeImage()).tobytes()
+        except hr.RecordError:
+            return None
+
+    file, rng, outcomes = by_opencv(speckled(0.05), 420, interval), np.random.default_rng(1), set()
+    for place in rng.integers(file.index(b"\xff\xda") + 14, len(file) - 2, 150):
+        damaged = file[:place] + bytes([file[place] ^ 1 << rng.integers(8)]) + file[place + 1 : -2]
+        ours = outcome(damaged + b"\xff\xd9")
+        assert ours == outcome(damaged + b"\xff\xff\xd9")  # A fill byte leaves the file to libjpeg.
+        outcomes.add(ours)
+    assert None in outcomes
+    assert len(outcomes) > 20
+
+
+@pytest.mark.parametrize("interval", [0, 1, 2, 3, 5, 12, 24, 1000])
 @pytest.mark.parametrize("sampling", [444, 422, 420, 440, 411])
 def test_crops_have_pillows_pixels(sampling, interval):
     file = by_opencv(PHOTO, sampling, interval)
@@ -74,11 +125,8 @@ def test_segments_above_and_beside_the_crop_are_not_decoded(interval, segment, s
     file = by_opencv(PHOTO, 444, interval) + b"trailing"
     end = list(RESTART.finditer(file))[segment].start()
     damaged = file[: end - 20] + file[end:]
-    _native.allow_simd(simd)
-    try:
+    with simd_allowed(simd):
         centre = applied(damaged, T.DecodeImage(), T.CenterCrop(11))
-    finally:
-        _native.allow_simd(True)
     np.testing.assert_array_equal(centre, applied(pillow_pixels(file), T.CenterCrop(11)))
     for ops in ([T.DecodeImage()], [T.DecodeImage(verify=True), T.CenterCrop(11)]):
         with pytest.raises(hr.RecordError, match="cannot be decoded"):
