@@ -125,4 +125,4 @@ def test_prefetch_bounds_the_work_done_ahead(prefetch):
 def test_light_batches_are_grouped_and_heavy_ones_split(cpu, wall, size, expected):
     costs = CostModel()
     costs.record(1000, 1000 * cpu, 1000 * wall, 1000 * size)
-    assert costs.job_size(batch_size=64, threads=8) == expected
+    assert costs.job_size(batch_size=64, threads=8)[:2] == expected

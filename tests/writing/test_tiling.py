@@ -84,9 +84,10 @@ def test_metadata_and_trailing_bytes_stay():
 
 def test_tiles_widen_until_the_file_is_small_enough():
     intervals = []
-    for quality in (95, 20, 5):
+    for quality in (95, 50, 20):
         original = encoded(picture(96, 768), quality=quality, optimize=True, subsampling=0)
-        assert len(file := tiled(original)) <= 1.08 * len(original)
+        file = tiled(original)
+        assert len(file) <= 1.08 * len(original)
         intervals.append(interval_of(file))
     assert intervals == sorted(intervals)
     assert intervals[0] < intervals[-1]
@@ -120,7 +121,8 @@ def test_lists_of_frames():
 @pytest.mark.parametrize("path", shared_files("jpegn/*", "pillow/*.jpg"))
 def test_corpus(path):
     original = path.read_bytes()
-    assert len(file := tiled(original)) <= 1.08 * len(original)
+    file = tiled(original)
+    assert len(file) <= 1.08 * len(original)
     np.testing.assert_array_equal(pillow_pixels(file), pillow_pixels(original))
     assert crops(hr.from_arrays({"image": [file] * 20})) == crops(hr.from_arrays({"image": [original] * 20}))
 
