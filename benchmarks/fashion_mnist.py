@@ -61,7 +61,7 @@ def headrace_tfrecords(paths: list[str]) -> Any:
     return decoded_records(paths).batch(BATCH).to_torch(("image", "label"))
 
 
-def tf_data_arrays(folder: Path, gathers: bool) -> Any:
+def tf_data_arrays(folder: Path, gathers: bool, rows: int = BATCH) -> Any:
     import tensorflow as tf
 
     from headrace._bench.loaders.tf_data import batched_then_mapped
@@ -75,7 +75,8 @@ def tf_data_arrays(folder: Path, gathers: bool) -> Any:
         return scale(tf.gather(images, indices), tf.gather(labels, indices))
 
     source = tf.data.Dataset.range(len(labels)) if gathers else tf.data.Dataset.from_tensor_slices((images, labels))
-    return batched_then_mapped(source.shuffle(len(labels)), gather if gathers else scale, BATCH)
+    batches = batched_then_mapped(source.shuffle(len(labels)), gather if gathers else scale, rows)
+    return batches if rows == BATCH else batches.rebatch(BATCH)
 
 
 def tf_parse(records: Any) -> Any:
@@ -125,6 +126,7 @@ def array_contenders(folder: Path, cores: int) -> dict[str, Contender]:
         "DataLoader, indexed a batch at a time": partial(data_loader, folder, indexes_batches=True),
         "tf.data, `from_tensor_slices`": partial(tf_data_arrays, folder, gathers=False),
         "tf.data, shuffled indices and `gather`": partial(tf_data_arrays, folder, gathers=True),
+        "tf.data, `gather` of 1,024, then `rebatch`": partial(tf_data_arrays, folder, gathers=True, rows=1024),
     }
 
 

@@ -70,7 +70,7 @@ def growth_for_one_epoch(folder: str) -> int:
 def run(shards: list[str], photo_folder: Path, folder: Path) -> None:
     print(f"\nPeak memory in each of {EPOCHS} epochs, in MB, framework included\n")
     print("| Workload | Loader | Epoch 2 | Epoch 10 | Epoch 20 |\n|---|---|--:|--:|--:|")
-    workloads = {"TFRecords": fashion_mnist.tfrecord_contenders(shards), "Photos": photos.contenders(photo_folder, 1)}
+    workloads = {"TFRecords": fashion_mnist.tfrecord_contenders(shards), "Photos": photos.contenders(photo_folder)}
     for workload, contenders in workloads.items():
         for name, contender in list(contenders.items())[:2]:
             peaks = in_new_process(peak_of_each_epoch, contender)

@@ -61,21 +61,5 @@ def torchvision_crops(paths: list[str]) -> list[tuple[int, int, int, int]]:
     return [RandomResizedCrop.get_params(shape, (0.08, 1.0), (3 / 4, 4 / 3)) for shape in shapes]
 
 
-def data_loader(folder: Path, workers: int) -> Any:
-    from torch.utils import data
-    from torchvision import datasets
-
-    from headrace._bench.loaders.data_loader import random_crops
-
-    photos = data.ConcatDataset([datasets.ImageFolder(folder, random_crops(SIZE))] * listing(folder)[2])
-    return data.DataLoader(photos, BATCH, shuffle=True, num_workers=workers, persistent_workers=True)
-
-
-def contenders(folder: Path, cores: int) -> dict[str, Contender]:
-    return {
-        "Headrace": partial(headrace, folder),
-        "tf.data, `decode_and_crop_jpeg`": partial(tf_data, folder),
-        "tf.data, given crops as large as Headrace's": partial(tf_data, folder, same_crops=True),
-        "tf.data, also with exact DCT and antialiasing": partial(tf_data, folder, same_crops=True, same_pixels=True),
-        f"DataLoader with Pillow, {cores} workers": partial(data_loader, folder, cores),
-    }
+def contenders(folder: Path) -> dict[str, Contender]:
+    return {"Headrace": partial(headrace, folder), "tf.data, `decode_and_crop_jpeg`": partial(tf_data, folder)}

@@ -14,8 +14,6 @@ from headrace._machine import available_cpus
 # Whether each needs --photos. A benchmark is imported only if it is run.
 BENCHMARKS = {
     "arrays": False,
-    "tfrecord": False,
-    "photos": True,
     "cores": True,
     "cached": True,
     "augmented": True,
@@ -42,7 +40,7 @@ PACKAGES += ("opencv-python-headless",)
 
 def run(name: str, options: argparse.Namespace, folder: Path, shards: list[str]) -> None:
     photos, rounds, seconds, cores = options.photos, options.rounds, options.seconds, available_cpus()
-    modules = {"arrays": "fashion_mnist", "tfrecord": "fashion_mnist", "cached": "augmented"}
+    modules = {"arrays": "fashion_mnist", "cached": "augmented"}
     module, own_folder = import_module(modules.get(name, name.replace("-", "_"))), folder / name
 
     def raced(title: str, contenders: dict) -> None:
@@ -51,10 +49,6 @@ def run(name: str, options: argparse.Namespace, folder: Path, shards: list[str])
     match name:
         case "arrays":
             raced("Fashion-MNIST arrays", module.array_contenders(options.fashion_mnist, cores))
-        case "tfrecord":
-            raced("Fashion-MNIST TFRecords", module.tfrecord_contenders(shards))
-        case "photos":
-            raced("Photos", module.contenders(photos, cores))
         case "cores":
             module.run(shards, photos, rounds, seconds)
         case "cached":
@@ -118,7 +112,7 @@ def main() -> None:
 
     print(describe_machine(PACKAGES))
     with workspace() as folder:
-        needs_shards = chosen & {"tfrecord", "cores", "startup", "memory", "remote"}
+        needs_shards = chosen & {"cores", "startup", "memory", "remote"}
         shards = in_new_process(fashion_mnist.write_tfrecords, options.fashion_mnist, folder) if needs_shards else []
         for name in BENCHMARKS:
             if name in chosen:

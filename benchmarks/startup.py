@@ -48,7 +48,7 @@ def run(shards: list[str], photo_folder: Path, rounds: int) -> None:
     compare("Import", {f"`{statement}`": partial(import_seconds, statement) for statement in statements}, rounds)
     workloads = {
         "Fashion-MNIST TFRecords": fashion_mnist.tfrecord_contenders(shards),
-        "photos": dict(list(photos.contenders(photo_folder, 1).items())[:2]),
+        "photos": photos.contenders(photo_folder),
     }
     for workload, contenders in workloads.items():
         measures = {
