@@ -3,6 +3,7 @@
 
 #include "codecs.h"
 #include "jpeg_scan.h"
+#include "jpeg_segments.h"
 
 namespace headrace {
 namespace {
@@ -54,6 +55,16 @@ bool is_multi_picture(const jpeg_decompress_struct& info) {
   return false;
 }
 
+// Null if libjpeg refuses a marker after the scan, which decoding never reads.
+jvirt_barray_ptr* coefficients_of(JpegDecoder& source) try {
+  jvirt_barray_ptr* coefficients = nullptr;
+  source.may_lack_end_marker = true;
+  source.attempt([&] { coefficients = jpeg_read_coefficients(&source.info); });
+  return coefficients;
+} catch (const BadData&) {
+  return nullptr;
+}
+
 std::vector<uint8_t> pixels_of(Bytes file) {
   const ImageView image = decode_jpeg(file, Mode::kRgb, 1, std::nullopt);
   std::vector<uint8_t> pixels(image.size.height * image.row_bytes());
@@ -69,16 +80,18 @@ Tiling tile_jpeg(Bytes file, int64_t tile_width, int64_t fewest_columns, size_t 
   source.keep(JPEG_COM);
   for (int application = 0; application < 16; ++application) source.keep(JPEG_APP0 + application);
   source.read_header(file);
-  const int64_t across = mcu_counts(source.info).width, mcu_width = mcu_size(source.info).width;
+  const auto [down, across] = mcu_counts(source.info);
+  const int64_t mcu_width = mcu_size(source.info).width;
   const int64_t widest = across / fewest_columns, present = source.info.restart_interval;
-  if (has_plain_scan(source.info) && present && present <= widest) return {.was_tiled = true, .file = {}};
+  // Markers that are not all in place make the decoder read the whole file for each crop.
+  if (has_plain_scan(source.info) && present && present <= widest &&
+      segment_ends(source.unread(), (down * across + present - 1) / present))
+    return {.was_tiled = true, .file = {}};
 
   const std::vector<uint8_t> pixels = pixels_of(file);  // Fails on damage, which a new encoding would hide.
-  jvirt_barray_ptr* coefficients = nullptr;
-  source.may_lack_end_marker = true;
-  source.attempt([&] { coefficients = jpeg_read_coefficients(&source.info); });
+  jvirt_barray_ptr* const coefficients = is_multi_picture(source.info) ? nullptr : coefficients_of(source);
   const Bytes trailer = source.unread();
-  if (is_multi_picture(source.info) || most_bytes <= trailer.size()) return {};
+  if (!coefficients || most_bytes <= trailer.size()) return {};
 
   std::vector<uint8_t> tiled(most_bytes - trailer.size() + 1);  // libjpeg calls a buffer full when it just fits.
   for (int64_t interval = std::max<int64_t>(std::min(tile_width / mcu_width, widest), 1); interval <= widest;

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 from support import (
     SHARED,
+    applied,
     encoded,
     headrace_command,
     needs_shared,
@@ -110,6 +111,24 @@ def without_last_scans(file):
 )
 def test_some_files_keep_their_bytes(file):
     assert tiled(file) == file
+
+
+def test_markers_that_the_decoder_cannot_jump_to_are_written_again():
+    sound = encoded(PHOTO, restart_marker_blocks=2, quality=95)
+    for odd in (sound[:-2], sound[:-2] + b"\xff\xd7\xff\xd9", sound.replace(b"\xff\xd3", b"\xff\xff\xd3")):
+        assert tiled(odd) == tiled(encoded(PHOTO, quality=95))
+
+
+def test_a_cut_file_with_markers_is_reported_and_not_counted_as_tiled():
+    cut, op = encoded(PHOTO, restart_marker_blocks=2)[:-500], Tile()
+    assert op.apply(cut, None) == cut
+    assert (op.summary().startswith("0.0% of the JPEGs"), "headrace verify" in op.summary()) == (True, True)
+
+
+def test_a_file_that_decodes_is_not_called_damaged_for_what_follows_its_scan():
+    odd, op = encoded(PHOTO)[:-2] + encoded(PHOTO), Tile()
+    np.testing.assert_array_equal(applied(odd, T.DecodeImage(verify=True)), pillow_pixels(encoded(PHOTO)))
+    assert (op.apply(odd, None), "headrace verify" in op.summary()) == (odd, False)
 
 
 def test_lists_of_frames():
