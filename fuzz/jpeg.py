@@ -56,7 +56,8 @@ def _compare(file: bytes, mode: str, crop: T.Op, seed: int) -> None:
         cropped = crops(decoded)
     whole = decoded[0]["x"]
     assert np.array_equal(crops(hr.from_arrays({"x": [whole]})), cropped)
-    with suppress(hr.RecordError):  # A fill byte before the end marker leaves the file to libjpeg.
-        if file.find(b"\xff\xd9") == len(file) - 2:
-            filled = hr.from_arrays({"x": [file[:-1] + b"\xff\xd9"]}).transform("x", T.DecodeImage(mode))
-            assert np.array_equal(filled[0]["x"], whole)
+    if file.find(b"\xff\xd9") == len(file) - 2:  # A fill byte before the end marker leaves the file to libjpeg.
+        by_libjpeg = None
+        with suppress(hr.RecordError):
+            by_libjpeg = hr.from_arrays({"x": [file[:-1] + b"\xff\xd9"]}).transform("x", T.DecodeImage(mode))[0]["x"]
+        assert np.array_equal(by_libjpeg, whole)

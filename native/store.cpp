@@ -12,24 +12,26 @@ namespace {
 constexpr size_t kPatternPixels = 256;
 constexpr size_t kCacheableBytes = 8 << 20;
 
+#ifdef HEADRACE_X86
 // Mirrors the end of the line, in shuffles of five pixels, and returns how many pixels that was.
 HEADRACE_AVX2 size_t mirror_rgb(const uint8_t* line, size_t pixels, uint8_t* to) {
   size_t done = 0;
-#ifdef HEADRACE_X86
   const __m128i reversed = _mm_setr_epi8(13, 14, 15, 10, 11, 12, 7, 8, 9, 4, 5, 6, 1, 2, 3, 0);
   for (; done + 5 < pixels; done += 5) {
     const __m128i five = _mm_loadu_si128((const __m128i*)(line + 3 * (pixels - done) - 16));
     _mm_storeu_si128((__m128i*)(to + 3 * done), _mm_shuffle_epi8(five, reversed));
   }
-#endif
   return done;
 }
+#endif
 
 void mirror(const uint8_t* __restrict line, size_t pixels, size_t pixel_bytes, uint8_t* __restrict to) {
+#ifdef HEADRACE_X86
   if (pixel_bytes == 3 && use_simd()) {
     const size_t done = mirror_rgb(line, pixels, to);
     pixels -= done, to += 3 * done;
   }
+#endif
   specialise(pixel_bytes, [&](auto size) {
     const uint8_t* last = line + (pixels - 1) * size;
     std::memcpy(to, last, size);

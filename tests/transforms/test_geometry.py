@@ -154,6 +154,14 @@ def test_columns_of_one_transform_share_draws_and_separate_transforms_do_not():
         hr.from_arrays({"a": images, "b": images[:, :, 1:]}).transform(["a", "b"], *ops)[0]
 
 
+@pytest.mark.usefixtures("kernels")
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_rows_of_any_width_are_mirrored(channels):
+    for width in range(1, 18):
+        image = picture(3, width, channels)
+        np.testing.assert_array_equal(applied(image, T.RandomHorizontalFlip(1)), image[:, ::-1])
+
+
 def test_channels_first_images_are_refused_instead_of_flipped_upside_down():
     images = hr.from_arrays({"x": np.zeros((2, 8, 8, 3), np.uint8)})
     with pytest.raises(TypeError, match=r"before T\.ChannelsFirst"):

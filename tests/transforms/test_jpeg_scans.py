@@ -1,7 +1,7 @@
 """The core's reading of Huffman codes and restart markers, in files that Pillow and OpenCV write."""
 
 import re
-from contextlib import contextmanager
+import struct
 
 import cv2
 import numpy as np
@@ -11,10 +11,19 @@ from support import applied, encoded, picture, pillow_pixels, variations
 
 import headrace as hr
 import headrace.transforms as T
-from headrace import _native
 
 PHOTO = picture(83, 93)
 RESTART = re.compile(rb"\xff[\xd0-\xd7]")
+USUAL_FACTORS = [[luma, (1, 1), (1, 1)] for luma in ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1))]
+ODD_FACTORS = [
+    *([luma, (1, 1), (1, 1)] for luma in ((3, 1), (1, 3), (3, 2), (4, 2), (2, 4))),
+    [(1, 1), (2, 2), (2, 2)],
+    [(2, 2), (2, 1), (1, 2)],
+    [(4, 1), (2, 1), (1, 1)],
+    [(1, 4), (1, 2), (1, 1)],
+    [(2, 1), (2, 1), (2, 1)],
+    [(2, 2), (1, 1), (1, 1), (2, 2)],
+]
 
 
 def by_opencv(image, sampling, interval):
@@ -23,19 +32,29 @@ def by_opencv(image, sampling, interval):
     return cv2.imencode(".jpg", image, options)[1].tobytes()
 
 
+def with_sampling(factors, interval, height=83, width=93):
+    """No library writes these, so a grey file's blocks are dealt out to components with the (across, down) given."""
+    across, down = 8 * np.max(factors, axis=0)
+    blocks, mcus = int(np.prod(factors, axis=1).sum()), -(-height // down) * -(-width // across)
+    noise = np.random.default_rng(0).integers(112, 144, (8 * mcus, 8 * blocks, 1), np.uint8)
+    grey = encoded(noise, restart_marker_blocks=interval * blocks)
+    count, tables = len(factors), grey[grey.index(b"\xff\xc4") : grey.index(b"\xff\xdd" if interval else b"\xff\xda")]
+    frame = struct.pack(">HHBHHB", 0xFFC0, 8 + 3 * count, 8, height, width, count)
+    frame += b"".join(bytes([n + 1, h << 4 | v, 0]) for n, (h, v) in enumerate(factors))
+    scan = struct.pack(">HHHHHB", 0xFFDD, 4, interval, 0xFFDA, 6 + 2 * count, count)
+    scan += b"".join(bytes([n + 1, 0]) for n in range(count))
+    return grey[: grey.index(b"\xff\xc0")] + frame + tables + scan + grey[grey.index(b"\xff\xda") + 7 :]
+
+
+def left_to_libjpeg(file):
+    """The core does not read a scan that has a fill byte."""
+    return file[:-1] + b"\xff\xd9"
+
+
 def assert_crops_are_those_of(whole, file, mode="RGB"):
     for size in ((1, 1), (9, 2), (17, 30), (whole.shape[0] - 1, whole.shape[1] - 1)):
         crop = T.RandomCrop(np.minimum(size, whole.shape[:2]).tolist())
         np.testing.assert_array_equal(variations(file, T.DecodeImage(mode), crop), variations(whole, crop))
-
-
-@contextmanager
-def simd_allowed(allowed):
-    _native.allow_simd(allowed)
-    try:
-        yield
-    finally:
-        _native.allow_simd(True)
 
 
 def speckled(share):
@@ -44,15 +63,24 @@ def speckled(share):
     return np.where(rng.random((83, 93, 1)) < share, rng.choice([0, 255], PHOTO.shape), PHOTO // 4).astype(np.uint8)
 
 
-@pytest.mark.parametrize("simd", [True, False])
+@pytest.mark.usefixtures("kernels")
 @pytest.mark.parametrize("optimize", [True, False])
 @pytest.mark.parametrize("quality", [1, 50, 90, 100])
 @pytest.mark.parametrize("share", [0, 0.01, 1])
-def test_every_kind_of_code(share, quality, optimize, simd):
+def test_every_kind_of_code(share, quality, optimize):
     file = encoded(speckled(share), quality=quality, optimize=optimize, subsampling=0)
-    with simd_allowed(simd):
-        np.testing.assert_array_equal(applied(file, T.DecodeImage()), pillow_pixels(file))
-        assert_crops_are_those_of(pillow_pixels(file), file)
+    np.testing.assert_array_equal(applied(file, T.DecodeImage()), pillow_pixels(file))
+    assert_crops_are_those_of(pillow_pixels(file), file)
+
+
+@pytest.mark.usefixtures("kernels")
+@pytest.mark.parametrize("share", [0.01, 1])
+def test_no_code_sends_a_sound_file_back_to_libjpeg(share):
+    """That would hide a fault of the reader behind the right pixels. libjpeg would meet the emptied last row."""
+    file = encoded(speckled(share), quality=100, subsampling=0, restart_marker_rows=1)
+    emptied = file[: list(RESTART.finditer(file))[-1].end()] + b"\xff\xd9"
+    centre = applied(emptied, T.DecodeImage(), T.CenterCrop((71, 93)))
+    np.testing.assert_array_equal(centre, pillow_pixels(file)[6:77])
 
 
 def test_a_block_with_only_its_last_coefficient():
@@ -71,9 +99,9 @@ def test_flipped_bits_give_what_libjpeg_makes_of_them(interval):
 
     file, rng, outcomes = by_opencv(speckled(0.05), 420, interval), np.random.default_rng(1), set()
     for place in rng.integers(file.index(b"\xff\xda") + 14, len(file) - 2, 150):
-        damaged = file[:place] + bytes([file[place] ^ 1 << rng.integers(8)]) + file[place + 1 : -2]
-        ours = outcome(damaged + b"\xff\xd9")
-        assert ours == outcome(damaged + b"\xff\xff\xd9")  # A fill byte leaves the file to libjpeg.
+        damaged = file[:place] + bytes([file[place] ^ 1 << rng.integers(8)]) + file[place + 1 :]
+        ours = outcome(damaged)
+        assert ours == outcome(left_to_libjpeg(damaged))
         outcomes.add(ours)
     assert None in outcomes
     assert len(outcomes) > 20
@@ -111,22 +139,43 @@ def test_other_kinds_of_file(options, mode):
     assert_crops_are_those_of(pillow_pixels(file, mode), file, mode)
 
 
-@pytest.mark.parametrize("sampling", [444, 422, 420, 440, 411])
-def test_drafts_are_the_same_with_and_without_markers(sampling):
-    image = picture(203, 317)
-    ops = T.DecodeImage(draft=True), T.RandomResizedCrop(12, scale=(0.01, 1))
-    marked, unmarked = (variations(by_opencv(image, sampling, interval), *ops) for interval in (1, 0))
-    np.testing.assert_array_equal(marked, unmarked)
+@pytest.mark.parametrize("interval", [0, 2])
+@pytest.mark.parametrize("factors", ODD_FACTORS, ids=str)
+def test_odd_sampling_factors(factors, interval):
+    file = with_sampling(factors, interval)
+    assert_crops_are_those_of(pillow_pixels(file), file)
 
 
-@pytest.mark.parametrize("simd", [True, False])
+@pytest.mark.parametrize("factors", [*USUAL_FACTORS, *ODD_FACTORS], ids=str)
+def test_drafts_of_crops_are_those_of_libjpegs_whole_image(factors):
+    crop = T.RandomResizedCrop(12, scale=(0.01, 1))
+    for interval in (0, 1):
+        file = with_sampling(factors, interval, 203, 317)
+        theirs = variations(left_to_libjpeg(file), T.DecodeImage(draft=True, verify=True), crop, count=100)
+        np.testing.assert_array_equal(variations(file, T.DecodeImage(draft=True), crop, count=100), theirs)
+
+
+def test_a_colour_space_that_only_adobes_marker_tells():
+    cmyk = encoded(Image.frombytes("CMYK", (93, 83), picture(83, 93, 4).tobytes()))
+    transform = cmyk.index(b"Adobe") + 11
+    ycck = cmyk[:transform] + b"\2" + cmyk[transform + 1 :]
+    assert_crops_are_those_of(pillow_pixels(ycck), ycck)
+
+
+def test_a_frame_of_a_video_that_leaves_out_the_standard_tables():
+    file = encoded(PHOTO)
+    bare = file[: file.index(b"\xff\xc4")] + file[file.index(b"\xff\xda") :]
+    applied(encoded(PHOTO, optimize=True), T.DecodeImage())  # Its tables must not linger.
+    assert_crops_are_those_of(pillow_pixels(file), bare)
+
+
+@pytest.mark.usefixtures("kernels")
 @pytest.mark.parametrize(("interval", "segment"), [(1, 0), (1, 5 * 12), (2, 5 * 6), (12, 0), (8, 0)])
-def test_segments_above_and_beside_the_crop_are_not_decoded(interval, segment, simd):
+def test_segments_above_and_beside_the_crop_are_not_decoded(interval, segment):
     file = by_opencv(PHOTO, 444, interval) + b"trailing"
     end = list(RESTART.finditer(file))[segment].start()
     damaged = file[: end - 20] + file[end:]
-    with simd_allowed(simd):
-        centre = applied(damaged, T.DecodeImage(), T.CenterCrop(11))
+    centre = applied(damaged, T.DecodeImage(), T.CenterCrop(11))
     np.testing.assert_array_equal(centre, applied(pillow_pixels(file), T.CenterCrop(11)))
     for ops in ([T.DecodeImage()], [T.DecodeImage(verify=True), T.CenterCrop(11)]):
         with pytest.raises(hr.RecordError, match="cannot be decoded"):
@@ -139,6 +188,14 @@ def test_lost_segments_are_an_error_and_not_a_shifted_picture(lost):
     markers = [match.start() for match in RESTART.finditer(file)]
     with pytest.raises(hr.RecordError, match="cannot be decoded"):
         applied(file[: markers[2]] + file[markers[2 + lost] :], T.DecodeImage(), T.CenterCrop(11))
+
+
+def test_segments_that_changed_places_are_an_error():
+    file = by_opencv(PHOTO, 444, 12)
+    first, second, third = [match.start() for match in RESTART.finditer(file)][4:7]
+    swapped = file[:first] + file[second:third] + file[first:second] + file[third:]
+    with pytest.raises(hr.RecordError, match="cannot be decoded"):
+        applied(swapped, T.DecodeImage(), T.CenterCrop(11))
 
 
 def test_a_cut_below_the_crop_is_an_error():
