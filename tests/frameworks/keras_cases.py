@@ -127,15 +127,17 @@ def test_an_iterable_of_pairs_needs_no_names_and_a_generator_loses_nothing():
 
 
 @pytest.mark.skipif(keras.backend.backend() != "torch", reason="only torch tensors have an address")
-def test_the_model_gets_the_loaders_memory():
+def test_the_model_gets_the_loaders_memory(monkeypatch):
+    import torch
+
     data, sent, seen = TABLE.batch(SIZE).to_keras("x", "id", device="cpu"), [], []
-    target = data.loader._output.target
-    send, model = target.send, new_model()
-    target.send = lambda batch: sent.append(batch["x"]) or send(batch)
+    from_numpy, model = torch.from_numpy, new_model()
+    monkeypatch.setattr(torch, "from_numpy", lambda array: sent.append(array) or from_numpy(array))
     model.build((None, 1))
     model.layers[0].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
     model.predict(data, verbose=0)
-    assert [tensor.data_ptr() for tensor in seen] == [x.ctypes.data for x in sorted(sent, key=np.min)]
+    inputs = sorted((array for array in sent if array.ndim == 2), key=np.min)
+    assert [tensor.data_ptr() for tensor in seen] == [x.ctypes.data for x in inputs]
 
 
 def test_what_keras_cannot_take_is_explained():

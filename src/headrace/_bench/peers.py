@@ -6,8 +6,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from headrace._bench.work import Work
+from headrace._schema import is_fixed
 
 _LARGEST_COPY = 2**31
+# tf.data has a fixed cost for each call of a map, which small batches can share.
+_LIGHT_BATCH_BYTES, _BATCHES_AT_ONCE = 2**20, 16
 
 
 class Entry(NamedTuple):
@@ -57,12 +60,14 @@ def _tf_data(work: Work, cores: int) -> Iterator[Entry]:
     else:
         steps = "batch, then parse_example" if work.format == "tfrecord" else "shuffled indices, batch, then gather"
     settings = f"{steps}; AUTOTUNE and prefetch"
-    if work.format != "tfrecord":
-        yield Entry("tf.data", _module("tf_data"), {}, settings, differences)
-        return
-    if work.is_tiny:
+    if work.format == "tfrecord" and work.is_tiny:
         settings += "; so few records are cached, unparsed"
-    if len(work.paths) > 1 and not work.is_tiny:
+    is_light = not work.images and work.batch_size * work.sample_bytes <= _LIGHT_BATCH_BYTES
+    if is_light and all(map(is_fixed, work.columns.values())):
+        rebatched = f"{settings}; on {_BATCHES_AT_ONCE} batches at once, then rebatch"
+        options = {"batches_at_once": _BATCHES_AT_ONCE}
+        yield Entry("tf.data, rebatched", _module("tf_data"), options, rebatched, differences)
+    if work.format == "tfrecord" and len(work.paths) > 1 and not work.is_tiny:
         yield Entry("tf.data, parallel reads", _module("tf_data"), {"reads_in_parallel": True}, settings, differences)
         if work.images:
             return

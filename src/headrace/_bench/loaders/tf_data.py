@@ -13,7 +13,7 @@ _Step = Callable[..., Any]
 _STORED_TYPES = {"bytes_list": tf.string, "int64_list": tf.int64, "float_list": tf.float32}
 
 
-def batches(work: Work, reads_in_parallel: bool = False) -> Iterable[Any]:
+def batches(work: Work, reads_in_parallel: bool = False, batches_at_once: int = 1) -> Iterable[Any]:
     if work.format == "tfrecord":
         source, step = _records(work, reads_in_parallel), _parser(work)
     elif work.format == "images":
@@ -29,7 +29,8 @@ def batches(work: Work, reads_in_parallel: bool = False) -> Iterable[Any]:
             return {name: tf.gather(tensor, indices) for name, tensor in tensors.items()}
 
     if not work.images:
-        return batched_then_mapped(source, step, work.batch_size)
+        mapped = batched_then_mapped(source, step, batches_at_once * work.batch_size)
+        return mapped.rebatch(work.batch_size) if batches_at_once > 1 else mapped
 
     def load(item: Any) -> Any:
         sample = step(item)
