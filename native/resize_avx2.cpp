@@ -1,6 +1,7 @@
 // Both passes pair up two taps as 16-bit values, so that one multiply-add serves both.
 #include <algorithm>
 
+#include "mapped.h"
 #include "resize.h"
 
 #ifdef HEADRACE_X86
@@ -30,6 +31,20 @@ HEADRACE_AVX2 __m256i lane_shuffle(Source source) {
   return _mm256_loadu_si256(reinterpret_cast<const __m256i*>(bytes));
 }
 
+// The rows of a crop from a cache are too short and far apart for the CPU to foresee.
+class RowsAhead {
+ public:
+  explicit RowsAhead(const ImageView& image) : image_(image) {}
+  void fetch_past(int64_t y) {
+    for (; next_ < std::min<int64_t>(y + kPrefetchRows, image_.size.height); ++next_)
+      for (size_t x = 0; x < image_.row_bytes(); x += 64) __builtin_prefetch(image_.row(next_) + x);
+  }
+
+ private:
+  const ImageView image_;
+  int64_t next_ = 0;
+};
+
 }  // namespace
 
 // The last store of a row runs into the next one, which is written afterwards.
@@ -37,7 +52,9 @@ HEADRACE_AVX2 void resize_down_avx2(const ImageView& from, const Filter& filter,
   const __m256i zero = _mm256_setzero_si256(), shift = _mm256_set1_epi32(filter.shift);
   const __m256i half = _mm256_set1_epi32(1 << (filter.shift - 1));
   const size_t stride = from.stride, row_bytes = to.row_bytes();
+  RowsAhead ahead(from);
   for (int64_t y = 0; y < to.size.height; ++y) {
+    ahead.fetch_past(filter.first[y] + filter.count[y]);
     const int16_t* weights = &filter.fixed[y * filter.taps];
     const int32_t count = filter.count[y];
     const uint8_t* top = from.row(filter.first[y]);
@@ -81,7 +98,9 @@ HEADRACE_AVX2 void resize_across(const ImageView& from, const Filter& filter, co
   fixed.resize((width + 3) * taps);
   for (int64_t x = 0; x < width; ++x) starts[x] = size_t(filter.first[x]) * channels;
 
+  RowsAhead ahead(from);
   for (int64_t y = 0; y < height; y += 2) {
+    ahead.fetch_past(y + 2);
     const int64_t next_y = std::min(y + 1, height - 1);
     const uint8_t *upper = from.row(y), *lower = from.row(next_y);
     uint8_t *upper_out = to.row(y), *lower_out = to.row(next_y);
