@@ -31,6 +31,6 @@ void for_each_mapped_row(size_t rows, Body&& body) {
 inline void prefetch(const uint8_t* at, size_t size) {
   for (size_t offset = 0; offset < size && offset < 1024; offset += 64) __builtin_prefetch(at + offset);
 }
-constexpr size_t kPrefetchRows = 4;
+constexpr size_t kPrefetchRows = 12;
 
 }  // namespace headrace
