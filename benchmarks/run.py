@@ -14,6 +14,7 @@ from headrace._machine import available_cpus
 # Whether each needs --photos. A benchmark is imported only if it is run.
 BENCHMARKS = {
     "arrays": False,
+    "tiles": True,
     "cores": True,
     "cached": True,
     "augmented": True,
@@ -49,6 +50,8 @@ def run(name: str, options: argparse.Namespace, folder: Path, shards: list[str])
     match name:
         case "arrays":
             raced("Fashion-MNIST arrays", module.array_contenders(options.fashion_mnist, cores))
+        case "tiles":
+            module.run(photos, rounds)
         case "cores":
             module.run(shards, photos, rounds, seconds)
         case "cached":

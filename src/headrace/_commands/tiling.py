@@ -17,8 +17,8 @@ _MOST_GROWTH = 0.08
 class Tile(T.Op):
     """Anything that is not a JPEG, and any JPEG that cannot be tiled, keeps its bytes."""
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
+    def __init__(self, width: int = _TILE_WIDTH) -> None:
+        self._width, self._lock = width, threading.Lock()
         self._jpegs = self._tiled = self._bytes_before = self._bytes_after = 0
         self._met_damage = False
 
@@ -33,7 +33,7 @@ class Tile(T.Op):
         most_bytes = int(len(value) * (1 + _MOST_GROWTH))
         try:
             tiled = _native.tiled_jpeg(
-                value, tile_width=_TILE_WIDTH, fewest_columns=_FEWEST_COLUMNS, most_bytes=most_bytes
+                value, tile_width=self._width, fewest_columns=_FEWEST_COLUMNS, most_bytes=most_bytes
             )
         except ValueError:  # One bad photo should not cost a conversion of millions.
             tiled, self._met_damage = None, True
