@@ -1,4 +1,4 @@
-// The Huffman codes of a sequential JPEG, read with one branch for each coefficient.
+// The Huffman codes of a sequential JPEG, read up to two at a time, with no branch for their values.
 #pragma once
 
 #include <algorithm>

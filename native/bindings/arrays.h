@@ -21,6 +21,7 @@ using Vector = nb::ndarray<const T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Input = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
 using Output = nb::ndarray<nb::c_contig, nb::device::cpu>;
 
+inline Bytes as_span(const nb::bytes& bytes) { return {static_cast<const uint8_t*>(bytes.data()), bytes.size()}; }
 inline Bytes bytes_of(const Input& array) { return {static_cast<const uint8_t*>(array.data()), array.nbytes()}; }
 inline std::span<uint8_t> bytes_of(const Output& array) {
   return {static_cast<uint8_t*>(array.data()), array.nbytes()};

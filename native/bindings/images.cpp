@@ -101,7 +101,7 @@ void render_images(const Images::Arrays& arrays, OutputBlobs::Arrays output_arra
 
 // The file with restart markers, which is itself if it had them, or None.
 nb::object tiled_jpeg(const nb::bytes& file, int64_t tile_width, int64_t fewest_columns, size_t most_bytes) {
-  const Bytes bytes{static_cast<const uint8_t*>(file.data()), file.size()};
+  const Bytes bytes = as_span(file);
   if (fewest_columns < 1) throw std::invalid_argument("there must be a column");
   const Tiling tiling = [&] {
     WithoutGil released;

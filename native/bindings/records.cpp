@@ -10,7 +10,6 @@ namespace headrace {
 namespace {
 
 std::string as_string(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
-Bytes as_span(const nb::bytes& bytes) { return {static_cast<const uint8_t*>(bytes.data()), bytes.size()}; }
 
 nb::tuple scan(const nb::bytes& path, int64_t offset, int64_t pause, int64_t size, uint64_t digest) {
   const std::string name = as_string(path);
