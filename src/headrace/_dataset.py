@@ -43,6 +43,8 @@ class Dataset:
     Make one with a source such as `hr.read_tfrecord`, and iterate it with `to_numpy` or `to_torch`.
     """
 
+    _stored_name = "Dataset"
+
     def __init__(self, node: Node, batching: Batching | None = None) -> None:
         self._node, self._batching = node, batching
 
@@ -464,7 +466,7 @@ class Dataset:
 
     def _reordered(self, order: Order) -> "Dataset":
         if (stream := stream_of(self._node)) and isinstance(order, Take | Skip | Repeat):
-            edited = stream.edited(type(order).__name__.lower(), order.count)
+            edited = stream.edited(order.stored_name, order.count)
             return Dataset(over_stream(self._node, edited), self._batching)
         return Dataset(Reorder(self._node, order), self._batching)
 

@@ -64,6 +64,7 @@ class Loader:
     _outer_accounts: _Accounts | None = None
     """Those of the loader whose filter, pack or bucket this one feeds."""
     _is_a_look = False
+    _stored_name = "Loader"
 
     def __init__(self, dataset: "Dataset", options: Options, target: Target) -> None:
         self._dataset, self._options, self._seed = dataset, options, options.seed

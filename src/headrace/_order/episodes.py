@@ -148,4 +148,15 @@ class Sampler:
         return f"episodes({', '.join(arguments)})"
 
     def identity(self) -> str:
-        return f"{self}#{self.ordinal} {self.classes.identity} {hash_of(self.pools.classes, self.pools.offsets)}"
+        arguments = [] if self.count is None else [str(self.count)]
+        arguments += self.protocol.arguments
+        if self.by != "label":
+            arguments.append(f"by={self.by!r}")
+        if self.pools.related > 0:
+            arguments.append("hierarchy=True")
+        if self.seed is not None:
+            arguments.append(f"seed={self.seed}")
+        if not self.reshuffle:
+            arguments.append("reshuffle=False")
+        pools = hash_of(self.pools.classes, self.pools.offsets)
+        return f"episodes({', '.join(arguments)})#{self.ordinal} {self.classes.identity} {pools}"

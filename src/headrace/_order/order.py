@@ -40,9 +40,9 @@ class Order(ABC):
     def __str__(self) -> str:
         """The call that made it."""
 
+    @abstractmethod
     def identity(self) -> str:
         """Everything that decides the order. It is part of saved states, so its form must never change."""
-        return str(self)
 
 
 def require_finite(available: int | None, operation: str) -> int:

@@ -14,6 +14,7 @@ _MANY_CYCLES = 2**40 + 15
 @dataclass(frozen=True)
 class Repeat(Order):
     count: int | None
+    stored_name = "repeat"
 
     def length(self, available: int | None) -> int | None:
         period = require_finite(available, "repeat()")
@@ -29,3 +30,6 @@ class Repeat(Order):
 
     def __str__(self) -> str:
         return f"repeat({'' if self.count is None else self.count})"
+
+    def identity(self) -> str:
+        return f"{self.stored_name}({'' if self.count is None else self.count})"

@@ -55,7 +55,8 @@ class Resample(Order):
         return f"resample({len(self.weights):,} {'class' if self.classes else 'sample'} weights, {self.count})"
 
     def identity(self) -> str:
-        return f"{self}#{self.ordinal} {hash_of(self.weights)} {self.classes.identity if self.classes else ''}"
+        call = f"resample({len(self.weights):,} {'class' if self.classes else 'sample'} weights, {self.count})"
+        return f"{call}#{self.ordinal} {hash_of(self.weights)} {self.classes.identity if self.classes else ''}"
 
 
 def checked_weights(weights: Any, count: int, things: str) -> Array:

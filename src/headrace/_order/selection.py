@@ -16,6 +16,7 @@ from headrace._order.request import Request
 class Take(Order):
     count: int
     selects = True
+    stored_name = "take"
 
     def length(self, available: int | None) -> int:
         return self.count if available is None else min(self.count, available)
@@ -26,11 +27,15 @@ class Take(Order):
     def __str__(self) -> str:
         return f"take({self.count})"
 
+    def identity(self) -> str:
+        return f"{self.stored_name}({self.count})"
+
 
 @dataclass(frozen=True)
 class Skip(Order):
     count: int
     selects = True
+    stored_name = "skip"
 
     def length(self, available: int | None) -> int | None:
         return None if available is None else max(0, available - self.count)
@@ -40,6 +45,9 @@ class Skip(Order):
 
     def __str__(self) -> str:
         return f"skip({self.count})"
+
+    def identity(self) -> str:
+        return f"{self.stored_name}({self.count})"
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,18 @@ class Shuffle(Order):
         return f"shuffle({', '.join(arguments)})"
 
     def identity(self) -> str:
-        return f"{self}#{self.ordinal}"
+        return f"{self.stored_call()}#{self.ordinal}"
+
+    def stored_call(self) -> str:
+        """The identity without the ordinal, which the only shuffle of a stream does not need."""
+        arguments = []
+        if self.window is not None:
+            arguments.append(f"window={self.window}")
+        if self.seed is not None:
+            arguments.append(f"seed={self.seed}")
+        if not self.reshuffle:
+            arguments.append("reshuffle=False")
+        return f"shuffle({', '.join(arguments)})"
 
 
 def _block_of(window: int) -> int:

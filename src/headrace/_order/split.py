@@ -42,6 +42,9 @@ class SplitPart(Order):
     def __str__(self) -> str:
         return f"split({', '.join(map(str, self.sizes))}, seed={self.seed})[{self.part}]"
 
+    def identity(self) -> str:
+        return f"split({', '.join(map(str, self.sizes))}, seed={self.seed})[{self.part}]"
+
 
 def part_sizes(shares: Sequence[float], length: int) -> tuple[int, ...]:
     """Takes fractions that add up to 1, or counts that add up to the length."""

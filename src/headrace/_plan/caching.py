@@ -10,14 +10,15 @@ from headrace._plan.combining import Zip
 from headrace._plan.members import MadeOfMembers
 from headrace._plan.nodes import Apply, Node, Read, Reorder
 from headrace._plan.passes import find_drafts
-from headrace._plan.stages import Map, MapRows
+from headrace._plan.stages import Map, MapRows, Rename, Select, Stage
 from headrace._plan.streamed import stream_of
 from headrace._plan.transform import Transform
 from headrace._sample_cache.code import visible_parts
 from headrace._sample_cache.in_memory import MemoryStore
 from headrace._sample_cache.on_disk import DiskStore
+from headrace._sample_cache.op_keys import is_built_in, op_key, roles_key
+from headrace._sample_cache.stored_names import stored_name
 from headrace._storage.paths import PathLike, absolute
-from headrace.transforms._op import BuiltInOp, Op
 
 
 def cached(chain: Node, path: PathLike | None, max_bytes: float | None, version: str | int | None) -> Cache:
@@ -70,7 +71,7 @@ def _users_code(node: Node) -> object:
     if isinstance(node, Read):
         return node if node.source._is_users_code else None
     if isinstance(node, Apply) and isinstance(node.stage, Transform):
-        return next((op for op in node.stage.ops if not _is_built_in(op)), None)
+        return next((op for op in node.stage.ops if not is_built_in(op)), None)
     return node if isinstance(node, Apply) and isinstance(node.stage, Map | MapRows) else None
 
 
@@ -88,16 +89,20 @@ def _content(node: Node, is_zipped: bool) -> str:
         return inputs if node.version is None else f"{inputs} version {node.version!r}"
     if isinstance(node, Reorder):
         return f"{inputs}.{node.order.identity()}" if is_zipped else inputs
-    if isinstance(node, Apply) and isinstance(stage := node.stage, Transform):
-        return inputs + "".join(f".{_op_text(step.op)}{stage.names}{step.roles.text}" for step in stage.steps)
-    if isinstance(node, Apply) and isinstance(node.stage, Map | MapRows):
-        return f"{inputs}.{node}{visible_parts(node.stage.function)}"
-    return f"{inputs}.{node}" if isinstance(node, Apply) else f"{node}({inputs})"
+    if isinstance(node, Apply):
+        return inputs + _stage_key(node.stage)
+    return f"{node.stored_name}({inputs})"
 
 
-def _op_text(op: Op) -> str:
-    return f"{op!r}{op._drafted or ''}" if _is_built_in(op) else f"{op!r}{visible_parts(op)}"
-
-
-def _is_built_in(op: Op) -> bool:
-    return isinstance(op, BuiltInOp) and op.__module__.startswith("headrace.")
+def _stage_key(stage: Stage) -> str:
+    if isinstance(stage, Transform):
+        return "".join(f".{op_key(step.op)}{stage.names}{roles_key(step.roles)}" for step in stage.steps)
+    if isinstance(stage, Map | MapRows):
+        method = "map" if isinstance(stage, Map) else "map_batches"
+        return f".{method}({stored_name(stage.function)}){visible_parts(stage.function)}"
+    if isinstance(stage, Select):
+        return f".select_columns({', '.join(stage.names)})"
+    if isinstance(stage, Rename):
+        pairs = [f"{old} -> {new}" for old, new in stage.new_names.items()]
+        return f".rename_columns({', '.join(pairs)})"
+    raise NotImplementedError(f"{stage} has no text for the key of a cache.")

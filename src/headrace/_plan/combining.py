@@ -70,6 +70,8 @@ class Union(Node):
 
 
 class Concat(Union):
+    stored_name = "concat"
+
     def __init__(self, inputs: Sequence[Node]) -> None:
         # Flat, so that concatenating in a loop does not make a deep tree.
         self.inputs = tuple(n for node in inputs for n in (node.inputs if isinstance(node, Concat) else [node]))
@@ -115,6 +117,8 @@ def common_schema(function: str, nodes: Sequence[Node]) -> Schema | None:
 
 
 class Zip(Node):
+    stored_name = "zip"
+
     def __init__(self, inputs: Sequence[Node]) -> None:
         self.inputs = tuple(inputs)
         lengths = [node.length for node in inputs if node.length is not None]

@@ -23,6 +23,7 @@ class Mix(Union):
 
     def __init__(self, inputs: Sequence[Node], mixture: Mixture, tells_source: bool) -> None:
         self.inputs, self.draws, self.length, self._tells_source = tuple(inputs), mixture, mixture.count, tells_source
+        self.stored_name = "mix with source_id" if tells_source else "mix"
         used = [node for node in inputs if node.length != 0]
         self._own: Schema = {_SOURCE_ID: Feature("int64")} if tells_source else {}
         schema = common_schema("mix", used)

@@ -33,6 +33,8 @@ class Node(ABC):
     classes: Sequence[str] | None
     draws: Any = None
     """What decides its rows, if it draws them with replacement. It has a `seed`, an `ordinal` and an `identity`."""
+    stored_name: str
+    """What fingerprints and cache keys call a node that combines datasets. It must never change."""
 
     @abstractmethod
     def fetch(self, request: Request) -> Columns:

@@ -63,7 +63,7 @@ def _identity(node: Node) -> str:
         return f"{inputs}.{node.order.identity()}"
     if isinstance(node, Grouped):
         return f"{inputs}.{node.identity()}"
-    return f"{node if node.draws is None else node.draws.identity()}({inputs})"
+    return f"{node.stored_name if node.draws is None else node.draws.identity()}({inputs})"
 
 
 def _describe(node: Node) -> str:

@@ -6,6 +6,7 @@ import functools
 import types
 from typing import Any
 
+from headrace._sample_cache.stored_names import stored_name
 from headrace.transforms._op import Function
 from headrace.transforms._torchvision import Torchvision
 
@@ -18,7 +19,7 @@ def visible_parts(code: Any, depth: int = _DEPTH) -> str:
     if isinstance(code, _PLAIN):
         return repr(code)
     parts = [] if not depth else [visible_parts(part, depth - 1) for part in _parts_of(code)]
-    return f"{getattr(code, '__name__', type(code).__name__)}({', '.join(parts)})"
+    return f"{stored_name(code)}({', '.join(parts)})"
 
 
 def _parts_of(code: Any) -> list[Any]:

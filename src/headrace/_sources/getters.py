@@ -30,6 +30,8 @@ def adapted(items: Any) -> Any:
 class DeepLake:
     """A data set of Deep Lake 3, whose own items are lazy views. Whole chunks are fetched, and not single samples."""
 
+    _stored_name = "DeepLake"
+
     def __init__(self, dataset: Any) -> None:
         self._dataset = dataset
 

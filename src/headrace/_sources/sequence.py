@@ -18,6 +18,7 @@ from headrace._columns import Columns, columns_from, detached
 from headrace._errors import RowError, require_columns
 from headrace._memory import Array
 from headrace._order.request import Request
+from headrace._sample_cache.stored_names import stored_class_name
 from headrace._schema import UNKNOWN
 from headrace._sources.getters import adapted, batched_getter
 from headrace._sources.sampling import digest, feature_for, spread
@@ -61,7 +62,7 @@ class SequenceSource(BuiltInSource):
     @cached_property
     def fingerprint(self) -> str:  # type: ignore[override]
         values = (sample[name] for sample in self._free_samples() for name in self._names)
-        return digest([type(self._items).__name__, *self._names, *values])
+        return digest([stored_class_name(type(self._items)), *self._names, *values])
 
     def __str__(self) -> str:
         return f"from_sequence({type(self._items).__name__})"

@@ -38,7 +38,8 @@ class ShardStream(ABC):
     @property
     def identity(self) -> str:
         """Saved states depend on it."""
-        return digest([str(self.shuffle), *(f"{file.name} {file.size}" for file in self._files)])
+        shuffle = self.shuffle.stored_call() if self.shuffle else "None"
+        return digest([shuffle, *(f"{file.name} {file.size}" for file in self._files)])
 
     def changed(self, **attributes: Any) -> Self:
         other = copy.copy(self)

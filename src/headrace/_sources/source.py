@@ -33,6 +33,7 @@ class Source(ABC):
     """Whether records come from code that could change while the fingerprint does not."""
     _hierarchy: Hierarchy | None = None
     """Of the values of the column `label`."""
+    _stored_name = "Source"
 
     @abstractmethod
     def read(self, ids: NDArray[np.int64], columns: Sequence[str]) -> Mapping[str, Any]:
@@ -52,7 +53,8 @@ class Source(ABC):
 
     def _cache_key(self) -> str:
         """Tells this data from other data in a cache on disk."""
-        return f"{self.fingerprint} {self.length} {list(self.schema.items())}"
+        columns = [f"({name!r}, {_feature_key(feature)})" for name, feature in self.schema.items()]
+        return f"{self.fingerprint} {self.length} [{', '.join(columns)}]"
 
     def _stamps(self, request: Request, columns: Sequence[str]) -> Array:
         """A hash for each record of whatever could change without the fingerprint changing."""
@@ -76,6 +78,18 @@ class Source(ABC):
             if name not in values or len(values[name]) != len(request.positions):
                 raise ValueError(f"{self}.read must return the column {name!r} with one row for each id.")
         return {name: copy_of(values[name], request.memory, self.schema[name]) for name in columns}
+
+
+def _feature_key(feature: Feature) -> str:
+    """Caches on disk are found by this text, so its form must never change."""
+    arguments = [repr(None if feature.dtype is None else str(feature.dtype))]
+    if feature.shape != ():
+        arguments.append(repr(feature.shape))
+    if feature.default is not None:
+        arguments.append(f"default={feature.default!r}")
+    if feature.channels_first:
+        arguments.append("channels_first=True")
+    return f"hr.Feature({', '.join(arguments)})"
 
 
 class UnknownRow(Exception):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, astuple, dataclass
+from dataclasses import KW_ONLY, dataclass
 from fractions import Fraction
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -101,11 +101,6 @@ class Roles:
         """The pixels in a cell, by the index of each image and mask."""
         pictures = [(index, role) for index, role in enumerate(self.each) if isinstance(role, Image | Mask)]
         return {index: int(_ratio(role.scale) * self.cell) for index, role in pictures}
-
-    @property
-    def text(self) -> str:
-        """Caches on disk are keyed by it."""
-        return str([(type(role).__name__, *astuple(role)) for role in self.each]) if self.are_declared else ""
 
     def has(self, kind: Any) -> bool:
         return any(isinstance(role, kind) for role in self.each)

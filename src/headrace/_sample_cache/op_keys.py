@@ -1,0 +1,58 @@
+"""The text of ops and roles in a cache's key. Caches on disk are found by it, so its form must never change."""
+
+from headrace._sample_cache.code import visible_parts
+from headrace._sample_cache.stored_names import BUILT_IN_OPS, stored_class_name, stored_name
+from headrace.transforms._op import BuiltInOp, Function, Op
+from headrace.transforms._roles import Boxes, Image, Mask, Role, Roles
+from headrace.transforms._torchvision import Torchvision
+
+
+def is_built_in(op: Op) -> bool:
+    """A user's subclass of a built-in op is not."""
+    return type(op) in BUILT_IN_OPS
+
+
+def op_key(op: Op) -> str:
+    call = _call(op) + _version(op)
+    if is_built_in(op):
+        return f"{call}{op._drafted or ''}"
+    return call + visible_parts(op)
+
+
+def _call(op: Op) -> str:
+    if _has_users_repr(op):  # It may show settings that nothing else does.
+        return repr(op)
+    if isinstance(op, Function):
+        return stored_name(op._function)
+    if isinstance(op, Torchvision):
+        return f"Torchvision({stored_class_name(type(op._op))})"
+    arguments = op._call if isinstance(op, BuiltInOp) else []
+    return f"{stored_class_name(type(op))}({', '.join(arguments)})"
+
+
+def _has_users_repr(op: Op) -> bool:
+    owner = next(kind for kind in type(op).__mro__ if "__repr__" in vars(kind))
+    return owner is not object and not owner.__module__.startswith("headrace.")
+
+
+def _version(op: Op) -> str:
+    """A user's subclass inherits the arithmetic of a built-in op, and so its version."""
+    versions = [BUILT_IN_OPS[kind].version for kind in type(op).__mro__ if kind in BUILT_IN_OPS]
+    version = versions[0] if versions else 1
+    return "" if version == 1 else f"@{version}"
+
+
+def roles_key(roles: Roles) -> str:
+    if not roles.are_declared:
+        return ""
+    return str([(stored_class_name(type(role)), *_settings(role)) for role in roles.each])
+
+
+def _settings(role: Role) -> tuple[object, ...]:
+    if isinstance(role, Image):
+        return (role.scale,)
+    if isinstance(role, Mask):
+        return (role.fill, role.scale)
+    if isinstance(role, Boxes):
+        return (role.format, role.follow, role.normalized, role.min_size)
+    return (role.boxes,)

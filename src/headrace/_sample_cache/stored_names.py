@@ -1,0 +1,75 @@
+"""The names that cache keys and fingerprints give to Headrace's classes. They stay when a class is renamed."""
+
+from typing import Any, NamedTuple
+
+import headrace.transforms as T
+from headrace._errors import ReadError, RecordError
+from headrace._ragged import Ragged
+from headrace._schema import Feature
+from headrace.transforms._op import Function
+from headrace.transforms._roles import Boxes, Follower, Image, Mask
+
+
+class StoredOp(NamedTuple):
+    name: str
+    version: int
+    """Raise it whenever the op's results change, so that caches on disk are built again."""
+
+
+BUILT_IN_OPS: dict[type, StoredOp] = {
+    T.CenterCrop: StoredOp("CenterCrop", 1),
+    T.ChannelsFirst: StoredOp("ChannelsFirst", 1),
+    T.ColorJitter: StoredOp("ColorJitter", 1),
+    T.CutMix: StoredOp("CutMix", 1),
+    T.DecodeImage: StoredOp("DecodeImage", 1),
+    T.DecodeRaw: StoredOp("DecodeRaw", 1),
+    T.DecodeTensor: StoredOp("DecodeTensor", 1),
+    T.GaussianBlur: StoredOp("GaussianBlur", 2),
+    T.Grayscale: StoredOp("Grayscale", 2),
+    T.MixUp: StoredOp("MixUp", 1),
+    T.Normalize: StoredOp("Normalize", 1),
+    T.Pad: StoredOp("Pad", 1),
+    T.RandAugment: StoredOp("RandAugment", 1),
+    T.RandomAffine: StoredOp("RandomAffine", 1),
+    T.RandomApply: StoredOp("RandomApply", 1),
+    T.RandomChoice: StoredOp("RandomChoice", 1),
+    T.RandomCrop: StoredOp("RandomCrop", 1),
+    T.RandomErasing: StoredOp("RandomErasing", 1),
+    T.RandomHorizontalFlip: StoredOp("RandomHorizontalFlip", 1),
+    T.RandomResizedCrop: StoredOp("RandomResizedCrop", 1),
+    T.RandomRot90: StoredOp("RandomRot90", 1),
+    T.RandomVerticalFlip: StoredOp("RandomVerticalFlip", 1),
+    T.ReadFile: StoredOp("ReadFile", 1),
+    T.Resize: StoredOp("Resize", 1),
+    T.ToDtype: StoredOp("ToDtype", 1),
+    T.TrivialAugmentWide: StoredOp("TrivialAugmentWide", 1),
+}
+
+_NAMES: dict[type, str] = {
+    **{kind: stored.name for kind, stored in BUILT_IN_OPS.items()},
+    T.Op: "Op",
+    T.Torchvision: "Torchvision",
+    Boxes: "Boxes",
+    Feature: "Feature",
+    Follower: "Follower",
+    Function: "Function",
+    Image: "Image",
+    Mask: "Mask",
+    Ragged: "Ragged",
+    ReadError: "ReadError",
+    RecordError: "RecordError",
+}
+
+
+def stored_class_name(kind: type) -> str:
+    """A class that this layer may not import sets `_stored_name`. Users' classes, also subclasses, keep their own."""
+    if kind in _NAMES:
+        return _NAMES[kind]
+    return str(vars(kind).get("_stored_name", kind.__name__))
+
+
+def stored_name(code: Any) -> str:
+    """Of a function or a class, or else of the object's class."""
+    if isinstance(code, type):
+        return stored_class_name(code)
+    return str(getattr(code, "__name__", stored_class_name(type(code))))
