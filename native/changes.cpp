@@ -1,4 +1,4 @@
-// Checks a change against its image, finds room for the result, and hands over to the file that does the work.
+// Hands each change to the file that makes it, and keeps the memory of the results.
 #include <cmath>
 #include <cstdio>
 
@@ -7,54 +7,71 @@
 namespace headrace {
 namespace {
 
-void require(bool holds, const char* otherwise) {
-  if (!holds) throw std::invalid_argument(otherwise);
+// Bicubic interpolation overshoots a little.
+bool is_near_unit_range(const uint8_t* floats, size_t count) {
+  int32_t all_are = 1;
+  for (size_t i = 0; i < count; ++i) {
+    const float sample = sample_at<float>(floats, i);
+    all_are &= (sample >= -0.25f) & (sample <= 1.25f);
+  }
+  return all_are;
 }
 
-// Two buffers take turns, so that a result can be the next input.
-Canvas canvas_apart_from(const ImageView& image, size_t channels) {
-  thread_local std::vector<uint8_t> first, second;
-  const bool is_in_first = uintptr_t(image.data) - uintptr_t(first.data()) < first.size();
-  return Canvas(is_in_first ? second : first, image.size, channels, image.sample_bytes);
-}
-
+// Colour changes clip floats to [0, 1], which would silently ruin an image that is normalised or in [0, 255].
 void require_unit_range(const ImageView& image) {
+  if (image.sample_bytes != sizeof(float) || vectorised<is_near_unit_range>(image.data, samples_of(image))) return;
   float lowest = INFINITY, highest = -INFINITY;
-  for (size_t i = 0; i < pixels_of(image) * image.channels; ++i) {
+  for (size_t i = 0; i < samples_of(image); ++i) {
     const float sample = sample_at<float>(image.data, i);
     if (std::isnan(sample)) lowest = highest = NAN;
-    lowest = smaller(lowest, sample), highest = larger(highest, sample);
+    lowest = smaller(lowest, sample);
+    highest = larger(highest, sample);
   }
-  if (lowest >= -0.25f && highest <= 1.25f) return;
-  char message[128];
-  std::snprintf(message, sizeof message,
-                "floats must be in [0, 1] for this op, not %.3g to %.3g. Put it before T.Normalize", lowest, highest);
-  throw BadData(message);
+  char range[64];
+  std::snprintf(range, sizeof range, "%.3g to %.3g", lowest, highest);
+  throw BadData("floats must be in [0, 1] for this op, not " + std::string(range) + ". Put it before T.Normalize");
 }
 
 }  // namespace
 
+// Two buffers take turns, so that a result can be the next input.
+Canvas canvas_for(const ImageView& image, size_t channels) {
+  thread_local std::vector<uint8_t> first, second;
+  const bool is_in_first = uintptr_t(image.data) - uintptr_t(first.data()) < first.size();
+  Canvas canvas(is_in_first ? second : first, {1, int64_t(pixels_of(image)) + kSparePixels}, channels,
+                image.sample_bytes);
+  canvas.size = image.size;
+  canvas.stride = canvas.row_bytes();
+  return canvas;
+}
+
 ImageView changed(const ImageView& image, const Change& change, Bytes fill) {
-  const ChangeKind kind = change.kind;
-  require(kind >= ChangeKind::kNone && kind <= ChangeKind::kRequireUnitRange, "there is no such change");
-  if (kind == ChangeKind::kRequireUnitRange && image.sample_bytes == 4) require_unit_range(image);
-  if (kind == ChangeKind::kNone || kind == ChangeKind::kRequireUnitRange) return image;
-  if (kind < ChangeKind::kBlur)
-    require(image.channels == 1 || image.channels == 3, "this change takes 1 or 3 channels");
-  if ((kind == ChangeKind::kSaturation || kind == ChangeKind::kHue) && image.channels == 1) return image;
-  if (kind == ChangeKind::kGrey) require(change.values[0] == 1 || change.values[0] == 3, "grey has 1 or 3 channels");
-  const Canvas to = canvas_apart_from(image, kind == ChangeKind::kGrey ? size_t(change.values[0]) : image.channels);
-  if (kind == ChangeKind::kWarp) {
-    warp(image, change, fill, to);
-  } else if (kind == ChangeKind::kBlur) {
-    blur(image, change, to);
-  } else if (kind >= ChangeKind::kSharpness && kind <= ChangeKind::kEqualize) {
-    require(image.sample_bytes == 1, "this change takes only uint8");
-    change_levels(image, change, to);
-  } else {
-    change_colours(image, change, to);
+  if (samples_of(image) == 0) return image;
+  switch (change.kind) {
+    case ChangeKind::kNone:
+      return image;
+    case ChangeKind::kBrightness:
+    case ChangeKind::kContrast:
+    case ChangeKind::kSharpness:
+      return blend(image, change);
+    case ChangeKind::kSaturation:
+    case ChangeKind::kHue:
+    case ChangeKind::kGrey:
+      return change_colours(image, change);
+    case ChangeKind::kPosterize:
+    case ChangeKind::kSolarize:
+    case ChangeKind::kAutocontrast:
+    case ChangeKind::kEqualize:
+      return change_levels(image, change);
+    case ChangeKind::kBlur:
+      return blur(image, change);
+    case ChangeKind::kWarp:
+      return warp(image, change, fill);
+    case ChangeKind::kRequireUnitRange:
+      require_unit_range(image);
+      return image;
   }
-  return to;
+  throw std::invalid_argument("there is no such change");
 }
 
 }  // namespace headrace

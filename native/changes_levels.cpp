@@ -1,37 +1,55 @@
-// The changes that take only uint8.
+// Posterize, solarize, autocontrast and equalize, which give each level of uint8 a new one.
 #include "changes_parts.h"
 
 namespace headrace {
+namespace {
 
-void change_levels(const ImageView& image, const Change& change, const Canvas& to) {
-  const auto [height, width] = image.size;
-  const int64_t channels = image.channels, samples = height * width * channels;
+void posterize(const uint8_t* __restrict from, size_t count, int bits, uint8_t* __restrict to) {
+  for (size_t i = 0; i < count; ++i) to[i] = posterized(from[i], bits);
+}
+
+void solarize(const uint8_t* __restrict from, size_t count, uint8_t lowest, uint8_t* __restrict to) {
+  for (size_t i = 0; i < count; ++i) to[i] = solarized(from[i], lowest);
+}
+
+using MakeTable = void (*)(const uint32_t* counts, uint8_t* table);
+
+template <size_t kChannels>
+void map_by_histogram(const uint8_t* __restrict from, size_t count, MakeTable make_table, uint8_t* __restrict to) {
+  // Neighbours are often alike. Counting them apart lets the CPU start on one before it has stored the other.
+  constexpr size_t kLanes = 6;
+  uint32_t counts[kLanes][256] = {};
+  size_t i = 0;
+  for (; i + kLanes <= count; i += kLanes)
+    for (size_t lane = 0; lane < kLanes; ++lane) ++counts[lane][from[i + lane]];
+  for (; i < count; ++i) ++counts[i % kLanes][from[i]];
+  for (size_t lane = kChannels; lane < kLanes; ++lane)
+    for (size_t level = 0; level < 256; ++level) counts[lane % kChannels][level] += counts[lane][level];
+
+  uint8_t tables[kChannels][256];
+  for (size_t c = 0; c < kChannels; ++c) make_table(counts[c], tables[c]);
+  for (i = 0; i < count; i += kChannels)
+    for (size_t c = 0; c < kChannels; ++c) to[i + c] = tables[c][from[i + c]];
+}
+
+}  // namespace
+
+ImageView change_levels(const ImageView& image, const Change& change) {
+  require_uint8(image);
+  require_grey_or_rgb(image);
   const float value = change.values[0];
-  if (change.kind == ChangeKind::kSharpness) {
-    for (int64_t y = 0; y < height; ++y)
-      for (int64_t i = 0; i < width * channels; ++i) {
-        uint8_t other = image.row(y)[i];
-        if (y > 0 && y < height - 1 && i >= channels && i < (width - 1) * channels) {
-          int32_t around = 0;
-          for (int64_t row = y - 1; row <= y + 1; ++row)
-            around += image.row(row)[i - channels] + image.row(row)[i] + image.row(row)[i + channels];
-          other = smoothed(other, around);
-        }
-        to.row(y)[i] = blended<uint8_t>(image.row(y)[i], value, other);
-      }
-    return;
+  if (change.kind == ChangeKind::kSolarize && value >= 256) return image;
+  const Canvas to = canvas_for(image, image.channels);
+  if (change.kind == ChangeKind::kPosterize) {
+    vectorised<posterize>(image.data, samples_of(image), int(confined(value, 0, 8)), to.row(0));
+  } else if (change.kind == ChangeKind::kSolarize) {
+    vectorised<solarize>(image.data, samples_of(image), uint8_t(confined(value, 0, 255)), to.row(0));
+  } else {
+    const MakeTable make_table = change.kind == ChangeKind::kEqualize ? equalize_table : autocontrast_table;
+    const auto map = image.channels == 3 ? map_by_histogram<3> : map_by_histogram<1>;
+    map(image.data, samples_of(image), make_table, to.row(0));
   }
-  for (int64_t c = 0; c < channels; ++c) {
-    uint32_t counts[256] = {};
-    uint8_t table[256];
-    for (int64_t i = c; i < samples; i += channels) ++counts[image.data[i]];
-    for (int level = 0; level < 256; ++level)
-      table[level] = change.kind == ChangeKind::kPosterize ? posterized(level, int(confined(value, 0, 8)))
-                                                           : solarized(level, int(confined(value, 0, 256)));
-    if (change.kind == ChangeKind::kAutocontrast) autocontrast_table(counts, table);
-    if (change.kind == ChangeKind::kEqualize) equalize_table(counts, table);
-    for (int64_t i = c; i < samples; i += channels) to.row(0)[i] = table[image.data[i]];
-  }
+  return to;
 }
 
 }  // namespace headrace

@@ -1,4 +1,5 @@
 // The arithmetic of augmentations, for one pixel. The GPU calls these functions, and the CPU's loops give their bits.
+// The AVX2 loops of ../changes_* repeat some of it for vectors, and must be kept in step.
 // A `Sample` is uint8_t, uint16_t or float. The GPU takes only the first.
 #pragma once
 
@@ -62,12 +63,16 @@ HEADRACE_PORTABLE Sample nearest_sample(float value) {
   }
 }
 
+// Without it, a blend that should be whole could fall just short, and lose a level.
+template <class Sample>
+HEADRACE_PORTABLE constexpr float nudge() {
+  return is_float<Sample>() ? 0.f : 0.01f;
+}
+
 // Gives `other` at a factor of 0, and `own` at 1. Integers are truncated, as in torchvision.
 template <class Sample>
 HEADRACE_PORTABLE Sample blended(float own, float factor, float other) {
-  // Without it, a result that should be whole could fall just short, and lose a level.
-  const float nudge = is_float<Sample>() ? 0.f : 0.01f;
-  return Sample(confined(own * factor + (other * (1 - factor) + nudge), 0.f, white<Sample>()));
+  return Sample(confined(own * factor + (other * (1 - factor) + nudge<Sample>()), 0.f, white<Sample>()));
 }
 
 // By ITU-R 601.
@@ -107,7 +112,9 @@ HEADRACE_PORTABLE Rgb with_hue_turned(Rgb pixel, float turns) {
 }
 
 // What a change of sharpness blends with. `around` is the sum of the 3 x 3 pixels, the centre among them.
-HEADRACE_PORTABLE uint8_t smoothed(int32_t centre, int32_t around) { return uint8_t((around + 4 * centre + 6) / 13); }
+HEADRACE_PORTABLE uint8_t smoothed(int32_t centre, int32_t around) {
+  return uint8_t(uint16_t(around + 4 * centre + 6) / 13);  // A CPU divides many 16-bit numbers at once.
+}
 
 HEADRACE_PORTABLE uint8_t posterized(uint8_t level, int bits) { return uint8_t(level & (0xFF00 >> bits)); }
 
@@ -146,7 +153,8 @@ HEADRACE_PORTABLE void equalize_table(const uint32_t* counts, uint8_t* table) {
 HEADRACE_PORTABLE int32_t mirrored_inside(int32_t index, int32_t length) {
   if (index >= 0 && index < length) return index;
   if (length == 1) return 0;
-  const int32_t period = 2 * (length - 1), phase = (index % period + period) % period;
+  const int32_t period = 2 * (length - 1), distance = index < 0 ? -index : index;
+  const int32_t phase = distance < period ? distance : distance % period;  // Division is slow, and seldom needed.
   return phase < length ? phase : period - phase;
 }
 
@@ -159,18 +167,21 @@ HEADRACE_PORTABLE float blurred(const float* weights, int32_t radius, At at) {
   return sum;
 }
 
-// Where a warp looks along one axis. `row` is that axis's half of the matrix. Far outside is as good as further.
+// Far outside an image is as good as further.
+constexpr float kFarBefore = -8, kFarAfter = 65536;
+
+// Where a warp looks along one axis. `row` is that axis's half of the matrix.
 HEADRACE_PORTABLE float warped_place(const float* row, int32_t y, int32_t x) {
-  return confined(row[0] * float(x) + (row[1] * float(y) + row[2]), -8.f, 65536.f);
+  return confined(row[0] * float(x) + (row[1] * float(y) + row[2]), kFarBefore, kFarAfter);
 }
 
 // The cubic of PyTorch and OpenCV, between the second and the third of four samples.
 HEADRACE_PORTABLE float cubic_between(float first, float second, float third, float fourth, float share) {
-  const float a = -0.75f, rest = 1 - share;
-  const float first_weight = a * share * rest * rest, fourth_weight = a * rest * share * share;
-  const float second_weight = ((a + 2) * share - (a + 3)) * share * share + 1;
-  const float third_weight = 1 - first_weight - second_weight - fourth_weight;
-  return first * first_weight + second * second_weight + third * third_weight + fourth * fourth_weight;
+  const float rest = 1 - share, overshoot = -0.75f * share * rest;
+  const float first_weight = overshoot * rest, fourth_weight = overshoot * share;
+  const float third_weight = (1.25f * rest - 2.25f) * rest * rest + 1;
+  // Weighing differences keeps a flat area, such as the fill, exactly flat.
+  return second + (first - second) * first_weight + (third - second) * third_weight + (fourth - second) * fourth_weight;
 }
 
 // One channel between pixels, bilinear or bicubic. `at(y, x)` is a sample's value, or the fill outside the image.
