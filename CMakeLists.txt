@@ -24,9 +24,19 @@ if(NOT JPEG_CAN_CROP OR NOT PNG_FOUND)
     "  macOS:           brew install jpeg-turbo libpng\n")
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS native/*.cpp native/bindings/*.cpp)
+# The core carries the text of the GPU's kernels, so that NVRTC compiles exactly what the host's structs were built from.
+file(GLOB kernels CONFIGURE_DEPENDS native/kernels/*.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${kernels})
+foreach(path ${kernels})
+  get_filename_component(name ${path} NAME)
+  file(READ ${path} text)
+  string(APPEND KERNEL_SOURCES "{\"${name}\", R\"kernel(${text})kernel\"},\n")
+endforeach()
+configure_file(native/bindings/kernel_sources.h.in generated/kernel_sources.h @ONLY)
+
+file(GLOB sources CONFIGURE_DEPENDS native/*.cpp native/gpu/*.cpp native/bindings/*.cpp)
 nanobind_add_module(_native NOMINSIZE ${sources})
-target_include_directories(_native PRIVATE native)
+target_include_directories(_native PRIVATE native ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_link_libraries(_native PRIVATE JPEG::JPEG PNG::PNG ZLIB::ZLIB)
 
 find_path(ISAL_INCLUDE_DIR isa-l/igzip_lib.h)

@@ -25,7 +25,13 @@ struct Tiling {
 // `most_bytes`, but at least `fewest_columns` times across the image.
 Tiling tile_jpeg(Bytes file, int64_t tile_width, int64_t fewest_columns, size_t most_bytes);
 
+// How a stored image is turned upright: from which ends it is read, and whether its rows then become columns.
+struct Righting {
+  bool from_right, from_bottom, transposes;
+};
+
 int exif_orientation(Bytes tiff);
+Righting righting_of(int orientation);
 ImageView turn_upright(const ImageView& image, int orientation);
 // Where a box of the upright image lies once the stored one has grown, down and right, to multiples of `multiple`.
 Box after_rounding_up(Box box, Size upright, int orientation, int multiple);

@@ -2,16 +2,9 @@
 #pragma once
 
 #include "common.h"
+#include "kernels/taps.h"
 
 namespace headrace {
-
-enum class Interpolation { kNearest, kBilinear, kBicubic };
-
-struct Resampling {
-  Interpolation interpolation;
-  bool antialias;
-  bool align_corners;  // The first and last outputs sit on the first and last inputs.
-};
 
 // What is resized along one axis: `length` pixels from `start` on. Each input sample stands for `reduction` of them,
 // so the first and last samples may lie partly outside.
@@ -21,6 +14,8 @@ struct Extent {
   int64_t first_sample() const { return start / reduction; }
   int64_t samples() const { return (start + length - 1) / reduction + 1 - first_sample(); }
 };
+
+Axis axis_of(Extent extent, int64_t to, Resampling how);
 
 // Output i is the sum of `count[i]` inputs from `first[i]` on, times weights [i * taps, ...).
 struct Filter {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common.h"
+#include "kernels/colours.h"
 
 namespace headrace {
 
@@ -65,11 +66,10 @@ inline void require_within_limit(Size size) {
                   " is above the limit of " + std::to_string(kMaxPixels) + " pixels");
 }
 
-// Replaces each RGB pixel of a row by its ITU-R 601 luma, rounded as Pillow rounds it.
+// Replaces each RGB pixel of a row by its luma.
 template <class Sample>
 void rgb_to_gray(Sample* row, int64_t width) {
-  for (int64_t x = 0; x < width; ++x)
-    row[x] = (row[3 * x] * 19595u + row[3 * x + 1] * 38470u + row[3 * x + 2] * 7471u + 0x8000) >> 16;
+  for (int64_t x = 0; x < width; ++x) row[x] = grey_of(row[3 * x], row[3 * x + 1], row[3 * x + 2]);
 }
 
 }  // namespace headrace

@@ -6,22 +6,11 @@
 namespace headrace {
 namespace {
 
-// Chroma is interpolated from its neighbours, so the edges of a partial decode differ from a whole one. One pixel
-// would do across too, but libjpeg does not interpolate rows of up to four.
-constexpr Size kChromaMargin{1, 4};
-
 constexpr size_t kPaddingBytes = 2;
-
-Size margin_of(const jpeg_decompress_struct& info) {
-  return {kChromaMargin.height * (info.max_v_samp_factor > 1), kChromaMargin.width * (info.max_h_samp_factor > 1)};
-}
 
 // Turns the decoder to a smaller image that has only the surroundings of `box`, and moves that there.
 bool try_narrowing(ScanReader& reader, JpegDecoder& decoder, Box& box, int reduction) {
-  const Size margin = margin_of(decoder.info);
-  const Box around{(box.top - margin.height) * reduction, (box.left - margin.width) * reduction,
-                   (box.height + 2 * margin.height) * reduction, (box.width + 2 * margin.width) * reduction};
-  if (!reader.try_opening(decoder, around)) return false;
+  if (!reader.try_opening(decoder, mcus_for(decoder.info, box, reduction))) return false;
   box.top -= reader.top / reduction;
   box.left -= reader.left / reduction;
   return true;

@@ -31,9 +31,10 @@ uint8_t* write_header(const jpeg_decompress_struct& info, Size size, uint8_t* to
   return to;
 }
 
-// The pixels from `start` to `end` that lie within `limit`, widened to multiples of `step`.
+// The steps that cover the pixels from `start` to `end`, as far as those lie within `limit`: the first, and how many.
 std::pair<int64_t, int64_t> covering(int64_t start, int64_t end, int64_t step, int64_t limit) {
-  return {std::max<int64_t>(start, 0) / step * step, std::min((end + step - 1) / step * step, limit)};
+  const int64_t first = std::max<int64_t>(start, 0) / step;
+  return {first, (std::min(end, limit) + step - 1) / step - first};
 }
 
 }  // namespace
@@ -43,7 +44,22 @@ bool has_plain_scan(const jpeg_decompress_struct& info) {
   return is_sequential && !info.arith_code && info.data_precision == 8 && info.comps_in_scan == info.num_components;
 }
 
-bool ScanReader::try_opening(JpegDecoder& decoder, Box box) {
+// Chroma is interpolated from its neighbours, so the edges of a partial decode differ from a whole one. One pixel
+// would do across too, but libjpeg does not interpolate rows of up to four.
+Size margin_of(const jpeg_decompress_struct& info) {
+  return {info.max_v_samp_factor > 1 ? 1 : 0, info.max_h_samp_factor > 1 ? 4 : 0};
+}
+
+Box mcus_for(const jpeg_decompress_struct& info, Box box, int reduction) {
+  const Size margin = margin_of(info), mcu = mcu_size(info);
+  const int64_t top = box.top - margin.height, bottom = box.top + box.height + margin.height;
+  const int64_t left = box.left - margin.width, right = box.left + box.width + margin.width;
+  const auto [first_row, rows] = covering(top * reduction, bottom * reduction, mcu.height, info.image_height);
+  const auto [first_column, columns] = covering(left * reduction, right * reduction, mcu.width, info.image_width);
+  return {first_row, first_column, rows, columns};
+}
+
+bool ScanReader::try_opening(JpegDecoder& decoder, Box wanted) {
   auto& info = decoder.info;
   const Size mcu = mcu_size(info), mcus = mcu_counts(info);
   const int64_t count = mcus.height * mcus.width;
@@ -52,16 +68,16 @@ bool ScanReader::try_opening(JpegDecoder& decoder, Box box) {
   segment_ends_ = kKnowsLibjpeg ? segment_ends(scan_, (count + interval_ - 1) / interval_) : nullptr;
   if (!segment_ends_) return false;
 
-  const auto [first_row, bottom] = covering(box.top, box.top + box.height, mcu.height, info.image_height);
-  const auto [first_column, right] = covering(box.left, box.left + box.width, mcu.width, info.image_width);
-  top = first_row, left = first_column;
+  top = wanted.top * mcu.height, left = wanted.left * mcu.width;
+  const int64_t bottom = std::min<int64_t>(top + wanted.height * mcu.height, info.image_height);
+  const int64_t right = std::min<int64_t>(left + wanted.width * mcu.width, info.image_width);
   const J_COLOR_SPACE space = info.jpeg_color_space;
   decoder.read_header({header_, write_header(info, {bottom - top, right - left}, header_)});
   info.jpeg_color_space = space;
   decoder.scan_reader = this;
 
-  across_ = mcus.width, wanted_across_ = mcu_counts(info).width;
-  wanted_ = top / mcu.height * across_ + left / mcu.width;
+  across_ = mcus.width, wanted_across_ = wanted.width;
+  wanted_ = wanted.top * across_ + wanted.left;
   end_of_row_ = wanted_ + wanted_across_;
   next_restart_ = 0, has_failed_ = false;
   return true;

@@ -9,11 +9,17 @@ namespace headrace {
 // Whether it has one scan, of 8 bits, sequential and with Huffman codes. Nearly all photos do.
 bool has_plain_scan(const jpeg_decompress_struct& info);
 
+// The pixels around a crop that its chroma depends on.
+Size margin_of(const jpeg_decompress_struct& info);
+
+// The MCUs that cover `box` and its margin. The box is in an image that is smaller by `reduction`.
+Box mcus_for(const jpeg_decompress_struct& info, Box box, int reduction);
+
 class ScanReader {
  public:
-  // Turns `decoder`, which has read a plain scan's header, to the MCUs that cover `box`. False, with the decoder as it
-  // was, if the file's markers are not all in place.
-  bool try_opening(JpegDecoder& decoder, Box box);
+  // Turns `decoder`, which has read a plain scan's header, to a box of MCUs. False, with the decoder as it was, if the
+  // file's markers are not all in place.
+  bool try_opening(JpegDecoder& decoder, Box wanted);
   // After jpeg_start_decompress.
   void take_over(jpeg_decompress_struct& info);
   // Whether it met a bad code or ran out of data, so that the pixels are worthless.

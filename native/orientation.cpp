@@ -44,11 +44,16 @@ int exif_orientation(Bytes tiff) {
   return 1;
 }
 
+Righting righting_of(int orientation) {
+  return {.from_right = orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8,
+          .from_bottom = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7,
+          .transposes = orientation >= 5};
+}
+
 ImageView turn_upright(const ImageView& image, int orientation) {
   thread_local std::vector<uint8_t> scratch;
-  const bool from_right = orientation == 2 || orientation == 3 || orientation == 7 || orientation == 8;
-  const bool from_bottom = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
-  return turned(image, from_right, from_bottom, orientation >= 5, scratch);
+  const auto [from_right, from_bottom, transposes] = righting_of(orientation);
+  return turned(image, from_right, from_bottom, transposes, scratch);
 }
 
 Box after_rounding_up(Box box, Size upright, int orientation, int multiple) {

@@ -3,20 +3,6 @@
 #include <algorithm>
 
 namespace headrace {
-namespace {
-
-constexpr int64_t kFill = -1;
-
-int64_t source_index(int64_t index, int64_t length, Border border) {
-  if (index >= 0 && index < length) return index;
-  if (border == Border::kConstant) return kFill;
-  if (border == Border::kEdge || length == 1) return std::clamp<int64_t>(index, 0, length - 1);
-  const int64_t repeats_edge = border == Border::kSymmetric, period = 2 * (length - 1 + repeats_edge);
-  const int64_t phase = (index % period + period) % period;
-  return phase < length ? phase : period - phase - repeats_edge;
-}
-
-}  // namespace
 
 ImageView pad(const ImageView& image, Box frame, Border border, Bytes fill) {
   thread_local std::vector<uint8_t> scratch;

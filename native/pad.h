@@ -1,10 +1,9 @@
 #pragma once
 
 #include "image.h"
+#include "kernels/border.h"
 
 namespace headrace {
-
-enum class Border { kConstant, kEdge, kReflect, kSymmetric };
 
 // Cuts out `frame`, which may reach past the image. `fill` is one pixel. Valid until the thread's next call.
 ImageView pad(const ImageView& image, Box frame, Border border, Bytes fill);

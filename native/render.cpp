@@ -1,6 +1,10 @@
 #include "render.h"
 
+#include "changes.h"
+#include "codecs.h"
 #include "counters.h"
+#include "pad.h"
+#include "resize.h"
 
 namespace headrace {
 namespace {
@@ -15,41 +19,27 @@ ImageView widen(const ImageView& image, Mode mode) {
   return wide;
 }
 
-// libjpeg also has 3/8 and the like, but without SIMD they are slower than the next larger of these.
-// The window has no say, or fusing a later crop would change pixels.
-int draft_reduction(Size from, Size to) {
-  for (const int reduction : {8, 4, 2})
-    if (from.height / reduction >= to.height && from.width / reduction >= to.width) return reduction;
-  return 1;
+size_t bytes_in(Size size, const Source& source) {
+  return size.height * size.width * source.channels * source.sample_bytes;
 }
 
-size_t bytes_in(Size size, const Recipe& recipe) {
-  return size.height * size.width * recipe.channels * recipe.sample_bytes;
-}
-
-ImageView decode(Bytes file, const Geometry& geometry, const Recipe& recipe, int reduction, Box box) {
+ImageView decode(const Source& source, int reduction, Box box) {
   const Timer timer(counters.decoding_seconds);
-  counters.decoded_bytes += bytes_in(geometry.size, recipe);
-  const Mode mode = recipe.mode.value();
-  const bool upright = geometry.orientation == 1;
-  const std::optional<Box> part = upright && !recipe.verify ? std::optional(box) : std::nullopt;
-  ImageView image = geometry.format == Format::kPng ? decode_png(file, mode, recipe.sample_bytes, part)
-                                                    : decode_jpeg(file, mode, reduction, part);
+  counters.decoded_bytes += bytes_in(source.size, source);
+  const Mode mode = source.mode.value();
+  const bool upright = source.orientation == 1;
+  const std::optional<Box> part = upright && !source.verify ? std::optional(box) : std::nullopt;
+  ImageView image = source.format == Format::kPng ? decode_png(source.bytes, mode, source.sample_bytes, part)
+                                                  : decode_jpeg(source.bytes, mode, reduction, part);
   if (!part) {
-    if (!upright) image = turn_upright(image, geometry.orientation);
-    if (image.size != geometry.size.reduced(reduction)) throw std::invalid_argument("the image has another size");
+    if (!upright) image = turn_upright(image, source.orientation);
+    if (image.size != source.size.reduced(reduction)) throw std::invalid_argument("the image has another size");
     image = image.crop(box);
   }
-  if (image.sample_bytes < recipe.sample_bytes) image = widen(image, mode);
-  if (image.pixel_bytes() != recipe.channels * recipe.sample_bytes)
+  if (image.sample_bytes < source.sample_bytes) image = widen(image, mode);
+  if (image.pixel_bytes() != source.channels * source.sample_bytes)
     throw std::invalid_argument("the mode gives other pixels than the recipe says");
   return image;
-}
-
-ImageView raw_pixels(Bytes bytes, Size size, const Recipe& recipe) {
-  const size_t stride = size.width * recipe.channels * recipe.sample_bytes;
-  if (bytes.size() != size.height * stride) throw std::invalid_argument("the pixels do not fill their size");
-  return {bytes.data(), size, stride, recipe.channels, recipe.sample_bytes};
 }
 
 ImageView with_slack(const ImageView& image) {
@@ -59,44 +49,73 @@ ImageView with_slack(const ImageView& image) {
   return copy;
 }
 
-void require_consistent(const Geometry& geometry) {
-  const auto& [format, orientation, size, box, resized, window, frame, turn] = geometry;
-  for (const Size part : {size, box.size(), resized, window.size(), frame.size()})
-    if (part.height < 1 || part.width < 1) throw BadData("the image has no pixels");
-  if (format == Format::kOther && size == frame.size()) return;  // No step can need more memory than it has.
-  require_within_limit(window.size());
-  require_within_limit(frame.size());
+// Does a pass's geometry, apart from its flips, which cost nothing on the way into a store.
+ImageView framed(const Source& source, const Pass& pass, int reduction) {
+  thread_local Resizer resizer;
+  const bool is_raw = source.format == Format::kOther;
+  const Box from = reduction == 1 ? pass.box : after_rounding_up(pass.box, source.size, source.orientation, reduction);
+  const Box needed =
+      pass.resizes() ? resizer.prepare(from, reduction, pass.resized, pass.window, pass.resampling) : pass.cropped();
+
+  ImageView image = is_raw ? source.raw_pixels().crop(needed) : decode(source, reduction, needed);
+  if (pass.resizes()) {
+    const Timer timer(counters.resizing_seconds);
+    const uint8_t* end = image.row(image.size.height - 1) + image.row_bytes();
+    const bool has_slack = !is_raw || std::to_address(source.bytes.end()) - end + source.spare_bytes >= kSlack;
+    image = resizer.run(has_slack ? image : with_slack(image));
+  }
+  if (!is_raw) counters.resized_bytes += bytes_in(pass.resized, source);
+  image = pass.frame.inside(image.size) ? image.crop(pass.frame) : pad(image, pass.frame, pass.border, pass.fill);
+  return pass.turn & kTransposed ? transposed(image) : image;
+}
+
+ImageView edited(const ImageView& image, const Pass& pass) {
+  thread_local std::vector<uint8_t> scratch;
+  thread_local Store as_it_is(false, 1, {}, {}, 0);
+  const Canvas flipped(scratch, image.size, image.channels, image.sample_bytes);
+  as_it_is.write(image, pass.turn & kMirrored, pass.turn & kUpsideDown, flipped.row(0));
+  ImageView result = flipped;
+  for (const auto& [change, fill] : pass.edits) result = changed(result, change, fill);
+  return result;
+}
+
+Source source_of(const Canvas& canvas) {
+  return {.bytes = {canvas.data, canvas.size.height * canvas.stride},
+          .spare_bytes = kSlack,
+          .format = Format::kOther,
+          .orientation = 1,
+          .size = canvas.size,
+          .mode = std::nullopt,
+          .draft = false,
+          .verify = false,
+          .channels = canvas.channels,
+          .sample_bytes = canvas.sample_bytes};
 }
 
 }  // namespace
 
-void render(Bytes bytes, size_t spare_bytes, const Geometry& geometry, const Recipe& recipe, Store& store,
-            std::span<uint8_t> into) {
-  thread_local Resizer resizer;
-  const auto& [format, orientation, size, box, resized, window, frame, turn] = geometry;
-  require_consistent(geometry);
-  if (!box.inside(size) || !window.inside(resized)) throw std::out_of_range("a crop lies outside its image");
-  if (into.size() != store.bytes_for(frame.size(), recipe.channels, recipe.sample_bytes))
-    throw std::invalid_argument("the output has another size than the image");
+void render(const Recipe& recipe, std::span<Store> stores, std::span<uint8_t> into) {
+  recipe.require_consistent();
+  Source source = recipe.source;
+  for (size_t index = 0; index < recipe.passes.size(); ++index) {
+    const Pass& pass = recipe.passes[index];
+    Store& store = stores[index];
+    ImageView image = framed(source, pass, index == 0 ? recipe.reduction() : 1);
+    const uint8_t flips = pass.edits.empty() ? pass.turn : 0;
+    if (!pass.edits.empty()) image = edited(image, pass);
 
-  const bool resizes = resized != box.size(), is_raw = format == Format::kOther;
-  const int reduction = recipe.draft && format == Format::kJpeg ? draft_reduction(box.size(), resized) : 1;
-  const Box from = reduction == 1 ? box : after_rounding_up(box, size, orientation, reduction);
-  const Box needed = resizes ? resizer.prepare(from, reduction, resized, window, recipe.resampling)
-                             : Box{box.top + window.top, box.left + window.left, window.height, window.width};
-
-  ImageView image =
-      is_raw ? raw_pixels(bytes, size, recipe).crop(needed) : decode(bytes, geometry, recipe, reduction, needed);
-  const uint8_t* end = image.row(image.size.height - 1) + image.row_bytes();
-  const bool has_slack = !is_raw || bytes.data() + bytes.size() - end + spare_bytes >= kSlack;
-  if (resizes) {
-    const Timer timer(counters.resizing_seconds);
-    image = resizer.run(has_slack ? image : with_slack(image));
+    const size_t sample_bytes = store.sample_bytes_for(image);
+    uint8_t* to = into.data();
+    if (index + 1 < recipe.passes.size()) {
+      thread_local std::vector<uint8_t> between[2];  // A pass reads one and writes the other.
+      const Canvas canvas(between[index % 2], image.size, image.channels, sample_bytes);
+      to = canvas.row(0);
+      source = source_of(canvas);
+    } else if (into.size() != image.size.height * image.size.width * image.channels * sample_bytes) {
+      throw std::invalid_argument("the output has another size than the image");
+    }
+    store.write(image, flips & kMirrored, flips & kUpsideDown, to);
   }
-  if (!is_raw) counters.resized_bytes += bytes_in(resized, recipe);
-  image = frame.inside(image.size) ? image.crop(frame) : pad(image, frame, recipe.border, recipe.fill);
-  if (turn & kTransposed) image = transposed(image);
-  store.write(image, turn & kMirrored, turn & kUpsideDown, into.data());
 }
 
 }  // namespace headrace

@@ -52,9 +52,9 @@ void resize_across(const ImageView& from, const Filter& filter, const Canvas& to
   }
 }
 
-using Pass = void (*)(const ImageView&, const Filter&, const Canvas&);
+using Direction = void (*)(const ImageView&, const Filter&, const Canvas&);
 
-std::pair<Pass, Pass> passes_for(const ImageView& image) {
+std::pair<Direction, Direction> passes_for(const ImageView& image) {
   if (image.sample_bytes == 4) return {resize_down<float>, resize_across<float>};
   if (image.sample_bytes == 2) return {resize_down<uint16_t>, resize_across<uint16_t>};
 #ifdef HEADRACE_X86
@@ -67,9 +67,7 @@ std::pair<Pass, Pass> passes_for(const ImageView& image) {
 
 Box Resizer::prepare(Box from, int reduction, Size to, Box window, Resampling how) {
   interpolation_ = how.interpolation;
-  // Going down first leaves fewer rows for the dearer pass across. Bicubic clips between its passes, so it
-  // keeps Pillow's order. The choice must not depend on the window, or fusing a crop would change pixels.
-  rows_first_ = how.interpolation == Interpolation::kBilinear && to.height <= from.height;
+  rows_first_ = goes_down_first(from.size(), to, how);
   const Extent rows{from.top, from.height, reduction}, columns{from.left, from.width, reduction};
   down_.build(rows, to.height, window.top, window.height, how);
   across_.build(columns, to.width, window.left, window.width, how);

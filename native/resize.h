@@ -5,6 +5,12 @@
 
 namespace headrace {
 
+// Going down first leaves fewer rows for the dearer pass across. Bicubic clips between its passes, so it keeps Pillow's
+// order. The choice must not depend on the window, or fusing a crop would change pixels.
+inline bool goes_down_first(Size from, Size to, Resampling how) {
+  return how.interpolation == Interpolation::kBilinear && to.height <= from.height;
+}
+
 // A resize of which only `window` is computed. Samples are uint8, uint16 or float32 by their size, or
 // anything for nearest-neighbour.
 class Resizer {

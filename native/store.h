@@ -12,9 +12,7 @@ class Store {
         size_t output_bytes);
   ~Store();
 
-  size_t bytes_for(Size size, size_t channels, size_t sample_bytes) const {
-    return size.height * size.width * channels * (mean_.empty() ? sample_bytes : sizeof(float));
-  }
+  size_t sample_bytes_for(const ImageView& image) const { return mean_.empty() ? image.sample_bytes : sizeof(float); }
   void write(const ImageView& image, bool mirrors, bool upside_down, uint8_t* to);
 
  private:

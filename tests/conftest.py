@@ -39,3 +39,12 @@ def kernels(request):
     _native.allow_simd(request.param == "simd")
     yield
     _native.allow_simd(True)
+
+
+@pytest.fixture
+def simulated():
+    """`device="cuda"` is a simulated GPU, whose kernels have passed their trial."""
+    from simulated_cuda import SimulatedCuda
+
+    with SimulatedCuda().installed() as gpu:
+        yield gpu

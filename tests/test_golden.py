@@ -95,7 +95,7 @@ def test_the_random_parameters_for_a_seed():
 
 
 def test_the_augmentations_for_a_seed():
-    """OpenCV's rounding may differ between its versions. Other draws would differ far more."""
+    """A later version may round a pixel differently. Other draws would differ far more."""
     expected = golden("augmentations.json")
     assert augmentation_parameters() == {name: pytest.approx(sums, abs=1) for name, sums in expected.items()}
 

@@ -101,5 +101,6 @@ void bind_packing(nb::module_& module);
 void bind_storage(nb::module_& module);
 void bind_records(nb::module_& module);
 void bind_images(nb::module_& module);
+void bind_gpu(nb::module_& module);
 
 }  // namespace headrace

@@ -44,4 +44,5 @@ NB_MODULE(_native, module) {
   bind_storage(module);
   bind_records(module);
   bind_images(module);
+  bind_gpu(module);
 }

@@ -128,6 +128,7 @@ HEADRACE_PORTABLE void autocontrast_table(const uint32_t* counts, uint8_t* table
   int darkest = 0, lightest = 255;
   while (darkest < 255 && !counts[darkest]) ++darkest;
   while (lightest > 0 && !counts[lightest]) --lightest;
+  HEADRACE_KEEP_LOOP
   for (int level = 0; level < 256; ++level) {
     const int stretched = lightest > darkest ? (level - darkest) * 255 / (lightest - darkest) : level;
     table[level] = uint8_t(clamped(stretched, 0, 255));
@@ -137,12 +138,14 @@ HEADRACE_PORTABLE void autocontrast_table(const uint32_t* counts, uint8_t* table
 // As Pillow does it.
 HEADRACE_PORTABLE void equalize_table(const uint32_t* counts, uint8_t* table) {
   uint32_t all = 0, at_lightest = 0;
+  HEADRACE_KEEP_LOOP
   for (int level = 0; level < 256; ++level) {
     all += counts[level];
     if (counts[level]) at_lightest = counts[level];
   }
   const uint32_t step = (all - at_lightest) / 255;
   uint32_t darker = 0;
+  HEADRACE_KEEP_LOOP
   for (int level = 0; level < 256; ++level) {
     table[level] = uint8_t(step ? smaller((darker + step / 2) / step, 255u) : level);
     darker += counts[level];
@@ -163,6 +166,7 @@ HEADRACE_PORTABLE int32_t mirrored_inside(int32_t index, int32_t length) {
 template <class At>
 HEADRACE_PORTABLE float blurred(const float* weights, int32_t radius, At at) {
   float sum = at(0) * weights[0];
+  HEADRACE_KEEP_LOOP
   for (int32_t offset = 1; offset <= radius; ++offset) sum += (at(-offset) + at(offset)) * weights[offset];
   return sum;
 }

@@ -192,6 +192,20 @@ def verify(paths: Paths, storage_options: StorageOptions = None) -> None:
     raise typer.Exit(int(faults > 0))
 
 
+@app.command(
+    "check-gpu", epilog=_examples("headrace check-gpu photos/val", "headrace check-gpu photos/train --count 5000")
+)
+def check_gpu(
+    folder: Annotated[str, typer.Argument(metavar="FOLDER", help="Photos, as read_images takes them.")],
+    emulate: Annotated[bool, typer.Option("--emulate", help="Run the kernels on the host, with no GPU.")] = False,
+    count: Annotated[int | None, typer.Option(min=1, metavar="N", help="Take this many photos, at random.")] = None,
+) -> None:
+    """Compare each photo's pixels between the CPU and the GPU's kernels. Exits with 1 unless they agree."""
+    from headrace._commands import check_gpu as command
+
+    raise typer.Exit(0 if command.check_gpu(folder, emulate, count, typer.echo) else 1)
+
+
 @app.command(epilog=_examples("HEADRACE_CACHE=/scratch/headrace headrace cache --clear"))
 def cache(clear: Annotated[bool, typer.Option("--clear", help="Delete all of it.")] = False) -> None:
     """Show what the cache folder holds, or clear it. That is safe while jobs run."""

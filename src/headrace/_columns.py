@@ -1,11 +1,12 @@
 """Columns in flight, and moving between them and single samples.
 
-A column is an array with a row per sample, a `Ragged`, `Blobs`, or a list of anything else. Which of these
-it is may depend on the chunk; what users get is decided for each batch, in `_plan.collation`.
+A column is an array with a row per sample, a `Ragged`, `Blobs`, a `DeviceColumn`, or a list of anything else. Which of
+these it is may depend on the chunk; what users get is decided for each batch, in `_plan.collation`.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, Self, TypeAlias
 
 import numpy as np
 
@@ -16,7 +17,35 @@ from headrace._memory import Array, Memory
 from headrace._ragged import Ragged, concatenate, offsets_from, ragged_from
 from headrace._schema import UNKNOWN, Feature, Schema, kind_of, no_rows
 
-Column: TypeAlias = Array | Ragged | Blobs | list[Any]
+
+class DeviceColumn(ABC):
+    """Images that only a GPU will hold. The plan makes one only where nothing later looks at its values."""
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        raise NotImplementedError
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, rows: slice | Array) -> Self: ...
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError("The host has no values of a column that the GPU renders.")
+
+    @property
+    @abstractmethod
+    def shapes(self) -> Array:
+        """A row for each image."""
+
+    @property
+    @abstractmethod
+    def nbytes(self) -> int:
+        """On the device."""
+
+
+Column: TypeAlias = Array | Ragged | Blobs | DeviceColumn | list[Any]
 Columns: TypeAlias = dict[str, Column]
 
 
@@ -176,7 +205,7 @@ def _all_names(mappings: Sequence[Mapping[str, Any]]) -> dict[str, None]:
 
 def take(column: Column, rows: Array, memory: Memory) -> Column:
     """The given rows of a column. Numbers are copied."""
-    if isinstance(column, Blobs):
+    if isinstance(column, Blobs | DeviceColumn):
         return column[rows]
     if isinstance(column, Ragged):
         return _take_ragged(column, rows)
@@ -204,6 +233,8 @@ def _take_ragged(column: Ragged, rows: Array) -> Ragged:
 def _join_column(parts: list[Any], memory: Memory) -> Column:
     if all(isinstance(part, Blobs) for part in parts):
         return Blobs.concatenate(parts, memory)
+    if isinstance(parts[0], DeviceColumn):
+        return parts[0].joined(parts)
     if all(isinstance(part, Ragged) for part in parts):
         return concatenate(parts)
     if not all(isinstance(part, np.ndarray) for part in parts) or not have_one_layout([p[0] for p in parts]):

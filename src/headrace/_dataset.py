@@ -20,6 +20,7 @@ from headrace._order.split import SplitPart, part_sizes
 from headrace._plan.batching import Batching, as_batch_function, checked_pad, with_ops_on_batches
 from headrace._plan.bucketing import Bucketing
 from headrace._plan.caching import cached
+from headrace._plan.devices import Decode, device_work
 from headrace._plan.episodes import on_each_example
 from headrace._plan.explain import explain
 from headrace._plan.grouped import require_few_layouts
@@ -329,10 +330,12 @@ class Dataset:
         """The name of each label, if the source has them."""
         return None if self._node.classes is None else list(self._node.classes)
 
-    def explain(self, columns: str | Sequence[str] | None = None, *, device: Any = None) -> str:
+    def explain(
+        self, columns: str | Sequence[str] | None = None, *, device: Any = None, decode: Decode = "auto"
+    ) -> str:
         """The plan that would deliver these columns, to this torch device, and what it guarantees."""
         is_cuda = isinstance(device, int) or str(device).startswith("cuda")
-        return explain(Plan(self._node, self._batching, Options(columns).names, is_cuda))
+        return explain(Plan(self._node, self._batching, Options(columns).names, device_work(is_cuda, decode)), decode)
 
     def preview(
         self,
@@ -368,6 +371,8 @@ class Dataset:
         device: Any = None,
         on_device: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
         memory_format: Any = None,
+        decode: Decode = "auto",
+        gpu_scratch_bytes: float = 512e6,
         **options: Unpack[DeliveryOptions],
     ) -> Loader:
         """Like `to_numpy`, with torch tensors. On the CPU they use the batch's memory without a copy.
@@ -376,11 +381,17 @@ class Dataset:
             device: For CUDA, batches are written into pinned memory and copied ahead of the step.
             on_device: Takes each batch as a dict on that device and returns a dict, which `columns` picks from.
             memory_format: `torch.channels_last` lays out four-dimensional columns that way.
+            decode: Where photos are decoded and augmented, which changes no pixel. By default a CUDA device does the
+                share that the cores cannot deliver in time. `"cpu"` and `"gpu"` fix the choice.
+            gpu_scratch_bytes: Bounds the device's memory for that work. Images that need more stay on the CPU.
         """
         from headrace._frameworks.torch import torch_target
 
-        target = torch_target(device, on_device and _function("on_device", on_device), memory_format)
-        return Loader(self, Options.given(columns, options), target)
+        given = Options.given(columns, options)
+        on_device = on_device and _function("on_device", on_device)
+        return Loader(
+            self, given, torch_target(device, on_device, memory_format, decode, gpu_scratch_bytes, given.executor)
+        )
 
     def to_jax(
         self,

@@ -27,6 +27,7 @@ from headrace._errors import whole_number
 from headrace._frameworks.ranks import detect_rank
 from headrace._machine import available_cpus
 from headrace._order.schedule import Cursor, Schedule
+from headrace._plan.explain import explain
 from headrace._plan.plan import Plan
 from headrace._sources.reading import Bookmark, Reading
 from headrace._sources.tape import USED_UP, Item, Mark, Tape
@@ -68,11 +69,8 @@ class Loader:
 
     def __init__(self, dataset: "Dataset", options: Options, target: Target) -> None:
         self._dataset, self._options, self._seed = dataset, options, options.seed
-        wanted = [name for name in options.names if not (options.masks and name == VALID)]
-        wanted = [] if target.calls_function else wanted
-        self._plan = Plan(dataset._node, dataset._batching, wanted, target.runs_trailing_ops)
-        self._plan.root = timed(self._plan.root)
         self._output = Output(options.columns, target, options.masks)
+        self._make_plan()
         self._threads = min(available_cpus(), _MAX_DEFAULT_THREADS) if options.threads is None else options.threads
         self._costs = CostModel(options.executor != "threads")
         self._position = Position(options.epoch)
@@ -85,6 +83,16 @@ class Loader:
             raise ValueError(f"A loader cannot wrap, mask or pad without an index, {stream.lack_of_index}")
         if stream and options.on_error == "replace" and not stream.rests_on_index:
             raise ValueError("An iterable has no other samples to draw from, so it cannot wrap, mask or replace.")
+
+    def _make_plan(self) -> None:
+        self._plan, self._device_work = self._lowered(), self._output.target.device_work
+        self._plan.root = timed(self._plan.root)
+
+    def _lowered(self) -> Plan:
+        options, target = self._options, self._output.target
+        wanted = [name for name in options.names if not (options.masks and name == VALID)]
+        wanted = [] if target.calls_function else wanted
+        return Plan(self._dataset._node, self._dataset._batching, wanted, target.device_work)
 
     @property
     def dataset(self) -> "Dataset":
@@ -183,11 +191,18 @@ class Loader:
                 yield Item(sample, None, 1, position, (position + 1,), origins)
 
     def _executor_for(self, run: Run, accounts: _Accounts) -> Executor:
-        self._output.target.open(self._plan, run.schedule)
+        target = self._output.target
+        target.open(self._plan, run.schedule)
+        while target.device_work != self._device_work:
+            self._make_plan()
+            target.open(self._plan, run.schedule)
         record = accounts.meter.record_upstream if self._outer_accounts else accounts.meter.record
         producer = Producer(self._plan, self._seed, self._options.on_error, self._output, self._pool.allocate, record)
         producer.outside = self._opened_outside(accounts.outsides, run.schedule.world_size)
         threads = producer.outside.capacity() if producer.outside else self._threads
+        if self._plan.moved.staged:
+            producer.new_gpu_job = target.gpu_jobs(accounts.meter, threads)
+            threads += self._options.threads is None  # One of them mostly waits for the device.
         if self._plan.stream is None:
             return ThreadExecutor(producer, run, self._costs, threads, self._options.prefetch)
         continuous = run.schedule.steps_per_epoch is not None
@@ -255,6 +270,13 @@ class Loader:
 
         outside = next(iter(self._outsides.values()), None)
         return report_of(self._tally, self._meter.snapshot(), self._plan.root, self._options, self._threads, outside)
+
+    def explain(self) -> str:
+        """The plan that this loader runs, and what the GPU's kernels have done of it so far."""
+        from headrace._diagnosis.report import gpu_summary
+
+        plan = explain(self._lowered(), self._output.target.decode)
+        return "\n".join([plan, *gpu_summary(self._meter.snapshot().total)])
 
     @contextmanager
     def _on_trial(self) -> Iterator[None]:

@@ -10,6 +10,13 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 Allocate: TypeAlias = Callable[[int], NDArray[np.uint8]]
 
+ALIGNMENT = 64  # A cache line, and what JAX needs to use host memory without a copy.
+
+
+def aligned_block(size: int) -> NDArray[np.uint8]:
+    block = np.empty(size + ALIGNMENT, np.uint8)
+    return block[-block.__array_interface__["data"][0] % ALIGNMENT :][:size]
+
 
 def _from_heap(size: int) -> NDArray[np.uint8]:
     return np.empty(size, np.uint8)

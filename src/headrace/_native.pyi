@@ -1,5 +1,6 @@
 """The C++ core. A failure in one row of a chunk is raised as `RowError`."""
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
@@ -85,28 +86,22 @@ def image_headers(files: _Blobs, upright: bool, /) -> _Array:
 def tiled_jpeg(file: bytes, *, tile_width: int, fewest_columns: int, most_bytes: int) -> bytes | None:
     """Returns the file itself if it is tiled already, and None if it cannot be. Raises ValueError if it is damaged."""
 
-def render_images(
-    images: _Blobs | list[_Array],
-    into: _Blobs,
-    *,
-    headers: _Array,
-    mode: int | None,
-    draft: bool,
-    verify: bool,
-    channels: int,
-    sample_bytes: int,
-    boxes: _Array | None,
-    resized: _Array | None,
-    interpolation: int,
-    antialias: bool,
-    align_corners: bool,
-    windows: _Array | None,
-    frames: _Array | None,
-    border: int,
-    fill: bytes,
-    turns: _Array | None,
-    planar: bool,
-    divisor: float,
-    mean: list[float],
-    gain: list[float],
-) -> None: ...
+def render_images(pixels: Any, into: _Blobs, /) -> None:
+    """Takes a `Pixels`."""
+
+# The GPU's renderer.
+KERNEL_SOURCES: dict[str, str]
+KERNEL_THREADS: dict[str, int]
+
+def stage_recipes(
+    pixels: Any, ending: Any, rows: _Array, allocate: Callable[[int], _Array], most_bytes: int, /
+) -> tuple[_Array, _Array]:
+    """Takes a `Pixels` and an `Ending`. Returns the block with the rows' programs, and seven facts about each."""
+
+def stage_rendered(
+    pixels: Any, ending: Any, rows: _Array, allocate: Callable[[int], _Array], /
+) -> tuple[_Array, _Array]:
+    """The same, with the pixels that the CPU renders in place of each recipe."""
+
+def emulate_launch(kernel: str, slots: int, rows: int, tiles: int, threads: int, step: int, order: int, /) -> None:
+    """Takes the address of the slots, and trusts it."""

@@ -81,8 +81,8 @@ def test_the_pool_keeps_few_idle_blocks():
 def test_the_consumer_gets_the_addresses_that_the_kernel_wrote(monkeypatch, job, deliver):
     written, render = [], _native.render_images
 
-    def spy(images, into, **options):
-        render(images, into, **options)
+    def spy(pixels, into):
+        render(pixels, into)
         written.append(into)  # Keeping the buffer also keeps its address from being used again.
 
     monkeypatch.setattr(_native, "render_images", spy)

@@ -22,7 +22,7 @@ def test_agrees_with_the_host(dtype, memory_format):
     for ours, expected in zip(loader, dataset.to_torch(), strict=True):
         assert ours["x"].is_cuda
         assert ours["x"].is_contiguous(memory_format=memory_format or torch.contiguous_format)
-        torch.testing.assert_close(ours, expected, check_device=False)
+        torch.testing.assert_close(ours, expected, check_device=False, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("own_stream", [False, True])
@@ -40,7 +40,7 @@ def test_host_memory_outlives_a_copy_that_is_held_up():
     dataset = PHOTOS.shuffle().repeat(8).batch(8)
     loader, batches = dataset.to_torch("x", device="cuda", prefetch=2), []
     for images in loader:
-        with torch.cuda.stream(loader._output.target._stream):
+        with torch.cuda.stream(loader._output.target._side.stream):
             torch.cuda._sleep(20_000_000)
         batches.append(images)
     assert all(np.array_equal(ours.cpu(), expected["x"]) for ours, expected in zip(batches, dataset, strict=True))
@@ -59,12 +59,11 @@ def test_no_thread_synchronises_once_it_runs():
 
 def test_batches_are_written_into_pinned_memory(monkeypatch):
     loader = PHOTOS.batch(8).to_torch(device="cuda")
-    target, pinned = loader._output.target, []
-    to_device = target._to_device
-    monkeypatch.setattr(target, "_to_device", lambda tensor: pinned.append(tensor.is_pinned()) or to_device(tensor))
-    monkeypatch.setattr(target, "_pinned", lambda array: array)  # So nothing can be staged on the way.
+    pinned = []
+    # In place of the step that would copy other memory there.
+    monkeypatch.setattr(loader._output.target, "_pinned", lambda a: pinned.append(torch.from_numpy(a).is_pinned()) or a)
     list(loader)
-    assert pinned == [True] * 16
+    assert set(pinned) == {True}
 
 
 def test_an_iterable_and_ragged_columns():

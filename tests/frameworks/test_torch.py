@@ -1,7 +1,6 @@
 """torch off the GPU. CUDA's protocol is checked against a simulated device; test_cuda.py uses a real one."""
 
 import pickle
-from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ from support import numbers, picture, plain
 
 import headrace as hr
 import headrace.transforms as T
-from headrace._frameworks import cuda
+from headrace._engine.sizing import CostModel, JobSize
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 PHOTOS = hr.from_arrays({"x": np.stack([picture(12, 14, seed=seed) for seed in range(24)]), "id": np.arange(24)})
@@ -20,82 +19,20 @@ RECIPES = {
     "bfloat16": [T.Normalize(MEAN, STD), T.ChannelsFirst(), T.ToDtype(torch.bfloat16)],
     "float16": [T.ToDtype("float16", scale=True)],
     "only layout": [T.ChannelsFirst()],
+    "twice": [T.Normalize(MEAN, STD), T.ChannelsFirst(), T.Normalize(STD, MEAN), T.ToDtype("float64")],
 }
-
-
-class SimulatedStream:
-    """Runs its copies only when something waits for them, as late as a real device may."""
-
-    def __init__(self):
-        self.queued, self.events, self.hosts, self.recorded = [], [], [], []
-
-    def record_event(self):
-        self.events.append(SimulatedEvent(self.queued))
-        self.queued = []
-        return self.events[-1]
-
-    def wait_event(self, event):
-        event.finish()
-
-
-class SimulatedEvent:
-    def __init__(self, checks):
-        self.checks, self.done = checks, False
-
-    def query(self):
-        return self.done
-
-    def finish(self):
-        for read, expected in () if self.done else self.checks:
-            assert read() == expected, "host memory was reused before its copy ran"
-        self.done = True
-
-    synchronize = finish
-
-
-@pytest.fixture
-def device(monkeypatch):
-    import ctypes
-
-    stream, created = SimulatedStream(), []
-
-    def to_device(target, tensor):
-        address, size = tensor.data_ptr(), tensor.nbytes
-        stream.hosts.append((tensor.dtype, address))
-        stream.queued.append((lambda: ctypes.string_at(address, size), ctypes.string_at(address, size)))
-        return tensor.clone()
-
-    blocks = stream.blocks = []
-    monkeypatch.setattr(cuda.CudaTarget, "_to_device", to_device)
-    monkeypatch.setattr(
-        cuda.CudaTarget, "_pinned_block", lambda _, size: blocks.append(np.empty(size, np.uint8)) or blocks[-1]
-    )
-    monkeypatch.setattr(torch.Tensor, "record_stream", lambda tensor, _: stream.recorded.append(tensor.data_ptr()))
-    replacements = {
-        "is_available": lambda: True,
-        "device_count": lambda: 1,
-        "current_device": lambda: 0,
-        "Stream": lambda _: created.append(stream) or stream,
-        "stream": lambda _: nullcontext(),
-        "device": lambda _: nullcontext(),
-        "current_stream": lambda _: stream,
-    }
-    for name, replacement in replacements.items():
-        monkeypatch.setattr(torch.cuda, name, replacement)
-    stream.created = created
-    return stream
 
 
 @pytest.mark.parametrize("memory_format", [None, torch.channels_last])
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_trailing_ops_move_to_the_device_and_agree_with_the_host(device, recipe, memory_format):
+def test_trailing_ops_move_to_the_device_and_agree_with_the_host(simulated, recipe, memory_format):
     dataset = PHOTOS.transform("x", *RECIPES[recipe]).rename_columns(x="image").shuffle().batch(5)
     loader = dataset.to_torch(("image", "id"), device="cuda", memory_format=memory_format, threads=1)
     for (image, id), expected in zip(loader, dataset.to_torch(), strict=True):
-        torch.testing.assert_close(image, expected["image"])
+        torch.testing.assert_close(image, expected["image"], rtol=0, atol=0)
         assert image.is_contiguous(memory_format=memory_format or torch.contiguous_format)
-        assert {image.data_ptr(), id.data_ptr()} <= set(device.recorded)
-    assert {dtype for dtype, _ in device.hosts} == {torch.uint8, torch.int64}
+        assert {tensor.untyped_storage().data_ptr() for tensor in (image, id)} <= simulated.recorded
+    assert {dtype for dtype, _ in simulated.hosts} == {torch.uint8, torch.int64}
     assert "on the device" in dataset.explain(device="cuda")
 
 
@@ -110,26 +47,26 @@ def test_trailing_ops_move_to_the_device_and_agree_with_the_host(device, recipe,
     ],
     ids=["crop", "map", "map_batches", "pad", "joint"],
 )
-def test_ops_that_something_follows_stay_on_the_host(device, dataset):
+def test_ops_that_something_follows_stay_on_the_host(simulated, dataset):
     assert "on the device" not in dataset.explain(device="cuda")
     assert plain(list(dataset.to_torch(device="cuda", threads=1))) == plain(list(dataset))
 
 
-def test_every_copy_is_from_pinned_memory_that_outlives_it(device):
+def test_every_copy_is_from_pinned_memory_that_outlives_it(simulated):
     tokens = hr.from_arrays({"tokens": [[id] * (id % 3) for id in range(24)], "name": ["text"] * 24})
     dataset = hr.zip([PHOTOS, tokens]).shuffle().repeat(20).batch(4)
     loader = dataset.to_torch(device="cuda", threads=1, prefetch=6, remainder="mask")
     for _ in range(2):
-        expected = dataset.to_torch(epoch=loader.state_dict()["epoch"] + bool(device.events), remainder="mask")
+        expected = dataset.to_torch(epoch=loader.state_dict()["epoch"] + bool(simulated.events), remainder="mask")
         assert plain(list(loader)) == plain(list(expected))
-    spans = [(block.ctypes.data, block.ctypes.data + block.nbytes) for block in device.blocks]
-    assert all(any(start <= address < end for start, end in spans) for _, address in device.hosts if address)
-    assert len(device.created) == 1
-    assert all(event.done for event in device.events)
-    assert len(device.blocks) < len(device.hosts) / 10
+    spans = [(block.ctypes.data, block.ctypes.data + block.nbytes) for block in simulated.blocks]
+    assert all(any(start <= address < end for start, end in spans) for _, address in simulated.hosts if address)
+    assert len(simulated.side_streams) == 1
+    assert all(event.query() for event in simulated.events)
+    assert len(simulated.blocks) < len(simulated.hosts) / 10
 
 
-def test_a_cuda_loader_can_be_sent_to_another_process(device):
+def test_a_cuda_loader_can_be_sent_to_another_process(simulated):
     loader = PHOTOS.batch(4).to_torch("id", device="cuda", threads=1)
     next(iter(loader))
     assert next(iter(pickle.loads(pickle.dumps(loader)))).tolist() == [0, 1, 2, 3]
@@ -168,9 +105,31 @@ def test_bfloat16_and_channels_last_on_the_cpu():
     assert images.is_contiguous(memory_format=torch.channels_last)
 
 
-def test_plain_columns_are_written_straight_into_pinned_memory(device):
+def test_plain_columns_are_written_straight_into_pinned_memory(simulated):
     loader = PHOTOS.transform("x", *RECIPES["imagenet"]).shuffle().batch(6).to_torch(device="cuda", threads=1)
     target, staged = loader._output.target, []
-    target._pinned = lambda array: staged.append(not target._pool.holds(array)) or array
+    target._pinned = lambda array: staged.append(not target._side.pool.holds(array)) or array
     list(loader)
-    assert staged == [False] * 8
+    assert staged
+    assert not any(staged)
+
+
+@pytest.mark.parametrize(
+    ("shape", "means"), [((), 1), ((7,), 7), ((5, 6), 1), ((5, 6), 6), ((3, 5, 6), 3), ((2, 5, 6, 3), 3)], ids=str
+)
+def test_arrays_of_any_shape_are_normalised_along_the_axis_that_the_host_takes(simulated, shape, means):
+    values = np.random.default_rng(0).integers(0, 256, (9, *shape), np.uint8)
+    dataset = hr.from_arrays({"x": values}).transform("x", T.Normalize(np.linspace(0.1, 0.9, means), 0.3)).batch(4)
+    assert plain(list(dataset.to_torch(device="cuda"))) == plain(list(dataset))
+    assert {dtype for dtype, _ in simulated.hosts} == {torch.uint8}
+
+
+def test_light_batches_cross_the_bus_together_and_stay_apart_for_autograd(simulated, monkeypatch):
+    monkeypatch.setattr(CostModel, "job_size", lambda *_: JobSize(4, 1))
+    dataset = PHOTOS.transform("x", T.Normalize()).batch(5)
+    batches = list(dataset.to_torch(device="cuda", threads=1))
+    assert plain(batches) == plain(list(dataset))
+    assert (len(batches), len(simulated.hosts)) == (5, 4)
+    loss = (torch.ones((), requires_grad=True) * batches[0]["x"]).sum()
+    batches[1]["x"].zero_()
+    loss.backward()  # It would raise if it took that for a change of the first batch.

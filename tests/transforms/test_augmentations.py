@@ -5,12 +5,13 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from support import applied, by_torchvision, picture, run_python, variations
+from support import applied, by_torchvision, picture, plain, variations
 from torchvision.transforms import InterpolationMode, v2
 from torchvision.transforms.v2 import functional as F
 
 import headrace as hr
 import headrace.transforms as T
+from headrace import _native
 
 IMAGE = picture(45, 62)
 FLOATS = np.float32(IMAGE / 255)
@@ -261,18 +262,34 @@ def test_wrong_arguments(make, message):
         make()
 
 
-def test_opencv_is_needed_only_by_its_own_ops():
-    code = """
-        import sys
-        sys.modules["cv2"] = None
-        import headrace.transforms as T
-        T.Pad(1), T.RandomRot90(), T.RandomErasing(), T.MixUp()
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
+@pytest.mark.parametrize("shape", [(1, 1, 3), (2, 3, 1), (9, 17, 3), (45, 62, 1), (45, 62, 3), (21, 40, 4)])
+def test_simd_and_portable_loops_give_the_same_bits(shape, dtype):
+    image = applied(picture(*shape), T.ToDtype(dtype, scale=True))
+    ops = [T.GaussianBlur((9, 5), (0.1, 3))]
+    for interpolation in ("nearest", "bilinear", "bicubic"):
+        ops += [T.RandomAffine(180, (0.3, 0.3), (0.5, 2), 20, interpolation, fill=1)]
+        ops += [T.RandomAffine(0, (0.3, 0.3), scale, None, interpolation) for scale in (None, (0.5, 2))]
+    if shape[2] != 4:
+        ops += [T.ColorJitter(0.9, 0.9, 0.9, 0.5), T.Grayscale(), T.Grayscale(3)]
+        ops += [T.TrivialAugmentWide(interpolation="bilinear")] * (dtype == "uint8")
+    for op in ops:
+        with_simd = variations(image, op, count=40)
+        _native.allow_simd(False)
         try:
-            T.RandAugment()
-        except ImportError as error:
-            print(error)
-    """
-    assert "Install opencv-python-headless" in run_python(code).stdout
+            np.testing.assert_array_equal(variations(image, op, count=40), with_simd, repr(op))
+        finally:
+            _native.allow_simd(True)
+
+
+def test_branches_that_share_a_recipe_give_what_separate_ones_would():
+    """A function among a branch's ops makes it render its own rows apart."""
+
+    def branches(*last):
+        either = T.RandomChoice([T.GaussianBlur(5), T.RandomRot90(), T.RandAugment(), T.RandomAffine(30)])
+        return T.RandomApply([T.ColorJitter(0.5, hue=0.2), T.RandomApply([T.Grayscale(3), *last]), either, *last], 0.7)
+
+    assert plain(variations(IMAGE, branches())) == plain(variations(IMAGE, branches(np.copy)))
 
 
 def test_a_fill_is_in_the_range_of_the_values_at_that_point():

@@ -12,6 +12,7 @@ from torchvision.transforms import v2
 
 import headrace as hr
 import headrace.transforms as T
+from headrace._plan.devices import DeviceWork
 from headrace._plan.plan import Plan
 
 IMAGE = picture(60, 84)
@@ -167,8 +168,8 @@ def test_masks_of_any_dtype_and_depth_are_warped_alike(stored):
 
 def test_only_the_images_ops_move_to_a_device():
     recipe = SCENE.transform(ROLES, T.RandomCrop(24), T.Normalize(), T.ChannelsFirst()).batch(1)
-    plan = Plan(recipe._node, recipe._batching, on_device=True)
-    assert {name: len(ops) for name, ops in plan.device_ops.items()} == {"image": 2}
+    plan = Plan(recipe._node, recipe._batching, device=DeviceWork.LOOKUPS)
+    assert {name: len(ops) for name, ops in plan.moved.last_ops.items()} == {"image": 2}
 
 
 def test_torchvisions_transforms_get_masks_and_boxes():

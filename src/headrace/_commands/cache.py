@@ -10,8 +10,8 @@ from headrace._storage.bounded import LIMIT_VARIABLE, BoundedCache, entries_in, 
 from headrace._storage.cache import cache_folder
 
 # HEADRACE_CACHE may name a folder that holds other things too.
-_OURS = re.compile(r"(data|tfrecord|tar|jsonl|idx)-v\d+")
-_KINDS = {".inflated": "Inflated shards", ".arrow": "Decoded row groups", ".index": "Indexes"}
+_OURS = re.compile(r"(data|tfrecord|tar|jsonl|idx|kernels)-v\d+")
+_KINDS = {".inflated": "Inflated shards", ".arrow": "Decoded row groups", ".index": "Indexes", ".code": "GPU kernels"}
 
 
 def _entries() -> Iterator[tuple[Path, int]]:

@@ -58,6 +58,10 @@ class Report:
     bytes_read: int
     cache_hits: int
     cache_misses: int
+    gpu_share: float
+    """The share of the images that the GPU decoded, resized or augmented. The CPU did that for the rest."""
+    gpu_seconds: float
+    """How long the loader's kernels and their copies took on the device."""
     stages: tuple[StageTime, ...]
     advice: tuple[Advice, ...]
     """The best first, from the latest iteration. Empty until a few batches were delivered."""
@@ -87,7 +91,8 @@ class Report:
         facts = [f"Read {size_text(self.bytes_read)} from files."] * (self.bytes_read > 0)
         if asked := self.cache_hits + self.cache_misses:
             facts.append(f"cache() had {self.cache_hits / asked:.0%} of {asked:,} samples.")
-        return [f"{self.batches:,} batches on {self.threads} threads; {waited}.", *[" ".join(facts)] * bool(facts)]
+        lines = [f"{self.batches:,} batches on {self.threads} threads; {waited}.", *[" ".join(facts)] * bool(facts)]
+        return lines + gpu_summary(self._snapshot.total)
 
     def _rows(self) -> list[tuple[str, str, str, str]]:
         busy = sum(stage.busy_seconds for stage in self.stages) or 1
@@ -127,6 +132,16 @@ class Report:
         return f"<div>{tagged('p', self._summary())}<table>{table}</table><ul>{advice}</ul>{errors}</div>"
 
 
+def gpu_summary(figures: Figures) -> list[str]:
+    """No line unless the loader has used the GPU's kernels."""
+    images, rendered, seconds = figures.gpu
+    if not images:
+        return []
+    return [
+        f"The GPU rendered {rendered / images:.0%} of {images:,} images, and worked {seconds:.2f} s for the loader."
+    ]
+
+
 def report_of(
     tally: Tally, snapshot: Snapshot, root: Node, options: Options, threads: int, outside: "Outside | None"
 ) -> Report:
@@ -149,6 +164,8 @@ def report_of(
         bytes_read=int(sum(spent.bytes_read for spent in total.spent.values())),
         cache_hits=int(asked - misses),
         cache_misses=int(misses),
+        gpu_share=total.gpu.rendered / max(total.gpu.images, 1),
+        gpu_seconds=total.gpu.seconds,
         stages=_stage_times(total),
         advice=advise(snapshot.recent, setting),
         _snapshot=snapshot,

@@ -13,6 +13,7 @@ from headrace import _native
 from headrace._machine import newly_queued_seconds
 
 _KEPT_TASKS = 2048
+_KEPT_STEPS = 16
 _SECONDS_BETWEEN_CPU_CLOCKS = 0.004
 # Asking the scheduler takes tens of microseconds.
 _WORTH_ASKING_SECONDS = 0.02
@@ -113,6 +114,19 @@ class Pace:
         return self.waited + self.stepped
 
 
+class GpuUse(NamedTuple):
+    """Of the images that end in the GPU's kernels."""
+
+    images: int = 0
+    rendered: int = 0
+    """Those that the kernels also decoded, resized or augmented."""
+    seconds: float = 0
+    """On the device."""
+
+    def plus(self, other: "GpuUse") -> "GpuUse":
+        return GpuUse._make(map(add, self, other))
+
+
 @dataclass
 class Figures:
     """Of one iteration."""
@@ -122,6 +136,7 @@ class Figures:
     spent: dict[str, Spent] = field(default_factory=dict)
     steps: int = 0
     """Those that were computed, delivered or not."""
+    gpu: GpuUse = field(default_factory=GpuUse)
 
     def add(self, station: Station, lap: tuple[float, ...]) -> None:
         self.stations[station.key] = station
@@ -129,7 +144,9 @@ class Figures:
 
     def merged(self, other: "Figures") -> "Figures":
         pace = Pace(*map(add, vars(self.pace).values(), vars(other.pace).values()))
-        merged = Figures(pace, dict(self.stations), dict(self.spent), self.steps + other.steps)
+        merged = Figures(
+            pace, dict(self.stations), dict(self.spent), self.steps + other.steps, self.gpu.plus(other.gpu)
+        )
         for key, spent in other.spent.items():
             merged.add(other.stations[key], spent)
         return merged
@@ -172,6 +189,7 @@ class Meter:
         self._earlier, self._previous, self._current = Figures(), Figures(), Figures()
         self._spans: deque[Span] = deque(maxlen=_KEPT_TASKS)
         self._turns: deque[tuple[float, float, float, int]] = deque(maxlen=_KEPT_TASKS)
+        self._step_seconds: deque[float] = deque(maxlen=_KEPT_STEPS)
         self._lock, self._process = threading.Lock(), os.getpid()
 
     def begin(self) -> "Pacer":
@@ -203,12 +221,22 @@ class Meter:
         """For the loader inside a filter, a pack or a bucket, whose steps are not this one's."""
         self.record(stopwatch)
 
+    def record_gpu(self, images: int, rendered: int, seconds: float) -> None:
+        with self._lock:
+            self._current.gpu = self._current.gpu.plus(GpuUse(images, rendered, seconds))
+
+    def step_seconds(self) -> float | None:
+        """Of the consumer's latest steps, without the longest, which may have been a checkpoint or a validation."""
+        steps = sorted(self._step_seconds.copy())[:-1]
+        return sum(steps) / len(steps) if steps else None
+
     def note(self, given: float, asked: float, answered: float, batches: int) -> None:
         pace = self._current.pace
         self._turns.append((given, asked, answered, batches))
         if not batches:
             pace.starting += answered - asked
             return
+        self._step_seconds.append((asked - given) / batches)
         pace.batches += batches
         pace.waited += answered - asked
         pace.stepped += asked - given

@@ -8,18 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace._memory import Allocate
+from headrace._memory import ALIGNMENT, Allocate, aligned_block
 
-_ALIGNMENT = 64  # A cache line, and what JAX needs to use host memory without a copy.
 # malloc reuses smaller blocks by itself.
 _SMALLEST_POOLED = 32 * 1024
 # A block is freed once this many requests have passed it over.
 _PATIENCE = 512
-
-
-def aligned_block(size: int) -> NDArray[np.uint8]:
-    block = np.empty(size + _ALIGNMENT, np.uint8)
-    return block[-block.__array_interface__["data"][0] % _ALIGNMENT :][:size]
 
 
 class BufferPool:
@@ -38,7 +32,7 @@ class BufferPool:
     def allocate(self, size: int) -> NDArray[np.uint8]:
         if size < _SMALLEST_POOLED and not self._pools_everything:
             return np.empty(size, np.uint8)
-        return np.asarray(_Lease(self, self._block(max(size, _ALIGNMENT)), size))
+        return np.asarray(_Lease(self, self._block(max(size, ALIGNMENT)), size))
 
     def holds(self, array: Any) -> bool:
         while isinstance(array, np.ndarray):

@@ -2,8 +2,9 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from operator import length_hint
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,7 +14,7 @@ from headrace._columns import Columns, approximate_bytes, join, samples_from
 from headrace._engine.meter import Record
 from headrace._engine.recovery import Fetched, Fetcher, name_record
 from headrace._engine.shared_rows import BatchMemory
-from headrace._engine.target import Target
+from headrace._engine.target import GpuWork, Target
 from headrace._errors import RecordError, RowError, require_columns
 from headrace._memory import Allocate, Array
 from headrace._order.request import Request
@@ -23,6 +24,7 @@ from headrace._plan.plan import Plan
 from headrace._schema import UNKNOWN
 from headrace._sources.tape import Item
 from headrace._structure import Structure, arrange, arrange_each, names_in
+from headrace.transforms._mixing import Unmixed
 
 if TYPE_CHECKING:
     from headrace._executors.outside import Outside
@@ -61,27 +63,28 @@ class Producer:
         self.record = record
         self.outside: Outside | None = None
         """What computes its requests, if not this process."""
+        self.new_gpu_job: Callable[[], GpuWork] | None = None
+        self.most_bytes_ahead = output.target.most_bytes_ahead
         self.plan, self.seed, self._output, self._allocate = plan, seed, output, allocate
         self.batch_size = plan.batching.size if plan.batching else 1
         self._masks_errors = on_error == "mask"
         self._sent_names = None if output.target.calls_function else names_in(output.columns)
-        self.fetch = Fetcher(plan.root, replaces=on_error != "raise").fetch
+        self._fetcher = Fetcher(plan.root, replaces=on_error != "raise")
+        self.fetch = self._fetcher.fetch
 
     def request(self, rows: Rows, stopped: threading.Event | None = None) -> Request:
         memory = BatchMemory(self._allocate, self._output.target.allocate_columns, len(rows.places))
-        return Request(self.seed, rows.epochs, rows.places, rows.places, memory=memory, stopped=stopped)
+        gpu = self.new_gpu_job() if self.new_gpu_job else None
+        return Request(self.seed, rows.epochs, rows.places, rows.places, memory=memory, stopped=stopped, gpu=gpu)
 
     def finish(self, request: Request, valid: Array | None, parts: Sequence[Fetched]) -> Produced:
         """Cuts the fetched parts of a request into batches."""
-        produced, whole = Produced(), Fetched()
+        try:
+            whole, columns = self._joined(request, Fetched.joined(parts))
+        except BaseException as failure:
+            return Produced(failure=failure)
+        produced = Produced(failure=whole.failure)
         size = len(request.places) if request.supplied and self.plan.batching else self.batch_size
-        for part in parts:
-            whole.replaced += [(sum(whole.sizes) + row, error) for row, error in part.replaced]
-            whole.pieces += part.pieces
-            whole.sizes += part.sizes
-            if part.failure is not None:
-                produced.failure = part.failure
-                break
         valid = np.ones(len(request.places), bool) if valid is None else valid
         for row, error in whole.replaced:
             produced.replaced.setdefault(row // size, []).append(error)
@@ -91,13 +94,27 @@ class Producer:
         rows -= rows % size if produced.failure is not None else 0
         try:
             if rows:
-                self._cut(join(whole.pieces, whole.sizes, request.memory), rows, size, valid, produced, request)
+                self._cut(columns, rows, size, valid, produced, request)
         except RowError as error:
             error.row += len(produced.batches) * size
             produced.failure = name_record(self.plan.root, request, error)
         except BaseException as error:
             produced.failure = error
         return produced
+
+    def _joined(self, request: Request, fetched: Fetched) -> tuple[Fetched, Columns]:
+        """Rows that the GPU's kernels do not accept go through the CPU, which thus stays the judge of all damage."""
+        while fetched.pieces:
+            columns = join(fetched.pieces, fetched.sizes, request.memory)
+            if request.gpu is None:
+                return fetched, columns
+            rendered, rejected = request.gpu.render(columns)
+            if not len(rejected):
+                return fetched, rendered
+            del rendered  # Its memory on the device is needed again.
+            request.gpu.keep_to_cpu()
+            fetched = self._fetcher.fetch_again(request, fetched, columns, rejected)
+        return fetched, {}
 
     @property
     def allocate_batches(self) -> Allocate:
@@ -113,7 +130,11 @@ class Producer:
             produced.failure = error
 
     def _cut(self, columns: Columns, rows: int, size: int, valid: Array, produced: Produced, request: Request) -> None:
-        produced.size = sum(map(approximate_bytes, columns.values()))
+        lookups = self.plan.moved.lookups  # They make each value larger on the device.
+        produced.size = sum(
+            approximate_bytes(column) * (lookups[name].table.itemsize if name in lookups else 1)
+            for name, column in columns.items()
+        )
         batching, schema = self.plan.batching, self.plan.root.features
         item_structure = _item_structure(request)
         if self._output.has_valid:
@@ -137,16 +158,30 @@ class Producer:
                 batch, are_valid = batching.form(batch, min(size, rows - start), schema), valid[start : start + size]
                 if batching.is_nested and self._output.has_valid:
                     are_valid = batch[VALID] = are_valid.repeat(len(next(iter(batch.values()))))
-                batch = batching.apply_functions(batch, request, start)
+                batch = batching.apply_functions(self._unmixed(batch), request, start)
                 if self._output.has_valid and VALID not in batch:
                     batch[VALID] = _still_aligned(are_valid, batch)
             produced.batches.append(self._deliverable(batch, item_structure))
 
+    def _unmixed(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """Marks the columns that the device must finish before it mixes them."""
+        if not (self.plan.batching and self.plan.batching.functions):
+            return batch
+        moved = self.plan.moved
+        for name in moved.staged.keys() & batch.keys():
+            batch[name] = Unmixed(batch[name], (len(batch[name]), *batch[name].shapes[0].tolist()))
+        for name in moved.lookups.keys() & batch.keys():
+            batch[name] = Unmixed(batch[name], moved.lookups[name].shape_after(batch[name].shape))
+        return batch
+
     def _converted_slices(self, columns: dict[str, Any], rows: int, size: int) -> Iterable[Any] | None:
         """The batches with no Python call for each, if the target allows it: the GIL is held meanwhile."""
+        target = self._output.target
+        if together := target.send_together({name: column[:rows] for name, column in columns.items()}, size):
+            return [partial(self._received, sent, None) for sent in together]
         slices, sent = [slice(start, start + size) for start in range(0, rows, size)], {}
         for name, column in columns.items():
-            if (convert := self._output.target.converter(column)) is None:
+            if (convert := target.converter(column)) is None:
                 return None
             sent[name] = list(map(convert, map(column.__getitem__, slices)))
         structure = {name: name for name in columns} if self._output.columns is None else self._output.columns
@@ -159,9 +194,12 @@ class Producer:
             require_columns(self._sent_names, batch)
             batch = {name: batch[name] for name in self._sent_names}
         sent = target.send(batch)
-        if target.receives:
-            return lambda: self._arranged(target.receive(sent), item_structure)
-        return self._arranged(sent, item_structure)
+        return (
+            partial(self._received, sent, item_structure) if target.receives else self._arranged(sent, item_structure)
+        )
+
+    def _received(self, sent: Any, item_structure: Structure) -> Any:
+        return self._arranged(self._output.target.receive(sent), item_structure)
 
     def _arranged(self, batch: dict[str, Any], item_structure: Structure) -> Any:
         if self._output.columns is not None:

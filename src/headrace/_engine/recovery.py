@@ -2,13 +2,15 @@
 
 import time
 import traceback
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, pairwise
 
 import numpy as np
 
 from headrace._columns import Columns
 from headrace._errors import Origin, RecordError, RowError
+from headrace._memory import Array
 from headrace._order.keys import Purpose, uniform
 from headrace._order.request import Cancelled, Request, request_for
 from headrace._plan.derived import on_another_sample
@@ -34,6 +36,18 @@ class Fetched:
     def add(self, piece: Columns, size: int) -> None:
         self.pieces.append(piece)
         self.sizes.append(size)
+
+    @classmethod
+    def joined(cls, parts: Iterable["Fetched"]) -> "Fetched":
+        whole = cls()
+        for part in parts:
+            whole.replaced += [(sum(whole.sizes) + row, error) for row, error in part.replaced]
+            whole.pieces += part.pieces
+            whole.sizes += part.sizes
+            if part.failure is not None:
+                whole.failure = part.failure
+                break
+        return whole
 
 
 def name_record(root: Node, request: Request, error: RowError) -> Exception:
@@ -62,6 +76,24 @@ class Fetcher:
             fetched.failure = Cancelled()  # Its traceback would keep the chunk's buffers in a cycle.
         except BaseException as failure:  # Even SystemExit belongs to the thread that asked.
             fetched.failure = failure
+        return fetched
+
+    def fetch_again(self, request: Request, earlier: Fetched, columns: Columns, rows: Array) -> Fetched:
+        """Replaces these rows of what was fetched earlier. `columns` are its pieces, joined."""
+        is_again = np.zeros(sum(earlier.sizes), bool)
+        is_again[rows] = True
+
+        def run_of(start: int, stop: int) -> Fetched:
+            if is_again[start]:
+                return self.fetch(request.rows(slice(start, stop)))
+            piece = {name: column[start:stop] for name, column in columns.items()}
+            replaced = [(row - start, error) for row, error in earlier.replaced if start <= row < stop]
+            return Fetched([piece], [stop - start], replaced)
+
+        edges = [0, *(np.flatnonzero(np.diff(is_again)) + 1).tolist(), len(is_again)]
+        fetched = Fetched.joined(run_of(start, stop) for start, stop in pairwise(edges))
+        if fetched.failure is None:
+            fetched.failure = earlier.failure
         return fetched
 
     def _attempt(self, request: Request) -> Columns | RowError | UnknownRow:

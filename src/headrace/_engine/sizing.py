@@ -41,6 +41,9 @@ class CostModel:
         earlier = self._per_row or latest
         self._per_row = tuple(old + _SMOOTHING * (new - old) for old, new in zip(earlier, latest, strict=True))
 
+    def bytes_for(self, rows: int) -> float:
+        return self._per_row[2] * rows if self._per_row else 0
+
     def next_weight(self, rows: int) -> int:
         """Of very light jobs only some are timed, since that takes as long as a few dozen small samples do."""
         if self._jobs_to_time or self._per_row is None:

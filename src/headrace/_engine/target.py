@@ -1,20 +1,39 @@
 """Where batches go: the interface between the engine and a framework."""
 
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from headrace._columns import Columns
+from headrace._engine.meter import Meter
 from headrace._memory import Allocate, Array
 from headrace._order.schedule import Schedule
+from headrace._plan.devices import DeviceWork
 from headrace._plan.plan import Plan
+
+
+class GpuWork(Protocol):
+    """What the engine does with a job's `GpuJob`."""
+
+    def render(self, columns: Columns) -> tuple[Columns, Array]:
+        """Renders the staged columns. The rows that it returns must be fetched again, after `keep_to_cpu`."""
+
+    def keep_to_cpu(self) -> None: ...
+
+    def account_for(self, steps: int, cpu_seconds: float, wall_seconds: float) -> None: ...
 
 
 class Target:
     """Each framework has a subclass."""
 
-    runs_trailing_ops = False
-    """Whether it does the plan's `device_ops` itself."""
+    device_work = DeviceWork.NOTHING
+    """What it does in the CPU's place. `open` may find that it can do less, and the plan is then made again."""
+    decode = "auto"
+    """As the user gave it."""
+    most_bytes_ahead = math.inf
+    """For batches that wait on a device, beyond the few that always may."""
     calls_function = False
     """Whether `receive` runs a user's function, which may use any column and make new ones."""
     receives = False
@@ -25,9 +44,17 @@ class Target:
     def open(self, plan: Plan, schedule: Schedule) -> None:
         """Called in the consumer's thread, before each iteration."""
 
+    def gpu_jobs(self, meter: Meter, threads: int) -> Callable[[], GpuWork]:
+        """Called after `open`, if the plan stages images."""
+        raise NotImplementedError
+
     def send(self, batch: dict[str, Any]) -> Any:
         """Called in a worker, ahead of the step. Returns the batch, or if `receives`, anything."""
         return batch
+
+    def send_together(self, columns: dict[str, Array], size: int) -> list[Any] | None:
+        """As `send` for each `size` rows of plain arrays, if that is cheaper for all at once."""
+        return None
 
     def converter(self, column: Array) -> Callable[[Array], Any] | None:
         """The one call that `send` comes down to for slices of this column, if there is one."""

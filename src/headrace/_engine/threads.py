@@ -48,12 +48,17 @@ class ThreadExecutor:
             size = self._job_size()
             if self._prefetch is None:
                 tasks = sum(len(job.parts) for job in self._jobs)
-                is_full = len(self._jobs) >= _JOBS_AHEAD and tasks >= _TASKS_PER_THREAD * self.workers.limit
+                are_all_busy = tasks >= _TASKS_PER_THREAD * self.workers.limit
+                is_full = len(self._jobs) >= _JOBS_AHEAD and (are_all_busy or self._fills_the_device())
             else:
                 is_full = held + sum(job.steps for job in self._jobs) + size.steps > self._prefetch
             if is_full:
                 return
             self._start(size)
+
+    def _fills_the_device(self) -> bool:
+        rows = sum(job.steps for job in self._jobs) * self._producer.batch_size
+        return self._costs.bytes_for(rows) >= self._producer.most_bytes_ahead
 
     def _job_size(self) -> JobSize:
         if not self._producer.plan.is_per_sample:

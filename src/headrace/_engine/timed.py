@@ -62,7 +62,9 @@ def _timed(node: Node) -> tuple[Node, tuple[Station, ...]]:
         plain, result = node.below, inputs[0]
         # Ops of these kinds render what comes before them anyway, so cutting there undoes no fusion.
         for _, singles in groupby(node.stage.one_op_each(), lambda single: _kind_of_step(single.steps[0])):
-            part = replace(reduce(Transform.followed_by, singles), wanted=node.stage.wanted)
+            part = replace(
+                reduce(Transform.followed_by, singles), wanted=node.stage.wanted, unrendered=node.stage.unrendered
+            )
             ops = _cacheable_ops(part) if may_be_cached(plain) else ()
             name = f"{', '.join(part.names)}: {' + '.join(repr(step.op) for step in part.steps)}"
             station = _station(plain := Apply(plain, part), name, _kind_of_step(part.steps[0]), stations, ops)

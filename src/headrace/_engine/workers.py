@@ -69,13 +69,17 @@ class Job:
         parts = [self._fetched.pop(part.start) for part in self.parts]
         produced, rows = self._producer.finish(self._request, self._valid, parts), len(self._request.places)
         self._account_for(stopwatch, rows, len(produced.batches))
-        self._costs.record(rows, self._cpu_seconds, self._wall_seconds, produced.size)
-        self.result.put(produced)
+        self._hand_in(produced, self._cpu_seconds, self._wall_seconds)
 
     def _run_untimed(self) -> None:
         cpu, wall, request = time.thread_time(), time.perf_counter(), self._request
         produced = self._producer.finish(request, self._valid, [self._producer.fetch(request)])
-        self._costs.record(len(request.places), time.thread_time() - cpu, time.perf_counter() - wall, produced.size)
+        self._hand_in(produced, time.thread_time() - cpu, time.perf_counter() - wall)
+
+    def _hand_in(self, produced: Produced, cpu_seconds: float, wall_seconds: float) -> None:
+        self._costs.record(len(self._request.places), cpu_seconds, wall_seconds, produced.size)
+        if self._request.gpu:
+            self._request.gpu.account_for(len(produced.batches), cpu_seconds, wall_seconds)
         self.result.put(produced)
 
     def _run_outside(self, outside: "Outside") -> None:

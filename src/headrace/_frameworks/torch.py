@@ -8,6 +8,7 @@ import numpy as np
 from headrace._engine.target import Target
 from headrace._frameworks import missing
 from headrace._memory import Array
+from headrace._plan.devices import Decode, device_work
 from headrace._plan.stages import call_on_batch
 from headrace._ragged import map_arrays
 
@@ -17,15 +18,25 @@ except ImportError as error:
     raise missing("to_torch()", "PyTorch", "torch") from error
 
 
-def torch_target(device: Any, on_device: Callable[..., Any] | None, memory_format: Any) -> Target:
+def torch_target(
+    device: Any,
+    on_device: Callable[..., Any] | None,
+    memory_format: Any,
+    decode: Decode,
+    scratch_bytes: float,
+    executor: str,
+) -> Target:
     device = torch.device("cpu" if device is None else device)
     if memory_format not in (None, torch.contiguous_format, torch.channels_last):
         raise ValueError(f"memory_format must be None or torch.channels_last, not {memory_format!r}.")
     channels_last = memory_format == torch.channels_last
+    if isinstance(scratch_bytes, bool) or not isinstance(scratch_bytes, int | float) or not 0 <= scratch_bytes < 2**62:
+        raise ValueError(f"gpu_scratch_bytes must be a number of bytes, such as 512e6; got {scratch_bytes!r}.")
+    work = device_work(device.type == "cuda", decode, executor)
     if device.type == "cuda":
         from headrace._frameworks.cuda import CudaTarget
 
-        return CudaTarget(device, on_device, channels_last)
+        return CudaTarget(device, on_device, channels_last, work, decode, int(scratch_bytes))
     return TorchTarget(device, on_device, channels_last)
 
 

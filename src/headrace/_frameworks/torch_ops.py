@@ -1,35 +1,61 @@
-"""Trailing `Normalize`, `ToDtype` and `ChannelsFirst` in torch, so that only uint8 crosses the bus."""
+"""The last ops of a batch in torch, so that only uint8 crosses the bus. They give the CPU's bits."""
 
-from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
-from headrace.transforms._op import Rescale, ToPlanes
+from headrace._frameworks.torch import to_tensor
+from headrace._gpu.renderer import Rendered
+from headrace.transforms._endings import Lookup
+from headrace.transforms._mixing import Mixture
+
+# Mixing computes in float32, on a few images at a time.
+_MIXED_VALUES = 2**23
 
 
-class DeviceOps:
-    def __init__(self, steps: Sequence[Rescale | ToPlanes]) -> None:
-        self._steps = steps
-        self._constants: dict[Rescale, tuple[Any, Any]] = {}
+class TorchLookup:
+    def __init__(self, lookup: Lookup, device: Any) -> None:
+        self._lookup = lookup
+        self._changes_values = lookup.table.dtype != np.uint8
+        # Each channel's 256 values lie together.
+        self._table = to_tensor(lookup.table.T.copy()).flatten().to(device)
+        self._starts = 256 * torch.arange(lookup.table.shape[1], dtype=torch.int32).to(device)
 
     def __call__(self, rows: Any) -> Any:
         """The result may be a strided view."""
-        for step in self._steps:
-            if isinstance(step, Rescale):
-                rows = self._rescaled(rows, step)
-            else:
-                rows = rows.unsqueeze(1) if rows.ndim == 3 else rows.permute(0, 3, 1, 2)
-        return rows
+        if self._changes_values:
+            along = (-1, *[1] * (rows.ndim - 2)) if self._lookup.channels_first else (-1,)
+            places = rows + self._starts.view(along)
+            rows = self._table.index_select(0, places.flatten()).view(places.shape)
+        if not self._lookup.makes_planes:
+            return rows
+        return rows.unsqueeze(1) if rows.ndim == 3 else rows.permute(0, 3, 1, 2)
 
-    def _rescaled(self, rows: Any, step: Rescale) -> Any:
-        dtype = getattr(torch, step.dtype)
-        if step.scale == (1,) and step.shift == (0,):
-            return rows.to(dtype)
-        if step not in self._constants:
-            shape = (-1, *[1] * (rows.ndim - 2)) if step.channels_first else (-1,)
-            working = torch.promote_types(dtype, torch.float32)
-            scale, shift = (torch.tensor(v, dtype=working, device=rows.device) for v in (step.scale, step.shift))
-            self._constants[step] = scale.view(shape), shift.view(shape)
-        scale, shift = self._constants[step]
-        return torch.addcmul(shift, rows, scale).to(dtype)  # One kernel converts, multiplies and adds.
+
+def as_tensor(images: Rendered) -> Any:
+    """A view of images of one size."""
+    form, (height, width) = images.form, images.sizes[0].tolist()
+    values = images.bytes.view(getattr(torch, form.dtype.name)).data  # As in `CudaTarget.send_together`.
+    if form.is_planar:
+        return values.view(len(images), form.channels, height, width)
+    if form.has_channels_first:
+        return values.view(len(images), height, width, form.channels).permute(0, 3, 1, 2)
+    return values.view(len(images), height, width, *form.pixel)
+
+
+def mix(images: Any, mixture: Mixture) -> None:
+    """In place."""
+    share, box = mixture
+    if box is not None:
+        images[:, *box] = images[:, *box].roll(1, 0)
+        return
+    working = torch.promote_types(images.dtype, torch.float32)
+    rows = max(1, _MIXED_VALUES // max(1, images[0].numel()))
+    before = images[-1:].clone()
+    for own in images.split(rows):
+        # Two products and a sum, each rounded, as on the CPU.
+        blend = torch.cat([before, own[:-1]]).to(working).mul_(1 - share)
+        before = own[-1:].clone()
+        blend += own.to(working) * share
+        own.copy_(blend if images.is_floating_point() else blend.round_())

@@ -41,6 +41,8 @@ class Request(NamedTuple):
     """Of the task, if the plan is timed."""
     owns_process: bool = False
     """Whether nothing else in the process draws from global generators meanwhile."""
+    gpu: Any = None
+    """The job's `GpuJob`, if the plan stages images."""
 
     def rows(self, rows: slice | Array) -> "Request":
         """A request for some of these rows."""

@@ -1,6 +1,6 @@
 """`batch`, and what follows it in a chain."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
@@ -40,6 +40,13 @@ class Batching:
     def only_stacks(self) -> bool:
         """Whether an op on its samples does the same before it as after it."""
         return not (self.calls_functions or self.is_nested or self.pad is not None)
+
+    def left_to_device(self, names: Iterable[str]) -> list[str]:
+        """Padding and functions must see the final values. Mixing needs only those of its labels."""
+        mixings = [function for function in self.functions if isinstance(function, Transform)]
+        if self.collate or self.pad is not None or len(mixings) < len(self.functions):
+            return []
+        return [name for name in names if all(name != mixing.names[-1] for mixing in mixings)]
 
     def steps(self, samples: int | None) -> int | None:
         return None if samples is None else samples // self.size if self.drop_last else -(-samples // self.size)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from headrace._blobs import Blobs
-from headrace._columns import MISSING, Column, Columns, RaggedRow, exact_array, is_numbers
+from headrace._columns import MISSING, Column, Columns, DeviceColumn, RaggedRow, exact_array, is_numbers
 from headrace._errors import RowError
 from headrace._memory import Array
 from headrace._ragged import Ragged, ragged_from
@@ -35,6 +35,11 @@ def is_ready(column: Column, feature: Feature) -> bool:
 def _form(name: str, column: Column, feature: Feature, fill: Any) -> Any:
     if isinstance(column, Blobs):
         return column.tolist()
+    if isinstance(column, DeviceColumn):
+        shapes = column.shapes
+        if (shapes != shapes[0]).any():
+            raise _odd_shape(name, list(map(tuple, shapes.tolist())))
+        return column
     if isinstance(column, Ragged):
         return column if fill is None else _padded(name, list(column), fill)
     if isinstance(column, np.ndarray):
@@ -66,9 +71,13 @@ def _form_numbers(name: str, rows: list[Array], feature: Feature, fill: Any) -> 
     may_be_ragged = stays_ragged or is_ragged(feature) or model.ndim == 1 or (feature.shape is None and model.ndim == 2)
     if may_be_ragged and all(row.ndim and (row.shape[1:] == model.shape[1:] or row.shape == (0,)) for row in rows):
         return ragged_from(rows)
-    odd = next(index for index, row in enumerate(rows) if row.shape != rows[0].shape)
-    cause = f"its shape is {rows[odd].shape}, but the batch began with {rows[0].shape}"
-    raise RowError(odd, f"{cause}. Resize or crop to one size, or use batch(pad=0)", name)
+    raise _odd_shape(name, [row.shape for row in rows])
+
+
+def _odd_shape(name: str, shapes: Sequence[tuple[int, ...]]) -> RowError:
+    odd = next(index for index, shape in enumerate(shapes) if shape != shapes[0])
+    cause = f"its shape is {shapes[odd]}, but the batch began with {shapes[0]}"
+    return RowError(odd, f"{cause}. Resize or crop to one size, or use batch(pad=0)", name)
 
 
 def require_fitting_pad(name: str, dtype: np.dtype[Any], fill: Any) -> None:

@@ -12,6 +12,7 @@ from headrace._plan.measuring import Judge, Measuring
 from headrace._plan.mix import Mix
 from headrace._plan.nodes import Apply, Node, Read, Reorder
 from headrace._plan.plan import Plan
+from headrace._plan.rehearsal import rehearsed
 from headrace._plan.stages import Keep, Map, MapRows, Select
 from headrace._plan.streamed import ReadStream
 from headrace._plan.transform import Transform
@@ -19,19 +20,32 @@ from headrace.transforms._op import Op, name_of
 from headrace.transforms._torchvision import Torchvision
 
 _PYTHON = "Python, for each sample; holds the GIL"
-_FUSING_PARTS = {"decode", "view", "crop", "pad", "resize", "crop and resize", "flip", "value", "layout"}
-_RESIZING_PARTS = {"resize", "crop and resize"}
 
 
-def explain(plan: Plan) -> str:
+def explain(plan: Plan, decode: str = "auto") -> str:
     lines = list(_lines(plan.root))
     if plan.batching:
         steps = plan.batching.steps(plan.root.length)
         count = "as many as there are" if plan.stream else "endless" if steps is None else f"{steps:,} batches"
         lines += [] if plan.batching.is_given else [f"{plan.batching}: {count} on one rank"]
         lines += map(_function_line, plan.batching.functions)
-    lines += [f"on the device: the last {len(ops)} ops of {name}" for name, ops in plan.device_ops.items()]
+    lines += _device_lines(plan, decode)
     return "\n".join([*lines, "", *_guarantees(plan)])
+
+
+def _device_lines(plan: Plan, decode: str) -> Iterator[str]:
+    functions = plan.batching.functions if plan.batching else ()
+    rows = "every image that the kernels can take" if decode == "gpu" else "the share that the cores cannot do in time"
+    for name, last_ops in plan.moved.last_ops.items():
+        if recipe := plan.moved.staged.get(name):
+            yield f"on the device: {_sum_of(recipe)} of {name}, for {rows}"
+        mixings = [f for f in functions if isinstance(f, Transform) and name in f.names]
+        if ops := [*last_ops, *(step.op for mixing in mixings for step in mixing.steps)]:
+            yield f"on the device: {_sum_of(ops)} of {name}, for every sample"
+
+
+def _sum_of(ops: Iterable[Op]) -> str:
+    return " + ".join(map(repr, ops))
 
 
 def _function_line(function: Any) -> str:
@@ -95,8 +109,12 @@ def _stage_lines(node: Apply) -> Iterator[str]:
     stage = node.stage
     if isinstance(stage, Transform):
         yield f"{stage}:"
-        for ops in _passes([step.op for step in stage.steps]):
-            yield f"  {' + '.join(map(repr, ops))}: {_describe_pass([op._fuses_as for op in ops])}"
+        # The lines on the device tell of the rest.
+        steps = [
+            (step.op, step.inputs[next(iter(step.roles.zooms))]) for step in stage.steps if step.op._fuses_as != "gpu"
+        ]
+        for ops in rehearsed(steps).passes:
+            yield f"  {_sum_of(ops)}: {_describe_pass([op._fuses_as for op in ops])}"
         yield from (_draft_line(op._drafted) for op in stage.ops if op._drafted is not None)
     elif isinstance(stage, Map | MapRows):
         yield f"{stage}: {_PYTHON if isinstance(stage, Map) else 'Python, for each batch'}"
@@ -112,25 +130,9 @@ def _draft_line(names: Sequence[str]) -> str:
     return f"  draft: JPEGs of {', '.join(names)} are decoded at 1/2, 1/4 or 1/8 where that still covers the resize"
 
 
-def _passes(ops: Sequence[Op]) -> list[list[Op]]:
-    """Groups ops as `Pixels` will. Padding, which depends on each image's size, can add a pass."""
-    passes: list[list[Op]] = []
-    for op in ops:
-        parts = {earlier._fuses_as for earlier in passes[-1]} if passes else {"none"}
-        fuses = parts <= _FUSING_PARTS and op._fuses_as in _FUSING_PARTS - {"decode", "view"}
-        resizes_again = op._fuses_as in _RESIZING_PARTS and parts & {*_RESIZING_PARTS, "pad", "flip", "value"}
-        crops_padding = "pad" in parts and op._fuses_as in ("crop", "pad")
-        if not fuses or resizes_again or crops_padding or (op._fuses_as == "pad" and "value" in parts):
-            passes.append([])
-        passes[-1].append(op)
-    return passes
-
-
 def _describe_pass(parts: list[str]) -> str:
     if parts == ["python"]:
         return _PYTHON
-    if parts == ["opencv"]:
-        return "OpenCV, for each image; without the GIL"
     if parts == ["choice"]:
         return "each branch on its own rows"
     if len(parts) == 1:

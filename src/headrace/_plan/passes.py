@@ -1,6 +1,5 @@
 """The fixed passes that lower a chain. Only the first, `number`, can change what a sample is."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -13,7 +12,7 @@ from headrace._plan.members import MadeOfMembers
 from headrace._plan.nodes import Apply, Node, Reorder
 from headrace._plan.stages import Keep, Rename, Select, Stage, Wanted
 from headrace._plan.streamed import stream_of
-from headrace._plan.transform import DeviceOps, Transform
+from headrace._plan.transform import Transform
 
 
 def number(root: Node) -> Node:
@@ -123,18 +122,3 @@ def lend(node: Node, names: frozenset[str] = frozenset()) -> Node:
     elif isinstance(node, Apply) and not isinstance(node.stage, Select | Keep):
         names = frozenset()
     return node.over([lend(below, names) for below in node.inputs])
-
-
-def move_to_device(node: Node, final_names: Mapping[str, str]) -> tuple[Node, DeviceOps]:
-    """Takes off the trailing ops of uint8 columns. `final_names` has the columns that nothing later touches."""
-    if not isinstance(node, Apply) or not isinstance(stage := node.stage, Select | Keep | Rename | Transform):
-        return node, {}
-    if isinstance(stage, Rename):
-        final_names = {stage.old_name(name): final for name, final in final_names.items()}
-    if not isinstance(stage, Transform):
-        below, moved = move_to_device(node.below, final_names)
-        return node.over([below]), moved
-    below, moved = move_to_device(node.below, {name: final_names[name] for name in final_names.keys() - stage.names})
-    on_host, trailing = stage.without_trailing_ops() if final_names.keys() >= set(stage.names) else (stage, {})
-    moved.update({final_names[name]: steps for name, steps in trailing.items()})
-    return (Apply(below, on_host) if on_host.steps else below), moved

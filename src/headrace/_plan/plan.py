@@ -8,18 +8,22 @@ from headrace._errors import require_columns
 from headrace._plan import passes
 from headrace._plan.batching import Batching
 from headrace._plan.cached import Cache
+from headrace._plan.devices import DeviceWork, Moved, moved_to_device
 from headrace._plan.grouped import Grouped
 from headrace._plan.members import MadeOfMembers
 from headrace._plan.nodes import Apply, Node, Read, Reorder
 from headrace._plan.stages import Select
 from headrace._plan.streamed import ReadStream, stream_of
-from headrace._plan.transform import DeviceOps
 from headrace._storage.load import Load
 
 
 class Plan:
     def __init__(
-        self, chain: Node, batching: Batching | None, columns: Sequence[str] | None = None, on_device: bool = False
+        self,
+        chain: Node,
+        batching: Batching | None,
+        columns: Sequence[str] | None = None,
+        device: DeviceWork = DeviceWork.NOTHING,
     ) -> None:
         self.chain, self.batching = chain, batching
         self._numbered = root = passes.number(chain)
@@ -29,10 +33,10 @@ class Plan:
             root = Apply(root, Select(tuple(dict.fromkeys(columns))))
         self.root = passes.lend(passes.fuse(root.pruned(None)))
         self.stream = stream_of(chain)
-        self.device_ops: DeviceOps = {}
-        # Padding and functions on batches must see the final values.
-        if on_device and batching and not batching.calls_functions and batching.pad is None:
-            self.root, self.device_ops = passes.move_to_device(self.root, {name: name for name in self.root.features})
+        self.moved = Moved()
+        if device is not DeviceWork.NOTHING and batching:
+            names = batching.left_to_device(self.root.features)
+            self.root, self.moved = moved_to_device(self.root, {name: name for name in names}, device)
         self.is_per_sample = all(node.stage.is_per_sample for node in self.root.walk() if isinstance(node, Apply))
         """Whether the executor may split and group batches as it likes."""
 

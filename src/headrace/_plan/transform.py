@@ -2,22 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self
 
 from headrace._columns import Columns
 from headrace._errors import blaming_column, require_columns
 from headrace._order.keys import Purpose
 from headrace._order.request import Request
 from headrace._plan.stages import Stage, Wanted
-from headrace._schema import UNKNOWN, Feature, Schema, is_numeric, is_ragged
-from headrace.transforms._op import Chunk, Op, Pending, Rescale, ToPlanes, settle
+from headrace._schema import UNKNOWN, Feature, Schema
+from headrace.transforms._op import Chunk, Op, Pending, settle
 from headrace.transforms._pixels import Pixels
 from headrace.transforms._read_file import ReadFile
 from headrace.transforms._roles import Image, Roles
 from headrace.transforms._torchvision import Torchvision
 from headrace.transforms._wrapping import as_op, outputs_of
-
-DeviceOps: TypeAlias = dict[str, list[Rescale | ToPlanes]]
 
 
 class Step(NamedTuple):
@@ -35,6 +33,8 @@ class Transform(Stage):
     wanted: Wanted = None
     """A draft of any other column is rendered here, as its resize may have been pruned."""
     drafts_are_final: bool = False
+    unrendered: frozenset[str] = frozenset()
+    """The columns that go on as recipes, since a later transform stages them for the GPU."""
 
     @classmethod
     def of(cls, names: tuple[str, ...], roles: Roles | None, ops: Sequence[Any], known: Schema) -> "Transform":
@@ -91,15 +91,6 @@ class Transform(Stage):
     def followed_by(self, later: "Transform") -> "Transform":
         return replace(later, steps=self.steps + later.steps)
 
-    def without_trailing_ops(self) -> tuple["Transform", DeviceOps]:
-        """Cuts where the columns are last uint8 images or arrays, if a device can do all that follows."""
-        for cut, step in enumerate(self.steps):
-            trailing = {name: _device_ops(self.steps[cut:], index) for index, name in enumerate(self.names)}
-            if None not in trailing.values():
-                moved = {name: ops for name, ops in trailing.items() if ops}
-                return Transform(self.names, self.steps[:cut], step.inputs), moved
-        return self, {}
-
     def one_op_each(self) -> list["Transform"]:
         results = [*(step.inputs for step in self.steps[1:]), self.results]
         return [Transform(self.names, (step,), result) for step, result in zip(self.steps, results, strict=True)]
@@ -110,14 +101,16 @@ class Transform(Stage):
         for op, inputs, roles, ordinal in self.steps:
             keys = request.places[:0] if ordinal is None else request.keys(Purpose.AUGMENT, ordinal)
             pending = op._run(pending, Chunk(request, self.names, inputs, roles, keys))
-        transformed: dict[str, Any] = dict(columns)  # A draft stays `Pixels` until the stage that resizes it.
+        transformed: dict[str, Any] = dict(columns)  # Some columns stay `Pixels` until a later stage.
         for name, column in zip(self.names, pending, strict=True):
             with blaming_column(name):
                 transformed[name] = column if self._hands_on(name, column) else settle(column)
         return transformed
 
     def _hands_on(self, name: str, column: Pending) -> bool:
-        return isinstance(column, Pixels) and column.awaits_resize and (self.wanted is None or name in self.wanted)
+        if not isinstance(column, Pixels):
+            return False
+        return name in self.unrendered or (column.awaits_resize and (self.wanted is None or name in self.wanted))
 
     @property
     def ops(self) -> list[Op]:
@@ -146,19 +139,3 @@ class Transform(Stage):
 
     def __str__(self) -> str:
         return f"transform({', '.join(self.names)})"
-
-
-def _device_ops(steps: Sequence[Step], index: int) -> list[Rescale | ToPlanes] | None:
-    """What a device would do to one column in place of the steps. None if it cannot."""
-    ops: list[Rescale | ToPlanes] = []
-    for step in steps:
-        feature, role = step.inputs[index], step.roles.each[index]
-        if step.op._fuses_as not in ("value", "layout"):
-            return None
-        # `ChannelsFirst` leaves a mask without channels as it is.
-        if isinstance(role, Image) or (isinstance(role, step.op._acts_on) and len(feature.shape or ()) != 2):
-            is_plain_uint8 = str(feature.dtype) == "uint8" and feature.shape is not None and not is_ragged(feature)
-            if not (is_numeric(feature) if ops else is_plain_uint8) or (op := step.op._on_device(feature)) is None:
-                return None
-            ops.append(op)
-    return ops

@@ -8,8 +8,7 @@ import numpy as np
 from headrace._memory import Array
 from headrace._order.keys import uniform
 from headrace.transforms._arguments import Fill, border, positive_range, range_around, resampling, within
-from headrace.transforms._colour import opencv
-from headrace.transforms._scene import GeometricOp, Scene, matrices
+from headrace.transforms._scene import MaskableGeometricOp, Scene, matrices
 
 
 def affine(centres: Array, degrees: Any = 0, shifts: Any = (0, 0), scales: Any = 1, shears: Any = (0, 0)) -> Array:
@@ -28,7 +27,7 @@ def affine(centres: Array, degrees: Any = 0, shifts: Any = (0, 0), scales: Any =
     )
 
 
-class RandomAffine(GeometricOp):
+class RandomAffine(MaskableGeometricOp):
     """Turns, shifts, scales and shears by random amounts, and keeps the size.
 
     Args:
@@ -40,7 +39,7 @@ class RandomAffine(GeometricOp):
         center: `(x, y)` in pixels. The middle by default.
     """
 
-    _fuses_as = "opencv"
+    _fuses_as = "change"
     _is_random = _needs_one_size = True
 
     def __init__(
@@ -53,7 +52,6 @@ class RandomAffine(GeometricOp):
         fill: Fill = 0,
         center: Sequence[float] | None = None,
     ) -> None:
-        opencv()
         self._degrees = range_around("degrees", degrees, 0)
         self._translate = np.asarray((0, 0) if translate is None else translate, float)
         if self._translate.shape != (2,) or not ((self._translate >= 0) & (self._translate <= 1)).all():
@@ -76,4 +74,4 @@ class RandomAffine(GeometricOp):
             within(self._scale, draws[:, 3]),
             (within(self._shears[0], draws[:, 4]), within(self._shears[1], draws[:, 5])),
         )
-        scene.warp(forward, list(range(len(keys))), self._resampling, self._border)
+        scene.warp(forward, None, self._resampling, self._border)

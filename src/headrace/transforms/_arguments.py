@@ -8,7 +8,7 @@ import numpy as np
 
 from headrace._errors import require_choice, whole_number
 from headrace._memory import Array
-from headrace.transforms._pixels import BORDERS, INTERPOLATIONS, Border, Resampling
+from headrace.transforms._passes import BORDERS, INTERPOLATIONS, Border, Resampling
 
 Range: TypeAlias = tuple[float, float]
 Fill: TypeAlias = float | Sequence[float] | None

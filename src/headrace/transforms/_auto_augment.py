@@ -4,19 +4,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace._errors import whole_number
+from headrace._errors import RowError, whole_number
 from headrace._memory import Array
 from headrace._order.keys import integers_below, uniform
 from headrace._schema import Feature
 from headrace.transforms._affine import affine
 from headrace.transforms._arguments import Fill, border, resampling
-from headrace.transforms._colour import opencv
+from headrace.transforms._changes import Kind
 from headrace.transforms._roles import Image, Roles
-from headrace.transforms._scene import GeometricOp, Scene
+from headrace.transforms._scene import MaskableGeometricOp, Scene
 
-_CHANGES = (
-    *("identity", "shear_x", "shear_y", "translate_x", "translate_y", "rotate", "brightness", "saturation"),
-    *("contrast", "sharpness", "posterize", "solarize", "autocontrast", "equalize"),
+# The first is no change, and the next five are warps.
+_CHANGES = np.array(
+    [
+        *[Kind.NONE] * 6,
+        *(Kind.BRIGHTNESS, Kind.SATURATION, Kind.CONTRAST, Kind.SHARPNESS),
+        *(Kind.POSTERIZE, Kind.SOLARIZE, Kind.AUTOCONTRAST, Kind.EQUALIZE),
+    ]
 )
 _SHEAR_X, _SHEAR_Y, _TRANSLATE_X, _TRANSLATE_Y, _ROTATE = range(1, 6)
 _NEEDS_UINT8 = "takes uint8 images, not {}. Put it before T.Normalize and T.ToDtype"
@@ -33,14 +37,13 @@ class _Limits(NamedTuple):
     lost_bits: int
 
 
-class _AutoAugment(GeometricOp):
-    _fuses_as = "opencv"
+class _AutoAugment(MaskableGeometricOp):
+    _fuses_as = "change"
     _is_random = _needs_one_size = True
     _limits: _Limits
     _picks = 1
 
     def __init__(self, bins: int, interpolation: Any, fill: Fill) -> None:
-        opencv()
         self._bins = whole_number("num_magnitude_bins", bins, 2)
         self._resampling, self._border = resampling(interpolation), border(fill)
 
@@ -54,6 +57,9 @@ class _AutoAugment(GeometricOp):
         return result
 
     def _move(self, scene: Scene, keys: Array) -> None:
+        for name, pixels in scene.images().items():
+            if pixels.dtype != np.uint8:
+                raise RowError(0, f"{self} {_NEEDS_UINT8.format(pixels.dtype)}", name)
         for draws in uniform(keys, 3 * self._picks).T.reshape(self._picks, 3, len(keys)):
             strengths = self._magnitudes(draws[1]) / (self._bins - 1) * np.where(draws[2] < 0.5, -1, 1)
             self._change(scene, integers_below(draws[0], len(_CHANGES)), strengths)
@@ -62,22 +68,16 @@ class _AutoAugment(GeometricOp):
         """Strengths are between -1 and 1."""
         moves = (choices >= _SHEAR_X) & (choices <= _ROTATE)
         forward = self._motions(choices, strengths, scene.sizes[:, ::-1] * scene.cell)
-        scene.warp(forward, np.flatnonzero(moves).tolist(), self._resampling, self._border)
-        kernels, names, amounts = opencv(), [_CHANGES[choice] for choice in choices.tolist()], strengths.tolist()
+        scene.warp(forward, moves, self._resampling, self._border)
 
-        def retouch(row: int, image: Array) -> Array:
-            name, strength = names[row], amounts[row]
-            if image.dtype != np.uint8:
-                raise ValueError(f"{self} {_NEEDS_UINT8.format(image.dtype)}")
-            if name == "posterize":
-                return kernels.posterize(image, round(8 - abs(strength) * self._limits.lost_bits))
-            if name == "solarize":
-                return kernels.solarize(image, 1 - abs(strength))
-            if name in ("autocontrast", "equalize"):
-                return getattr(kernels, name)(image)
-            return getattr(kernels, name)(image, 1 + strength * self._limits.factor)
-
-        scene.retouch(np.flatnonzero(choices > _ROTATE).tolist(), retouch)
+        kinds = _CHANGES[choices]
+        kept_bits = np.rint(8 - abs(strengths) * self._limits.lost_bits)
+        lowest_inverted = np.ceil((1 - abs(strengths)) * 255)
+        factors = 1 + strengths * self._limits.factor
+        amounts = np.where(
+            kinds == Kind.POSTERIZE, kept_bits, np.where(kinds == Kind.SOLARIZE, lowest_inverted, factors)
+        )
+        scene.recolour(kinds, amounts)
 
     def _motions(self, choices: Array, strengths: Array, extents: Array) -> Array:
         def strength_of(change: int) -> Array:

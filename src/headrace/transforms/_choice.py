@@ -11,7 +11,7 @@ from headrace._order.keys import fold, uniform
 from headrace._schema import Feature, common_feature
 from headrace.transforms._arguments import probability
 from headrace.transforms._op import BuiltInOp, Chunk, Op, Pending, settle_all
-from headrace.transforms._roles import Boxes, Roles
+from headrace.transforms._roles import Boxes, Image, Roles
 from headrace.transforms._scene import GeometricOp, Scene
 from headrace.transforms._wrapping import as_op, outputs_of
 
@@ -37,6 +37,9 @@ class _Branching(BuiltInOp):
 
     def _inner_ops(self) -> list[Op]:
         return [op for branch in self._branches for op in branch]
+
+    def _can_skip_rows(self, features: Sequence[Feature]) -> bool:
+        return all(op._can_skip_rows(features) for op in self._inner_ops())
 
     def _when_skipped(self) -> list[Op]:
         return self._branches[0][0]._when_skipped()
@@ -65,9 +68,12 @@ class _Branching(BuiltInOp):
         return common
 
     def _run(self, columns: list[Pending], chunk: Chunk) -> list[Pending]:
+        choices = self._thresholds.searchsorted(uniform(chunk.keys, 1)[:, 0], side="right")
+        images = [f for f, role in zip(chunk.features, chunk.roles.each, strict=True) if isinstance(role, Image)]
         if chunk.roles.has(Boxes):  # So that they have one form, whether a branch moves them or not.
             columns = _IN_PLACE._run(columns, chunk)
-        choices = self._thresholds.searchsorted(uniform(chunk.keys, 1)[:, 0], side="right")
+        elif self._can_skip_rows(images):
+            return self._run_masked(choices, columns, chunk)
         if (choices == choices[0]).all():
             return self._run_branch(int(choices[0]), columns, chunk)
         whole = settle_all(columns, chunk)
@@ -78,6 +84,13 @@ class _Branching(BuiltInOp):
             return settle_all(self._run_branch(choice, taken, part), part)
 
         return list(in_groups(choices, run_rows, chunk.request.memory).values())
+
+    def _run_masked(self, choices: Array, columns: list[Pending], chunk: Chunk) -> list[Pending]:
+        """Every branch sees all rows and changes only its own, so the images stay one recipe."""
+        for choice in range(len(self._branches)):
+            chosen = choices == choice if chunk.chosen is None else (choices == choice) & chunk.chosen
+            columns = self._run_branch(choice, columns, chunk._replace(chosen=chosen))
+        return columns
 
     def _run_branch(self, choice: int, columns: list[Pending], chunk: Chunk) -> list[Pending]:
         features = chunk.features

@@ -19,7 +19,7 @@ from headrace.transforms._arguments import (
     within,
     within_logarithmically,
 )
-from headrace.transforms._pixels import boxes_from
+from headrace.transforms._passes import boxes_from
 from headrace.transforms._roles import Roles
 from headrace.transforms._scene import GeometricOp, Scene, size_text
 

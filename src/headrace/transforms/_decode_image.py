@@ -2,6 +2,7 @@
 
 import copy
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from headrace._memory import Array
 from headrace._schema import Feature, as_dtype
 from headrace.transforms._inputs import as_blobs, require_bytes
 from headrace.transforms._op import BuiltInOp, Chunk, Pending
+from headrace.transforms._passes import Stored
 from headrace.transforms._pixels import Pixels
 from headrace.transforms._roles import Image, Mask
 
@@ -34,6 +36,7 @@ class DecodeImage(BuiltInOp):
             the result is still as large as the resize's. That is faster, and changes pixels by a few levels.
     """
 
+    _fuses_as = "decode"
     _acts_on = (Image, Mask)
 
     def __init__(
@@ -45,7 +48,7 @@ class DecodeImage(BuiltInOp):
         verify: bool = False,
         draft: bool = False,
     ) -> None:
-        self._verify, self._fuses_as = verify, "array" if verify and not draft else "decode"
+        self._verify = bool(verify)
         self._drafted = () if draft else None
         name = str(getattr(mode, "name", mode)).upper()
         self._mode = _MODE_ALIASES.get(name, name)
@@ -66,9 +69,9 @@ class DecodeImage(BuiltInOp):
 
     def _run(self, columns: list[Pending], chunk: Chunk) -> list[Pending]:
         decoded = super()._run(columns, chunk)
-        for name, pixels in zip(chunk.names, decoded, strict=True):
-            if isinstance(pixels, Pixels):
-                pixels.is_draft = name in (self._drafted or ())
+        for index, pixels in enumerate(decoded):
+            if isinstance(pixels, Pixels) and chunk.names[index] in (self._drafted or ()):
+                decoded[index] = replace(pixels, source=pixels.source._replace(is_draft=True))
         return decoded
 
     def output(self, feature: Feature) -> Feature:
@@ -81,11 +84,8 @@ class DecodeImage(BuiltInOp):
         if not headers[:, 0].all():
             files = self._decode_other_formats(files, headers, chunk)
         mode = list(_CHANNELS).index(self._mode)
-        pixels = Pixels(files, headers, self._pixel, self._dtype, chunk.request.memory, mode)
-        pixels.verifies = self._verify
-        if self._verify and self._drafted is None:
-            pixels.flush()
-        return pixels
+        source = Stored(files, headers, _CHANNELS[self._mode], self._dtype.itemsize, mode, self._verify)
+        return Pixels(source, headers[:, 2:], self._pixel, self._dtype, chunk.request.memory)
 
     def _decode_other_formats(self, files: Blobs, headers: Array, chunk: Chunk) -> Blobs:
         """Puts raw pixels in place of each file that the C++ core does not know, and notes their sizes."""

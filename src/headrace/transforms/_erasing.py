@@ -1,18 +1,20 @@
 """`RandomErasing`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
-from headrace._errors import RowError, blaming_column
+from headrace._errors import blaming_column, blaming_rows
 from headrace._memory import Array
 from headrace._order.keys import generators, integers_below, uniform
+from headrace._ragged import offsets_from
 from headrace._schema import Feature, kind_of
 from headrace.transforms._arguments import number_range, positive_range, probability, within, within_logarithmically
+from headrace.transforms._endings import Erasures
 from headrace.transforms._inputs import channels_last, owned_images, require_numbers
 from headrace.transforms._op import BuiltInOp, Chunk, Pending
-from headrace.transforms._pixels import boxes_from, pixel_of
+from headrace.transforms._passes import boxes_from, pixel_of
 from headrace.transforms._roles import Image
 from headrace.transforms._scene import shared_sizes
 
@@ -27,6 +29,7 @@ class RandomErasing(BuiltInOp):
         inplace: Has no effect. Sources are never changed.
     """
 
+    _fuses_as = "erase"
     _is_random = True
     _ATTEMPTS = 10
 
@@ -57,11 +60,15 @@ class RandomErasing(BuiltInOp):
                 views[index] = [channels_last(image, chunk.features[index]) for image in images]
         if views:
             sizes = {index: np.array([image.shape[:2] for image in images]) for index, images in views.items()}
-            boxes = self._boxes(chunk.keys, shared_sizes(sizes, chunk))
-            for index, images in views.items():
+            for index, boxes in self._boxes_by_column(sizes, chunk).items():
                 with blaming_column(chunk.names[index]):
-                    self._paint(images, boxes * chunk.roles.zooms[index], chunk.keys)
+                    self._paint(views[index], boxes, chunk.keys)
         return results
+
+    def _boxes_by_column(self, sizes: Mapping[int, Array], chunk: Chunk) -> dict[int, Array]:
+        """Takes the sizes of the images, by their column's index."""
+        boxes = self._boxes(chunk.keys, shared_sizes(sizes, chunk))
+        return {index: boxes * chunk.roles.zooms[index] for index in sizes}
 
     def _boxes(self, keys: Array, sizes: Array) -> Array:
         """They are empty where nothing is erased."""
@@ -78,18 +85,26 @@ class RandomErasing(BuiltInOp):
         for row, (image, (top, left, height, width)) in enumerate(zip(images, boxes.tolist(), strict=True)):
             if height and width:
                 area = image[top : top + height, left : left + width]
-                if self._value is None:
-                    area[...] = _noise(generators(keys[row : row + 1])[0], area)
-                    continue
-                try:
-                    pixel = pixel_of("value", self._value, area.shape[2], area.dtype)
-                except RowError as error:
-                    error.row = row
-                    raise
-                area[...] = pixel[0] if len(self._value) == 1 else pixel
+                values = self._values(row, keys, area.shape, area.dtype)
+                area[...] = values[0] if self._value and len(self._value) == 1 else values  # One number fills faster.
 
+    def _erasures(self, boxes: Array, keys: Array, channels: int, dtype: np.dtype[Any]) -> Erasures:
+        """For a device to paint."""
+        areas = boxes[:, 2] * boxes[:, 3]
+        rows = np.flatnonzero(areas).tolist()
+        if self._value is None:
+            counts, starts = areas, offsets_from(areas)[:-1]
+        else:
+            counts, starts, rows = np.minimum(areas, 1), np.zeros_like(areas), rows[:1]
+        values = [self._values(row, keys, (areas[row], channels), dtype).reshape(-1, channels) for row in rows]
+        return Erasures(boxes, np.concatenate([np.empty((0, channels), dtype), *values]), starts, counts)
 
-def _noise(rng: Any, area: Array) -> Array:
-    if kind_of(area.dtype) == "f":
-        return rng.standard_normal(area.shape, np.float32)
-    return rng.integers(0, np.iinfo(area.dtype).max, area.shape, area.dtype, endpoint=True)
+    def _values(self, row: int, keys: Array, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        """Noise of this shape, or else one pixel."""
+        if self._value is not None:
+            with blaming_rows([row]):
+                return pixel_of("value", self._value, shape[-1], dtype)
+        (rng,) = generators(keys[row : row + 1])
+        if kind_of(dtype) == "f":
+            return rng.standard_normal(shape, np.float32).astype(dtype, copy=False)
+        return rng.integers(0, np.iinfo(dtype).max, shape, dtype, endpoint=True)

@@ -77,12 +77,15 @@ def owned_images(column: Any, memory: Memory) -> Any:
     return copy_of(column, memory)
 
 
-def channels_last(image: Array, feature: Feature, batched: bool = False) -> Array:
+def channels_last(image: Array, feature: Feature) -> Array:
     """A view as height x width x channel."""
-    shape = image.shape[batched:]
-    if len(shape) == 2:
+    if image.ndim == 2:
         return image[..., None]
-    return np.moveaxis(image, -3, -1) if feature.channels_first or looks_channels_first(shape) else image
+    return np.moveaxis(image, -3, -1) if has_channels_first(image.shape, feature) else image
+
+
+def has_channels_first(shape: tuple[int, ...], feature: Feature) -> bool:
+    return len(shape) == 3 and (feature.channels_first or looks_channels_first(shape))
 
 
 def require_numbers_in(row: int, value: Any) -> None:

@@ -2,7 +2,8 @@
 
 import copy
 import math
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,11 +12,29 @@ from headrace._errors import RowError, blaming_column, optional_whole_number
 from headrace._memory import Array
 from headrace._order.keys import generators
 from headrace._schema import UNKNOWN, Feature, kind_of
-from headrace.transforms._inputs import channels_last
+from headrace.transforms._inputs import has_channels_first
 from headrace.transforms._op import BuiltInOp, Chunk, Op, Pending
 from headrace.transforms._roles import Roles
 
 _BLOCK_BYTES = 2**18  # Stays in the CPU's cache between NumPy's passes.
+
+
+class Mixture(NamedTuple):
+    """What each image of a batch takes from the one before it."""
+
+    share: float
+    """Of each result, the part that is its own sample."""
+    box: tuple[slice, ...] | None = None
+    """An index into one image, whose values are replaced. Without it, all values are blended."""
+
+
+@dataclass(frozen=True)
+class Unmixed:
+    """Images that a device will mix, after it has done their last ops. `shape` is the batch's by then."""
+
+    images: Any
+    shape: tuple[int, ...]
+    mixtures: tuple[Mixture, ...] = ()
 
 
 class _Mixing(BuiltInOp):
@@ -27,8 +46,8 @@ class _Mixing(BuiltInOp):
         self._alpha: float | None = alpha
         self._classes = optional_whole_number("num_classes", num_classes, 1)
 
-    def _mix(self, images: Array, feature: Feature, share: float, place: Array, into: Array) -> float:
-        """Returns the share of each result that is its own sample. `place` is two draws."""
+    def _mixture(self, shape: tuple[int, ...], feature: Feature, share: float, place: Array) -> Mixture:
+        """For a batch of this shape. `place` is two draws."""
         raise NotImplementedError
 
     def _when_skipped(self) -> list[Op]:
@@ -55,13 +74,17 @@ class _Mixing(BuiltInOp):
             return [*columns[:-1], labels]
         (rng,) = generators(chunk.keys)
         drawn, place = rng.beta(self._alpha, self._alpha), rng.random(2)
-        results: list[Pending] = []
+        results: list[Any] = []
         shares = []
         for name, images, feature in zip(chunk.names, columns[:-1], chunk.features, strict=False):
-            if not isinstance(images, np.ndarray) or not is_numbers(images):
+            if not (isinstance(images, Unmixed) or (isinstance(images, np.ndarray) and is_numbers(images))):
                 raise TypeError(f"{self} needs {name!r} to be decoded, and of one size.")
-            results.append(mixed := chunk.request.memory.column(images.shape, images.dtype))
-            shares.append(self._mix(images, feature, drawn, place, mixed))
+            mixture = self._mixture(images.shape, feature, drawn, place)
+            shares.append(mixture.share)
+            if isinstance(images, Unmixed):
+                results.append(Unmixed(images.images, images.shape, (*images.mixtures, mixture)))
+            else:
+                results.append(_mixed(images, mixture, chunk.request.memory.column(images.shape, images.dtype)))
         return [*results, labels * np.float32(shares[0]) + np.roll(labels, 1, axis=0) * np.float32(1 - shares[0])]
 
     def _probabilities(self, labels: Any) -> Array:
@@ -80,28 +103,38 @@ class _Mixing(BuiltInOp):
 class MixUp(_Mixing):
     """After `batch`: blends images and labels, by a share drawn from Beta(alpha, alpha). Labels become float32 rows."""
 
-    def _mix(self, images: Array, feature: Feature, share: float, place: Array, into: Array) -> float:
-        working = np.promote_types(images.dtype, np.float32)
-        rows = max(1, _BLOCK_BYTES // max(1, images[0].nbytes))
-        for start in [0, *range(1, len(images), rows)]:
-            own = slice(start, min(start + rows, len(images)) if start else 1)
-            blend = np.multiply(images[start - 1 : own.stop - 1 or None], 1 - share, dtype=working)
-            blend += np.multiply(images[own], share, dtype=working)
-            into[own] = blend if kind_of(images.dtype) == "f" else np.rint(blend, out=blend)
-        return share
+    def _mixture(self, shape: tuple[int, ...], feature: Feature, share: float, place: Array) -> Mixture:
+        return Mixture(share)
 
 
 class CutMix(_Mixing):
     """After `batch`: pastes in a box of another image, and blends the labels by area. Arguments are as `MixUp`'s."""
 
-    def _mix(self, images: Array, feature: Feature, share: float, place: Array, into: Array) -> float:
-        if images.ndim not in (3, 4):
-            raise TypeError(f"{self} needs a batch of images, but the shape is {images.shape}.")
-        into[...] = images
-        ours, theirs = channels_last(into, feature, batched=True), channels_last(images, feature, batched=True)
-        size = np.array(ours.shape[1:3])
+    def _mixture(self, shape: tuple[int, ...], feature: Feature, share: float, place: Array) -> Mixture:
+        if len(shape) not in (3, 4):
+            raise TypeError(f"{self} needs a batch of images, but the shape is {shape}.")
+        channels_first = has_channels_first(shape[1:], feature)
+        size = np.array(shape[2:] if channels_first else shape[1:3])
         centre, reach = (place * size).astype(int), (size * math.sqrt(1 - share) / 2).astype(int)
-        (top, left), (bottom, right) = np.maximum(centre - reach, 0), np.minimum(centre + reach, size)
-        ours[1:, top:bottom, left:right] = theirs[:-1, top:bottom, left:right]
-        ours[0, top:bottom, left:right] = theirs[-1, top:bottom, left:right]
-        return 1 - (bottom - top) * (right - left) / size.prod()
+        (top, left), (bottom, right) = np.maximum(centre - reach, 0).tolist(), np.minimum(centre + reach, size).tolist()
+        box = slice(top, bottom), slice(left, right)
+        return Mixture(
+            1 - (bottom - top) * (right - left) / size.prod(), (slice(None), *box) if channels_first else box
+        )
+
+
+def _mixed(images: Array, mixture: Mixture, into: Array) -> Array:
+    share, box = mixture
+    if box is not None:
+        into[...] = images
+        ours, theirs = into[:, *box], images[:, *box]
+        ours[1:], ours[0] = theirs[:-1], theirs[-1]
+        return into
+    working = np.promote_types(images.dtype, np.float32)
+    rows = max(1, _BLOCK_BYTES // max(1, images[0].nbytes))
+    for start in [0, *range(1, len(images), rows)]:
+        own = slice(start, min(start + rows, len(images)) if start else 1)
+        blend = np.multiply(images[start - 1 : own.stop - 1 or None], 1 - share, dtype=working)
+        blend += np.multiply(images[own], share, dtype=working)
+        into[own] = blend if kind_of(images.dtype) == "f" else np.rint(blend, out=blend)
+    return into

@@ -1,7 +1,7 @@
 """The interface of an op, as users extend it and as the built-in ops implement it."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,6 +12,7 @@ from headrace._memory import Array
 from headrace._order.keys import generators
 from headrace._order.request import Request
 from headrace._schema import UNKNOWN, Feature
+from headrace.transforms._endings import ToPlanes, ValueMap
 from headrace.transforms._pixels import Pixels
 from headrace.transforms._roles import Boxes, Image, Mask, Roles
 
@@ -28,22 +29,11 @@ class Chunk(NamedTuple):
     roles: Roles
     keys: Array
     """One for each row, if the op is random. The columns share them, and so share their draws."""
+    chosen: Array | None = None
+    """Inside `RandomApply` or `RandomChoice`: whether each row is to change. See `Op._can_skip_rows`."""
 
     def for_column(self, index: int) -> "Chunk":
         return self._replace(names=(self.names[index],), features=(self.features[index],), roles=Roles.plain(1))
-
-
-class Rescale(NamedTuple):
-    """For a device: `x * scale + shift` as a float dtype, with one value or one for each channel."""
-
-    scale: tuple[float, ...]
-    shift: tuple[float, ...]
-    channels_first: bool
-    dtype: str
-
-
-class ToPlanes:
-    """For a device: `ChannelsFirst`."""
 
 
 class Op:
@@ -68,7 +58,7 @@ class Op:
         return f"{type(self).__name__}()"
 
     _fuses_as = "python"
-    """What the op does to `Pixels`, for `explain()`."""
+    """What the op notes on `Pixels`, or "python" or "array" if it needs its images rendered."""
     _works_on_batches = False
     _only_views_input = False
     """Whether it never changes or passes on the arrays that it is given, so that a cache may lend it its own."""
@@ -92,6 +82,10 @@ class Op:
     def _inner_ops(self) -> list["Op"]:
         return []
 
+    def _can_skip_rows(self, features: Sequence[Feature]) -> bool:
+        """Whether it leaves alone the rows that are not `Chunk.chosen`, given images with these features."""
+        return False
+
     def _when_skipped(self) -> list["Op"]:
         """What `RandomApply` runs in its place."""
         return []
@@ -100,7 +94,7 @@ class Op:
         """The op as it runs if these columns go on to a resize, by way of crops at most."""
         return self
 
-    def _on_device(self, feature: Feature) -> Rescale | ToPlanes | None:
+    def _on_device(self, feature: Feature) -> ValueMap | ToPlanes | None:
         """What a device would do in its place, if the op can move there."""
         return None
 

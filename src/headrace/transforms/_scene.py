@@ -1,6 +1,6 @@
 """The columns of a transform that show the same area, and the ops that move them together."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,11 @@ from headrace._errors import RowError, blaming_column
 from headrace._memory import Array
 from headrace._schema import Feature, is_numeric
 from headrace.transforms._boxes import BoxSet, boxes_feature, follower_feature
+from headrace.transforms._changes import changes_of, recoloured, warped
 from headrace.transforms._inputs import as_pixels, require_image
 from headrace.transforms._op import BuiltInOp, Chunk, Pending, settle
-from headrace.transforms._pixels import MIRRORED, TRANSPOSED, UPSIDE_DOWN, Border, Pixels, Resampling, pixel_of
+from headrace.transforms._passes import MIRRORED, TRANSPOSED, UPSIDE_DOWN, Border, Resampling, pixel_of
+from headrace.transforms._pixels import Pixels
 from headrace.transforms._roles import Boxes, Follower, Image, Mask, Role, Roles
 
 _NEAREST = Resampling("nearest", False)
@@ -30,17 +32,16 @@ class Scene:
             with blaming_column(chunk.names[index]):
                 self._pixels[index] = as_pixels(columns[index], chunk.request.memory)
         self.sizes = shared_sizes({index: pixels.sizes for index, pixels in self._pixels.items()}, chunk)
-        self._rendered: dict[int, Any] = {}
         self._box_sets = box_sets_in(columns, chunk, self.sizes * self.cell)
 
     def crop(self, boxes: Array, border: Border | None = None) -> None:
-        self._for_pictures(lambda pixels, zoom, mask: pixels.crop(boxes * zoom, _border_for(mask, border)))
+        self._for_pictures(lambda pixels, zoom, mask: pixels.cropped(boxes * zoom, _border_for(mask, border)))
         self.sizes = boxes[:, 2:]
         self._move_boxes(lambda: matrices(1, 0, -boxes[:, 1] * self.cell, 0, 1, -boxes[:, 0] * self.cell))
 
     def resize(self, sizes: Array, resampling: Resampling) -> None:
         nearest = _NEAREST._replace(align_corners=resampling.align_corners)
-        self._for_pictures(lambda pixels, zoom, mask: pixels.resize(sizes * zoom, nearest if mask else resampling))
+        self._for_pictures(lambda pixels, zoom, mask: pixels.resized(sizes * zoom, nearest if mask else resampling))
         before, self.sizes = self.sizes, sizes
         self._move_boxes(lambda: self._stretching(before, resampling.align_corners))
 
@@ -53,53 +54,51 @@ class Scene:
         return matrices(scales[:, 1], 0, shifts[:, 1], 0, scales[:, 0], shifts[:, 0])
 
     def turn(self, turns: Array) -> None:
-        self._for_pictures(lambda pixels, zoom, mask: pixels.turn(turns))
+        turns = turns if self.chunk.chosen is None else turns * self.chunk.chosen
+        self._for_pictures(lambda pixels, zoom, mask: pixels.turned(turns))
         index, pixels = next(iter(self._pixels.items()))
         self.sizes = pixels.sizes // self.chunk.roles.zooms[index]
         self._move_boxes(lambda: _turning(turns, self.sizes * self.cell))
 
-    def warp(self, forward: Array, rows: list[int], resampling: Resampling, border: Border) -> None:
-        """Renders the images. Rows other than `rows` must have the identity matrix."""
-        from headrace.transforms._opencv import warp
+    def warp(self, forward: Array, moves: Array | None, resampling: Resampling, border: Border) -> None:
+        """`moves` says which rows do, by default all. The others must have the identity matrix."""
+        backward, chosen = np.linalg.inv(forward), self.chunk.chosen
+        if moves is not None:
+            chosen = moves if chosen is None else moves & chosen
 
-        backward = np.linalg.inv(forward)
-        for index, zoom in self.chunk.roles.zooms.items():
-            mask, scale = self._mask(index), zoom / self.cell
-            how, filling = (_NEAREST, Border(fill=(mask.fill,))) if mask else (resampling, border)
+        def note(pixels: Pixels, zoom: int, mask: Mask | None) -> Pixels:
+            scale = zoom / self.cell
             to_pixels = matrices(scale, 0, -0.5, 0, scale, -0.5)  # Pixels are numbered by their centres.
-            in_pixels = to_pixels @ backward @ np.linalg.inv(to_pixels)
-            with blaming_column(self.chunk.names[index]):
-                fill = pixel_of("fill", filling.fill, self._pixels[index].channels, self._pixels[index].dtype)
-                retouch(self._images(index), rows, lambda row, x: warp(x, in_pixels[row], how.interpolation, fill))  # noqa: B023
+            how, filling = (_NEAREST, Border(fill=(mask.fill,))) if mask else (resampling, border)
+            return warped(pixels, to_pixels @ backward @ np.linalg.inv(to_pixels), chosen, how, filling)
+
+        self._for_pictures(note)
         self._move_boxes(lambda: forward)
 
-    def retouch(self, rows: list[int], change: Callable[[int, Array], Array]) -> None:
-        """Renders the images, and changes their values. Masks stay as they are."""
-        for index in self._pixels:
-            if not self._mask(index):
-                with blaming_column(self.chunk.names[index]):
-                    retouch(self._images(index), rows, change)
+    def recolour(self, kinds: Array, amounts: Array) -> None:
+        """Masks stay as they are."""
+        changes = changes_of(kinds, amounts, chosen=self.chunk.chosen)
+        self._for_pictures(lambda pixels, zoom, mask: pixels if mask else recoloured(pixels, changes))
+
+    def images(self) -> dict[str, Pixels]:
+        """By name, and without the masks."""
+        return {self.chunk.names[index]: pixels for index, pixels in self._pixels.items() if not self._mask(index)}
 
     def in_first_image(self, cells: Array) -> Array:
         """In the pixels of the column that errors blame."""
         return cells * next(iter(self.chunk.roles.zooms.values()))
 
     def columns(self) -> list[Pending]:
-        moved = {**self._pixels, **self._rendered, **box_columns(self._box_sets, self._columns, self.chunk)}
+        moved = {**self._pixels, **box_columns(self._box_sets, self._columns, self.chunk)}
         return [moved[index] for index in range(len(self._columns))]
-
-    def _images(self, index: int) -> Any:
-        if index not in self._rendered:
-            self._rendered[index] = self._pixels[index].render()
-        return self._rendered[index]
 
     def _mask(self, index: int) -> Mask | None:
         return role if isinstance(role := self.chunk.roles.each[index], Mask) else None
 
-    def _for_pictures(self, note: Callable[[Pixels, int, Mask | None], None]) -> None:
+    def _for_pictures(self, note: Callable[[Pixels, int, Mask | None], Pixels]) -> None:
         for index, zoom in self.chunk.roles.zooms.items():
             with blaming_column(self.chunk.names[index]):
-                note(self._pixels[index], zoom, self._mask(index))
+                self._pixels[index] = note(self._pixels[index], zoom, self._mask(index))
 
     def _move_boxes(self, motion: Callable[[], Array]) -> None:
         for box_set in self._box_sets.values():
@@ -162,6 +161,13 @@ class GeometricOp(BuiltInOp):
         return scene.columns()
 
 
+class MaskableGeometricOp(GeometricOp):
+    """Only turns, warps or recolours, all of which a `Scene` can do to some rows alone."""
+
+    def _can_skip_rows(self, features: Sequence[Feature]) -> bool:
+        return True
+
+
 def shared_sizes(sizes: Mapping[int, Array], chunk: Chunk) -> Array:
     """Takes the sizes of some columns, by index, and returns them in cells. Raises unless they agree."""
     zooms, names = chunk.roles.zooms, chunk.names
@@ -204,16 +210,6 @@ def box_columns(box_sets: Mapping[int, BoxSet], columns: list[Pending], chunk: C
             with blaming_column(chunk.names[index]):
                 results[index] = box_sets[role.boxes].follower(settle(columns[index]))
     return results
-
-
-def retouch(images: Any, rows: Any, change: Callable[[int, Array], Array]) -> None:
-    """Changes freshly rendered images in place. A ValueError is the fault of its row."""
-    for row in rows:
-        image = images[row]
-        try:
-            image[...] = change(row, image).reshape(image.shape)
-        except ValueError as error:
-            raise RowError(row, str(error)) from None
 
 
 def matrices(*top_rows: Any) -> Array:

@@ -5,13 +5,13 @@ import numpy as np
 from headrace._memory import Array
 from headrace._order.keys import integers_below, uniform
 from headrace.transforms._arguments import probability
-from headrace.transforms._pixels import MIRRORED, TRANSPOSED, UPSIDE_DOWN
-from headrace.transforms._scene import GeometricOp, Scene
+from headrace.transforms._passes import MIRRORED, TRANSPOSED, UPSIDE_DOWN
+from headrace.transforms._scene import MaskableGeometricOp, Scene
 
 _QUARTER_TURNS = np.array([0, TRANSPOSED | UPSIDE_DOWN, MIRRORED | UPSIDE_DOWN, TRANSPOSED | MIRRORED], np.uint8)
 
 
-class _RandomFlip(GeometricOp):
+class _RandomFlip(MaskableGeometricOp):
     _fuses_as = "flip"
     _is_random = True
     _turn: int
@@ -35,7 +35,7 @@ class RandomVerticalFlip(_RandomFlip):
     _turn = UPSIDE_DOWN
 
 
-class RandomRot90(GeometricOp):
+class RandomRot90(MaskableGeometricOp):
     """With probability `p`, turns by 0, 90, 180 or 270 degrees, each as likely."""
 
     _fuses_as = "flip"

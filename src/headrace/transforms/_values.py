@@ -8,9 +8,10 @@ import numpy as np
 
 from headrace._columns import Column, is_numbers
 from headrace._errors import RowError
-from headrace._memory import Array, Memory
+from headrace._memory import HEAP, Array, Memory
 from headrace._ragged import Ragged
 from headrace._schema import Feature, as_dtype, is_numeric, kind_of
+from headrace.transforms._endings import ToPlanes, ValueMap
 from headrace.transforms._inputs import (
     as_pixels,
     is_image_shape,
@@ -19,8 +20,9 @@ from headrace.transforms._inputs import (
     require_numbers,
     require_numbers_in,
 )
-from headrace.transforms._op import BuiltInOp, Chunk, Pending, Rescale, ToPlanes, settle
-from headrace.transforms._pixels import Pixels, Scaling
+from headrace.transforms._op import BuiltInOp, Chunk, Pending, settle
+from headrace.transforms._passes import Scaling
+from headrace.transforms._pixels import Pixels
 from headrace.transforms._roles import Image, Mask
 
 _FULL_SCALE = {"uint8": 255, "uint16": 65535}
@@ -65,11 +67,10 @@ class _ValueOp(BuiltInOp):
             if feature.channels_first or not is_image_shape(column.shape[1:]):
                 if not (is_uniform and column.size):
                     return None
-                flat = Pixels.of_array(column.reshape(len(column), 1, -1), memory)
-                flat.try_scale(scaling)
-                return np.reshape(flat.render(), column.shape)
+                flat = Pixels.of_array(column.reshape(len(column), 1, -1), memory).scaled(scaling)
+                return None if flat is None else np.reshape(flat.render(), column.shape)
             column = Pixels.of_array(column, memory)
-        return column if (is_uniform or column.pixel) and column.try_scale(scaling) else None
+        return column.scaled(scaling) if is_uniform or column.pixel else None
 
     def _with_numpy(self, column: Column, channels_first: bool, memory: Memory) -> Any:
         if isinstance(column, Ragged):
@@ -86,6 +87,9 @@ class _ValueOp(BuiltInOp):
         result = memory.column(rows.shape, self._result_dtype(rows.dtype))
         self._compute(rows, result, channels_first)
         return result
+
+    def _on_pixels(self, pixels: Array) -> Array:
+        return self._computed(pixels, False, HEAP)
 
 
 def _blaming(row: int, work: Callable[..., Any]) -> Any:
@@ -143,12 +147,12 @@ class Normalize(_ValueOp):
     def _scaling(self, dtype: np.dtype[Any]) -> Scaling:
         return Scaling(_FULL_SCALE.get(dtype.name, 1), tuple(self._mean.tolist()), tuple(self._gain.tolist()))
 
-    def _on_device(self, feature: Feature) -> Rescale:
-        scale = self._gain / _FULL_SCALE.get(feature.dtype.name, 1)
-        first = self._channels_first(feature.shape or (), feature.channels_first)
-        return Rescale(
-            tuple(scale.tolist()), tuple((-self._mean * self._gain).tolist()), first, self.output(feature).dtype.name
-        )
+    def _on_device(self, feature: Feature) -> ValueMap | None:
+        shape, channels = feature.shape or (), len(self._mean)
+        first = self._channels_first(shape, feature.channels_first)
+        if channels > 1 and shape[0 if first else -1] is None:  # Only the CPU checks the number of channels.
+            return None
+        return ValueMap(self._on_pixels, channels, first)
 
     def _compute(self, rows: Array, into: Array, channels_first: bool) -> None:
         channels_first = self._channels_first(rows.shape[1:], channels_first)
@@ -178,11 +182,8 @@ class ToDtype(_ValueOp):
     def _scaling(self, dtype: np.dtype[Any]) -> Scaling | None:
         return Scaling(255 if self._scale else 1) if dtype == np.uint8 and self._dtype == np.float32 else None
 
-    def _on_device(self, feature: Feature) -> Rescale | None:
-        if kind_of(self._dtype) != "f":
-            return None
-        scale = 1 / np.iinfo(feature.dtype).max if self._scale and feature.dtype.kind in "iu" else 1
-        return Rescale((scale,), (0,), False, self._dtype.name)
+    def _on_device(self, feature: Feature) -> ValueMap | None:
+        return ValueMap(self._on_pixels) if kind_of(self._dtype) == "f" and self._dtype.itemsize <= 8 else None
 
     def _compute(self, rows: Array, into: Array, channels_first: bool) -> None:
         from_float, to_float = kind_of(rows.dtype) == "f", kind_of(into.dtype) == "f"
@@ -222,9 +223,7 @@ class ChannelsFirst(BuiltInOp):
         return ToPlanes()
 
     def _run_column(self, column: Pending, feature: Feature, chunk: Chunk) -> Pixels:
-        pixels = as_pixels(column, chunk.request.memory)
-        pixels.put_channels_first()
-        return pixels
+        return as_pixels(column, chunk.request.memory).with_channels_first()
 
 
 class _MaskChannelsFirst(ChannelsFirst):

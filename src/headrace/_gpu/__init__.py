@@ -1,0 +1,1 @@
+"""The renderer that runs recipes on a GPU. Its kernels are in `native/kernels`. It imports no framework."""

@@ -1,0 +1,86 @@
+"""One job's dealings with the GPU: its parts stage their images, and the part that ends last renders them."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from headrace._columns import Columns
+from headrace._gpu.balance import Balance, Seconds
+from headrace._gpu.renderer import Renderer
+from headrace._gpu.staging import Staged, Stager
+from headrace._memory import Array
+from headrace.transforms._endings import Ending
+from headrace.transforms._pixels import Pixels
+
+
+class Sharing(NamedTuple):
+    """What the jobs of a loader have in common."""
+
+    renderer: Renderer
+    balance: Balance | None
+    """None if the GPU is to render all that it can."""
+    interleaves: bool
+    note: Callable[[int, int, float], None]
+    """Takes a job's images, how many of them the GPU rendered, and the device's seconds."""
+
+
+class _Effort(NamedTuple):
+    images: int
+    kept: int
+    rendering: Seconds
+
+
+class GpuJob:
+    def __init__(self, sharing: Sharing) -> None:
+        self._sharing = sharing
+        self._share = sharing.balance.share() if sharing.balance else 1.0
+        self._efforts: list[_Effort] = []
+        self._device_seconds = 0.0
+
+    def keep_to_cpu(self) -> None:
+        self._share = 0
+
+    def stage(self, pixels: Pixels, ending: Ending) -> Staged:
+        """Several parts may call this at once."""
+        renderer = self._sharing.renderer
+        stager = Stager(pixels, ending, renderer.device.host_block, self._sharing.interleaves)
+        rows, parts = np.arange(len(pixels)), []
+        # Rounding down keeps a row on the CPU unless the share is all, so that its cost stays known.
+        offered = int(len(rows) * self._share) if pixels.is_more_than_a_copy else 0
+        is_on_gpu = np.zeros(len(rows), bool)
+        if offered:
+            staged = stager.for_gpu(rows[-offered:], renderer.most_bytes)
+            is_on_gpu[-offered:] = staged.programs["refusal"] == 0
+            parts.append(staged[is_on_gpu[-offered:]])
+
+        left, kept, rendering = rows[~is_on_gpu], len(rows) - offered, Seconds()
+        if len(left):
+            cpu, wall = time.thread_time(), time.perf_counter()
+            parts.append(stager.rendered_on_cpu(left))
+            by_choice = kept / len(left)
+            rendering = Seconds((time.thread_time() - cpu) * by_choice, (time.perf_counter() - wall) * by_choice)
+        self._efforts.append(_Effort(len(rows), kept, rendering))
+        return Staged.joined(parts)[np.concatenate([rows[is_on_gpu], left]).argsort()]
+
+    def render(self, columns: Columns) -> tuple[Columns, Array]:
+        """Also returns the rows that the kernels did not accept."""
+        rendered, rejected, images, on_gpu = dict(columns), np.empty(0, np.int64), 0, 0
+        for name, column in columns.items():
+            if isinstance(column, Staged):
+                rendered[name], verdicts, seconds = self._sharing.renderer.render(column)
+                rejected = np.union1d(rejected, np.flatnonzero(verdicts))
+                self._device_seconds += seconds
+                images += len(column)
+                on_gpu += int((column.programs["is_rendered"] == 0).sum())
+        if not len(rejected):
+            self._sharing.note(images, on_gpu, self._device_seconds)
+        return rendered, rejected
+
+    def account_for(self, steps: int, cpu_seconds: float, wall_seconds: float) -> None:
+        """Takes the times of the whole job."""
+        if self._sharing.balance and self._efforts:
+            images, kept, rendering = zip(*self._efforts, strict=True)
+            spent = Seconds(cpu_seconds, wall_seconds)
+            self._sharing.balance.record(steps, sum(images), spent, sum(kept), Seconds(*np.sum(rendering, axis=0)))

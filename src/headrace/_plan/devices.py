@@ -1,0 +1,181 @@
+"""The pass that moves the end of a chain onto a CUDA device."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from typing import Literal, TypeAlias, get_args
+
+from headrace._errors import require_choice
+from headrace._plan.combining import Union, Zip
+from headrace._plan.nodes import Apply, Node, Reorder
+from headrace._plan.on_gpu import OnGpu, kernel_ops
+from headrace._plan.rehearsal import rehearsed
+from headrace._plan.stages import Keep, Rename, Select
+from headrace._plan.transform import Step, Transform
+from headrace._schema import Feature, is_numeric, is_ragged
+from headrace.transforms._endings import Lookup, ToPlanes, ValueMap
+from headrace.transforms._inputs import is_image_shape
+from headrace.transforms._op import Op
+from headrace.transforms._roles import Image
+
+
+class DeviceWork(Enum):
+    """What a target can do in the CPU's place."""
+
+    NOTHING = auto()
+    LOOKUPS = auto()
+    """The last value and layout ops of uint8 columns, and the mixing of their batches."""
+    KERNELS = auto()
+    """That, and whole recipes with the erasing after them."""
+
+
+Decode: TypeAlias = Literal["auto", "cpu", "gpu"]
+
+
+def device_work(is_cuda: bool, decode: Decode, executor: str = "threads") -> DeviceWork:
+    require_choice("decode", decode, get_args(Decode))
+    if decode == "gpu" and not is_cuda:
+        raise ValueError('decode="gpu" needs a CUDA device. Pass device="cuda", or leave decode out.')
+    if decode == "gpu" and executor != "threads":
+        raise ValueError(f'decode="gpu" cannot go with executor={executor!r}, whose workers render on their own cores.')
+    if not is_cuda:
+        return DeviceWork.NOTHING
+    return DeviceWork.KERNELS if decode != "cpu" and executor == "threads" else DeviceWork.LOOKUPS
+
+
+@dataclass
+class Moved:
+    """What the device does, by each column's final name."""
+
+    lookups: dict[str, Lookup] = field(default_factory=dict)
+    staged: dict[str, list[Op]] = field(default_factory=dict)
+    """The ops that make each column's recipe."""
+    last_ops: dict[str, list[Op]] = field(default_factory=dict)
+    """Those that the device does for every row."""
+
+    def __or__(self, other: "Moved") -> "Moved":
+        return Moved(self.lookups | other.lookups, self.staged | other.staged, self.last_ops | other.last_ops)
+
+
+def moved_to_device(node: Node, final_names: Mapping[str, str], work: DeviceWork) -> tuple[Node, Moved]:
+    """`final_names` has the columns that nothing later touches."""
+    if isinstance(node, Union):
+        return _union_moved(node, final_names, work)
+    stage = node.stage if isinstance(node, Apply) else None
+    if isinstance(node, Apply) and isinstance(stage, Transform):
+        untouched = {name: final for name, final in final_names.items() if name not in stage.names}
+        below, moved = moved_to_device(node.below, untouched, work)
+        if len(untouched) + len(stage.names) > len(final_names):
+            return Apply(below, stage), moved
+        with_kernels = _with_kernels(below, stage, final_names) if work is DeviceWork.KERNELS else None
+        node, own = with_kernels or _with_lookups(below, stage, final_names)
+        return node, moved | own
+    if isinstance(stage, Rename):
+        final_names = {stage.old_name(name): final for name, final in final_names.items()}
+    elif not (isinstance(node, Reorder | Zip) or isinstance(stage, Select | Keep)):
+        return node, Moved()
+    inputs, moved = [], Moved()
+    for below in node.inputs:
+        below, own = moved_to_device(below, final_names, work)
+        inputs.append(below)
+        moved |= own
+    return node.over(inputs), moved
+
+
+def _union_moved(node: Union, final_names: Mapping[str, str], work: DeviceWork) -> tuple[Node, Moved]:
+    """Each staged row carries its own program, so the branches may differ. A lookup is one for a whole batch."""
+    inputs, each = zip(*(moved_to_device(below, final_names, work) for below in node.inputs), strict=True)
+    if any(moved.lookups or moved.staged.keys() != each[0].staged.keys() for moved in each):
+        return node, Moved()
+    return node.over(inputs), each[0]
+
+
+def _with_lookups(below: Node, stage: Transform, final_names: Mapping[str, str]) -> tuple[Node, Moved]:
+    """Cuts where the columns are last uint8 images or arrays, if a lookup can do all that follows."""
+    for cut, step in enumerate(stage.steps):
+        last = stage.steps[cut:]
+        each = {final_names[name]: _lookup_ops(last, index) for index, name in enumerate(stage.names)}
+        if None not in each.values():
+            lookups = {name: Lookup.of(ops) for name, ops in each.items() if ops}
+            moved = Moved(lookups, {}, {name: [step.op for step in last] for name in lookups})
+            return (Apply(below, Transform(stage.names, stage.steps[:cut], step.inputs)) if cut else below), moved
+    return Apply(below, stage), Moved()
+
+
+def _lookup_ops(steps: Sequence[Step], index: int) -> list[ValueMap | ToPlanes] | None:
+    """What a device would do to one column in place of the steps. None if it cannot."""
+    ops: list[ValueMap | ToPlanes] = []
+    for step in steps:
+        feature, role = step.inputs[index], step.roles.each[index]
+        if step.op._fuses_as not in ("value", "layout"):
+            return None
+        # `ChannelsFirst` leaves a mask without channels as it is.
+        if isinstance(role, Image) or (isinstance(role, step.op._acts_on) and len(feature.shape or ()) != 2):
+            if not (is_numeric(feature) if ops else _is_plain_uint8(feature)):
+                return None
+            if (op := step.op._on_device(feature)) is None:
+                return None
+            ops.append(op)
+    # A table has one axis of channels. After `ChannelsFirst` the first axis is the one that was last.
+    axes = {op.channels_first for op in ops if isinstance(op, ValueMap) and op.channels > 1}
+    return ops if len(axes) <= 1 or any(isinstance(op, ToPlanes) for op in ops) else None
+
+
+def _is_plain_uint8(feature: Feature) -> bool:
+    return str(feature.dtype) == "uint8" and feature.shape is not None and not is_ragged(feature)
+
+
+def _suits_kernels(feature: Feature) -> bool:
+    shape = feature.shape or ()
+    is_image = is_image_shape(shape) and not feature.channels_first
+    return _is_plain_uint8(feature) and is_image and shape[2:] in ((), (1,), (2,), (3,), (4,))
+
+
+def _with_kernels(below: Node, stage: Transform, final_names: Mapping[str, str]) -> tuple[Node, Moved] | None:
+    """None if the kernels cannot do the transform's end, or would save the CPU nothing."""
+    roles = stage.steps[-1].roles
+    images = [index for index, role in enumerate(roles.each) if isinstance(role, Image)]
+    inputs = [*(step.inputs for step in stage.steps), stage.results]
+    for cut, features in enumerate(inputs):
+        last = stage.steps[cut:]
+        if not all(_suits_kernels(features[index]) for index in images):
+            continue
+        each = {index: ops for index in images if (ops := kernel_ops(last, index, features[index])) is not None}
+        if len(each) == len(images):
+            break
+    else:
+        return None
+
+    first = Apply(below, replace(stage, steps=stage.steps[:cut], results=features))
+    rehearsals = {stage.names[index]: rehearsed(_steps_of(first, stage.names[index])) for index in images}
+    erases = any(step.op._fuses_as == "erase" for step in last)
+    if not images or not (
+        erases or any(each.pixels and each.pixels.is_more_than_a_copy for each in rehearsals.values())
+    ):
+        return None
+    ending = Step(OnGpu(last, each), features, roles)
+    node = Apply(_unrendered(below, frozenset(rehearsals)), replace(stage, steps=(*stage.steps[:cut], ending)))
+    staged = {final_names[name]: rehearsal.last_recipe for name, rehearsal in rehearsals.items()}
+    return node, Moved({}, staged, {name: [step.op for step in last] for name in staged})
+
+
+def _steps_of(node: Node, name: str) -> list[tuple[Op, Feature]]:
+    """The ops that a column has been through since anything but a transform last touched it."""
+    stage = node.stage if isinstance(node, Apply) else None
+    if not isinstance(stage, Transform | Rename | Select | Keep):
+        return []
+    steps = _steps_of(node.inputs[0], stage.old_name(name) if isinstance(stage, Rename) else name)
+    if isinstance(stage, Transform) and name in stage.names:
+        steps += [(step.op, step.inputs[stage.names.index(name)]) for step in stage.steps]
+    return steps
+
+
+def _unrendered(node: Node, names: frozenset[str]) -> Node:
+    """Lets these columns go from transform to transform as recipes, even where those could not be merged."""
+    stage = node.stage if isinstance(node, Apply) else None
+    if not isinstance(stage, Transform | Rename | Select | Keep):
+        return node
+    if isinstance(stage, Transform):
+        stage = replace(stage, unrendered=stage.unrendered | names)
+    earlier_names = frozenset(map(stage.old_name, names)) if isinstance(stage, Rename) else names
+    return Apply(_unrendered(node.inputs[0], earlier_names), stage)

@@ -1,0 +1,81 @@
+"""Runs ops on the recipe of an imaginary image, to see which of them fuse. So the rules stand only in `Pixels`."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+
+from headrace._errors import RowError
+from headrace._memory import Memory
+from headrace._order.request import request_for
+from headrace._schema import Feature, is_numeric
+from headrace.transforms._inputs import is_image_shape
+from headrace.transforms._op import Chunk, Op
+from headrace.transforms._pixels import Pixels
+from headrace.transforms._roles import Roles
+
+# Where a size is unknown. It is large enough that no usual crop needs padding.
+_SIDE = 4096
+
+
+class Rehearsal(NamedTuple):
+    passes: list[list[Op]]
+    """Padding, which depends on each image's size, can add one."""
+    last_recipe: list[Op]
+    """The ops that are still only noted at the end."""
+    pixels: Pixels | None
+
+
+class _WouldRender(Exception):
+    pass
+
+
+def _refuse(size: int) -> NoReturn:
+    raise _WouldRender
+
+
+_NO_MEMORY = Memory(_refuse)
+
+
+def rehearsed(steps: Iterable[tuple[Op, Feature]]) -> Rehearsal:
+    """Takes each op of one column, with the feature that it gets."""
+    passes: list[list[Op]] = []
+    recipe: list[Op] = []
+    pixels = None
+    for op, feature in steps:
+        before = None if op._fuses_as in ("decode", "view") else pixels
+        pixels = _noted(op, feature, before)
+        if before is None or pixels is None:
+            recipe = []
+        if not recipe or (before and pixels and len(pixels.passes) > len(before.passes)):
+            passes.append([])
+        passes[-1].append(op)
+        recipe = [*recipe, op] if pixels else []
+    return Rehearsal(passes, recipe, pixels)
+
+
+def _noted(op: Op, feature: Feature, pixels: Pixels | None) -> Pixels | None:
+    """None if the op needs its images rendered."""
+    if op._fuses_as in ("decode", "view"):
+        blank = _blank(op.output(feature))
+        return replace(blank, source=blank.source._replace(mode=0)) if blank and op._fuses_as == "decode" else blank
+    if op._fuses_as in ("python", "array", "erase") or (op._fuses_as == "choice" and not op._can_skip_rows([feature])):
+        return None
+    if (pixels := pixels or _blank(feature)) is None:
+        return None
+    request = request_for(np.arange(1))._replace(memory=_NO_MEMORY)
+    try:
+        (result,) = op._run([pixels], Chunk(request, ("",), (feature,), Roles.plain(1), request.places))
+    except (_WouldRender, RowError):
+        return None
+    return result if isinstance(result, Pixels) else None
+
+
+def _blank(feature: Feature) -> Pixels | None:
+    """What is unknown is taken to be as in a photo."""
+    shape = (None, None, None) if feature.shape is None else feature.shape
+    if feature.channels_first or not is_image_shape(shape) or not (feature.dtype is None or is_numeric(feature)):
+        return None
+    sizes, pixel = np.array([[side or _SIDE for side in shape[:2]]]), tuple(size or 3 for size in shape[2:])
+    return Pixels.raw([np.empty(0, np.uint8)], sizes, pixel, feature.dtype or np.uint8, _NO_MEMORY)
