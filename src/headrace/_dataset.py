@@ -10,7 +10,7 @@ from headrace._engine.options import DeliveryOptions, Options
 from headrace._engine.preview import batch_at, first_items, observed_schema
 from headrace._engine.target import NumpyTarget
 from headrace._errors import optional_whole_number, whole_number
-from headrace._loader import Loader
+from headrace._loader import Loader, iterate_plainly
 from headrace._order.order import Order, require_finite
 from headrace._order.protocol import EpisodeLimits, EpisodeProtocol
 from headrace._order.repeat import Repeat
@@ -36,6 +36,7 @@ from headrace._storage.paths import PathLike
 from headrace._structure import Structure, names_in
 from headrace.transforms._op import works_on_batches
 from headrace.transforms._roles import Boxes, Image, Mask, declared_roles
+from headrace.transforms._wrapping import as_op
 
 
 class Dataset:
@@ -123,15 +124,19 @@ class Dataset:
 
     # Content
 
-    def transform(self, columns: str | Sequence[str] | Mapping[str, Image | Mask | Boxes], *ops: Any) -> "Dataset":
+    def transform(
+        self, columns: str | Sequence[str] | Mapping[str, Image | Mask | Boxes], *ops: Any, concurrent: bool = False
+    ) -> "Dataset":
         """Applies ops from `headrace.transforms`, or functions, in turn. Several columns share each draw.
 
-        A mapping gives each column a role: `hr.Image()`, `hr.Mask()` or `hr.Boxes()`.
+        A mapping gives each column a role: `hr.Image()`, `hr.Mask()` or `hr.Boxes()`. Functions of yours take turns,
+        unless `concurrent` says that several threads may run them at once.
         """
         listed, roles = declared_roles(columns) if isinstance(columns, Mapping) else (columns, None)
         names = _names("transform", [listed])
         if not ops:
             raise TypeError("transform takes a column and then at least one op, as in transform('image', op).")
+        ops = tuple(as_op(op, bool(concurrent)) for op in ops)
         if any(map(works_on_batches, ops)):
             return Dataset(self._node, with_ops_on_batches(self._batching, names, roles, ops, self._node))
         if self._batching and not self._batching.only_stacks:
@@ -140,29 +145,42 @@ class Dataset:
             return Dataset(in_episodes, self._batching)
         return self._applied(Transform.of(names, roles, ops, self._node.features))
 
-    def map(self, fn: Callable[..., Any], *, features: Mapping[str, Feature] | None = None) -> "Dataset":
+    def map(
+        self, fn: Callable[..., Any], *, features: Mapping[str, Feature] | None = None, concurrent: bool = False
+    ) -> "Dataset":
         """Replaces each sample by `fn(sample)`, a dict. If `fn` has a parameter `rng`, it gets a keyed generator.
 
         `features` declares the result, so that a column of varying length is a `Ragged` in every batch.
+        Calls take turns, in the order of the samples, unless `concurrent` says that several threads may call at once.
         """
         self._require_samples("map", "or use map_batches for a function of whole batches")
         declared = None if features is None else as_schema(features, "features")
-        return self._applied(Map(_function("map", fn), declared))
+        return self._applied(Map(_function("map", fn), declared, concurrent=bool(concurrent)))
 
-    def map_batches(self, fn: Callable[[dict[str, Any]], Mapping[str, Any]]) -> "Dataset":
-        """Replaces each batch by `fn(batch)`, a dict. Before `batch`, it must keep the number of rows."""
+    def map_batches(self, fn: Callable[[dict[str, Any]], Mapping[str, Any]], *, concurrent: bool = False) -> "Dataset":
+        """Replaces each batch by `fn(batch)`, a dict. Before `batch`, it must keep the number of rows.
+
+        `concurrent` is as for `map`.
+        """
         if self._batching is None:
-            return self._applied(MapRows(_function("map_batches", fn)))
-        return Dataset(self._node, self._batching.followed_by(_function("map_batches", fn)))
+            return self._applied(MapRows(_function("map_batches", fn), bool(concurrent)))
+        return Dataset(self._node, self._batching.followed_by(_function("map_batches", fn), bool(concurrent)))
 
-    def filter(self, fn: Callable[[dict[str, Any]], Any], columns: str | Sequence[str] | None = None) -> "Dataset":
+    def filter(
+        self,
+        fn: Callable[[dict[str, Any]], Any],
+        columns: str | Sequence[str] | None = None,
+        *,
+        concurrent: bool = False,
+    ) -> "Dataset":
         """Keeps the samples for which `fn(sample)` is true.
 
         With `columns`, `fn` sees only those, and they are scanned now, so that the dataset stays indexed.
+        `concurrent` is as for `map`.
         """
         self._require_samples("filter")
         names = None if columns is None else _names("filter", [columns])
-        return Dataset(_surveying.filtered(self, _function("filter", fn), names))
+        return Dataset(_surveying.filtered(self, _function("filter", fn), names, bool(concurrent)))
 
     def select_columns(self, *columns: str | Sequence[str]) -> "Dataset":
         """Keeps these columns. The others are not read."""
@@ -173,7 +191,12 @@ class Dataset:
         return self._relabelled(Rename({**(mapping or {}), **new_names}))
 
     def cache(
-        self, path: PathLike | None = None, max_bytes: float | None = None, version: str | int | None = None
+        self,
+        path: PathLike | None = None,
+        max_bytes: float | None = None,
+        version: str | int | None = None,
+        *,
+        check: bool = True,
     ) -> "Dataset":
         """Keeps each sample when it is first computed. Shuffles, before or after, stay new each epoch.
 
@@ -181,9 +204,10 @@ class Dataset:
             path: A folder on a local disk, which later runs and other ranks share. By default it is in memory.
             max_bytes: Samples past this are computed each time. By default, what the machine can spare.
             version: Needed on disk after a function of yours. Change it whenever that function changes.
+            check: Computes a few samples again, and refuses code of yours that gives other values then.
         """
         self._require_indexed_samples("cache", "since it stores single samples")
-        return Dataset(cached(self._node, path, max_bytes, version))
+        return Dataset(cached(self._node, path, max_bytes, version, bool(check)))
 
     # Grouping
 
@@ -318,7 +342,7 @@ class Dataset:
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """All samples or batches, as NumPy, with seed 0 in epoch 0, on every rank."""
-        return iter(self.to_numpy(rank=0, world_size=1))
+        return iterate_plainly(self)
 
     @cached_property
     def schema(self) -> Mapping[str, Feature]:
@@ -486,7 +510,7 @@ class Dataset:
 
     def _relabelled(self, stage: Select | Rename) -> "Dataset":
         if self._batching and self._batching.calls_functions:
-            return self.map_batches(as_batch_function(stage))
+            return self.map_batches(as_batch_function(stage), concurrent=True)
         return Dataset(Apply(self._node, stage), self._batching and self._batching.relabelled(stage))
 
 

@@ -353,6 +353,11 @@ class Loader:
         )
 
 
+def iterate_plainly(dataset: "Dataset") -> Iterator[dict[str, Any]]:
+    """For `for batch in dataset`."""
+    return iter(dataset.to_numpy(rank=0, world_size=1))
+
+
 class Sampler:
     """What training scripts expect of `loader.sampler`."""
 

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from headrace._dataset import Dataset
 
 
-def filtered(dataset: "Dataset", function: Callable[..., Any], names: tuple[str, ...] | None) -> Node:
+def filtered(dataset: "Dataset", function: Callable[..., Any], names: tuple[str, ...] | None, concurrent: bool) -> Node:
     chain, judge = dataset._node, Judge(names, function)
     judged = dataset._applied(judge)
     if not (names and (stable := unshuffled(chain)) and (cheap := for_scanning(stable, names))):

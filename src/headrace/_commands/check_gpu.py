@@ -18,7 +18,7 @@ from headrace._gpu.trial import require_agreement
 from headrace._machine import available_cpus
 from headrace._memory import Array
 from headrace._progress import Progress
-from headrace._readers import read_images
+from headrace._readers.files import read_images
 
 _SHOWN_PATHS = 3
 # Whole photos are large, so few are rendered at a time. The others go in batches as large as training's.

@@ -62,7 +62,7 @@ class Batching:
         """Each column keeps its padding."""
         return replace(self, pad=stage.known_features(self.pad)) if isinstance(self.pad, Mapping) else self
 
-    def followed_by(self, function: Callable[..., Any] | Transform) -> "Batching":
+    def followed_by(self, function: Callable[..., Any] | Transform, concurrent: bool = False) -> "Batching":
         if isinstance(function, Transform):  # Negative ordinals are apart from those of ops on samples.
             function = function.numbered(count(-(len(self.functions) + 1) << 32))
         return replace(self, functions=(*self.functions, function))

@@ -21,7 +21,9 @@ from headrace._sample_cache.stored_names import stored_name
 from headrace._storage.paths import PathLike, absolute
 
 
-def cached(chain: Node, path: PathLike | None, max_bytes: float | None, version: str | int | None) -> Cache:
+def cached(
+    chain: Node, path: PathLike | None, max_bytes: float | None, version: str | int | None, check: bool
+) -> Cache:
     if max_bytes is not None and (isinstance(max_bytes, str | bool) or not 0 <= max_bytes < math.inf):
         raise ValueError(f"max_bytes must be a number of bytes, such as 8e9; got {max_bytes!r}.")
     if not isinstance(path, str | os.PathLike | None):

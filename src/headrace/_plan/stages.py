@@ -130,6 +130,7 @@ class Map(Stage):
     function: Callable[..., Any]
     features: Schema | None
     ordinal: int | None = None
+    concurrent: bool = False
 
     def output(self, schema: Schema | None) -> Schema | None:
         return self.features
@@ -185,6 +186,7 @@ class MapRows(Stage):
     """`map_batches` before `batch`: the function gets the rows of a batch, and must keep their number."""
 
     function: Callable[..., Any]
+    concurrent: bool = False
     is_per_sample = False
 
     def output(self, schema: Schema | None) -> None:

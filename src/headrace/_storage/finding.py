@@ -34,10 +34,11 @@ def located(path: PathLike) -> str:
 class Storage:
     """It remembers what it has found, so it lives only while a source is made. Requests run side by side."""
 
-    def __init__(self, options: StorageOptions) -> None:
+    def __init__(self, options: StorageOptions, split: str | None = None) -> None:
         if options is not None and not isinstance(options, Mapping):
             raise TypeError(f"storage_options must be a mapping, not {type(options).__name__}.")
         self._remote = Remote(options)
+        self.split = split
         self._stats: dict[str, Transfer] = {}
         self._listed: dict[str, File] = {}
         self._listed_folders: set[str] = set()

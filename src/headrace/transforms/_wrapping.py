@@ -8,7 +8,7 @@ from headrace.transforms._roles import Roles
 from headrace.transforms._torchvision import Torchvision, is_torchvision
 
 
-def as_op(op: Any) -> Op:
+def as_op(op: Any, concurrent: bool = False) -> Op:
     if isinstance(op, Op):
         return op
     if isinstance(op, type) and (issubclass(op, Op) or op.__module__.startswith("torchvision")):

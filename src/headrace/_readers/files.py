@@ -1,69 +1,22 @@
-"""The functions that start a chain."""
+"""Readers of TFRecords, folders of files, and arrays on disk."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from headrace._combining import concat
 from headrace._dataset import Dataset
-from headrace._errors import whole_number
-from headrace._plan.batching import Batching
 from headrace._plan.nodes import Read
 from headrace._plan.streamed import ReadStream
-from headrace._schema import Feature, as_schema
-from headrace._sources.arrays import ArraySource
+from headrace._schema import Feature
 from headrace._sources.beton import BetonSource
 from headrace._sources.files import FilesSource, Key
 from headrace._sources.idx import IdxSource
 from headrace._sources.image_folder import ImageFolderSource
-from headrace._sources.sequence import SequenceSource
 from headrace._sources.shard_stream import ShardStream
-from headrace._sources.source import Source
 from headrace._sources.stream import Stream
 from headrace._sources.tfrecord.source import TFRecordSource, TFRecordStream
 from headrace._storage.finding import Storage, StorageOptions, located
 from headrace._storage.paths import PathLike, Paths
-
-
-def from_arrays(mapping: Mapping[str, Any]) -> Dataset:
-    """Columns held in memory: arrays, CPU tensors, lists or `Ragged`s of one length. Arrays are not copied."""
-    return Dataset(Read(ArraySource(mapping)))
-
-
-def from_sequence(obj: Any, names: Sequence[str] | str | None = None, *, concurrent: bool | None = None) -> Dataset:
-    """Anything with `len` and indexing, such as a PyTorch dataset.
-
-    Args:
-        obj: Its items are dicts, tuples or single values.
-        names: The columns. By default a dict's keys, `item_0`, `item_1`, ... for a tuple, or `item`.
-        concurrent: Whether several threads may index `obj` at once. By default they do, unless it holds an open file.
-    """
-    return Dataset(Read(SequenceSource(obj, names, concurrent)))
-
-
-def from_iterable(obj: Any, batched: bool = False, *, names: Sequence[str] | None = None) -> Dataset:
-    """A `tf.data.Dataset`, a DataLoader, a generator or any other iterable, read ahead in the background.
-
-    Args:
-        obj: An iterable, or a function that returns one. A generator object lasts for one pass only.
-        batched: Whether its items are batches already.
-        names: A column for each value of an item. Without them, batches keep the form of the items.
-    """
-    if not isinstance(obj, Iterable) and not callable(obj):
-        raise TypeError(f"from_iterable takes an iterable, or a function that returns one; got {obj!r}.")
-    stream = Stream(obj, bool(batched), None if names is None else (names,) if isinstance(names, str) else tuple(names))
-    return Dataset(ReadStream(stream), Batching(1, is_given=True) if batched else None)
-
-
-def from_source(source: Source) -> Dataset:
-    """The records of your own `Source`."""
-    if not isinstance(source, Source):
-        raise TypeError(f"from_source takes an instance of hr.Source, not {source!r}. See also from_sequence.")
-    name = type(source).__name__
-    as_schema(source.schema, f"{name}.schema")
-    whole_number(f"{name}.length", source.length)
-    if not isinstance(source.fingerprint, str):
-        raise TypeError(f"{name}.fingerprint must be a string, not {source.fingerprint!r}.")
-    return Dataset(Read(source))
 
 
 def read_idx(mapping: Mapping[str, PathLike], *, storage_options: StorageOptions = None) -> Dataset:
@@ -119,7 +72,7 @@ def read_tfrecord(
         stream: Reads the files from start to end instead of indexing them, and so starts at once.
     """
     arguments = paths, features, verify, Storage(storage_options)
-    return _streamed(TFRecordStream(*arguments)) if stream else Dataset(Read(TFRecordSource(*arguments)))
+    return streamed(TFRecordStream(*arguments)) if stream else Dataset(Read(TFRecordSource(*arguments)))
 
 
 def read_tfds(folder: PathLike, split: str, *, verify: bool = True, storage_options: StorageOptions = None) -> Dataset:
@@ -136,28 +89,6 @@ def read_tfds(folder: PathLike, split: str, *, verify: bool = True, storage_opti
         whole = Dataset(Read(source))
         parts.append(whole if (start, stop) == (0, source.length) else whole.take(stop).skip(start))
     return parts[0] if len(parts) == 1 else concat(parts)
-
-
-def read_tar(
-    paths: Paths, *, decode: bool = True, stream: bool = False, storage_options: StorageOptions = None
-) -> Dataset:
-    """WebDataset shards, plain or compressed, as a column for each extension and `__key__`.
-
-    Args:
-        decode: Whether text, class numbers, JSON and arrays are decoded. Images and pickles always stay bytes.
-        stream: As for `read_tfrecord`.
-    """
-    from headrace._sources.tar.source import TarSource, TarStream
-
-    arguments = paths, bool(decode), Storage(storage_options)
-    return _streamed(TarStream(*arguments)) if stream else Dataset(Read(TarSource(*arguments)))
-
-
-def read_parquet(paths: Paths, *, storage_options: StorageOptions = None) -> Dataset:
-    """Parquet files, of which only the columns and row groups in use are read. It needs pyarrow."""
-    from headrace._sources.parquet.source import ParquetSource
-
-    return Dataset(Read(ParquetSource(paths, Storage(storage_options))))
 
 
 def read_beton(path: PathLike, *, storage_options: StorageOptions = None) -> Dataset:
@@ -180,25 +111,6 @@ def read_tokens(
     return Dataset(Read(TokenSource(paths, length, stride, dtype, Storage(storage_options))))
 
 
-def read_jsonl(
-    paths: Paths,
-    *,
-    features: Mapping[str, Feature] | None = None,
-    stream: bool = False,
-    storage_options: StorageOptions = None,
-) -> Dataset:
-    """JSON Lines files, plain or compressed, as a column for each top-level key. Lists of numbers are ragged.
-
-    Args:
-        features: The columns to read. Inferred by default.
-        stream: As for `read_tfrecord`.
-    """
-    from headrace._sources.jsonl.source import JsonlSource, JsonlStream
-
-    arguments = paths, features, Storage(storage_options)
-    return _streamed(JsonlStream(*arguments)) if stream else Dataset(Read(JsonlSource(*arguments)))
-
-
 def read_meta_dataset(
     folder: PathLike, split: str, *, verify: bool = True, storage_options: StorageOptions = None
 ) -> Dataset:
@@ -213,5 +125,5 @@ def read_meta_dataset(
     return Dataset(Read(MetaDatasetSource(folder, split, verify, Storage(storage_options))))
 
 
-def _streamed(shards: ShardStream) -> Dataset:
+def streamed(shards: ShardStream) -> Dataset:
     return Dataset(ReadStream(Stream(shards, False, None)))

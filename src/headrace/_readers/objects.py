@@ -1,0 +1,57 @@
+"""Readers of what is in memory, or behind users' objects."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from headrace._dataset import Dataset
+from headrace._errors import whole_number
+from headrace._plan.batching import Batching
+from headrace._plan.nodes import Read
+from headrace._plan.streamed import ReadStream
+from headrace._schema import as_schema
+from headrace._sources.arrays import ArraySource
+from headrace._sources.sequence import SequenceSource
+from headrace._sources.source import Source
+from headrace._sources.stream import Stream
+
+
+def from_arrays(mapping: Mapping[str, Any]) -> Dataset:
+    """Columns held in memory: arrays, CPU tensors, lists or `Ragged`s of one length. Arrays are not copied."""
+    return Dataset(Read(ArraySource(mapping)))
+
+
+def from_sequence(obj: Any, names: Sequence[str] | str | None = None, *, concurrent: bool | None = None) -> Dataset:
+    """Anything with `len` and indexing, such as a PyTorch dataset.
+
+    Args:
+        obj: Its items are dicts, tuples or single values.
+        names: The columns. By default a dict's keys, `item_0`, `item_1`, ... for a tuple, or `item`.
+        concurrent: Whether several threads may index `obj` at once. By default they do, unless it holds an open file.
+    """
+    return Dataset(Read(SequenceSource(obj, names, concurrent)))
+
+
+def from_iterable(obj: Any, batched: bool = False, *, names: Sequence[str] | None = None) -> Dataset:
+    """A `tf.data.Dataset`, a DataLoader, a generator or any other iterable, read ahead in the background.
+
+    Args:
+        obj: An iterable, or a function that returns one. A generator object lasts for one pass only.
+        batched: Whether its items are batches already.
+        names: A column for each value of an item. Without them, batches keep the form of the items.
+    """
+    if not isinstance(obj, Iterable) and not callable(obj):
+        raise TypeError(f"from_iterable takes an iterable, or a function that returns one; got {obj!r}.")
+    stream = Stream(obj, bool(batched), None if names is None else (names,) if isinstance(names, str) else tuple(names))
+    return Dataset(ReadStream(stream), Batching(1, is_given=True) if batched else None)
+
+
+def from_source(source: Source) -> Dataset:
+    """The records of your own `Source`."""
+    if not isinstance(source, Source):
+        raise TypeError(f"from_source takes an instance of hr.Source, not {source!r}. See also from_sequence.")
+    name = type(source).__name__
+    as_schema(source.schema, f"{name}.schema")
+    whole_number(f"{name}.length", source.length)
+    if not isinstance(source.fingerprint, str):
+        raise TypeError(f"{name}.fingerprint must be a string, not {source.fingerprint!r}.")
+    return Dataset(Read(source))
