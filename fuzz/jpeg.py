@@ -1,4 +1,5 @@
 """The reading of a JPEG's scan, and its tiling. Crops must equal those of the whole image, and that libjpeg's.
+Whatever the GPU's kernels accept, they must give the same pixels for.
 
 An input is a crop and a file.
 """
@@ -17,6 +18,9 @@ import headrace.transforms as T
 from fuzz import checks
 from headrace import _native
 from headrace._blobs import Blobs
+from headrace._gpu.comparison import DIFFERENT, Comparer
+from headrace._gpu.device import EmulatedDevice
+from headrace._gpu.renderer import Renderer
 
 _HEAD = struct.Struct("<5B")
 _MODES = ("RGB", "GRAY", "RGBA")
@@ -41,10 +45,17 @@ def run(data: bytes, folder: Path) -> None:
         with checks.clear_errors(folder):
             kind, _, height, width = _native.image_headers(Blobs.of([file]).arrays, False).tolist()
             if kind == 1 and height * width <= _MOST_PIXELS:
-                _compare(file, _MODES[mode % 3], T.RandomCrop((1 + rows % height, 1 + columns % width)), seed)
+                crop = T.RandomCrop((1 + rows % height, 1 + columns % width))
+                _compare_with_kernels(file, [T.DecodeImage(_MODES[mode % 3], verify=bool(flags & 2)), crop], seed)
+                _compare(file, _MODES[mode % 3], crop, seed)
                 _native.tiled_jpeg(file, tile_width=16, fewest_columns=2, most_bytes=len(file) + flags)
     finally:
         _native.allow_simd(True)
+
+
+def _compare_with_kernels(file: bytes, ops: list[T.Op], seed: int) -> None:
+    comparer = Comparer(Renderer(EmulatedDevice(seed % 3)), hr.from_arrays({"image": [file]})._node, ops, seed)
+    assert comparer.compare(np.arange(1)).outcomes != [DIFFERENT]
 
 
 def _compare(file: bytes, mode: str, crop: T.Op, seed: int) -> None:
@@ -54,7 +65,11 @@ def _compare(file: bytes, mode: str, crop: T.Op, seed: int) -> None:
     decoded, cropped = hr.from_arrays({"x": [file]}).transform("x", T.DecodeImage(mode)), None
     with suppress(hr.RecordError):  # Then the whole image must fail too.
         cropped = crops(decoded)
-    whole = decoded[0]["x"]
+    try:
+        whole = decoded[0]["x"]
+    except hr.RecordError:
+        assert cropped is None, "a crop hid damage"
+        raise
     assert np.array_equal(crops(hr.from_arrays({"x": [whole]})), cropped)
     if file.find(b"\xff\xd9") == len(file) - 2:  # A fill byte before the end marker leaves the file to libjpeg.
         by_libjpeg = None

@@ -7,13 +7,16 @@
 
 namespace headrace {
 
+constexpr std::string_view kExifPrefix{"Exif\0\0", 6};
+
 // The orientation is 1 unless `with_orientation`.
 ImageHeader read_jpeg_header(Bytes file, bool with_orientation);
 ImageHeader read_png_header(Bytes file, bool with_orientation);
 
 // Exactly the pixels that decoding everything and then cutting out `box` would give. With a `reduction` of 2, 4 or 8,
 // each pixel stands for a square of that many, counted from the top left, and `box` is in such pixels.
-ImageView decode_jpeg(Bytes file, Mode mode, int reduction, std::optional<Box> box);
+// With `verify`, it fails whenever decoding everything would. That costs time only at a file's first decoding.
+ImageView decode_jpeg(Bytes file, Mode mode, int reduction, std::optional<Box> box, bool verify = false);
 ImageView decode_png(Bytes file, Mode mode, size_t sample_bytes, std::optional<Box> box);
 
 struct Tiling {
@@ -30,7 +33,9 @@ struct Righting {
   bool from_right, from_bottom, transposes;
 };
 
-int exif_orientation(Bytes tiff);
+// From 1 to 8. As in Pillow, XMP counts only where EXIF says nothing.
+int orientation_in(std::string_view exif, std::string_view xmp);
+int png_orientation(Bytes file);
 Righting righting_of(int orientation);
 ImageView turn_upright(const ImageView& image, int orientation);
 // Where a box of the upright image lies once the stored one has grown, down and right, to multiples of `multiple`.

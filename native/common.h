@@ -7,6 +7,7 @@
 #include <span>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #if defined(__x86_64__)
@@ -20,6 +21,8 @@
 namespace headrace {
 
 using Bytes = std::span<const uint8_t>;
+
+inline std::string_view as_text(Bytes bytes) { return {reinterpret_cast<const char*>(bytes.data()), bytes.size()}; }
 
 // The bytes are wrong. Reading them again will not help.
 struct BadData : std::runtime_error {

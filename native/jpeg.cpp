@@ -2,6 +2,7 @@
 
 #include "codecs.h"
 #include "jpeg_scan.h"
+#include "sound_files.h"
 
 namespace headrace {
 namespace {
@@ -9,8 +10,8 @@ namespace {
 constexpr size_t kPaddingBytes = 2;
 
 // Turns the decoder to a smaller image that has only the surroundings of `box`, and moves that there.
-bool try_narrowing(ScanReader& reader, JpegDecoder& decoder, Box& box, int reduction) {
-  if (!reader.try_opening(decoder, mcus_for(decoder.info, box, reduction))) return false;
+bool try_narrowing(ScanReader& reader, JpegDecoder& decoder, Box& box, int reduction, bool reads_all) {
+  if (!reader.try_opening(decoder, mcus_for(decoder.info, box, reduction), reads_all)) return false;
   box.top -= reader.top / reduction;
   box.left -= reader.left / reduction;
   return true;
@@ -88,28 +89,13 @@ ImageView pixels_in(JpegDecoder& decoder, Mode mode, int reduction, Box box, boo
   return canvas.crop({box.top - rows.top, box.left - left, box.height, box.width});
 }
 
-}  // namespace
-
-ImageHeader read_jpeg_header(Bytes file, bool with_orientation) {
-  JpegDecoder decoder;
-  if (with_orientation) decoder.keep(JPEG_APP0 + 1);
-  const Size size = decoder.read_header(file);
-  for (auto* marker = decoder.info.marker_list; marker; marker = marker->next)
-    if (marker->data_length > 6 && !std::memcmp(marker->data, "Exif\0\0", 6))
-      return {size, exif_orientation({marker->data + 6, marker->data_length - 6})};
-  return {size, 1};
-}
-
-ImageView decode_jpeg(Bytes file, Mode mode, int reduction, std::optional<Box> wanted) {
+// The decoder has read the file's header. With `reads_all`, so are the codes that the box does not need.
+ImageView decoded(JpegDecoder& decoder, Bytes file, Mode mode, int reduction, Box box, bool reads_all) {
   thread_local ScanReader reader;
-
-  JpegDecoder decoder;
-  const Size stored = decoder.read_header(file).reduced(reduction);
-  const Box box = wanted.value_or(all_of(stored));
-  if (!box.inside(stored)) throw std::out_of_range("the crop lies outside the JPEG");
   const bool is_plain = has_plain_scan(decoder.info);
-  if (Box narrowed = box; is_plain && try_narrowing(reader, decoder, narrowed, reduction)) {
+  if (Box narrowed = box; is_plain && try_narrowing(reader, decoder, narrowed, reduction, reads_all)) {
     const ImageView image = pixels_in(decoder, mode, reduction, narrowed, true);
+    if (reads_all) reader.read_rest();
     if (!reader.has_failed()) return image;
     decoder.scan_reader = nullptr;
     decoder.read_header(file);
@@ -117,7 +103,37 @@ ImageView decode_jpeg(Bytes file, Mode mode, int reduction, std::optional<Box> w
   // libjpeg is the judge of anything unusual. A file that lacks a marker may be cut short or damaged outside the crop,
   // which only decoding all of it can tell.
   const bool may_lack_restart = is_plain && decoder.info.restart_interval;
-  return pixels_in(decoder, mode, reduction, box, !may_lack_restart && load<uint16_t>(file.last(2).data()) == 0xD9FF);
+  const bool looks_complete = !may_lack_restart && load<uint16_t>(file.last(2).data()) == 0xD9FF;
+  return pixels_in(decoder, mode, reduction, box, looks_complete && !reads_all);
+}
+
+}  // namespace
+
+ImageHeader read_jpeg_header(Bytes file, bool with_orientation) {
+  JpegDecoder decoder;
+  if (with_orientation) decoder.keep(JPEG_APP0 + 1);
+  const Size size = decoder.read_header(file);
+  std::string_view exif, xmp;
+  for (auto* marker = decoder.info.marker_list; marker; marker = marker->next) {
+    const std::string_view text = as_text({marker->data, marker->data_length});
+    if (exif.empty() && text.starts_with(kExifPrefix)) exif = text;
+    if (xmp.empty() && text.starts_with("http://ns.adobe.com/xap/1.0/")) xmp = text;
+  }
+  return {size, orientation_in(exif, xmp)};
+}
+
+ImageView decode_jpeg(Bytes file, Mode mode, int reduction, std::optional<Box> wanted, bool verify) {
+  JpegDecoder decoder;
+  const Size stored = decoder.read_header(file).reduced(reduction);
+  const Box box = wanted.value_or(all_of(stored));
+  if (!box.inside(stored)) throw std::out_of_range("the crop lies outside the JPEG");
+  // libjpeg reads all codes of a whole image anyway, and of a progressive one.
+  const bool may_skip_codes = box.size() != stored && !decoder.info.progressive_mode;
+  const uint64_t identity = verify && may_skip_codes ? identity_of(file) : 0;
+  const bool reads_all = identity && !is_known_as_sound(identity);
+  const ImageView image = decoded(decoder, file, mode, reduction, box, reads_all);
+  if (reads_all) remember_as_sound(identity);
+  return image;
 }
 
 }  // namespace headrace

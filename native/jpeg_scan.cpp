@@ -59,13 +59,13 @@ Box mcus_for(const jpeg_decompress_struct& info, Box box, int reduction) {
   return {first_row, first_column, rows, columns};
 }
 
-bool ScanReader::try_opening(JpegDecoder& decoder, Box wanted) {
+bool ScanReader::try_opening(JpegDecoder& decoder, Box wanted, bool reads_all) {
   auto& info = decoder.info;
   const Size mcu = mcu_size(info), mcus = mcu_counts(info);
-  const int64_t count = mcus.height * mcus.width;
-  interval_ = info.restart_interval ? info.restart_interval : count;
+  count_ = mcus.height * mcus.width;
+  interval_ = info.restart_interval ? info.restart_interval : count_;
   scan_ = decoder.unread();
-  segment_ends_ = kKnowsLibjpeg ? segment_ends(scan_, (count + interval_ - 1) / interval_) : nullptr;
+  segment_ends_ = kKnowsLibjpeg ? segment_ends(scan_, (count_ + interval_ - 1) / interval_) : nullptr;
   if (!segment_ends_) return false;
 
   top = wanted.top * mcu.height, left = wanted.left * mcu.width;
@@ -79,7 +79,8 @@ bool ScanReader::try_opening(JpegDecoder& decoder, Box wanted) {
   across_ = mcus.width, wanted_across_ = wanted.width;
   wanted_ = wanted.top * across_ + wanted.left;
   end_of_row_ = wanted_ + wanted_across_;
-  next_restart_ = 0, has_failed_ = false;
+  at_ = next_restart_ = 0;
+  reads_all_ = reads_all, has_failed_ = false;
   return true;
 }
 
@@ -120,17 +121,29 @@ inline void ScanReader::read_mcu(JBLOCKROW* blocks) {
   ++at_;
 }
 
+inline void ScanReader::pass_over_until(int64_t mcu) {
+  while (at_ < mcu && !has_failed_) {
+    if (at_ == next_restart_) open_segment(at_ / interval_);
+    read_mcu<false>(nullptr);
+  }
+}
+
 // libjpeg gives no blocks for rows that it skips.
 inline void ScanReader::read_next(JBLOCKROW* blocks) {
   if (blocks && !has_failed_) {
+    if (reads_all_) pass_over_until(wanted_);
     if (wanted_ >= next_restart_) open_segment(wanted_ / interval_);
-    while (at_ < wanted_ && !has_failed_) read_mcu<false>(nullptr);
+    pass_over_until(wanted_);
     if (!has_failed_) read_mcu<true>(blocks);
   }
   if (++wanted_ == end_of_row_) end_of_row_ += across_, wanted_ = end_of_row_ - wanted_across_;
 }
 
 [[gnu::flatten]] HEADRACE_AVX2 void ScanReader::read_next_bmi2(JBLOCKROW* blocks) { read_next(blocks); }
+
+[[gnu::flatten]] HEADRACE_AVX2 void ScanReader::read_rest_bmi2() { pass_over_until(count_); }
+
+void ScanReader::read_rest() { use_simd() ? read_rest_bmi2() : pass_over_until(count_); }
 
 boolean ScanReader::on_mcu(j_decompress_ptr info, JBLOCKROW* blocks) {
   ScanReader& reader = *JpegDecoder::of(info).scan_reader;

@@ -18,10 +18,12 @@ Box mcus_for(const jpeg_decompress_struct& info, Box box, int reduction);
 class ScanReader {
  public:
   // Turns `decoder`, which has read a plain scan's header, to a box of MCUs. False, with the decoder as it was, if the
-  // file's markers are not all in place.
-  bool try_opening(JpegDecoder& decoder, Box wanted);
+  // file's markers are not all in place. With `reads_all`, it jumps over nothing.
+  bool try_opening(JpegDecoder& decoder, Box wanted, bool reads_all);
   // After jpeg_start_decompress.
   void take_over(jpeg_decompress_struct& info);
+  // After the last wanted MCU.
+  void read_rest();
   // Whether it met a bad code or ran out of data, so that the pixels are worthless.
   bool has_failed() const { return has_failed_; }
 
@@ -36,6 +38,8 @@ class ScanReader {
   static boolean on_mcu(j_decompress_ptr info, JBLOCKROW* blocks);
   void read_next(JBLOCKROW* blocks);
   void read_next_bmi2(JBLOCKROW* blocks);
+  void pass_over_until(int64_t mcu);
+  void read_rest_bmi2();
   void open_segment(int64_t segment);
   template <bool kStores>
   void read_mcu(JBLOCKROW* blocks);
@@ -49,10 +53,10 @@ class ScanReader {
   std::vector<Block> blocks_;
 
   // These count MCUs.
-  int64_t interval_, across_, wanted_across_, wanted_, end_of_row_, at_, next_restart_;
+  int64_t count_, interval_, across_, wanted_across_, wanted_, end_of_row_, at_, next_restart_;
   BitReader reader_;
   uint32_t dc_[MAX_COMPS_IN_SCAN];
-  bool has_failed_;
+  bool reads_all_, has_failed_;
 };
 
 }  // namespace headrace

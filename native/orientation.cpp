@@ -24,24 +24,40 @@ ImageView turned(const ImageView& image, bool from_right, bool from_bottom, bool
   return result;
 }
 
-}  // namespace
-
-// Damaged EXIF is common and says nothing about the pixels, so it counts as upright.
-int exif_orientation(Bytes tiff) {
+// Damaged EXIF is common and says nothing about the pixels, so it counts as none.
+std::optional<int> exif_orientation(std::string_view tiff) {
+  if (tiff.starts_with(kExifPrefix)) tiff.remove_prefix(kExifPrefix.size());
   constexpr uint32_t kOrientationTag = 0x0112, kEntryBytes = 12;
   const auto number = [&](size_t at, size_t size) {
     uint32_t value = 0;
     for (size_t i = 0; i < size && at + size <= tiff.size(); ++i)
-      value = value << 8 | tiff[tiff[0] == 'M' ? at + i : at + size - 1 - i];
+      value = value << 8 | uint8_t(tiff[tiff[0] == 'M' ? at + i : at + size - 1 - i]);
     return value;
   };
   const size_t directory = number(4, 4);
   for (size_t index = 0; index < number(directory, 2); ++index) {
     const size_t entry = directory + 2 + index * kEntryBytes;
     const uint32_t value = number(entry + 8, number(entry + 2, 2) == 4 ? 4 : 2);
-    if (number(entry, 2) == kOrientationTag && value >= 1 && value <= 8) return value;
+    if (number(entry, 2) == kOrientationTag) return value >= 1 && value <= 8 ? value : 1;
+  }
+  return std::nullopt;
+}
+
+// As an attribute, in either kind of quotes, or as an element.
+int xmp_orientation(std::string_view xmp) {
+  for (const std::string_view start : {"tiff:Orientation=\"", "tiff:Orientation='", "tiff:Orientation>"}) {
+    const size_t at = xmp.find(start);
+    if (at == xmp.npos || at + start.size() == xmp.size()) continue;
+    if (const char digit = xmp[at + start.size()]; digit >= '1' && digit <= '8') return digit - '0';
   }
   return 1;
+}
+
+}  // namespace
+
+int orientation_in(std::string_view exif, std::string_view xmp) {
+  const std::optional<int> of_exif = exif_orientation(exif);
+  return of_exif ? *of_exif : xmp_orientation(xmp);
 }
 
 Righting righting_of(int orientation) {

@@ -79,10 +79,7 @@ bool is_stored_as(Mode mode, int type) {
 ImageHeader read_png_header(Bytes file, bool with_orientation) {
   Decoder decoder(file);
   const Size size = decoder.read_header();
-  png_uint_32 exif_size = 0;
-  png_bytep exif = nullptr;
-  if (with_orientation) png_get_eXIf_1(decoder.png, decoder.info, &exif_size, &exif);
-  return {size, exif_orientation({exif, exif_size})};
+  return {size, with_orientation ? png_orientation(file) : 1};
 }
 
 ImageView decode_png(Bytes file, Mode mode, size_t sample_bytes, std::optional<Box> wanted) {

@@ -8,6 +8,9 @@
 
 namespace headrace {
 
+// Where damage is looked for, beyond what the crop needs. In the order of `Checking` in transforms/_passes.py.
+enum class Checking { kNone, kAllOfJpegs, kAllOfEveryFile };
+
 struct Source {
   Bytes bytes;
   size_t spare_bytes;  // How much past `bytes` may be read.
@@ -16,7 +19,7 @@ struct Source {
   Size size;                 // When upright.
   std::optional<Mode> mode;  // Unset if all images are raw.
   bool draft;                // JPEGs may be decoded smaller, down to the size of the first pass's resize.
-  bool verify;               // Files are decoded to their end, whatever the crop.
+  Checking checking;
   size_t channels, sample_bytes;
 
   ImageView raw_pixels() const {

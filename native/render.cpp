@@ -28,9 +28,11 @@ ImageView decode(const Source& source, int reduction, Box box) {
   counters.decoded_bytes += bytes_in(source.size, source);
   const Mode mode = source.mode.value();
   const bool upright = source.orientation == 1;
-  const std::optional<Box> part = upright && !source.verify ? std::optional(box) : std::nullopt;
-  ImageView image = source.format == Format::kPng ? decode_png(source.bytes, mode, source.sample_bytes, part)
-                                                  : decode_jpeg(source.bytes, mode, reduction, part);
+  const bool is_png = source.format == Format::kPng;
+  const bool is_whole = !upright || (is_png && source.checking == Checking::kAllOfEveryFile);
+  const std::optional<Box> part = is_whole ? std::nullopt : std::optional(box);
+  ImageView image = is_png ? decode_png(source.bytes, mode, source.sample_bytes, part)
+                           : decode_jpeg(source.bytes, mode, reduction, part, source.checking != Checking::kNone);
   if (!part) {
     if (!upright) image = turn_upright(image, source.orientation);
     if (image.size != source.size.reduced(reduction)) throw std::invalid_argument("the image has another size");
@@ -87,7 +89,7 @@ Source source_of(const Canvas& canvas) {
           .size = canvas.size,
           .mode = std::nullopt,
           .draft = false,
-          .verify = false,
+          .checking = Checking::kNone,
           .channels = canvas.channels,
           .sample_bytes = canvas.sample_bytes};
 }

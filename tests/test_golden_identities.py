@@ -15,6 +15,9 @@ RELEASED = json.loads((ROOT / "tests" / "golden" / "identities_v1.json").read_te
 
 # For the cases whose op is past version 1: its text as released, and its text now.
 LATER_VERSIONS = {
+    "DecodeImage": ("uint16'>)", "uint16'>)@2"),
+    "DecodeImage as a draft": ("(draft=True)", "(draft=True)@2"),
+    "DecodeImage as a draft with no resize": ("(draft=True)", "(draft=True)@2"),
     "GaussianBlur": ("GaussianBlur(3, sigma=1.5)", "GaussianBlur(3, sigma=1.5)@2"),
     "Grayscale": ("Grayscale(3)", "Grayscale(3)@2"),
     "Grayscale subclass": (".Luma()", ".Luma()@2"),

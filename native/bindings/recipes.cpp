@@ -20,7 +20,7 @@ Recipes::Recipes(nb::handle pixels) : images_(nb::cast<Images::Arrays>(pixels.at
   read(source, "headers", headers_);
   if (const auto mode = nb::cast<std::optional<int>>(source.attr("mode"))) recipe_.source.mode = Mode(*mode);
   read(source, "is_draft", recipe_.source.draft);
-  read(source, "verifies", recipe_.source.verify);
+  recipe_.source.checking = Checking(nb::cast<int>(source.attr("checking")));
   read(source, "channels", recipe_.source.channels);
   read(source, "sample_bytes", recipe_.source.sample_bytes);
   for (const nb::handle pass : pixels.attr("passes")) add_pass(pass);

@@ -140,7 +140,7 @@ Refusal JpegPhoto::add_to(Layout& layout, const Source& source, Box needed) {
   segments_ = (mcus + interval_ - 1) / interval_;
   if (size_t(segments_) > scan_.size() / kMarkerBytes) return Refusal::kIrregularMarkers;
   if (has_one_pair_of_tables(photo) && scan_.size() / segments_ > kMostBytesInTurn) return Refusal::kUnusualHeader;
-  checks_all_ = source.verify || source.orientation != 1;
+  checks_all_ = source.checking != Checking::kNone || source.orientation != 1;
   end_mcu_ = checks_all_ ? mcus : (wanted.top + wanted.height - 1) * all.width + wanted.left + wanted.width;
 
   uint64_t samples = 0;

@@ -36,13 +36,13 @@ def damaged_copies(file, count):
             yield copy
 
 
-@pytest.mark.parametrize("ops", [[], [T.RandomResizedCrop(16)]], ids=["whole", "crop"])
+@pytest.mark.parametrize("verify", [None, False])
 @pytest.mark.parametrize("name", FILES)
-def test_damaged_files(renderer, monkeypatch, name, ops):
+def test_damaged_files(renderer, monkeypatch, name, verify):
     # Each file gets an arena of just its size, so that a sanitizer sees any step past it.
     monkeypatch.setattr(rendering, "_HEADROOM", 1)
     found = Counter(
-        outcomes(Renderer(renderer.device), [file], T.DecodeImage(), *ops, seed=seed)[0]
+        outcomes(Renderer(renderer.device), [file], T.DecodeImage(verify=verify), T.RandomResizedCrop(16), seed=seed)[0]
         for seed, file in enumerate(damaged_copies(FILES[name], 200))
     )
     assert DIFFERENT not in found
@@ -66,7 +66,8 @@ def test_coefficients_on_which_decoders_disagree_go_to_the_cpu(each_renderer):
     assert outcomes(each_renderer, [amplified], T.DecodeImage()) == [REJECTIONS[Verdict.OUT_OF_RANGE]]
 
 
-def test_verify_finds_damage_below_the_crop(renderer):
+def test_damage_is_found_below_the_crop(renderer):
     file = encoded(picture(200, 60))
     cut = file[:-200].rstrip(b"\xff") + b"\xff\xd9"
-    assert outcomes(renderer, [cut], T.DecodeImage(verify=True), T.CenterCrop(20)) == [DAMAGED]
+    assert outcomes(renderer, [cut], T.DecodeImage(), T.CenterCrop(20)) == [DAMAGED]
+    assert outcomes(renderer, [cut], T.DecodeImage(verify=False), T.CenterCrop(20)) == [SAME]

@@ -28,6 +28,8 @@ def test_the_usual_samplings_with_and_without_restart_markers(each_renderer, int
     files = [by_opencv(PHOTO, sampling, interval) for sampling in SAMPLINGS]
     files.append(encoded(PHOTO[..., :1], restart_marker_blocks=interval, subsampling=2))
     assert_whole_and_crops(each_renderer, files)
+    # Only then are the segments outside the crop left out.
+    assert_whole_and_crops(each_renderer, files, T.DecodeImage(verify=False))
 
 
 @pytest.mark.parametrize("interval", [0, 2])

@@ -1,10 +1,11 @@
+import contextlib
 import io
 import struct
 import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 from support import SHARED, applied, encoded, needs_shared, picture, pillow_pixels, plain, shared_files
 
 import headrace as hr
@@ -193,14 +194,68 @@ def test_a_download_that_ends_in_zeros_is_not_grey():
         applied(file[: len(file) // 2].ljust(len(file), b"\0"), T.DecodeImage(), T.CenterCrop(8))
 
 
-def test_verify_finds_damage_that_shows_only_below_the_crop():
-    file = encoded(picture(240, 320))
-    gap = file[: len(file) // 3] + file[len(file) // 3 + 2048 :]
-    assert plain(applied(file, T.DecodeImage(verify=True), T.CenterCrop(9))) == plain(
-        applied(file, T.DecodeImage(), T.CenterCrop(9))
-    )
-    with pytest.raises(hr.RecordError, match="cannot be decoded"):
-        applied(gap, T.DecodeImage(verify=True), T.CenterCrop(9))
+@pytest.mark.usefixtures("kernels")
+@pytest.mark.parametrize("options", [{}, {"restart_marker_rows": 4}, {"progressive": True}], ids=str)
+def test_a_jpegs_verdict_is_that_of_its_whole_image_under_any_crop_and_at_any_time(options):
+    def crop_or_none(file, *ops):
+        with contextlib.suppress(hr.RecordError):
+            return plain(applied(file, *ops))
+
+    file, rng, missed = encoded(picture(120, 160), **options), np.random.default_rng(0), 0
+    for at in rng.integers(700, len(file) - 300, 40).tolist():
+        damaged = file[:at] + bytes(200) * (at % 2) + file[at + 200 :]
+        whole = None
+        with contextlib.suppress(hr.RecordError):
+            whole = applied(damaged, T.DecodeImage())
+        for crop in (T.RandomCrop(9), T.CenterCrop(30), T.RandomCrop(9)):  # A sound file is known after the first.
+            expected = None if whole is None else plain(applied(whole, crop))
+            assert crop_or_none(damaged, T.DecodeImage(), crop) == expected
+        missed += whole is None and crop_or_none(damaged, T.DecodeImage(verify=False), T.RandomCrop(9)) is not None
+    assert missed or options.get("progressive")
+
+
+def test_more_sound_jpegs_than_the_first_tables_hold_leave_a_damaged_one_unknown():
+    file = encoded(picture(64, 16))
+    copies = [file[:2] + b"\xff\xfe\0\4" + number.to_bytes(2) + file[2:] for number in range(10_000)]
+    copies.append(copies[-1][:-80].rstrip(b"\xff") + b"\xff\xd9")
+    dataset = hr.from_arrays({"x": copies}).transform("x", T.DecodeImage(), T.CenterCrop(1)).batch(1000)
+    loader = dataset.to_numpy(on_error="mask")
+    for _ in range(2):
+        assert np.flatnonzero(~np.concatenate([batch["valid"] for batch in loader])).tolist() == [10_000]
+
+
+def with_orientation_in(place):
+    xmp, exif, texts = '<rdf:Description tiff:Orientation="6"/>', Image.Exif(), PngImagePlugin.PngInfo()
+    exif[0x0112] = 8
+    if place.startswith("JPEG"):
+        return encoded(PHOTO, xmp=xmp.encode(), **({"exif": exif} if "EXIF" in place else {}))
+    if place == "PNG, EXIF after the pixels":
+        file = encoded(PHOTO, "PNG", exif=exif)
+        start, pixels = file.index(b"eXIf") - 4, file.index(b"IDAT") - 4
+        return file[:start] + file[pixels:-12] + file[start:pixels] + file[-12:]
+    if place == "PNG, EXIF as text":
+        texts.add_text("Raw profile type exif", f"\nexif\n{len(exif.tobytes())}\n{exif.tobytes().hex()}\n", zip=True)
+    else:
+        texts.add_itxt("XML:com.adobe.xmp", "<tiff:Orientation>5</tiff:Orientation>", zip="compressed" in place)
+    return encoded(PHOTO, "PNG", pnginfo=texts)
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        "JPEG, XMP",
+        "JPEG, XMP and EXIF",
+        "PNG, XMP",
+        "PNG, compressed XMP",
+        "PNG, EXIF as text",
+        "PNG, EXIF after the pixels",
+    ],
+)
+def test_an_orientation_is_found_wherever_pillow_finds_it(place):
+    file = with_orientation_in(place)
+    upright = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(file))))
+    assert upright.shape[:2] == PHOTO.shape[1::-1]
+    np.testing.assert_array_equal(applied(file, T.DecodeImage(apply_exif_orientation=True)), upright)
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ def test_no_code_sends_a_sound_file_back_to_libjpeg(share):
     """That would hide a fault of the reader behind the right pixels. libjpeg would meet the emptied last row."""
     file = encoded(speckled(share), quality=100, subsampling=0, restart_marker_rows=1)
     emptied = file[: list(RESTART.finditer(file))[-1].end()] + b"\xff\xd9"
-    centre = applied(emptied, T.DecodeImage(), T.CenterCrop((71, 93)))
+    centre = applied(emptied, T.DecodeImage(verify=False), T.CenterCrop((71, 93)))
     np.testing.assert_array_equal(centre, pillow_pixels(file)[6:77])
 
 
@@ -137,9 +137,9 @@ def test_segments_above_and_beside_the_crop_are_not_decoded(interval, segment):
     file = by_opencv(PHOTO, 444, interval) + b"trailing"
     end = list(RESTART.finditer(file))[segment].start()
     damaged = file[: end - 20] + file[end:]
-    centre = applied(damaged, T.DecodeImage(), T.CenterCrop(11))
+    centre = applied(damaged, T.DecodeImage(verify=False), T.CenterCrop(11))
     np.testing.assert_array_equal(centre, applied(pillow_pixels(file), T.CenterCrop(11)))
-    for ops in ([T.DecodeImage()], [T.DecodeImage(verify=True), T.CenterCrop(11)]):
+    for ops in ([T.DecodeImage()], [T.DecodeImage(), T.CenterCrop(11)]):
         with pytest.raises(hr.RecordError, match="cannot be decoded"):
             applied(damaged, *ops)
 

@@ -21,7 +21,7 @@ BUILT_IN_OPS: dict[type, StoredOp] = {
     T.ChannelsFirst: StoredOp("ChannelsFirst", 1),
     T.ColorJitter: StoredOp("ColorJitter", 1),
     T.CutMix: StoredOp("CutMix", 1),
-    T.DecodeImage: StoredOp("DecodeImage", 1),
+    T.DecodeImage: StoredOp("DecodeImage", 2),
     T.DecodeRaw: StoredOp("DecodeRaw", 1),
     T.DecodeTensor: StoredOp("DecodeTensor", 1),
     T.GaussianBlur: StoredOp("GaussianBlur", 2),

@@ -14,12 +14,13 @@ from headrace._memory import Array
 from headrace._schema import Feature, as_dtype
 from headrace.transforms._inputs import as_blobs, require_bytes
 from headrace.transforms._op import BuiltInOp, Chunk, Pending
-from headrace.transforms._passes import Stored
+from headrace.transforms._passes import Checking, Stored
 from headrace.transforms._pixels import Pixels
 from headrace.transforms._roles import Image, Mask
 
 _CHANNELS = {"RGB": 3, "GRAY": 1, "RGBA": 4, "INDEX": 1}  # In the order of the C++ core's modes.
 _MODE_ALIASES = {"L": "GRAY", "GREY": "GRAY", "RGB_ALPHA": "RGBA", "P": "INDEX"}
+_CHECKINGS = {False: Checking.NONE, None: Checking.ALL_OF_JPEGS, True: Checking.ALL_OF_EVERY_FILE}
 _PPM_HEADER = re.compile(rb"P6\s+(\d{1,5})\s+(\d{1,5})\s+255\s")
 
 
@@ -31,7 +32,9 @@ class DecodeImage(BuiltInOp):
             such as the classes of a mask. Alpha is dropped, not blended.
         apply_exif_orientation: Turns photos upright. Later crops then refer to the upright image.
         dtype: `"uint8"` or `"uint16"`. Colours are scaled to its full range.
-        verify: Decodes all of each JPEG, even under a crop, to find damage that shows only further down.
+        verify: By default, all codes of a JPEG are read the first time that a process meets it, to find damage that
+            shows only outside the crop. False leaves that out. True also decodes all of each PNG, whose checksums
+            are always verified.
         draft: Decodes a JPEG at 1/2, 1/4 or 1/8 of its size if a resize follows, with at most crops in between, and
             the result is still as large as the resize's. That is faster, and changes pixels by a few levels.
     """
@@ -45,10 +48,10 @@ class DecodeImage(BuiltInOp):
         apply_exif_orientation: bool = False,
         *,
         dtype: Any = "uint8",
-        verify: bool = False,
+        verify: bool | None = None,
         draft: bool = False,
     ) -> None:
-        self._verify = bool(verify)
+        self._checking = _CHECKINGS[None if verify is None else bool(verify)]
         self._drafted = () if draft else None
         name = str(getattr(mode, "name", mode)).upper()
         self._mode = _MODE_ALIASES.get(name, name)
@@ -84,7 +87,7 @@ class DecodeImage(BuiltInOp):
         if not headers[:, 0].all():
             files = self._decode_other_formats(files, headers, chunk)
         mode = list(_CHANNELS).index(self._mode)
-        source = Stored(files, headers, _CHANNELS[self._mode], self._dtype.itemsize, mode, self._verify)
+        source = Stored(files, headers, _CHANNELS[self._mode], self._dtype.itemsize, mode, self._checking)
         return Pixels(source, headers[:, 2:], self._pixel, self._dtype, chunk.request.memory)
 
     def _decode_other_formats(self, files: Blobs, headers: Array, chunk: Chunk) -> Blobs:

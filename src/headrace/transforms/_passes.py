@@ -3,6 +3,7 @@
 Sizes are rows of (height, width), and boxes are rows of (top, left, height, width). One row may stand for all images.
 """
 
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,14 @@ MIRRORED, UPSIDE_DOWN, TRANSPOSED = 1, 2, 4
 """The bits of a turn. Transposing comes first."""
 
 
+class Checking(IntEnum):
+    """Where damage is looked for, beyond what a crop needs."""
+
+    NONE = 0
+    ALL_OF_JPEGS = 1
+    ALL_OF_EVERY_FILE = 2
+
+
 class Stored(NamedTuple):
     """The images that a recipe starts from."""
 
@@ -27,7 +36,7 @@ class Stored(NamedTuple):
     sample_bytes: int
     mode: int | None = None
     """What files are decoded to. None if all images are raw."""
-    verifies: bool = False
+    checking: Checking = Checking.NONE
     is_draft: bool = False
     """Whether JPEGs may be decoded smaller. It is set only where nothing but crops comes before a resize."""
 
