@@ -1,6 +1,7 @@
 // Warps for eight pixels at a time.
 #include <array>
 #include <bit>
+#include <utility>
 
 #include "changes_avx2.h"
 #include "changes_warp.h"
@@ -213,6 +214,56 @@ HEADRACE_AVX2 void interpolate_channels(const Origins<kTaps> origins, std::span<
       }
 }
 
+// A bilinear warp that only zooms and shifts. All rows of the result then look at the same columns, so each row of the
+// image is interpolated across once, for all rows that need it.
+template <class Sample, int kChannels>
+HEADRACE_AVX2 void zoom(const ImageView frame, const Change change, const Canvas to) {
+  struct alignas(32) Across {
+    float channels[kChannels][kLanes];
+  };
+  const size_t eights = rounded_up(to.size.width, kLanes) / kLanes;
+  std::vector<Sources> sources(eights);
+  const Axis<2> columns(change.values, 0, to.size.width);
+  __m256 xs = _mm256_setr_ps(0, 1, 2, 3, 4, 5, 6, 7);
+  for (Sources& eight : sources) {
+    const __m256i column = whole_parts<2>(columns.places(xs), eight.across);
+    _mm256_store_si256((__m256i*)eight.offsets, _mm256_mullo_epi32(column, _mm256_set1_epi32(frame.pixel_bytes())));
+    xs += float(kLanes);
+  }
+
+  // Even rows of the image go into the first, and odd ones into the second.
+  std::vector<Across> lines[2] = {std::vector<Across>(eights), std::vector<Across>(eights)};
+  int32_t held[2] = {INT32_MIN, INT32_MIN};
+  for (int32_t y = 0; y < to.size.height; ++y) {
+    alignas(32) float down[kLanes];
+    const __m256 places = Axis<2>(change.values + 3, y, to.size.height).places(_mm256_setzero_ps());
+    const int32_t top = _mm256_cvtsi256_si32(whole_parts<2>(places, down));
+    for (int32_t row = top; row < top + 2; ++row) {
+      if (std::exchange(held[row & 1], row) == row) continue;
+      const uint8_t* const origin = origin_in<2>(frame) + row * ptrdiff_t(frame.stride);
+      Across* line = lines[row & 1].data();
+      for (const Sources& eight : sources) {
+        const Gathered<Sample, 2 * kChannels> samples(origin, eight.offsets);
+#pragma GCC unroll 4
+        for (int c = 0; c < kChannels; ++c)
+          _mm256_store_ps(line->channels[c],
+                          linear_between(samples[c], samples[kChannels + c], _mm256_load_ps(eight.across)));
+        ++line;
+      }
+    }
+    const Across *above = lines[top & 1].data(), *below = lines[(top + 1) & 1].data();
+    const __m256 share = _mm256_load_ps(down);
+    for (size_t i = 0; i < eights; ++i) {
+      __m256i channels[kChannels];
+#pragma GCC unroll 4
+      for (int c = 0; c < kChannels; ++c)
+        channels[c] = nearest_sample<Sample>(
+            linear_between(_mm256_load_ps(above[i].channels[c]), _mm256_load_ps(below[i].channels[c]), share));
+      store_pixels(channels, reinterpret_cast<Sample*>(to.row(y)) + i * kLanes * kChannels);
+    }
+  }
+}
+
 template <class Sample, int kTaps>
 void interpolate(const ImageView& frame, const Change& change, const Canvas& to) {
   // It differs from the fill only for floats such as infinity.
@@ -245,6 +296,9 @@ bool try_warp_avx2(const ImageView& frame, const Change& change, const Canvas& t
   }
   with_sample_type(frame, [&]<class Sample>(Sample) {
     if (change.interpolation == Interpolation::kBicubic) return avx2::interpolate<Sample, 4>(frame, change, to);
+    const bool only_zooms = change.values[1] == 0 && change.values[3] == 0;
+    if (only_zooms && frame.channels == 1) return avx2::zoom<Sample, 1>(frame, change, to);
+    if (only_zooms && frame.channels == 3) return avx2::zoom<Sample, 3>(frame, change, to);
     avx2::interpolate<Sample, 2>(frame, change, to);
   });
   return true;
