@@ -247,9 +247,9 @@ def test_a_device_with_no_room_for_a_batch_says_so(simulated):
 )
 def test_the_share_is_what_the_cores_cannot_deliver_in_time(cores, threads, step, share):
     """256 photos of 700 µs, and 15 ms of other work. One core, and 15% of the time, are kept free."""
-    shares = Balance(cores, threads, lambda: step)
+    shares = Balance(cores, threads)
     shares.record(1, 256, Seconds(0.085, 0.085), 100, Seconds(0.07, 0.07))
-    assert shares.share() == pytest.approx(share, abs=0.01)
+    assert shares.share(step) == pytest.approx(share, abs=0.01)
 
 
 def test_the_share_follows_the_step(simulated, monkeypatch):

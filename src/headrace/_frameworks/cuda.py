@@ -69,6 +69,7 @@ class CudaTarget(TorchTarget):
         self._side: Any = None
         self._lookups: dict[str, TorchLookup] = {}
         self._renderer: Renderer | None = None
+        self._balance: Balance | None = None
         # A copy reads its host memory after `send` has returned, so that memory stays leased until its event.
         self._copies: deque[tuple[Any, list[Array]]] = deque()
         self._lock = threading.Lock()
@@ -96,8 +97,10 @@ class CudaTarget(TorchTarget):
 
     def gpu_jobs(self, meter: Meter, threads: int) -> Callable[[], GpuWork]:
         assert self._renderer is not None
-        balance = None if self.decode == "gpu" else Balance(available_cpus(), threads, meter.step_seconds)
-        return partial(GpuJob, Sharing(self._renderer, balance, self._channels_last, meter.record_gpu))
+        if self._balance is None and self.decode != "gpu":
+            self._balance = Balance(available_cpus(), threads)
+        sharing = Sharing(self._renderer, self._balance, meter.step_seconds, self._channels_last, meter.record_gpu)
+        return partial(GpuJob, sharing)
 
     def send(self, batch: dict[str, Any]) -> tuple[dict[str, Any], _Shipment]:
         sources: list[Array] = []

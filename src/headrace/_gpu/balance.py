@@ -1,6 +1,5 @@
 """Which share of the images the GPU renders: only what the cores cannot deliver in time. No pixel depends on it."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -20,12 +19,9 @@ class Seconds(NamedTuple):
 
 
 class Balance:
-    """`step_seconds` tells how long the consumer takes for a batch, or None while that is unknown."""
-
-    def __init__(self, cores: int, threads: int, step_seconds: Callable[[], float | None]) -> None:
+    def __init__(self, cores: int, threads: int) -> None:
         # A core is left to the training loop, which must keep up with its launches.
         self._capacity = np.array(Seconds(cpu=cores - 1, wall=threads)) * _MOST_LOAD
-        self._step_seconds = step_seconds
         self._for_an_image: Array | None = None
         self._for_the_rest: Array | None = None
         self._images_a_step = 0.0
@@ -38,8 +34,8 @@ class Balance:
             self._for_the_rest = _smoothed(self._for_the_rest, (np.array(spent) - rendering) / steps)
             self._images_a_step = images / steps
 
-    def share(self) -> float:
-        step = self._step_seconds()
+    def share(self, step: float | None) -> float:
+        """Takes the seconds that the consumer needs for a batch, or None while that is unknown."""
         if step is None or self._for_an_image is None or self._for_the_rest is None:
             return _FIRST_SHARE
         spare = self._capacity * step - self._for_the_rest

@@ -21,6 +21,7 @@ class Sharing(NamedTuple):
     renderer: Renderer
     balance: Balance | None
     """None if the GPU is to render all that it can."""
+    step_seconds: Callable[[], float | None]
     interleaves: bool
     note: Callable[[int, int, float], None]
     """Takes a job's images, how many of them the GPU rendered, and the device's seconds."""
@@ -35,7 +36,7 @@ class _Effort(NamedTuple):
 class GpuJob:
     def __init__(self, sharing: Sharing) -> None:
         self._sharing = sharing
-        self._share = sharing.balance.share() if sharing.balance else 1.0
+        self._share = sharing.balance.share(sharing.step_seconds()) if sharing.balance else 1.0
         self._efforts: list[_Effort] = []
         self._device_seconds = 0.0
 
