@@ -33,7 +33,8 @@ BENCHMARKS = {
     "scale": False,
     "soak": False,
     "training": False,
-    "resnet": True,
+    "gpu-host": True,
+    "gpu": True,
 }
 PACKAGES = ("headrace", "numpy", "torch", "torchvision", "pillow", "tensorflow", "tensorflow-cpu")
 PACKAGES += ("opencv-python-headless",)
@@ -41,7 +42,7 @@ PACKAGES += ("opencv-python-headless",)
 
 def run(name: str, options: argparse.Namespace, folder: Path, shards: list[str]) -> None:
     photos, rounds, seconds, cores = options.photos, options.rounds, options.seconds, available_cpus()
-    modules = {"arrays": "fashion_mnist", "cached": "augmented"}
+    modules = {"arrays": "fashion_mnist", "cached": "augmented", "gpu": "on_gpu"}
     module, own_folder = import_module(modules.get(name, name.replace("-", "_"))), folder / name
 
     def raced(title: str, contenders: dict) -> None:
@@ -88,8 +89,10 @@ def run(name: str, options: argparse.Namespace, folder: Path, shards: list[str])
             module.run(rounds)
         case "training":
             module.run(options.fashion_mnist, folder, rounds, options.trainers or module.TRAINERS)
-        case "resnet":
-            in_new_process(module.run, photos, rounds)
+        case "gpu-host":
+            in_new_process(module.run, photos, own_folder, rounds)
+        case "gpu":
+            module.run(photos, own_folder, rounds, seconds)
 
 
 def main() -> None:

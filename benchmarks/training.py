@@ -34,11 +34,13 @@ def sources(idx_folder: Path, shards: list[str]) -> tuple[Any, Any, Any]:
     return ours.batch(BATCH), fashion_mnist.tf_data_tfrecords(shards, 60_000), data_loader
 
 
-def torch_loop(ours: Any, tf_data: Any, data_loader: Any) -> tuple[Callable[[Any], float], dict[str, Any]]:
+Trainer = tuple[Callable[[Any], float], dict[str, Any]]
+"""What times an epoch on a feed, and the feeds."""
+
+
+def torch_loop(ours: Any) -> Trainer:
     import torch
     from torch import nn
-
-    import headrace as hr
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
     convolutions = nn.Conv2d(1, 32, 3, stride=2), nn.ReLU(), nn.Conv2d(32, 64, 3, stride=2), nn.ReLU()
@@ -60,16 +62,12 @@ def torch_loop(ours: Any, tf_data: Any, data_loader: Any) -> tuple[Callable[[Any
         return end - start
 
     loader = ours.to_torch(("image", "label"), device=device)
-    wrapped = hr.from_iterable(tf_data, batched=True).to_torch(device=device)
-    return epoch, named_feeds(list(loader), loader, tf_data, wrapped, data_loader)
+    return epoch, {FLOOR: list(loader), "Headrace": loader}
 
 
-def keras_fit(ours: Any, tf_data: Any, data_loader: Any) -> tuple[Callable[[Any], float], dict[str, Any]]:
+def keras_fit(ours: Any) -> Trainer:
     import keras
-    import tensorflow as tf
     from keras.src.trainers.data_adapters.data_adapter import DataAdapter
-
-    import headrace as hr
 
     class Ready(DataAdapter):
         num_batches, batch_size, has_partial_batch, partial_batch_size = STEPS, BATCH, False, None
@@ -83,6 +81,8 @@ def keras_fit(ours: Any, tf_data: Any, data_loader: Any) -> tuple[Callable[[Any]
         get_jax_iterator = get_torch_dataloader
 
         def get_tf_dataset(self) -> Any:
+            import tensorflow as tf
+
             return tf.data.Dataset.from_tensor_slices(tuple(map(tf.stack, zip(*self.batches, strict=True))))
 
     class Clock(keras.callbacks.Callback):
@@ -103,21 +103,36 @@ def keras_fit(ours: Any, tf_data: Any, data_loader: Any) -> tuple[Callable[[Any]
         model.fit(feed, verbose=0, shuffle=False, callbacks=[clock])
         return clock.seconds
 
-    tf_data = tf_data.apply(tf.data.experimental.assert_cardinality(STEPS))
-    wrapped = hr.from_iterable(tf_data, batched=True).to_keras()
-    return epoch, named_feeds(Ready(), ours.to_keras("image", "label"), tf_data, wrapped, data_loader)
+    return epoch, {FLOOR: Ready(), "Headrace": ours.to_keras("image", "label")}
 
 
-def named_feeds(*feeds: Any) -> dict[str, Any]:
-    return dict(zip((FLOOR, "Headrace", "tf.data", "`from_iterable` over tf.data", "DataLoader"), feeds, strict=True))
+def peers(trainer: str, tf_data: Any, data_loader: Any) -> dict[str, Any]:
+    import tensorflow as tf
+    import torch
+
+    import headrace as hr
+
+    if trainer == "torch":
+        wrapped = hr.from_iterable(tf_data, batched=True).to_torch(
+            device="cuda" if torch.cuda.is_available() else "cpu"
+        )
+    else:
+        tf_data = tf_data.apply(tf.data.experimental.assert_cardinality(STEPS))
+        wrapped = hr.from_iterable(tf_data, batched=True).to_keras()
+    return {"tf.data": tf_data, "`from_iterable` over tf.data": wrapped, "DataLoader": data_loader}
 
 
 def measure(trainer: str, idx_folder: Path, shards: list[str], rounds: int) -> dict[str, list[float]]:
-    """Milliseconds a step, for each feed and round."""
     os.environ["KERAS_BACKEND"] = trainer.removeprefix("keras-")
     import torch._dynamo  # noqa: F401  (Optimizers import it, and it crashes if TensorFlow was loaded first.)
 
-    epoch, feeds = (torch_loop if trainer == "torch" else keras_fit)(*sources(idx_folder, shards))
+    ours, *others = sources(idx_folder, shards)
+    epoch, feeds = torch_loop(ours) if trainer == "torch" else keras_fit(ours)
+    return in_turns(epoch, feeds | peers(trainer, *others), rounds)
+
+
+def in_turns(epoch: Callable[[Any], float], feeds: Mapping[str, Any], rounds: int) -> dict[str, list[float]]:
+    """Milliseconds a step, for each feed and round."""
     for feed in feeds.values():
         epoch(feed)
     times: dict[str, list[float]] = {name: [] for name in feeds}

@@ -10,7 +10,9 @@ from support import headrace_command, run_python
 from headrace import _cli
 
 
-@pytest.mark.parametrize("name", [command.callback.__name__ for command in _cli.app.registered_commands])
+@pytest.mark.parametrize(
+    "name", [command.name or command.callback.__name__ for command in _cli.app.registered_commands]
+)
 def test_help_has_an_example(name, capsys):
     assert _cli._run([name, "--help"]) == 0
     assert "Example" in capsys.readouterr().out

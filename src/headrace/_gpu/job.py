@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,10 @@ from headrace._gpu.staging import Staged, Stager
 from headrace._memory import Array
 from headrace.transforms._endings import Ending
 from headrace.transforms._pixels import Pixels
+
+# Its multiples spread evenly between two whole numbers.
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
+_roundings = count()
 
 
 class Sharing(NamedTuple):
@@ -48,8 +53,7 @@ class GpuJob:
         renderer = self._sharing.renderer
         stager = Stager(pixels, ending, renderer.device.host_block, self._sharing.interleaves)
         rows, parts = np.arange(len(pixels)), []
-        # Rounding down keeps a row on the CPU unless the share is all, so that its cost stays known.
-        offered = int(len(rows) * self._share) if pixels.is_more_than_a_copy else 0
+        offered = _rounded_fairly(len(rows) * self._share) if pixels.is_more_than_a_copy else 0
         is_on_gpu = np.zeros(len(rows), bool)
         if offered:
             staged = stager.for_gpu(rows[-offered:], renderer.most_bytes)
@@ -85,3 +89,8 @@ class GpuJob:
             images, kept, rendering = zip(*self._efforts, strict=True)
             spent = Seconds(cpu_seconds, wall_seconds)
             self._sharing.balance.record(steps, sum(images), spent, sum(kept), Seconds(*np.sum(rendering, axis=0)))
+
+
+def _rounded_fairly(rows: float) -> int:
+    """Up as often as the fraction says, so that a share holds even for parts of a few rows."""
+    return int(rows + next(_roundings) * _GOLDEN_RATIO % 1)
