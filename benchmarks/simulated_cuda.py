@@ -181,6 +181,7 @@ class SimulatedCuda:
             return _copy(into, source)
         if self.does_work:
             assert into.nbytes == source.nbytes
+            assert torch.is_inference_mode_enabled() or not into.is_inference(), "torch would refuse this copy"
             is_upload = self._is_pinned(source)
             assert is_upload != self._is_pinned(into), "a copy that does not block needs pinned memory"
             # A device's memory outlives what is queued, and the host's does not.

@@ -24,6 +24,7 @@ def test_the_kernels_compile_without_warnings_and_keep_their_values_in_registers
 
 def test_a_gpu_newer_than_nvrtc_gets_ptx_that_fuses_no_multiply_with_an_add():
     code = compiling.compiled(990).code.decode()
+    assert list(b" ") == [32]  # An empty log has one byte, and Python shares such objects.
     assert all(f".entry {name}(" in code for name in _native.KERNEL_THREADS)
     arithmetic = set(re.findall(r"\b((?:add|sub|mul|div|rcp|fma|mad)\.[\w.]*f(?:32|64))\b", code))
     # Without `.rn`, the driver's compiler would be free to fuse them.

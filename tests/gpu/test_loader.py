@@ -212,6 +212,15 @@ def test_resuming_ranks_and_a_copy_for_another_process():
 
 
 @pytest.mark.usefixtures("gpu")
+def test_a_pass_in_inference_mode_leaves_the_loader_fit_for_training():
+    dataset = photos().transform("image", T.DecodeImage(), T.CenterCrop(8)).batch(7)
+    loader = dataset.to_torch(device="cuda", threads=0)
+    with torch.inference_mode():
+        list(loader)
+    assert bits(loader) == bits(dataset.to_torch())
+
+
+@pytest.mark.usefixtures("gpu")
 def test_worker_processes_render_on_their_cores_and_the_device_still_finishes_and_mixes():
     pytest.importorskip("loky")
     dataset = photos().transform("image", *CROP, *FINISH).batch(7).transform(BOTH, MIX)

@@ -1,5 +1,6 @@
 """A CUDA device for the GPU's renderer. Memory and the stream are torch's, and only launches go to the driver."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -78,17 +79,21 @@ class CudaDevice:
     def __init__(self, side: SideStream, kernels: Kernels) -> None:
         self._side, self._kernels = side, kernels
         self.host_block = side.pool.allocate
+        self._start: Any = None
+        self._lock = threading.Lock()
 
     def run(self, queue: Callable[[], None]) -> Callable[[], float]:
         # A blocking event lets the thread sleep, where another would keep a core spinning.
         start, end = (torch.cuda.Event(enable_timing=True, blocking=True) for _ in range(2))
-        with self._side.current(), self._kernels.in_context():
-            start.record(self._side.stream)
+        # What is allocated in inference mode, as by a validation with `threads=0`, could not be written outside it.
+        with self._lock, self._side.current(), self._kernels.in_context(), torch.inference_mode(False):
+            self._start = start
             try:
                 queue()
             except BaseException:
                 self._side.stream.synchronize()  # Copies that are queued use host memory that is about to be freed.
                 raise
+            self._begin()
             end.record(self._side.stream)
 
         def wait() -> float:
@@ -98,6 +103,12 @@ class CudaDevice:
 
         return wait
 
+    def _begin(self) -> None:
+        """The clock starts with the first work, and not while the host prepares it."""
+        if self._start is not None:
+            self._start.record(self._side.stream)
+            self._start = None
+
     def empty(self, size: int) -> Any:
         return torch.empty(size, dtype=torch.uint8, device=self._side.device)
 
@@ -105,6 +116,7 @@ class CudaDevice:
         return buffer.data_ptr()
 
     def upload(self, source: Array, into: Any) -> None:
+        self._begin()
         into.copy_(torch.from_numpy(source), non_blocking=True)
 
     def download(self, source: Any, into: Array) -> None:

@@ -44,10 +44,12 @@ class _OnlyStaging(NamedTuple):
     """In place of a `GpuJob`. It leaves refused rows as they are."""
 
     renderer: Renderer
+    only_finishes: bool
 
     def stage(self, pixels: Pixels, ending: Ending) -> Staged:
         stager = Stager(pixels, ending, self.renderer.device.host_block)
-        return stager.for_gpu(np.arange(len(pixels)), self.renderer.most_bytes)
+        rows = np.arange(len(pixels))
+        return stager.rendered_on_cpu(rows) if self.only_finishes else stager.for_gpu(rows, self.renderer.most_bytes)
 
 
 class Comparer:
@@ -61,9 +63,11 @@ class Comparer:
         if not self._on_gpu.moved.staged:
             raise ValueError(f"The kernels do not take the ops {list(ops)}.")
 
-    def compare(self, positions: Array) -> Comparison:
+    def compare(self, positions: Array, only_finishes: bool = False) -> Comparison:
+        """With `only_finishes`, the kernels get images that the CPU has rendered, and do just the last ops."""
+
         def fetch(plan: Plan) -> Callable[[Array], Any]:
-            gpu = _OnlyStaging(self._renderer)
+            gpu = _OnlyStaging(self._renderer, only_finishes)
             return lambda rows: plan.root.fetch(request_for(positions[rows], self._seed)._replace(gpu=gpu))["image"]
 
         sound_rows, images, cpu_seconds = _without_damage(fetch(self._on_cpu), len(positions))

@@ -41,9 +41,9 @@ def compiled(architecture: int, *options: str) -> Compiled:
     program = checked(nvrtc.nvrtcCreateProgram(b'#include "kernels.h"', b"headrace.cu", len(names), texts, names))
 
     def output(size_of: Any, fill: Any) -> bytes:
-        buffer = b" " * checked(size_of(program))
+        buffer = bytearray(checked(size_of(program)))
         checked(fill(program, buffer))
-        return buffer
+        return bytes(buffer)
 
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)

@@ -62,6 +62,7 @@ class Staged(DeviceColumn):
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
+        assert all(part.form == parts[0].form for part in parts), "the kernels would write past the batch"
         tables, blocks = [], list[Array]()
         for part in parts:
             tables.append(part.programs.copy())
