@@ -28,7 +28,7 @@ app = typer.Typer(
 )
 
 Paths = Annotated[list[str], typer.Argument(metavar="PATH", help="Files, a folder, a glob or a range; local or URLs.")]
-Split = Annotated[str | None, typer.Option(metavar="NAME", help="For a folder that has splits, as those of TFDS do.")]
+Split = Annotated[str | None, typer.Option(metavar="NAME", help="For data that has splits: one of them, or all.")]
 StorageOptions = Annotated[
     list[str] | None,
     typer.Option("--storage-option", "-o", metavar="NAME=VALUE", help="For URLs, as in -o skip_signature=true."),
@@ -159,10 +159,6 @@ def convert(
     from headrace._storage.bounded import parse_size
 
     shard_bytes, found = parse_size(shard_size, "--shard-size"), _found(sources, storage_options)
-    if split is None and (whole := found.without_its_splits()) is not found:
-        as_what = "classes" if whole.format == "images" else "one"
-        typer.echo(f"Taking {', '.join(found.splits)} as {as_what}. For one of these splits, pass --split.", err=True)
-        found = whole
     dataset = found.dataset(split)
     dataset = dataset.select_columns(columns.split(",")) if columns else dataset
     tiling = Tile()

@@ -49,7 +49,7 @@ def test_image_splits_are_listed_and_share_their_labels(tmp_path):
     assert Image.open(tmp_path / "a.png").width > 300
     assert inspected(photos, "--split", "val")[1].keys() == {"val"}
     assert command("verify", photos) == "Read 4 records: none damaged.\n"
-    assert "Wrote 4 samples" in command("convert", photos, tmp_path / "all")
+    assert "Wrote 4 samples" in command("convert", photos, tmp_path / "all", "--split", "all")
     assert "Wrote 1 samples" in command("convert", photos, tmp_path / "val", "--split", "val")
     with pytest.raises(ValueError, match="no split 'test'"):
         command("inspect", photos, "--split", "test")
@@ -141,7 +141,7 @@ def test_splits_by_name_and_by_folder_of_shards(tmp_path):
     files = {"a/train.jsonl": b'{"label": "x"}\n{"label": "y"}\n', "a/test.jsonl": b'{"label": "x"}\n'}
     write_files(tmp_path, files)
     assert inspected(tmp_path / "a")[1]["test"][0]["label"] == ["x"]
-    assert "Wrote 3 samples" in command("convert", tmp_path / "a", tmp_path / "b/train")
+    assert "Wrote 3 samples" in command("convert", tmp_path / "a", tmp_path / "b/train", "--split", "all")
     command("convert", tmp_path / "a", tmp_path / "b/val", "--split", "test")
     report, datasets = inspected(tmp_path / "b")
     assert ("TFRecord, with the splits train, val" in report, len(datasets["train"][0]["label"])) == (True, 3)

@@ -156,7 +156,8 @@ def test_what_lies_beside_shards_does_not_hide_them(tmp_path):
     write_files(tmp_path, {"preview.png": photo, "dataset_info.json": b'{"splits": {}}'})
     write_tar(tmp_path / "0.tar", {**{f"{n}.jpg": photo for n in range(20)}, "odd.png": photo[:60]})
     assert headrace_command("verify", tmp_path)[1].endswith("Read 21 records: 1 damaged.\n")
-    (tmp_path / "0.parquet").write_bytes(b"PAR1")
+    (tmp_path / "0.parquet").write_bytes(b"PAR1")  # As img2dataset describes a tar.
+    (tmp_path / "1.parquet").write_bytes(b"PAR1")
     assert "are of different formats" in headrace_command("index", tmp_path)[1]
 
 

@@ -107,9 +107,10 @@ def test_the_sidecar_spares_the_scan_until_a_shard_changes(tmp_path, cache, monk
         hr.read_tfrecord(folder)
     write_records(first, [example(id=999)])
     assert ids(hr.read_tfrecord(folder))[:1] == [999]
-    last.unlink()
+    last.rename(aside := tmp_path / last.name)
     with pytest.raises(FileNotFoundError, match=f"lacks 1 of its shards, such as {last.name}"):
         hr.read_tfrecord(folder)
+    aside.rename(last)
     (folder / "headrace.index").write_bytes(kept[:-1])
     with pytest.raises(ValueError, match=r"headrace\.index is damaged"):
         hr.read_tfrecord(folder)

@@ -44,6 +44,8 @@ def survey(found: Found, wishes: Wishes) -> tuple[Work, str]:
         parts += [f"the first {len(files):,} of {len(found.files):,} files"] * (len(files) < len(found.files))
     if is_streamed := found.format in _STREAMABLE and files[0].size > wishes.max_bytes:
         options["stream"] = True
+    if found.format == "images":
+        options.update(found.keywords(), metadata=False)
     if found.format == "idx":
         options["mapping"] = found.arguments()[0]
     if found.format == "tokens":
@@ -84,7 +86,7 @@ def warm_page_cache(work: Work, max_bytes: int) -> None:
 
 
 def _chosen(found: Found, split: str | None) -> tuple[Found, list[str]]:
-    if split is None and found.needs_split and "train" in found.splits:
+    if split is None and "train" in found.splits:
         split = "train"
     found = found.part(split)
     if found.format in ("tfds", "meta_dataset"):  # Every loader reads these as the plain TFRecords that they are.

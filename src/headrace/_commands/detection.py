@@ -1,14 +1,16 @@
 """Works out what kind of data a path holds, and which splits it has."""
 
 import os
+import posixpath
 from collections.abc import Mapping
+from contextlib import suppress
+from itertools import islice
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import headrace as hr
 from headrace._commands.formats import is_idx, is_jsonl, shard_format
-from headrace._commands.splits import idx_columns, in_order, split_files, split_folders
-from headrace._sources.image_folder import IMAGE_SUFFIXES
+from headrace._commands.splits import idx_columns, split_files
 from headrace._sources.indexing import find_shards
 from headrace._sources.meta_dataset.folder import SPEC, MetaDatasetFolder
 from headrace._sources.meta_dataset.spec import split_named
@@ -17,11 +19,18 @@ from headrace._sources.tokens.layout import LooksWider, layouts_of
 from headrace._sources.tokens.source import SUFFIXES as TOKEN_SUFFIXES
 from headrace._storage import urls
 from headrace._storage.file import File
-from headrace._storage.finding import Storage, StorageOptions, located
+from headrace._storage.finding import Storage, StorageOptions, located, with_braces_expanded
+from headrace._storage.listing import NothingFound
+from headrace._storage.names import IMAGE_SUFFIXES, format_named, is_companion
+from headrace._storage.splits import ALL, in_order, names_for, split_folders
+from headrace._storage.wildcards import matches
 
 # More than this are shard numbers, as in `.tfrecord-00001-of-00016`.
 _FEW_SUFFIXES = 8
 _TRIED_AS_IDX = 64
+_LOOKED_AT_BELOW = 1000
+# Their readers take `split=`.
+_SHARDED = ("tfrecord", "tar", "parquet", "jsonl", "tokens")
 
 
 class Found(NamedTuple):
@@ -33,30 +42,46 @@ class Found(NamedTuple):
     storage: Storage
     options: StorageOptions
     splits: Mapping[str, "Found"] = MappingProxyType({})
-    needs_split: bool = False
-    """Whether no one call reads all of its splits."""
     split: str | None = None
     """The reader's argument, in a format that has splits of its own."""
+    chosen: str | None = None
+    """The reader's `split=`, in a format whose splits are told from names."""
 
     def part(self, split: str | None) -> "Found":
-        """The data of one split, or all of it."""
+        """The data of one split, or with `"all"`, of all together. Without a name, there must be only one."""
         where, names = urls.shown(self.paths[0]), ", ".join(self.splits)
         if split is None:
-            if self.needs_split and len(self.splits) != 1:
-                raise ValueError(f"{where} has the splits {names or '(none)'}. Name one of them with --split.")
-            return next(iter(self.splits.values())) if self.needs_split else self
+            if len(self.splits) > 1:
+                raise ValueError(f"{where} has the splits {names}. Name one with --split, or pass --split {ALL}.")
+            return next(iter(self.splits.values()), self)
+        if self.format == "meta_dataset" and split != ALL:
+            split = split_named(split)
+        if len(meant := names_for(split, self.splits)) == 1:
+            return self.splits[meant[0]]
+        if self.format == "tfds":  # Such as train[:10%], which its reader checks.
+            return self._replace(files=self.files if split == ALL else [], splits={}, split=split)
+        if self.format == "images":
+            return self._replace(splits={}, chosen=split)
+        if self.format == "meta_dataset" and split == ALL:  # Its class files are TFRecords.
+            return self.of_files(self.files)._replace(format="tfrecord")
+        if self.format in _SHARDED:
+            files = find_shards(self.arguments()[0], self.storage.reading(self.format, split))[0]
+            return self._replace(files=files, splits={}, chosen=split)
+        if self.format == "beton" and split == ALL:
+            return self.of_files(self.files)
         if not self.splits:
             raise ValueError(f"--split was given, but {where} has no splits.")
-        split = split_named(split) if self.format == "meta_dataset" and split not in self.splits else split
-        if split in self.splits:
-            return self.splits[split]
-        if self.format == "tfds":  # Such as train[:10%], which its reader checks.
-            return self._replace(files=[], splits={}, needs_split=False, split=split)
         raise ValueError(f"{where} has no split {split!r}, but only {names}.")
 
     def parts(self) -> list["Found"]:
         """All of the data, in pieces that one call reads."""
-        return [part for split in self.splits.values() for part in split.parts()] if self.needs_split else [self]
+        if self.format == "images" and not (self.splits or self.chosen):
+            return [self.part(ALL)]  # Its reader may find splits further down.
+        return [part for split in self.splits.values() for part in split.parts()] or [self]
+
+    def keywords(self) -> dict[str, Any]:
+        """Of its reader, apart from the storage options."""
+        return {"split": self.chosen} if self.chosen else {}
 
     def arguments(self) -> list[Any]:
         """Of its reader."""
@@ -71,14 +96,7 @@ class Found(NamedTuple):
             return part.dataset()
         if self.format == "beton":
             return hr.concat([hr.read_beton(file.path, storage_options=self.options) for file in self.files])
-        return getattr(hr, f"read_{self.format}")(*self.arguments(), storage_options=self.options)
-
-    def without_its_splits(self) -> "Found":
-        """What `convert` takes if no split is named: class files are TFRecords, and any subfolders are classes."""
-        are_subfolders = self.format == "images" and self.needs_split
-        if not (are_subfolders or (self.format == "meta_dataset" and not self.paths[0].endswith(SPEC))):
-            return self
-        return Found("images" if are_subfolders else "tfrecord", self.paths, self.files, self.storage, self.options)
+        return getattr(hr, f"read_{self.format}")(*self.arguments(), **self.keywords(), storage_options=self.options)
 
     def refuse_tokens(self) -> None:
         if self.format == "tokens":
@@ -89,7 +107,9 @@ class Found(NamedTuple):
 
 
 def detect(paths: list[str], options: StorageOptions) -> Found:
-    return _detect(paths, Storage(options), options)
+    storage = Storage(options, ALL)
+    storage.allows_gaps = True  # It is for the readers to refuse, so that `verify` and `index` can still look.
+    return _detect(paths, storage, options)
 
 
 def _detect(paths: list[str], storage: Storage, options: StorageOptions) -> Found:
@@ -99,7 +119,7 @@ def _detect(paths: list[str], storage: Storage, options: StorageOptions) -> Foun
     if urls.name_of(first) == SPEC or (may_be_folder and storage.optional(urls.inside(first, SPEC))):
         return _meta_dataset(base)
     try:
-        files = find_shards(first if len(paths) == 1 else paths, storage)[0]
+        files = _first_level(first, storage) if may_be_folder else find_shards(base.arguments()[0], storage)[0]
     except FileNotFoundError:
         if not may_be_folder:
             raise
@@ -107,22 +127,15 @@ def _detect(paths: list[str], storage: Storage, options: StorageOptions) -> Foun
     may_be_folder = may_be_folder and [file.path for file in files] != [first]
     # Reading the start of each of a million images would take long, and a few may lie beside shards.
     others = [file for file in files if not file.name.lower().endswith(IMAGE_SUFFIXES)]
-    by_suffix = list({os.path.splitext(file.name)[1]: file for file in others}.values())
+    by_suffix = list({os.path.splitext(file.name)[1]: file for file in _without_tables_of_tars(others)}.values())
 
-    def shards(format: str, chosen: list[File]) -> Found:
-        found = Found(
-            format, paths if len(chosen) == len(files) else [f.path for f in chosen], chosen, storage, options
-        )
-        groups = split_files(chosen) if may_be_folder else {}
-        return found._replace(splits={name: found.of_files(group) for name, group in groups.items()})
-
-    format = _only_format(by_suffix) or next(filter(None, map(shard_format, others)), None)
-    if may_be_folder and format in (None, "tfrecord") and (prepared := _tfds(base)):
+    format = _only_format(by_suffix) or next(filter(None, map(shard_format, _without_tables_of_tars(others))), None)
+    if may_be_folder and format in (None, "tfrecord", "parquet") and (prepared := _tfds(base)):
         return prepared
     if format == "beton":  # Each file is a data set of its own, so what lies beside it is no damaged shard.
-        return shards(format, [file for file in others if ".beton" in file.name or shard_format(file)])
+        return _betons(base, [file for file in others if ".beton" in file.name or shard_format(file)])
     if format:
-        return shards(format, others)
+        return _shards(base, format)
     if arrays := list(filter(is_idx, others[:_TRIED_AS_IDX])):
         return _idx(base._replace(format="idx", files=arrays))
 
@@ -132,22 +145,76 @@ def _detect(paths: list[str], storage: Storage, options: StorageOptions) -> Foun
     if subfolders and storage.optional(urls.inside(urls.inside(first, min(subfolders)), SPEC)):
         raise ValueError(f"{urls.shown(first)} holds data sets of Meta-Dataset. Name one, such as {min(subfolders)}.")
     tokens = [file for file in files if file.name.lower().endswith(TOKEN_SUFFIXES)]
-    if may_be_folder and (len(others) < len(files) or subfolders) and not (split_files(tokens) and others == files):
-        return base
+    if may_be_folder and not (split_files(tokens) and others == files):
+        format = _format_below(first, storage) if len(others) == len(files) else "images"
+        if format == "images":
+            return base
+        if format and not (format == "tokens" and tokens):
+            return _shards(base, format)
     # Last, as JSON Lines and arrays often lie beside shards or images to describe them.
     doubt = ""
     if tokens:
         try:
             token_dtype(tokens[0], storage)
-            return shards("tokens", tokens)
+            return _shards(base, "tokens")
         except ValueError as error:
             doubt = f" Nor does it pass for tokens: {error}"
     if any(map(is_jsonl, by_suffix)):
-        return shards("jsonl", files)
+        return _shards(base, "jsonl")
+    if subfolders:
+        return base
     raise ValueError(
         f"{files[0] if files else urls.shown(first)} is not TFRecord, tar, Parquet or .beton, nor JSON Lines, IDX or a "
         f"folder of images.{doubt}"
     )
+
+
+def _first_level(path: str, storage: Storage) -> list[File]:
+    """The files directly in a folder, as there may be millions of images below it. A URL may also be one file."""
+    if urls.is_http(path) or storage.optional(path):
+        return find_shards(path, storage)[0]
+    below = (posixpath.join(path, name) for name, _ in matches(storage.tree(path, deep=False), ["*"]))
+    return storage.files(sorted(file for file in below if not is_companion(urls.name_of(file))))
+
+
+def _format_below(folder: str, storage: Storage) -> str | None:
+    """Judges by the names of the first files at any depth."""
+    paths = (path for path, _ in matches(storage.tree(folder), ["**"]))
+    names = [urls.name_of(path) for path in islice(paths, _LOOKED_AT_BELOW)]
+    formats = set(map(format_named, names))
+    if any(name.lower().endswith(IMAGE_SUFFIXES) for name in names):
+        return "images"
+    if format := next((format for format in ("tfrecord", "tar", "parquet") if format in formats), None):
+        return format
+    with suppress(NothingFound):
+        if "jsonl" in formats and any(map(is_jsonl, storage.reading("jsonl", ALL).shards(folder))):
+            return "jsonl"
+    return "tokens" if "tokens" in formats else None
+
+
+def _without_tables_of_tars(files: list[File]) -> list[File]:
+    """img2dataset describes each `00000.tar` in a `00000.parquet`."""
+    tables = {file.path.removesuffix(".tar") + ".parquet" for file in files if file.path.endswith(".tar")}
+    return [file for file in files if file.path not in tables]
+
+
+def _shards(base: Found, format: str) -> Found:
+    """Files that are named are taken as given, so only one folder or glob has splits."""
+    storage = base.storage.reading(format, ALL)
+    whole = base._replace(format=format, files=find_shards(base.arguments()[0], storage)[0])
+    first = located(base.paths[0])
+    is_given = len(base.paths) > 1 or with_braces_expanded(first) != [first]
+    splits = {
+        name or "other": whole._replace(files=files, chosen=name) if name else whole.of_files(files)
+        for name, files in ({} if is_given else split_files(whole.files)).items()
+    }
+    return whole._replace(splits=splits)
+
+
+def _betons(base: Found, files: list[File]) -> Found:
+    whole = base._replace(format="beton", files=files)
+    groups = split_files(files) if len(base.paths) == 1 else {}
+    return whole._replace(splits={name or "other": whole.of_files(group) for name, group in groups.items()})
 
 
 def token_dtype(file: File, storage: Storage) -> str | None:
@@ -170,7 +237,7 @@ def _only_format(files: list[File]) -> str | None:
 
 def _divided(whole: Found, splits: Mapping[str, Found]) -> Found:
     files = [file for part in splits.values() for file in part.files]
-    return whole._replace(files=files, splits=splits, needs_split=True)
+    return whole._replace(files=files, splits=splits)
 
 
 def _tfds(base: Found) -> Found | None:
@@ -200,9 +267,12 @@ def _idx(whole: Found) -> Found:
 
 
 def _of_split_folders(base: Found, names: list[str]) -> Found:
-    splits = {name: base._replace(paths=[urls.inside(base.paths[0], name)]) for name in names}
-    for name, part in splits.items():
+    splits = {}
+    for name in names:
+        path = urls.inside(base.paths[0], name)
         # An empty one is left for the reader to name, so that it does not hide the others.
-        if urls.is_url(part.paths[0]) or base.storage.tree(located(part.paths[0])).entries(""):
-            splits[name] = _detect(part.paths, base.storage, base.options)
+        is_empty = not urls.is_url(path) and not base.storage.tree(located(path)).entries("")
+        part = base if is_empty else _detect([path], base.storage, base.options)
+        # Read from the folder above, images have the same labels in every split.
+        splits[name] = base._replace(chosen=name) if part.format == "images" else part
     return _divided(base._replace(format=splits[names[0]].format), splits)

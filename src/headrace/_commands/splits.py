@@ -1,46 +1,24 @@
-"""Tells splits such as train and val from the names of folders and files."""
+"""Groups the files that a command has found by their splits."""
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from headrace._storage.file import File
+from headrace._storage.splits import are_several, below_common_folder, in_order, meaning_of, shards_by_split
 
-_WORDS = ("train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing")
-_FOLDER = re.compile(rf"({'|'.join(_WORDS)})([-_]?\d+)?", re.IGNORECASE)
-_IN_NAME = re.compile(rf"(?<![a-z])({'|'.join(_WORDS)})(?![a-z])")
 _IDX_NAME = re.compile(r"(.*?)[-_.]?(image|label)s?(?:[-_.].*)?", re.IGNORECASE)
 
 
-def in_order(names: Iterable[str]) -> list[str]:
-    """Training comes first."""
-
-    def rank(name: str) -> tuple[int, str]:
-        return _WORDS.index(match[1]) if (match := _IN_NAME.search(name.lower())) else len(_WORDS), name
-
-    return sorted(names, key=rank)
-
-
 def is_for_training(split: str | None) -> bool:
-    match = _IN_NAME.search((split or "").lower())
-    return not match or match[1].startswith("train")
-
-
-def split_folders(subfolders: Sequence[str]) -> list[str]:
-    """Empty if they are more likely classes, among which there may well be a train."""
-    named = [name for name in subfolders if _FOLDER.fullmatch(name)]
-    others = len(subfolders) - len(named)
-    return in_order(named) if not others or len(named) >= max(2, others) else []
+    return meaning_of(split or "") in (None, "train", "trainval")
 
 
 def split_files(files: Sequence[File]) -> dict[str, list[File]]:
-    """Empty unless each file names its split, and there are several."""
-    groups: dict[str, list[File]] = {}
-    for file in files:
-        if len(words := set(_IN_NAME.findall(file.name.lower()))) != 1:
-            return {}
-        groups.setdefault(words.pop(), []).append(file)
-    return {name: groups[name] for name in in_order(groups)} if len(groups) > 1 else {}
+    """Empty unless their paths tell of several splits. Those that name none are under `""`."""
+    by_path = dict(zip(below_common_folder([file.path for file in files]), files, strict=True))
+    groups = shards_by_split(list(by_path))
+    return {name: [by_path[path] for path in paths] for name, paths in groups.items()} if are_several(groups) else {}
 
 
 def idx_columns(files: Sequence[File]) -> dict[str, dict[str, File]]:

@@ -17,6 +17,7 @@ from headrace._sources.stream import Stream
 from headrace._sources.tfrecord.source import TFRecordSource, TFRecordStream
 from headrace._storage.finding import Storage, StorageOptions, located
 from headrace._storage.paths import PathLike, Paths
+from headrace._storage.pointers import refuse_pointer
 
 
 def read_idx(mapping: Mapping[str, PathLike], *, storage_options: StorageOptions = None) -> Dataset:
@@ -25,16 +26,23 @@ def read_idx(mapping: Mapping[str, PathLike], *, storage_options: StorageOptions
 
 
 def read_images(
-    folder: PathLike, classes: Sequence[str] | None = None, *, storage_options: StorageOptions = None
+    folder: PathLike,
+    classes: Sequence[str] | None = None,
+    *,
+    split: str | None = None,
+    metadata: bool = True,
+    storage_options: StorageOptions = None,
 ) -> Dataset:
     """Images in a subfolder for each class, as the columns `image` (still encoded), `label` and `path`.
 
     Args:
         folder: If it has no subfolders, there is no `label`.
         classes: The subfolders in the order of their labels. By default they are sorted.
+        split: For a folder that holds splits such as `train/` and `val/`: one of them, or `"all"`.
+        metadata: Whether a `metadata.jsonl`, `.csv` or `.parquet` beside the images gives further columns.
         storage_options: Credentials, an endpoint and the like, for a URL. docs/remote.md lists them.
     """
-    return Dataset(Read(ImageFolderSource(folder, classes, Storage(storage_options))))
+    return Dataset(Read(ImageFolderSource(folder, classes, bool(metadata), Storage(storage_options, split))))
 
 
 def read_files(
@@ -42,6 +50,7 @@ def read_files(
     *,
     key: Key | Mapping[str, Key] | None = None,
     with_paths: bool = False,
+    split: str | None = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
     """Files that belong together, such as an image and its mask, as a column of bytes for each.
@@ -51,8 +60,9 @@ def read_files(
             same text; in folders and lists, those with the same name apart from its suffix.
         key: Pairs by this function of a file's `Path` instead. A mapping gives one for each column.
         with_paths: Adds a column `<name>_path` for each.
+        split: As for `read_tfrecord`.
     """
-    return Dataset(Read(FilesSource(mapping, key, bool(with_paths), Storage(storage_options))))
+    return Dataset(Read(FilesSource(mapping, key, bool(with_paths), Storage(storage_options, split))))
 
 
 def read_tfrecord(
@@ -61,6 +71,7 @@ def read_tfrecord(
     *,
     verify: bool = True,
     stream: bool = False,
+    split: str | None = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
     """TFRecord files of Example or SequenceExample records: plain, GZIP or ZLIB.
@@ -70,8 +81,9 @@ def read_tfrecord(
         features: The columns to read. Inferred by default; `"raw"` gives each payload as the column `record`.
         verify: Whether to check each payload's checksum.
         stream: Reads the files from start to end instead of indexing them, and so starts at once.
+        split: For a folder or glob whose names tell of splits, such as train and test: one of them, or `"all"`.
     """
-    arguments = paths, features, verify, Storage(storage_options)
+    arguments = paths, features, verify, Storage(storage_options, split, "tfrecord")
     return streamed(TFRecordStream(*arguments)) if stream else Dataset(Read(TFRecordSource(*arguments)))
 
 
@@ -93,11 +105,17 @@ def read_tfds(folder: PathLike, split: str, *, verify: bool = True, storage_opti
 
 def read_beton(path: PathLike, *, storage_options: StorageOptions = None) -> Dataset:
     """An FFCV file. Its images come encoded, whether they are stored as JPEG or raw."""
-    return Dataset(Read(BetonSource(Storage(storage_options).file(located(path)))))
+    return Dataset(Read(BetonSource(refuse_pointer(Storage(storage_options).file(located(path))))))
 
 
 def read_tokens(
-    paths: Paths, length: int, *, stride: int | None = None, dtype: Any = None, storage_options: StorageOptions = None
+    paths: Paths,
+    length: int,
+    *,
+    stride: int | None = None,
+    dtype: Any = None,
+    split: str | None = None,
+    storage_options: StorageOptions = None,
 ) -> Dataset:
     """Windows of `.bin` or `.npy` token files, as the int64 columns `input` and `target`, which is one token ahead.
 
@@ -105,10 +123,11 @@ def read_tokens(
         length: The tokens in each column. No window crosses from one file, or row of an array, to the next.
         stride: From the start of one window to the next. By default it is `length`, so each token is a target once.
         dtype: For files with no header and no index of Megatron's. By default a `.bin` file is uint16.
+        split: As for `read_tfrecord`.
     """
     from headrace._sources.tokens.source import TokenSource
 
-    return Dataset(Read(TokenSource(paths, length, stride, dtype, Storage(storage_options))))
+    return Dataset(Read(TokenSource(paths, length, stride, dtype, Storage(storage_options, split, "tokens"))))
 
 
 def read_meta_dataset(

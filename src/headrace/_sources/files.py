@@ -23,8 +23,12 @@ from headrace._sources.sampling import digest, spread
 from headrace._sources.source import BuiltInSource
 from headrace._storage import urls
 from headrace._storage.finding import Storage, located, with_braces_expanded
+from headrace._storage.listing import given_files
 from headrace._storage.load import Load
+from headrace._storage.names import is_marker
 from headrace._storage.paths import PathLike, Paths, split_root
+from headrace._storage.pointers import refuse_pointers
+from headrace._storage.splits import chosen_paths, samples_by_split
 from headrace._storage.whole_files import WholeFiles, WholeObjects
 from headrace._storage.wildcards import Match, matches
 
@@ -69,8 +73,12 @@ class FilesSource(BuiltInSource):
         self.schema = {**dict.fromkeys(patterns, Feature(bytes)), **dict.fromkeys(self._path_columns, Feature(str))}
 
     def _whole_files(self, name: str, storage: Storage) -> WholeFiles:
-        is_remote = urls.is_url(self._roots[name])
-        return WholeObjects(storage.files(self._paths(name, np.arange(self.length)))) if is_remote else WholeFiles()
+        files = WholeFiles()
+        if urls.is_url(self._roots[name]):
+            storage.expect(paths := self._paths(name, np.arange(self.length)))
+            files = WholeObjects(map(storage.file, paths))
+        refuse_pointers(map(storage.optional, self._paths(name, spread(self.length, _FINGERPRINTED_SIZES))))
+        return files
 
     @cached_property
     def fingerprint(self) -> str:  # type: ignore[override]
@@ -124,26 +132,30 @@ def _listed(name: str, pattern: Paths, storage: Storage, progress: Progress) -> 
     if isinstance(pattern, str) and not pattern:
         raise ValueError(f"The pattern for {name!r} is empty.")
     if not isinstance(pattern, str | bytes | os.PathLike):
-        return _given(name, sorted(pattern) if isinstance(pattern, set | frozenset) else pattern)
+        return _given(name, sorted(pattern) if isinstance(pattern, set | frozenset) else pattern, storage.split)
     pattern = located(pattern)
     if (expanded := with_braces_expanded(pattern)) != [pattern] or os.path.isfile(pattern) or urls.is_http(pattern):
-        return _given(name, expanded)
+        return _given(name, expanded, storage.split)
     root, parts = split_root(pattern)
     if is_folder := not parts or os.path.isdir(pattern):
         root, parts = pattern.rstrip("/") or "/", ["**"]
     found: dict[str, tuple[str, ...]] = {}
     for path, texts in matches(storage.tree(root), parts):
-        if not _READ_ME.fullmatch(os.path.basename(path)):
+        file_name = os.path.basename(path)
+        if not _READ_ME.fullmatch(file_name) and not (parts[-1].endswith("*") and is_marker(file_name)):
             found.setdefault(*(_by_name(path) if is_folder else (path, texts)))
         progress.advance(1)
     if not found:
         raise FileNotFoundError(f"No file {'is in' if is_folder else 'matches'} {pattern}, for the column {name!r}.")
-    return root, sorted(found.items())
+    chosen = chosen_paths(samples_by_split(list(found)), storage.split, urls.shown(pattern))
+    return root, sorted((path, texts) for path, texts in found.items() if path in chosen)
 
 
-def _given(name: str, files: Iterable[PathLike]) -> tuple[str, list[Match]]:
+def _given(name: str, files: Iterable[PathLike], split: str | None) -> tuple[str, list[Match]]:
     if not (paths := [located(path) for path in files]):
         raise FileNotFoundError(f"The list of files for {name!r} is empty. Did its glob match nothing?")
+    chosen = given_files(paths, split)
+    paths = [path for path in paths if path in chosen]
     if odd := next((p for p in paths if not urls.is_url(p) and not os.path.isfile(p)), None):
         raise FileNotFoundError(f"The list for {name!r} must name single files, and {odd} is none.")
     folders = zip(

@@ -3,8 +3,10 @@
 import os
 import warnings
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
+from pathlib import PurePath
+from typing import Any
 
 import numpy as np
 
@@ -14,21 +16,22 @@ from headrace._errors import Origin, blaming_column
 from headrace._memory import Array
 from headrace._order.request import Request
 from headrace._progress import Progress
+from headrace._ragged import offsets_from
 from headrace._schema import Feature
+from headrace._sources.arrays import ArraySource
+from headrace._sources.image_layout import Group, ImageLayout
+from headrace._sources.image_metadata import metadata_columns
 from headrace._sources.sampling import digest, spread
 from headrace._sources.source import BuiltInSource
+from headrace._storage.file import File
 from headrace._storage.finding import Storage, located
 from headrace._storage.load import Load
+from headrace._storage.names import IMAGE_SUFFIXES
 from headrace._storage.paths import PathLike
-from headrace._storage.urls import is_url
+from headrace._storage.pointers import refuse_pointers
+from headrace._storage.urls import is_url, shown
 from headrace._storage.whole_files import WholeFiles, WholeObjects
-from headrace._storage.wildcards import Tree
 
-IMAGE_SUFFIXES = (
-    *(".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm"),
-    *(".ppm", ".tif", ".tiff", ".webp"),
-)
-_UNREADABLE_SUFFIXES = (".heic", ".heif", ".jxl", ".dng", ".exr", ".dcm")
 _FINGERPRINTED_NAMES = 1024
 _FINGERPRINTED_SIZES = 16
 
@@ -36,57 +39,62 @@ _FINGERPRINTED_SIZES = 16
 class ImageFolderSource(BuiltInSource):
     """Keeps each file's name once, in a flat array, and each folder's path and label once."""
 
-    def __init__(self, folder: PathLike, classes: Sequence[str] | None, storage: Storage) -> None:
+    def __init__(self, folder: PathLike, classes: Sequence[str] | None, metadata: bool, storage: Storage) -> None:
         self._root = root = located(folder)
-        tree = storage.tree(root)
-        class_folders, loose_images = _list(tree, "")
-        self.classes = _class_names(root, class_folders, classes)
-
-        self._folders: list[str] = []
-        labels, first_records = [], []
-        names, name_ends = bytearray(), array("q", [0])
         with Progress("Listing images", None) as progress:
-            for label, path, images in self._groups(tree, class_folders, loose_images):
-                self._folders.append(os.path.join(root, path, ""))
-                labels.append(label)
-                first_records.append(len(name_ends) - 1)
-                for image in images:
-                    names += os.fsencode(image)
-                    name_ends.append(len(names))
-                progress.advance(len(images))
-        self._labels, self._first_records = np.array(labels), np.array(first_records)
-        self._names = np.frombuffer(names, np.uint8)
-        self._name_ends = np.array(name_ends, np.min_scalar_type(len(names)))
-
-        self.length = len(name_ends) - 1
-        if not self.length:
+            layout = ImageLayout(storage.tree(root), root, classes, storage.split, progress.advance)
+            groups = layout.groups()
+        if not groups:
             raise FileNotFoundError(f"There are no images under {root} (looked for {', '.join(IMAGE_SUFFIXES)}).")
+        self.classes = layout.classes
+        tables = _tables_for(groups, layout, root, storage) if metadata else []
+        columns = _columns_of(tables, groups, layout, root) if tables else {}
+        if classes is None and columns and not _folders_are_classes(groups, columns):
+            self.classes = None
+        if self.classes is not None:
+            groups = self._in_classes(groups, layout, are_described=bool(tables))
+        self._keep_names(groups)
+
         objects = map(storage.file, self._paths(np.arange(self.length))) if is_url(root) else None
         self._files = WholeObjects(objects) if objects else WholeFiles()
-        self.schema = {"image": Feature(bytes), "label": Feature("int64"), "path": Feature(str)}
+        refuse_pointers(map(storage.optional, self._paths(spread(self.length, _FINGERPRINTED_SIZES))))
+        schema = {"image": Feature(bytes), "label": Feature("int64"), "path": Feature(str)}
         if self.classes is None:
-            del self.schema["label"]
-        else:
-            self._warn_of_oddities(self.classes, class_folders, loose_images)
+            del schema["label"]
+        columns = {f"metadata/{name}" if name in schema else name: values for name, values in columns.items()}
+        self._metadata = ArraySource(columns) if columns else None
+        self.schema = {**schema, **(self._metadata.schema if self._metadata else {})}
+        # What a cache on disk must know beyond the root. For a plain folder there is nothing.
+        self._choices = [top for top in layout.tops if top] + [f"{table}{tuple(table.stamp())}" for table in tables]
+        if layout.is_partial:
+            self._choices.append(str(storage.split))
 
-    def _groups(
-        self, tree: Tree, class_folders: list[str], loose_images: list[str]
-    ) -> Iterator[tuple[int, str, list[str]]]:
-        if self.classes is None:
-            yield 0, "", loose_images
-            return
-        present = set(class_folders)
-        for label, name in enumerate(self.classes):
-            if name in present:
-                for path, images in _walk(tree, name, (tree.real(""),)):
-                    yield label, path, images
-
-    def _warn_of_oddities(self, classes: Sequence[str], class_folders: list[str], loose: list[str]) -> None:
-        if empty := sorted(set(class_folders) - {classes[label] for label in self._labels}):
-            warnings.warn(f"In {self._root}, {empty} hold no images but still count as classes.", stacklevel=4)
+    def _in_classes(self, groups: list[Group], layout: ImageLayout, are_described: bool) -> list[Group]:
+        """Leaves out a few images that lie beside the class folders, such as a picture for the README."""
+        kept = [group for group in groups if group.class_name is not None]
+        loose = [image for group in groups if group.class_name is None for image in group.images]
         if loose:
-            message = f"{len(loose)} images in {self._root}, such as {loose[0]}, are in no class and are left out."
-            warnings.warn(message, stacklevel=4)
+            found = f"{len(loose)} images in {shown(self._root)}, such as {loose[0]}, are in no class"
+            if are_described or len(loose) > sum(len(group.images) for group in kept):
+                raise ValueError(f"{found}. Move them into one, or read images without labels with read_files.")
+            warnings.warn(f"{found} and are left out.", stacklevel=4)
+        if not layout.is_partial and (empty := layout.empty_classes()):
+            warnings.warn(f"In {shown(self._root)}, {empty} hold no images but still count as classes.", stacklevel=4)
+        return kept
+
+    def _keep_names(self, groups: list[Group]) -> None:
+        labels = {name: label for label, name in enumerate(self.classes or ())}
+        names, name_ends = bytearray(), array("q", [0])
+        for group in groups:
+            for image in group.images:
+                names += os.fsencode(image)
+                name_ends.append(len(names))
+        self._folders = [os.path.join(self._root, group.folder, "") for group in groups]
+        self._labels = np.array([labels.get(group.class_name or "", 0) for group in groups])
+        self._first_records = offsets_from([len(group.images) for group in groups])[:-1]
+        self._names = np.frombuffer(names, np.uint8)
+        self._name_ends = np.array(name_ends, np.min_scalar_type(len(names)))
+        self.length = len(name_ends) - 1
 
     @cached_property
     def fingerprint(self) -> str:  # type: ignore[override]
@@ -105,7 +113,7 @@ class ImageFolderSource(BuiltInSource):
 
     def _cache_key(self) -> str:
         """Without the fingerprint, which has files' sizes: stamps tell which ones changed."""
-        return f"read_images {self._root} {self.length} {self.classes}"
+        return " ".join([f"read_images {self._root} {self.length} {self.classes}", *self._choices])
 
     def _stamps(self, request: Request, columns: Sequence[str]) -> Array:
         return self._files.stamps(request.positions, self._paths(request.positions))
@@ -133,45 +141,35 @@ class ImageFolderSource(BuiltInSource):
         if "image" in columns:
             with blaming_column("image"):
                 fetched["image"] = self._files.read(request, paths)
-        if "label" in columns:
+        if "label" in columns and self.classes is not None:
             fetched["label"] = labels = request.memory.column(ids.shape, np.int64)
             labels[:] = self._labels[self._folder_of(ids)]
         if "path" in columns:
             fetched["path"] = paths
+        if self._metadata:
+            fetched |= self._metadata._fetch(request, [name for name in columns if name in self._metadata.schema])
         return fetched
 
 
-def _list(tree: Tree, folder: str) -> tuple[list[str], list[str]]:
-    """A folder's subfolders and images, sorted."""
-    subfolders, images = [], []
-    for name, is_folder in tree.entries(folder):
-        if is_folder:
-            subfolders.append(name)
-        elif name.lower().endswith(IMAGE_SUFFIXES):
-            images.append(name)
-        elif name.lower().endswith(_UNREADABLE_SUFFIXES):  # Python shows each distinct warning once.
-            suffix = os.path.splitext(name)[1].lower()
-            warnings.warn(f"read_images leaves out {suffix} files, which it cannot decode.", stacklevel=1)
-    return sorted(subfolders), sorted(images)
+def _tables_for(groups: list[Group], layout: ImageLayout, root: str, storage: Storage) -> list[File]:
+    """The metadata files in the images' folders, and in those above them."""
+    folders = {str(folder) for group in groups for folder in (PurePath(group.folder), *PurePath(group.folder).parents)}
+    names = sorted(name for name in layout.metadata_files if str(PurePath(name).parent) in folders)
+    return storage.files([os.path.join(root, name) for name in names])
 
 
-def _walk(tree: Tree, folder: str, ancestors: tuple[str, ...]) -> Iterator[tuple[str, list[str]]]:
-    if (real := tree.real(folder)) in ancestors:  # A link back up the tree.
-        return
-    subfolders, images = _list(tree, folder)
-    if images:
-        yield folder, images
-    for name in subfolders:
-        yield from _walk(tree, os.path.join(folder, name), (*ancestors, real))
+def _columns_of(tables: list[File], groups: list[Group], layout: ImageLayout, root: str) -> dict[str, list[Any]]:
+    images = [os.path.join(root, group.folder, image) for group in groups for image in group.images]
+    tops = [] if layout.is_partial else [os.path.join(root, top) for top in layout.tops]
+    return metadata_columns(tables, images, tops)
 
 
-def _class_names(root: str, folders: list[str], classes: Sequence[str] | None) -> list[str] | None:
-    if classes is None:
-        return folders or None
-    if isinstance(classes, str | set) or len(set(classes)) != len(classes):
-        raise ValueError(f"classes must be a list of different folder names; got {classes!r}.")
-    if unknown := sorted(set(folders) - set(classes)):
-        raise ValueError(f"{root} has folders that are not in classes=, so they have no label: {unknown}.")
-    if not folders:
-        raise ValueError(f"classes= was given, but {root} has no subfolders.")
-    return list(classes)
+def _folders_are_classes(groups: list[Group], columns: dict[str, list[Any]]) -> bool:
+    """They are not if the metadata also describes images beside them, or has labels that go across them."""
+    folders = [group.class_name for group in groups for _ in group.images]
+    if None in folders:
+        return False
+    if "label" not in columns:
+        return True
+    labels = list(map(repr, columns["label"]))
+    return len(set(zip(folders, labels, strict=True))) == len(set(folders)) == len(set(labels))

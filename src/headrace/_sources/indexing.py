@@ -17,8 +17,12 @@ from headrace._storage.bounded import CacheTooSmall
 from headrace._storage.compression import MAX_DEFLATE_RATIO, has_no_ratio_limit
 from headrace._storage.file import File
 from headrace._storage.finding import Storage, located
+from headrace._storage.listing import Listing, NothingFound
+from headrace._storage.numbering import lost_shards
 from headrace._storage.paths import Paths
+from headrace._storage.pointers import refuse_pointer
 from headrace._storage.sequential import content_of, head_of, inflated_version
+from headrace._storage.splits import chosen_paths, shards_by_split
 from headrace._storage.transfers import Transfer
 
 _PARALLEL_DOWNLOADS = 8
@@ -83,6 +87,7 @@ def _dali_paths(path: str) -> list[str]:
 def sidecar_in(folder: str, storage: Storage) -> tuple[File, Sidecar] | None:
     if not (file := storage.optional(urls.inside(folder, sidecar.NAME))):
         return None
+    refuse_pointer(file)
     try:
         if file not in storage.parsed:
             storage.parsed[file] = Sidecar.decode(content_of(file))
@@ -99,11 +104,31 @@ def find_shards(paths: Paths, storage: Storage) -> tuple[list[File], str | None]
     """Also returns the path, if just one was given. A folder that cannot be listed goes by its sidecar."""
     single = located(paths).rstrip("/") if isinstance(paths, str | os.PathLike) else None
     try:
-        return storage.shards(paths, companions), single
-    except (FileNotFoundError, ValueError):
-        if not (single and (found := sidecar_in(single, storage)) and (found[1].shards or found[1].dataset)):
+        listings = storage.listings(paths, companions)
+    except (FileNotFoundError, ValueError) as error:
+        if not (single and (urls.is_http(single) or isinstance(error, NothingFound))):
             raise
-        return storage.files([urls.inside(single, name) for name in found[1].shards]), single
+        if not ((found := sidecar_in(single, storage)) and (found[1].shards or found[1].dataset)):
+            raise
+        chosen = chosen_paths(shards_by_split(list(found[1].shards)), storage.split, urls.shown(single))
+        return storage.files([urls.inside(single, name) for name in found[1].shards if name in chosen]), single
+    for listing in listings:
+        if listing.glob and not storage.allows_gaps:
+            _require_listed_shards(listing, storage)
+    return storage.files_of(listings), single
+
+
+def _require_listed_shards(listing: Listing, storage: Storage) -> None:
+    taken = set(listing.paths)
+    for folder in dict.fromkeys(map(urls.folder_of, listing.paths)):
+        if not (found := sidecar_in(folder, storage)) or storage.format not in (None, found[1].format):
+            continue
+        others = sorted({urls.inside(folder, name) for name in found[1].shards} - taken)
+        if lost := [urls.name_of(path) for path in others if listing.would_take(path) and not storage.optional(path)]:
+            error = lost_shards(folder, lost)
+            if found[1].dataset:
+                raise error
+            raise FileNotFoundError(f"{error} If they were removed on purpose, run `headrace index` again.")
 
 
 class Indexes:

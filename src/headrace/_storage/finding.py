@@ -1,26 +1,21 @@
 """Turns what users type into files, locally or in a store."""
 
+import copy
 import errno
 import os
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 from headrace._storage import urls
 from headrace._storage.file import File, local_file
-from headrace._storage.paths import (
-    WILDCARD,
-    PathLike,
-    Paths,
-    absolute,
-    expand_locally,
-    is_clutter,
-    is_companion,
-    split_root,
-)
+from headrace._storage.listing import Listing, NothingFound, given_files, search
+from headrace._storage.paths import WILDCARD, PathLike, Paths, absolute, split_root
+from headrace._storage.pointers import refuse_pointer
 from headrace._storage.remote import Remote
 from headrace._storage.transfers import Transfer
-from headrace._storage.wildcards import ListedTree, LocalTree, Tree, matches
+from headrace._storage.wildcards import ListedTree, LocalTree, Tree
 
 StorageOptions = Mapping[str, Any] | None
 
@@ -32,18 +27,34 @@ def located(path: PathLike) -> str:
 
 
 class Storage:
-    """It remembers what it has found, so it lives only while a source is made. Requests run side by side."""
+    """It remembers what it has found, so it lives only while a source is made. Requests run side by side.
 
-    def __init__(self, options: StorageOptions, split: str | None = None) -> None:
+    Args:
+        split: The split that folders and globs stand for, or `"all"`.
+        format: What follows `read_` in the name of the reader. It tells the shards from what lies beside them.
+    """
+
+    def __init__(self, options: StorageOptions, split: str | None = None, format: str | None = None) -> None:
+        if split is not None and not (isinstance(split, str) and split):
+            raise TypeError(f"split must be a name such as 'train', or 'all'; got {split!r}.")
         if options is not None and not isinstance(options, Mapping):
             raise TypeError(f"storage_options must be a mapping, not {type(options).__name__}.")
         self._remote = Remote(options)
-        self.split = split
+        self.split, self.format = split, format
+        self.allows_gaps = False
+        """For the commands that look at whatever is there."""
         self._stats: dict[str, Transfer] = {}
         self._listed: dict[str, File] = {}
         self._listed_folders: set[str] = set()
+        self._trees: dict[tuple[str, bool], Tree] = {}
         self.parsed: dict[File, Any] = {}
         """For files that several parts of a source need."""
+
+    def reading(self, format: str | None, split: str | None) -> "Storage":
+        """One for another format or split, which shares what this one finds."""
+        other = copy.copy(self)
+        other.format, other.split = format, split
+        return other
 
     def expect(self, paths: Iterable[str]) -> None:
         """Starts to look for these files."""
@@ -69,7 +80,7 @@ class Storage:
 
     def files(self, paths: list[str]) -> list[File]:
         self.expect(paths)
-        return [self.file(path) for path in paths]
+        return [refuse_pointer(self.file(path)) for path in paths]
 
     def optional(self, path: str) -> File | None:
         """Servers have many ways to say no: a store refuses, for one, if it may not be listed."""
@@ -87,9 +98,14 @@ class Storage:
         if not urls.is_url(root):
             return LocalTree(root)
         root = root.rstrip("/")
+        if (root, deep) not in self._trees:
+            self._trees[root, deep] = self._list(root, deep)
+        return self._trees[root, deep]
+
+    def _list(self, root: str, deep: bool) -> Tree:
         listing = Transfer(lambda transfer: list(self._remote.listing(root, transfer, deep))).start().result()
         self._listed.update((file.path, file) for file in listing)
-        self._listed_folders |= {root, *(urls.folder_of(file.path) for file in listing)}
+        self._listed_folders.update([root, *(urls.folder_of(file.path) for file in listing)])
         return ListedTree(file.path[len(root) + 1 :] for file in listing)
 
     def shards(self, paths: Paths, companions: Callable[[str], Iterable[str]] = lambda path: ()) -> list[File]:
@@ -97,36 +113,59 @@ class Storage:
 
         The `companions` of the first are looked for in the same round of requests.
         """
+        return self.files_of(self.listings(paths, companions))
+
+    def listings(self, paths: Paths, companions: Callable[[str], Iterable[str]] = lambda path: ()) -> list[Listing]:
+        """What each of the paths stands for."""
         given = [paths] if isinstance(paths, str | bytes | os.PathLike) else list(paths)
         if not given:
             raise FileNotFoundError("The list of files is empty. Did its glob match nothing?")
         patterns = [expanded for path in given for expanded in with_braces_expanded(located(path))]
         named = [p for p in patterns if urls.is_http(p) or (urls.is_url(p) and not WILDCARD.search(p) and p[-1] != "/")]
         self.expect([*named, *(companions(named[0]) if named else ())])
-        return [file for pattern in patterns for file in self._expand(pattern)]
+        searched = {pattern: self._search(pattern) for pattern in patterns}
+        chosen = given_files([pattern for pattern in patterns if not searched[pattern]], self.split)
+        return [searched[p] or Listing([p]) for p in patterns if searched[p] or p in chosen]
 
-    def _expand(self, pattern: str) -> list[File]:
-        if not urls.is_url(pattern):
-            return [local_file(path) for path in expand_locally(pattern)]
+    def files_of(self, listings: list[Listing]) -> list[File]:
+        """A file counts as often as it is named. Otherwise it counts once, however many globs or links lead to it."""
+        real_folder = cache(os.path.realpath)
+
+        def identity(path: str) -> tuple[str, str]:
+            folder, name = os.path.split(path)
+            return folder if urls.is_url(path) else real_folder(folder), name
+
+        taken = {identity(path) for listing in listings if not listing.glob for path in listing.paths}
+        paths = []
+        for listing in listings:
+            for path in listing.paths:
+                if not listing.glob or identity(path) not in taken:
+                    paths.append(path)
+                    taken.add(identity(path))
+        return self.files(paths)
+
+    def _search(self, pattern: str) -> Listing | None:
+        """None if the pattern names one file."""
         if urls.is_http(pattern):
             if "*" in urls.shown(pattern) or urls.shown(pattern).endswith("/"):
                 self.tree(pattern)  # It says why it cannot.
-            return [self.file(pattern)]
+            self.file(pattern)
+            return None
+        if not urls.is_url(pattern):
+            if os.path.isfile(pattern):
+                return None
+            return search(self, pattern, []) if os.path.isdir(pattern) else search(self, *split_root(pattern))
         root, parts = split_root(pattern)
         if not parts and pattern.count("/") > 2 and not pattern.endswith("/"):
-            try:
-                return [self.file(pattern)]
-            except FileNotFoundError:
-                pass
-        paths = sorted(
-            f"{root}/{path}" for path, _ in matches(self.tree(root, len(parts) > 1 or parts == ["**"]), parts or ["*"])
-        )
-        shards = [path for path in paths if not (is_companion(path) or is_clutter(urls.name_of(path)))]
-        if not (found := shards or (paths if parts else [])):
-            if parts and (file := self.optional(pattern)):  # Its name only looks like a glob.
-                return [file]
-            raise FileNotFoundError(f"{'No object matches' if parts else 'There is no data at'} {urls.shown(pattern)}")
-        return [self._listed[path] for path in found]
+            with suppress(FileNotFoundError):
+                self.file(pattern)
+                return None
+        try:
+            return search(self, root, parts)
+        except NothingFound:
+            if parts and self.optional(pattern):  # Its name only looks like a glob.
+                return None
+            raise
 
 
 def with_braces_expanded(pattern: str) -> list[str]:

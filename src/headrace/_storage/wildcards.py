@@ -1,11 +1,13 @@
-"""Globs that say what their wildcards matched."""
+"""The one glob, for disks and buckets. It says what its wildcards matched."""
 
 import os
 import re
+import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from typing import Protocol, TypeAlias
+from typing import TypeAlias
 
-from headrace._storage.paths import is_clutter
+from headrace._storage.names import NEW_SHARDS, is_passed_over
 
 Match: TypeAlias = tuple[str, tuple[str, ...]]
 """A path below the root, and the text of each wildcard."""
@@ -15,26 +17,33 @@ _WILDCARDS = re.compile(r"((?:[*?]|\[!?\]?[^\]/]*\])+)")
 _ONE_WILDCARD = re.compile(r"\*+|\?|\[(!?)(\]?[^\]]*)\]")
 
 
-class Tree(Protocol):
+class Tree(ABC):
     """Folders by their paths below a root, which is `""`."""
 
-    def entries(self, folder: str) -> list[tuple[str, bool]]:
-        """Each name, and whether it is a folder. Clutter is left out."""
+    @abstractmethod
+    def all_entries(self, folder: str) -> list[tuple[str, bool]]:
+        """Each name, and whether it is a folder."""
 
+    @abstractmethod
     def is_folder(self, path: str) -> bool: ...
 
+    @abstractmethod
     def real(self, folder: str) -> str:
         """Where links lead."""
 
+    def entries(self, folder: str) -> list[tuple[str, bool]]:
+        """Without clutter and unfinished files."""
+        return [entry for entry in self.all_entries(folder) if not is_passed_over(entry[0])]
 
-class LocalTree:
+
+class LocalTree(Tree):
     def __init__(self, root: str) -> None:
         self._root = root
 
-    def entries(self, folder: str) -> list[tuple[str, bool]]:
+    def all_entries(self, folder: str) -> list[tuple[str, bool]]:
         """A broken link counts as a file, so that reading it reports it."""
         with os.scandir(os.path.join(self._root, folder) if folder else self._root) as entries:
-            return [(entry.name, _is_folder(entry)) for entry in entries if not is_clutter(entry.name)]
+            return [(entry.name, _is_folder(entry)) for entry in entries]
 
     def is_folder(self, path: str) -> bool:
         return os.path.isdir(os.path.join(self._root, path))
@@ -47,7 +56,7 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
     return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # A link to itself must not raise.
 
 
-class ListedTree:
+class ListedTree(Tree):
     def __init__(self, paths: Iterable[str]) -> None:
         self._folders: dict[str, dict[tuple[str, bool], None]] = {"": {}}
         for path in paths:
@@ -58,8 +67,8 @@ class ListedTree:
                 self._folders.setdefault(path, {})[name, is_folder] = None
                 path, is_folder = "" if is_known else path, True
 
-    def entries(self, folder: str) -> list[tuple[str, bool]]:
-        return [entry for entry in self._folders[folder.rstrip("/")] if not is_clutter(entry[0])]
+    def all_entries(self, folder: str) -> list[tuple[str, bool]]:
+        return list(self._folders[folder.rstrip("/")])
 
     def is_folder(self, path: str) -> bool:
         return path in self._folders
@@ -69,24 +78,45 @@ class ListedTree:
 
 
 def matches(tree: Tree, parts: list[str]) -> Iterator[Match]:
-    """Files only, without clutter. The last part's suffix matches in either case."""
+    """Files only. Clutter matches only a part that spells it out. The last part's suffix matches in either case."""
     parts = [*parts, "*"] if parts[-1] == "**" else parts
     patterns = [_regex(part, is_last=index == len(parts) - 1) for index, part in enumerate(parts)]
 
     def descend(below: str, depth: int, texts: tuple[str, ...]) -> Iterator[Match]:
-        is_last = depth == len(parts) - 1
-        if parts[depth] == "**":
+        part, is_last = parts[depth], depth == len(parts) - 1
+        if part == "**":
             for inner in _folders_in(tree, below):
                 yield from descend(os.path.join(below, inner), depth + 1, (*texts, inner))
-        elif not is_last and tree.is_folder(os.path.join(below, parts[depth])) and "*" not in parts[depth]:
-            yield from descend(os.path.join(below, parts[depth]), depth + 1, texts)
+        elif not is_last and tree.is_folder(os.path.join(below, part)) and "*" not in part:
+            yield from descend(os.path.join(below, part), depth + 1, texts)
         else:
-            for name, is_folder in tree.entries(below):
-                if is_folder != is_last and (match := patterns[depth].fullmatch(name)):
+            entries, wants_clutter = _listable_entries(tree, below), is_passed_over(part)
+            if is_last and (NEW_SHARDS, True) in entries:
+                below = os.path.join(below, NEW_SHARDS)
+                entries = tree.all_entries(below)
+            for name, is_folder in entries:
+                if is_folder == is_last or (is_passed_over(name) and not wants_clutter):
+                    continue
+                if match := patterns[depth].fullmatch(name):
                     path, found = os.path.join(below, name), (*texts, *match.groups())
                     yield from [(path, found)] if is_last else descend(path, depth + 1, found)
 
     return descend("", 0, ())
+
+
+def would_match(parts: list[str], path: str) -> bool:
+    """Whether the glob would find this path below its root, if there were such a file."""
+    return any(matches(ListedTree([path]), parts))
+
+
+def _listable_entries(tree: Tree, folder: str) -> list[tuple[str, bool]]:
+    try:
+        return tree.all_entries(folder)
+    except PermissionError:  # A wide glob may well meet other people's folders.
+        if not folder:
+            raise
+        warnings.warn(f"{tree.real(folder)} may not be listed, so any files in it are left out.", stacklevel=1)
+        return []
 
 
 def _folders_in(tree: Tree, top: str, below: str = "", ancestors: tuple[str, ...] = ()) -> Iterator[str]:
@@ -94,8 +124,8 @@ def _folders_in(tree: Tree, top: str, below: str = "", ancestors: tuple[str, ...
     folder = os.path.join(top, below).rstrip("/")
     if (real := tree.real(folder)) not in ancestors:  # Or it is a link back up the tree.
         yield below
-        for name, is_folder in tree.entries(folder):
-            if is_folder:
+        for name, is_folder in _listable_entries(tree, folder):
+            if is_folder and not is_passed_over(name):
                 yield from _folders_in(tree, top, os.path.join(below, name), (*ancestors, real))
 
 

@@ -1,9 +1,6 @@
-"""`write_tfrecord`. Shards are written in a hidden folder, and moved out beside their sidecar at the end."""
+"""`write_tfrecord`. Shards are written in a hidden folder, and published with their sidecar at the end."""
 
-import fcntl
 import os
-import re
-import shutil
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -21,14 +18,13 @@ from headrace._sources import sidecar
 from headrace._sources.sidecar import Listed, Sidecar
 from headrace._sources.tfrecord.index import shard_index
 from headrace._storage.bounded import CacheTooSmall
-from headrace._storage.cache import DISK_IS_FULL, cache_folder, stamp_of, written_whole
-from headrace._storage.paths import PathLike, absolute, is_clutter, is_companion
+from headrace._storage.cache import DISK_IS_FULL, cache_folder, stamp_of
+from headrace._storage.names import NEW_SHARDS, is_companion, is_passed_over
+from headrace._storage.paths import PathLike, absolute
+from headrace._writing import publishing
 from headrace._writing.examples import RECORD, Serialize
 
-_DRAFTS = ".headrace-unfinished"
-_SHARD_NAME = re.compile(r"data-\d{5,}-of-\d{5,}\.tfrecord")
 _BATCH, _WRITERS = 64, 4
-_UNFINISHED = Sidecar("tfrecord", dataset={"unfinished": True})
 
 
 def write_shards(dataset: Dataset, folder: PathLike, shard_bytes: float, overwrite: bool) -> int:
@@ -42,14 +38,10 @@ def write_shards(dataset: Dataset, folder: PathLike, shard_bytes: float, overwri
         width = max(5, len(str(len(shards))))
         names = [f"data-{number:0{width}}-of-{len(shards):0{width}}.tfrecord" for number in range(len(shards))]
         noted = {"columns": stage.described(), "classes": dataset.classes}
-        # All that takes room is written before any earlier shard is touched.
-        _publish(drafts, Sidecar("tfrecord", dict(zip(names, shards, strict=True)), noted))
-        _publish(place, _UNFINISHED)
-        for earlier in filter(_SHARD_NAME.fullmatch, os.listdir(place)):
-            (place / earlier).unlink()
         for number, name in enumerate(names):
-            (drafts / str(number)).rename(place / name)
-        (drafts / sidecar.NAME).replace(place / sidecar.NAME)
+            (drafts / str(number)).rename(drafts / name)
+        publishing.write_sidecar(drafts, Sidecar("tfrecord", dict(zip(names, shards, strict=True)), noted))
+        publishing.publish(place)
     return sum(len(shard.index.arrays["ends"]) for shard in shards)
 
 
@@ -69,33 +61,32 @@ def _naming_a_full_disk(folder: Path) -> Iterator[None]:
     except OSError as error:
         if error.errno not in DISK_IS_FULL or str(cache_folder()) in str(error) or isinstance(error, CacheTooSmall):
             raise
-        message = f"write_tfrecord has no room in {folder} ({error.strerror}). The unfinished shards were removed."
-        raise OSError(error.errno, message) from error
+        outcome = "The unfinished shards were removed"
+        if (folder / NEW_SHARDS).is_dir():
+            outcome = f"The finished shards are in its subfolder {NEW_SHARDS}, where read_tfrecord finds them"
+        raise OSError(error.errno, f"write_tfrecord has no room in {folder} ({error.strerror}). {outcome}.") from error
 
 
 @contextmanager
 def _drafts_in(folder: Path, overwrite: bool) -> Iterator[Path]:
     folder.mkdir(parents=True, exist_ok=True)
-    lock, drafts = os.open(folder, os.O_RDONLY), folder / _DRAFTS
-    try:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise FileExistsError(f"Another process is writing to {folder}.") from None
+    with publishing.sole_writer(folder):
         if not _holds_finished_data(folder):
-            _publish(folder, _UNFINISHED)
+            publishing.write_sidecar(folder, publishing.UNFINISHED)
         elif not overwrite:
+            publishing.finish_linking(folder)
+            publishing.remove_leftovers(folder)
             raise FileExistsError(
                 f"{folder} holds a finished dataset. To replace it, pass overwrite=True (--overwrite)."
             )
-        shutil.rmtree(drafts, ignore_errors=True)
+        publishing.remove_leftovers(folder)
+        drafts = folder / publishing.DRAFTS
         drafts.mkdir()
-        try:
-            yield drafts
-        finally:
-            shutil.rmtree(drafts, ignore_errors=True)
-    finally:
-        os.close(lock)
+        with publishing.sole_writer(drafts):  # It may take the folder's place.
+            try:
+                yield drafts
+            finally:
+                publishing.remove_leftovers(folder)
 
 
 def _holds_finished_data(folder: Path) -> bool:
@@ -104,18 +95,10 @@ def _holds_finished_data(folder: Path) -> bool:
         noted = Sidecar.decode(path.read_bytes()).dataset if (path := folder / sidecar.NAME).exists() else None
     except ValueError as error:
         raise ValueError(f"{path} {error}. Empty the folder, or write to another.") from None
-    files = (entry.name for entry in folder.iterdir() if not entry.is_dir() and entry.name != f"{sidecar.NAME}.draft")
-    for name in files:
-        if not (is_clutter(name) or is_companion(name) or (noted and _SHARD_NAME.fullmatch(name))):
+    for name in (entry.name for entry in folder.iterdir() if not entry.is_dir()):
+        if not (is_passed_over(name) or is_companion(name) or (noted and publishing.SHARD_NAME.fullmatch(name))):
             raise FileExistsError(f"{folder} holds other data, such as {name}. Write to a folder of its own.")
-    return bool(noted and not noted.get("unfinished"))
-
-
-def _publish(folder: Path, content: Sidecar) -> None:
-    with written_whole(folder / sidecar.NAME) as file:
-        file.write(content.encode())
-        file.flush()
-        os.fsync(file.fileno())
+    return (folder / NEW_SHARDS).is_dir() or bool(noted and not noted.get("unfinished"))
 
 
 def _write(dataset: Dataset, stage: Serialize, drafts: Path, shard_bytes: float) -> list[Listed]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,9 +73,9 @@ def _needs_long_scan(found: Found) -> bool:
 
 
 def _read(found: Found, **options: Any) -> tuple[hr.Dataset, dict[str, Any]]:
-    reader, options = getattr(hr, f"read_{found.format}"), {"storage_options": found.options, **options}
+    reader = partial(getattr(hr, f"read_{found.format}"), storage_options=found.options, **found.keywords())
     try:
-        return found.dataset() if len(options) == 1 else reader(*found.arguments(), **options), {}
+        return reader(*found.arguments(), **options) if options else found.dataset(), {}
     except ValueError as error:
         if found.format != "tfrecord" or NOT_AN_EXAMPLE not in str(error):
             raise
@@ -150,7 +151,7 @@ def _tokens(found: Found) -> Opened:
     layouts = layouts_of(found.files, np.dtype(dtype) if dtype else None, found.storage)
     length = max(1, min(_WINDOW, max(layout.row_tokens for layout in layouts) - 1))
     keywords = {"length": length, **({"dtype": dtype} if dtype else {})}
-    dataset = hr.read_tokens(*found.arguments(), storage_options=found.options, **keywords)  # type: ignore[arg-type]
+    dataset = hr.read_tokens(*found.arguments(), storage_options=found.options, **found.keywords(), **keywords)  # type: ignore[arg-type]
     dtypes = " and ".join(dict.fromkeys(layout.dtype.name for layout in layouts))
     has_index = (index := index_path(found.files[0])) and found.storage.optional(index)
     is_guess = not (has_index or layouts[0].start)

@@ -11,6 +11,7 @@ from headrace._commands.detection import Found
 from headrace._commands.inspecting.survey import RESIZE, Survey
 from headrace._commands.splits import is_for_training
 from headrace._storage import urls
+from headrace._storage.finding import Storage
 
 _BATCH_SIZE = 32
 _LINE_WIDTH = 100
@@ -18,7 +19,7 @@ _SECRET_OPTION = re.compile(r"secret|token|password|key|credential|header|sas", 
 
 
 def recipe(surveys: Sequence[Survey]) -> Iterator[str]:
-    chains = {survey.name: [_reader(survey, surveys[0]), *_steps(survey)] for survey in surveys}
+    chains = {survey.name: [_reader(survey), *_steps(survey)] for survey in surveys}
     options = surveys[0].found.options or {}
     if any(map(_SECRET_OPTION.search, options)):
         yield from ("import os", "")
@@ -48,12 +49,9 @@ def _variable(split: str | None) -> str:
     return name if is_usable else f"data_{name}".rstrip("_")
 
 
-def _reader(survey: Survey, first: Survey) -> str:
+def _reader(survey: Survey) -> str:
     found = survey.found
-    keywords = [f"{name}={value!r}" for name, value in survey.opened.keywords.items()]
-    ours, theirs = survey.opened.classes, first.opened.classes
-    if found.format == first.found.format == "images" and ours and theirs and set(ours) < set(theirs):
-        keywords.append(f"classes={_variable(first.name)}.classes")  # Or its labels would mean other classes.
+    keywords = [f"{name}={value!r}" for name, value in {**survey.opened.keywords, **found.keywords()}.items()]
     keywords += ["storage_options=options"] * bool(found.options)
     given, *others = found.arguments()
     if found.format == "beton":
@@ -78,8 +76,8 @@ def _pattern(found: Found) -> str | None:
     start = _common_start(paths).rstrip("0123456789")
     end = _common_start([path[len(start) :][::-1] for path in paths])[::-1]
     pattern = f"{start}*{end}"
-    with suppress(FileNotFoundError):
-        if [file.path for file in found.storage.shards(pattern)] == paths:
+    with suppress(FileNotFoundError, ValueError):
+        if [file.path for file in Storage(found.options, found.chosen, found.format).shards(pattern)] == paths:
             return _short(pattern)
     return None
 

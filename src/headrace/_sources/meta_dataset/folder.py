@@ -15,6 +15,7 @@ from headrace._storage import urls
 from headrace._storage.file import File
 from headrace._storage.finding import Storage, located
 from headrace._storage.paths import PathLike
+from headrace._storage.pointers import refuse_pointer
 from headrace._storage.sequential import content_of
 
 SPEC = "dataset_spec.json"
@@ -67,7 +68,7 @@ class MetaDatasetFolder:
         files, lost = [], []
         for label, path in zip(labels, self.paths(labels), strict=True):
             try:
-                files.append(self._storage.file(path))
+                files.append(refuse_pointer(self._storage.file(path)))
             except FileNotFoundError:
                 lost.append((label, path))
         if lost:

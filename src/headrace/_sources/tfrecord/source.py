@@ -13,6 +13,7 @@ from headrace._errors import Origin, RowError
 from headrace._memory import Array
 from headrace._order.request import Request, request_for
 from headrace._schema import UNKNOWN, Feature, Schema, as_schema
+from headrace._sources import sidecar
 from headrace._sources.indexing import Indexes, find_shards, sidecar_in, unusable
 from headrace._sources.shard_stream import ShardStream, as_samples
 from headrace._sources.source import BuiltInSource
@@ -26,6 +27,7 @@ from headrace._storage.compression import DamagedStream
 from headrace._storage.file import File, in_short
 from headrace._storage.finding import Storage
 from headrace._storage.load import Load
+from headrace._storage.names import NEW_SHARDS
 from headrace._storage.paths import Paths
 
 Features: TypeAlias = Schema | Literal["raw"] | None
@@ -122,25 +124,35 @@ class TFRecordStream(ShardStream):
 def _shards(paths: Paths, storage: Storage) -> tuple[list[File], Mapping[str, Any] | None]:
     """The files, and what `write_tfrecord` noted about them, if it wrote them all."""
     files, folder = find_shards(paths, storage)
+    if folder and storage.split is None and _is_meta_dataset(folder, files, storage):
+        raise ValueError(
+            f"{urls.shown(folder)} holds the classes of all splits of Meta-Dataset. Choose one with "
+            f"read_meta_dataset(folder, 'train'), or pass split='all' to read them together."
+        )
     by_folder: dict[str, list[File]] = {} if files else {folder or "": []}
     for file in files:
         by_folder.setdefault(urls.folder_of(file.path), []).append(file)
-    noted = [_noted(place, names, place == folder, storage) for place, names in by_folder.items()]
+    noted = [_noted(place, names, storage) for place, names in by_folder.items()]
     if any(note != noted[0] for note in noted) and all(noted):
         raise ValueError("These folders were written with different columns or classes. Read each, and use hr.concat.")
     return files, noted[0] if all(noted) else None
 
 
-def _noted(folder: str, files: list[File], is_whole: bool, storage: Storage) -> Mapping[str, Any] | None:
+def _is_meta_dataset(folder: str, files: list[File], storage: Storage) -> bool:
+    is_folder = bool(files) and urls.folder_of(files[0].path) == folder
+    return is_folder and storage.optional(urls.inside(folder, "dataset_spec.json")) is not None
+
+
+def _noted(folder: str, files: list[File], storage: Storage) -> Mapping[str, Any] | None:
     if not (found := sidecar_in(folder, storage)) or not (dataset := found[1].dataset):
         return None
     if dataset.get("unfinished"):
+        if storage.optional(urls.inside(folder, f"{NEW_SHARDS}/{sidecar.NAME}")):
+            raise ValueError(f"The shards of {urls.shown(folder)} are being replaced. Name the folder, not its files.")
         raise ValueError(f"The writing of {urls.shown(folder)} was interrupted, or is under way. Run it again.")
     listed, names = found[1].shards, {file.name for file in files}
     if not _is_sound(dataset) or not all("ends" in listed[name].index.arrays for name in names & listed.keys()):
         raise unusable(found[0], "is damaged")
-    if is_whole and (lost := sorted(listed.keys() - names)):
-        raise FileNotFoundError(f"{urls.shown(folder)} lacks {len(lost):,} of its shards, such as {lost[0]}.")
     for file in files:
         # A scan would not notice a cut between two records.
         if (

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from headrace._sources.indexing import Indexes, companions
 from headrace._sources.sampling import digest
+from headrace._sources.text import text_of
 from headrace._sources.tfrecord.coded import Coded, CodedParser, plain
 from headrace._sources.tfrecord.index import TFRecordIndexer
 from headrace._sources.tfrecord.inference import infer_schema
@@ -17,7 +18,9 @@ from headrace._storage import urls
 from headrace._storage.file import File
 from headrace._storage.finding import Storage, located
 from headrace._storage.paths import PathLike
+from headrace._storage.pointers import refuse_pointer
 from headrace._storage.sequential import content_of
+from headrace._storage.wildcards import matches
 
 INFO = "dataset_info.json"
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
@@ -40,8 +43,12 @@ class TfdsFolder:
             raise FileNotFoundError(
                 f"{info_file} is not that of TensorFlow Datasets. For its shards, use read_tfrecord."
             )
-        if (format := self.info.get("fileFormat") or "tfrecord") != "tfrecord":
-            raise ValueError(f"{info_file} says that its shards are {format}, and read_tfds reads only tfrecord.")
+        format = self.info.get("fileFormat") or "tfrecord"
+        if format != "tfrecord" and "tfrecord" not in str(self.info.get("alternativeFileFormats")):
+            raise ValueError(
+                f"{info_file} says that its shards are {format}, and read_tfds reads only tfrecord. "
+                f"Prepare it with file_format='tfrecord', or pass tfds.data_source(...) to hr.from_sequence."
+            )
         # As in protobuf's JSON, a null stands for the default.
         self.splits = {
             split["name"]: {key: value for key, value in split.items() if value is not None}
@@ -57,8 +64,11 @@ class TfdsFolder:
             return found
         for depth in () if urls.is_http(folder) else (1, 2):
             try:
-                below = self.storage.shards(f"{folder}/{'*/' * (depth - 1)}[0-9]*[0-9]/{INFO}")
-            except FileNotFoundError:
+                found_below = matches(self.storage.tree(folder), [*["*"] * (depth - 1), "[0-9]*[0-9]", INFO])
+                below = self.storage.files([urls.inside(folder, path) for path, _ in found_below])
+            except (FileNotFoundError, NotADirectoryError):
+                break
+            if not below:
                 continue
             if len(configs := {urls.folder_of(urls.folder_of(file.path)) for file in below}) > 1:
                 raise ValueError(f"{folder} holds several data sets or configs. Name one of {sorted(configs)}.")
@@ -69,7 +79,7 @@ class TfdsFolder:
         labels = self.described.labels
         name = "label" if "label" in labels else labels[0] if len(labels) == 1 else None
         file = name and self.storage.optional(urls.inside(self.path, f"{name}.labels.txt"))
-        lines = re.split("[\r\n]", content_of(file).decode("utf-8-sig")) if file else []
+        lines = re.split("[\r\n]", text_of(file)) if file else []
         return [line.strip() for line in lines if line.strip()] or None
 
     def parts(self, split: str, verify: bool) -> list[Part]:
@@ -149,8 +159,9 @@ def _described_in(file: File) -> Described:
 
 
 def _json_in(file: File) -> Any:
+    content = content_of(refuse_pointer(file))
     try:
-        return json.loads(content_of(file))
+        return json.loads(content)
     except ValueError as error:
         raise ValueError(f"{file} is not valid JSON: {error}") from None
 

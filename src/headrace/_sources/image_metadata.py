@@ -1,0 +1,133 @@
+"""Tables beside images, with a row for each `file_name`, as Hugging Face's image folders have."""
+
+import csv
+import io
+import json
+import math
+import posixpath
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from headrace._sources.text import text_of
+from headrace._storage.file import File
+from headrace._storage.pointers import refuse_pointer
+from headrace._storage.sequential import content_of
+
+Row = dict[str, Any]
+
+_KEYS = ("file_name", "filename")
+_ADVICE = "To read the images without it, pass metadata=False."
+# With a leading zero or more digits, it is an identifier, which a number would change.
+_INTEGER = re.compile(r"-?(0|[1-9]\d{0,17})")
+_DECIMAL = re.compile(r"-?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)(e[-+]?\d+)?|nan|-?inf|", re.IGNORECASE)
+
+
+def metadata_columns(tables: Sequence[File], images: Sequence[str], tops: Sequence[str]) -> dict[str, list[Any]]:
+    """A value for each image, in each column of the tables.
+
+    Args:
+        images: Their paths.
+        tops: The folders whose images are all among them. Rows for images elsewhere are another split's.
+    """
+    rows: dict[str, tuple[File, Row]] = {}
+    for table in tables:
+        for name, row in _named_rows(table):
+            path = _comparable(posixpath.join(posixpath.dirname(table.path), name.replace("\\", "/")))
+            if path in rows and rows[path][0] == table:
+                raise ValueError(
+                    f"{table} has several rows for {name}. For a sample for each row, read the table, and its images "
+                    f"with T.ReadFile. {_ADVICE}"
+                )
+            # Two tables may each give some of an image's columns.
+            earlier = rows[path][1] if path in rows else {}
+            if clashes := [key for key in earlier.keys() & row.keys() if earlier[key] != row[key]]:
+                raise ValueError(f"{rows[path][0]} and {table} disagree on {min(clashes)!r} of {name}. {_ADVICE}")
+            rows[path] = table, earlier | row
+
+    paths = list(map(_comparable, images))
+    if bare := [path for path in paths if path not in rows]:
+        raise ValueError(
+            f"{tables[0]} has no row for {len(bare):,} of the images, such as {posixpath.basename(bare[0])}. {_ADVICE}"
+        )
+    scopes = tuple(_comparable(top) + "/" for top in tops)
+    if lost := sorted(path for path in rows.keys() - paths if path.startswith(scopes)):
+        raise FileNotFoundError(
+            f"{rows[lost[0]][0]} names {len(lost):,} images that are not there, such as "
+            f"{posixpath.basename(lost[0])}. {_ADVICE}"
+        )
+    found = [rows[path][1] for path in paths]
+    names = dict.fromkeys(name for row in found for name in row)
+    return {name: [row.get(name) for row in found] for name in names}
+
+
+def _comparable(path: str) -> str:
+    """macOS decomposes accented letters in names, and other systems do not."""
+    return unicodedata.normalize("NFC", posixpath.normpath(path))
+
+
+def _named_rows(table: File) -> Iterator[tuple[str, Row]]:
+    readers = {"jsonl": _json_rows, "csv": _csv_rows, "parquet": _parquet_rows}
+    for number, row in enumerate(readers[table.name.lower().rpartition(".")[2]](table), 1):
+        key = next((key for key in _KEYS if key in row), _KEYS[0])
+        name = row.pop(key, None)
+        if not isinstance(name, str):
+            raise ValueError(f"Row {number} of {table} has no file_name, so its image is unknown. {_ADVICE}")
+        yield name, row
+
+
+def _json_rows(table: File) -> Iterator[Row]:
+    for number, line in enumerate(io.StringIO(text_of(table), newline=None), 1):
+        if not line.strip():
+            continue
+        try:
+            row = json.loads(line)
+        except (ValueError, RecursionError):
+            row = None
+        if not isinstance(row, dict):
+            raise ValueError(f"Line {number} of {table} is not one JSON object. {_ADVICE}")
+        yield row
+
+
+def _parquet_rows(table: File) -> list[Row]:
+    import pyarrow.parquet
+
+    content = content_of(refuse_pointer(table))
+    try:
+        return pyarrow.parquet.ParquetFile(io.BytesIO(content)).read().to_pylist()
+    except (ValueError, OSError) as error:
+        raise ValueError(f"{table} is damaged or not Parquet: {error}. {_ADVICE}") from None
+
+
+def _csv_rows(table: File) -> list[Row]:
+    text = text_of(table).lstrip("\r\n")
+    delimiter = max(",;\t", key=text.partition("\n")[0].count)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True)
+    try:
+        header, lines = [name.strip() for name in next(reader, [])], []
+        for cells in filter(any, reader):
+            if len(cells) != len(header):
+                raise csv.Error(f"it has {len(cells)} cells, and the header has {len(header)}")
+            lines.append(cells)
+    except csv.Error as error:
+        raise ValueError(f"Line {reader.line_num} of {table} cannot be read: {error}. {_ADVICE}") from None
+    if len(set(filter(None, header))) < len(list(filter(None, header))):
+        raise ValueError(f"{table} has two columns with one name: {header}. {_ADVICE}")
+    # pandas writes its index as a column without a name.
+    columns = {name: _typed([cells[n] for cells in lines], name) for n, name in enumerate(header) if name}
+    return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+
+
+def _typed(cells: list[str], name: str) -> list[Any]:
+    """Numbers or booleans if all cells are, and otherwise text. An empty cell among numbers is NaN."""
+    bare = [cell.strip() for cell in cells]
+    if name in _KEYS or not any(bare):
+        return cells
+    if all(map(_INTEGER.fullmatch, bare)):
+        return list(map(int, bare))
+    if all(map(_DECIMAL.fullmatch, bare)):
+        return [float(cell) if cell else math.nan for cell in bare]
+    if all(cell.lower() in ("true", "false") for cell in bare):
+        return [cell.lower() == "true" for cell in bare]
+    return cells

@@ -1,0 +1,74 @@
+"""Folders of Parquet in which a log says which files count: Delta Lake, Iceberg and Hudi."""
+
+import posixpath
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from headrace._storage import delta
+from headrace._storage.file import File
+from headrace._storage.numbering import lost_shards
+from headrace._storage.urls import is_url, shown
+from headrace._storage.wildcards import LocalTree, Tree
+
+if TYPE_CHECKING:
+    from headrace._storage.listing import Finder
+
+
+def current_files(
+    root: str, paths: list[str], tree: Tree | None, storage: "Finder", would_take: Callable[[str], bool]
+) -> list[str]:
+    """Leaves out the files that a Delta table has removed or never committed.
+
+    Args:
+        tree: All that is below the root, if that is known.
+        would_take: Whether a table's file should be among the paths.
+    """
+    for table in sorted({_above_partitions(folder) for folder in {root, *map(posixpath.dirname, paths)}}):
+        inside = table.rstrip("/") + "/"
+        if not is_url(table):
+            known, below = LocalTree(table), ""
+        elif tree and inside.startswith(f"{root}/"):
+            known, below = tree, inside[len(root) + 1 :]
+        else:
+            known, below = None, ""
+        if known:
+            _refuse_other_tables(table, known, below)
+        if known and not known.is_folder(below + delta.LOG):
+            continue
+        if not (log := _files_in(inside + delta.LOG, storage)):
+            continue
+        live = delta.live_files(table, log)
+        absent = sorted(live.difference(paths))
+        lost = [path[len(inside) :] for path in absent if path.startswith(f"{root}/") and would_take(path)]
+        if lost and not storage.allows_gaps:
+            raise lost_shards(table, lost)
+        paths = [path for path in paths if path in live or not path.startswith(inside)]
+    return paths
+
+
+def _above_partitions(folder: str) -> str:
+    while "=" in posixpath.basename(folder):
+        folder = posixpath.dirname(folder)
+    return folder
+
+
+def _files_in(folder: str, storage: "Finder") -> list[File]:
+    try:
+        entries = storage.tree(folder, deep=False).entries("")
+    except PermissionError:
+        if not is_url(folder):
+            raise
+        return []  # A bucket's keys may reach no higher than one partition.
+    return [storage.file(f"{folder}/{name}") for name, is_folder in entries if not is_folder]
+
+
+def _refuse_other_tables(table: str, tree: Tree, below: str) -> None:
+    if tree.is_folder(below + delta.LOG):  # Such a table may be described in the other ways too.
+        return
+    described = tree.entries(below + "metadata") if tree.is_folder(below + "metadata") else []
+    is_iceberg = any(name.endswith(".metadata.json") for name, _ in described)
+    if is_iceberg or tree.is_folder(below + ".hoodie"):
+        raise ValueError(
+            f"{shown(table)} is a table of {'Iceberg' if is_iceberg else 'Hudi'}, whose folder also keeps deleted "
+            f"rows. Ask that library for the current files, and pass them as a list."
+        )
