@@ -29,6 +29,7 @@ app = typer.Typer(
 
 Paths = Annotated[list[str], typer.Argument(metavar="PATH", help="Files, a folder, a glob or a range; local or URLs.")]
 Split = Annotated[str | None, typer.Option(metavar="NAME", help="For data that has splits: one of them, or all.")]
+NoMetadata = Annotated[bool, typer.Option("--no-metadata", help="Ignore a metadata.csv or the like beside images.")]
 StorageOptions = Annotated[
     list[str] | None,
     typer.Option("--storage-option", "-o", metavar="NAME=VALUE", help="For URLs, as in -o skip_signature=true."),
@@ -61,13 +62,14 @@ def demo(seconds: Annotated[float, typer.Option(min=0, help="How long to measure
     run_demo(seconds, typer.echo)
 
 
-def _found(paths: list[str], storage_options: list[str] | None) -> "Found":
+def _found(paths: list[str], storage_options: list[str] | None, no_metadata: bool = False) -> "Found":
     from headrace._commands.detection import detect
 
     pairs = [option.partition("=") for option in storage_options or ()]
     if not all(sign for _, sign, _ in pairs):
         raise ValueError("A storage option is given as NAME=VALUE.")
-    return detect(paths, {name: value for name, _, value in pairs})
+    found = detect(paths, {name: value for name, _, value in pairs})
+    return found.without_metadata() if no_metadata else found
 
 
 @app.command(
@@ -77,12 +79,13 @@ def inspect(
     paths: Paths,
     split: Split = None,
     preview: Annotated[Path | None, typer.Option(metavar="OUT.PNG", help="Draw some of the images.")] = None,
+    no_metadata: NoMetadata = False,
     storage_options: StorageOptions = None,
 ) -> None:
     """Show the format, size, columns and classes of some data, and the Python that reads it."""
     from headrace._commands.inspection import inspect_data
 
-    inspect_data(_found(paths, storage_options), split, preview)
+    inspect_data(_found(paths, storage_options, no_metadata), split, preview)
 
 
 @app.command(
@@ -151,6 +154,7 @@ def convert(
     split: Split = None,
     columns: Annotated[str | None, typer.Option(metavar="A,B", help="Keep only these columns.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier conversion.")] = False,
+    no_metadata: NoMetadata = False,
     storage_options: StorageOptions = None,
 ) -> None:
     """Write data as standard TFRecord shards, with a sidecar of its columns, classes and offsets."""
@@ -158,7 +162,7 @@ def convert(
     from headrace._commands.tiling import Tile
     from headrace._storage.bounded import parse_size
 
-    shard_bytes, found = parse_size(shard_size, "--shard-size"), _found(sources, storage_options)
+    shard_bytes, found = parse_size(shard_size, "--shard-size"), _found(sources, storage_options, no_metadata)
     dataset = found.dataset(split)
     dataset = dataset.select_columns(columns.split(",")) if columns else dataset
     tiling = Tile()
@@ -180,7 +184,7 @@ def verify(paths: Paths, storage_options: StorageOptions = None) -> None:
     """Read every record, decode every image, and list the damaged ones. Exits with 1 if there are any."""
     from headrace._commands.verify import Verification
 
-    verification, faults = Verification(_found(paths, storage_options)), 0
+    verification, faults = Verification(_found(paths, storage_options, no_metadata=True)), 0
     for line in verification.damage():
         typer.echo(line)
         faults += 1

@@ -96,6 +96,15 @@ CASES = {
     "partitions by split": case("split=train/0.tar split=test/0.tar", "", (ValueError, "splits train, test")),
     "tokens": case("train.bin val.bin meta.pkl", "", "train.bin", format="tokens", split="train"),
     "a pointer": case("a.tar", "", (ValueError, r"b\.tar is a pointer of Git LFS"), contents={"b.tar": POINTER}),
+    "jobs of Databricks": case(
+        "_started_1 _started_2 _started_3 a-tid-1.tar b-tid-2.tar c-tid-3.tar",
+        "",
+        "b-tid-2.tar",
+        contents={"_committed_2": b'{"added": ["b-tid-2.tar"], "removed": ["a-tid-1.tar"]}'},
+    ),
+    "data that is named like a description": case(
+        "", "*.json", "a.json manifest.json", format="jsonl", contents={"a.json": LINES, "manifest.json": LINES}
+    ),
     "Spark's JSON": case("_committed_7 part-0.json", "", "part-0.json", format="jsonl"),
     "JSON beside JSON Lines": case(
         "dataset_info.json",

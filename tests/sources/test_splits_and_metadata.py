@@ -153,6 +153,16 @@ def test_metadata_that_does_not_fit_is_named(tmp_path, table, cause):
         hr.read_images(photos(tmp_path, "0 1", {"metadata.csv": table}))
 
 
+def test_convert_keeps_the_metadata_unless_told_not_to(tmp_path):
+    table = b'{"file_name": "train/0.jpg", "boxes": [[1, 2, 3, 4]], "n": 1}\n{"file_name": "train/1.jpg", "boxes": []}'
+    root = photos(tmp_path / "photos", "train/0 train/1 val/2", {"metadata.jsonl": table})
+    command("convert", root, tmp_path / "a", "--split", "train")
+    first, second = hr.read_tfrecord(tmp_path / "a")
+    assert (np.asarray(first["boxes"]).tolist(), len(second["boxes"])) == ([[1, 2, 3, 4]], 0)
+    assert (first["n"], second["n"]) == (1, None)
+    assert "columns image, path." in command("convert", root, tmp_path / "b", "--split", "all", "--no-metadata")
+
+
 def test_the_other_readers_choose_a_split(tmp_path):
     for split, count in {"train": 3, "val": 2}.items():
         numbers(count).write_tfrecord(tmp_path / "records" / split)

@@ -45,7 +45,7 @@ def survey(found: Found, wishes: Wishes) -> tuple[Work, str]:
     if is_streamed := found.format in _STREAMABLE and files[0].size > wishes.max_bytes:
         options["stream"] = True
     if found.format == "images":
-        options.update(found.keywords(), metadata=False)
+        options.update(found.without_metadata().keywords())  # No peer reads it.
     if found.format == "idx":
         options["mapping"] = found.arguments()[0]
     if found.format == "tokens":

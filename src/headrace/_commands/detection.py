@@ -46,13 +46,16 @@ class Found(NamedTuple):
     """The reader's argument, in a format that has splits of its own."""
     chosen: str | None = None
     """The reader's `split=`, in a format whose splits are told from names."""
+    metadata: bool = True
+    """Whether tables beside images are read."""
 
     def part(self, split: str | None) -> "Found":
         """The data of one split, or with `"all"`, of all together. Without a name, there must be only one."""
         where, names = urls.shown(self.paths[0]), ", ".join(self.splits)
         if split is None:
             if len(self.splits) > 1:
-                raise ValueError(f"{where} has the splits {names}. Name one with --split, or pass --split {ALL}.")
+                together = "" if self.format == "idx" else f", or pass --split {ALL}"
+                raise ValueError(f"{where} has the splits {names}. Name one of them with --split{together}.")
             return next(iter(self.splits.values()), self)
         if self.format == "meta_dataset" and split != ALL:
             split = split_named(split)
@@ -81,7 +84,13 @@ class Found(NamedTuple):
 
     def keywords(self) -> dict[str, Any]:
         """Of its reader, apart from the storage options."""
-        return {"split": self.chosen} if self.chosen else {}
+        keywords: dict[str, Any] = {"split": self.chosen} if self.chosen else {}
+        if self.format == "images" and not self.metadata:
+            keywords["metadata"] = False
+        return keywords
+
+    def without_metadata(self) -> "Found":
+        return self._replace(metadata=False, splits={name: p.without_metadata() for name, p in self.splits.items()})
 
     def arguments(self) -> list[Any]:
         """Of its reader."""

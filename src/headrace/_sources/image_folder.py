@@ -47,7 +47,7 @@ class ImageFolderSource(BuiltInSource):
         if not groups:
             raise FileNotFoundError(f"There are no images under {root} (looked for {', '.join(IMAGE_SUFFIXES)}).")
         self.classes = layout.classes
-        tables = _tables_for(groups, layout, root, storage) if metadata else []
+        tables = _tables_for(groups, layout, root, storage) if metadata and layout.metadata_files else []
         columns = _columns_of(tables, groups, layout, root) if tables else {}
         if classes is None and columns and not _folders_are_classes(groups, columns):
             self.classes = None

@@ -4,6 +4,7 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -45,7 +46,7 @@ class ImageLayout:
         if classes is not None and (isinstance(classes, str | set) or len(set(classes)) != len(classes)):
             raise ValueError(f"classes must be a list of different folder names; got {classes!r}.")
         self._tree, self._root, self._given, self._split = tree, root, classes, split
-        self._advance = advance
+        self._advance, self._real = advance, cache(tree.real)
         self._contents: dict[str, Contents] = {}
         self.metadata_files: set[str] = set()
         """Those that have been met."""
@@ -82,7 +83,7 @@ class ImageLayout:
         return self._contents[folder]
 
     def _walk(self, folder: str, ancestors: tuple[str, ...]) -> Iterator[tuple[str, list[str]]]:
-        if (real := self._tree.real(folder)) in ancestors:  # A link back up the tree.
+        if (real := self._real(folder)) in ancestors:  # A link back up the tree.
             return
         subfolders, images = self._listed(folder)
         if images:
@@ -91,7 +92,7 @@ class ImageLayout:
             yield from self._walk(os.path.join(folder, name), (*ancestors, real))
 
     def _below(self, top: str, name: str) -> Iterator[tuple[str, list[str]]]:
-        return self._walk(os.path.join(top, name), (self._tree.real(""), self._tree.real(top)))
+        return self._walk(os.path.join(top, name), (self._real(""), self._real(top)))
 
     def _filled(self, folder: str) -> Iterator[str]:
         """The subfolders that hold images, at any depth."""

@@ -18,7 +18,7 @@ from headrace._storage.sequential import content_of
 Row = dict[str, Any]
 
 _KEYS = ("file_name", "filename")
-_ADVICE = "To read the images without it, pass metadata=False."
+_ADVICE = "To read the images without it, pass metadata=False (--no-metadata)."
 # With a leading zero or more digits, it is an identifier, which a number would change.
 _INTEGER = re.compile(r"-?(0|[1-9]\d{0,17})")
 _DECIMAL = re.compile(r"-?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)(e[-+]?\d+)?|nan|-?inf|", re.IGNORECASE)

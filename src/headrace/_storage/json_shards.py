@@ -22,30 +22,45 @@ _ARRAY_OF_OBJECTS = re.compile(rb"\[\s*\{")
 
 def json_shards(paths: Sequence[str], shards: Sequence[str], file_at: Callable[[str], File]) -> list[str]:
     """Those of the `.json` files that hold records. `shards` are the files beside them that surely do."""
-    paths = [path for path in paths if not _DESCRIPTION.fullmatch(name_of(path))]
-    if not (shards and paths):
-        return paths
-    stems = {name_of(path).partition(".")[0] for path in shards}
-    series = set(map(series_of, stems))
-    keys = _keys_of(_first_lines(file_at(shards[0]))[0])
+    descriptions = [path for path in paths if _DESCRIPTION.fullmatch(name_of(path))]
+    others = [path for path in paths if not _DESCRIPTION.fullmatch(name_of(path))]
+    if shards and others:
+        neighbours = _Shards(shards, file_at(shards[0]))
+        others = [path for path in others if neighbours.include(file_at(path))]
+    # A name such as `manifest.json` is also given to data, which then has many lines like those of the shards.
+    known = [*shards, *others]
+    keys = _keys_of(_first_lines(file_at(known[0]))[0]) if known and descriptions else None
+    return [*others, *(path for path in descriptions if _has_records(file_at(path), keys))]
 
-    def holds_records(path: str) -> bool:
-        file = file_at(path)
-        first, *others = _first_lines(file)
-        its_keys = _keys_of(first)
-        if its_keys is not None:
-            return bool(others) or its_keys == keys
+
+def _has_records(file: File, keys: set[str] | None) -> bool:
+    first, *later = _first_lines(file)
+    its_keys = _keys_of(first)
+    return bool(later) and its_keys is not None and keys in (None, its_keys)
+
+
+class _Shards:
+    """What is known of the files that surely hold records."""
+
+    def __init__(self, paths: Sequence[str], first: File) -> None:
+        self._stems = {name_of(path).partition(".")[0] for path in paths}
+        self._series = set(map(series_of, self._stems))
+        self._keys = _keys_of(_first_lines(first)[0])
+        self._glob = f"{shown(folder_of(first.path))}/*.{first.name.rpartition('.')[2]}"
+
+    def include(self, file: File) -> bool:
+        first, *later = _first_lines(file)
+        if (keys := _keys_of(first)) is not None:
+            return bool(later) or keys == self._keys
         is_cut = len(first) >= _LOOKED_AT_BYTES
         # `0.json` beside `0.jsonl` describes it, while `1.json` would be the next shard.
-        is_next_shard = series_of(file.name) in series and file.name.partition(".")[0] not in stems
-        if is_cut or is_next_shard or _ARRAY_OF_OBJECTS.match(b"".join([first, *others])):
+        is_next = series_of(file.name) in self._series and file.name.partition(".")[0] not in self._stems
+        if is_cut or is_next or _ARRAY_OF_OBJECTS.match(b"".join([first, *later])):
             raise ValueError(
-                f"{file} lies among JSON Lines and may hold records, but does not start as JSON Lines do. Convert it, "
-                f"or leave it out with a glob such as '{shown(folder_of(shards[0]))}/*.{shards[0].rpartition('.')[2]}'."
+                f"{file} lies among JSON Lines and may hold records, but does not start as JSON Lines do. "
+                f"Convert it, or leave it out with a glob such as '{self._glob}'."
             )
         return False
-
-    return list(filter(holds_records, paths))
 
 
 def _first_lines(file: File) -> list[bytes]:

@@ -3,9 +3,11 @@
 import posixpath
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from headrace._storage import splits, tables
+from headrace._storage.commits import committed_files
 from headrace._storage.file import File
 from headrace._storage.json_shards import json_shards
 from headrace._storage.names import NEW_SHARDS, finished_name, format_named, is_companion, series_of, uncompressed
@@ -60,19 +62,19 @@ def search(storage: Finder, root: str, parts: list[str]) -> Listing:
     listing = Listing([], root, tuple(glob), storage.split)
 
     paths = _shards_among(matched, storage.format, storage.file)
-    if not parts:
+    # Failing shards, the other files are passed on. A reader goes by the content, and so reads or names them.
+    if parts:
+        paths = paths or matched
+    else:
         paths = _of_folder(root, paths, storage.format)
-    elif not paths and not parts[-1].endswith("*"):  # The glob spells out a suffix, such as `.txt`.
-        paths = matched
-    if not paths:
-        # A reader goes by the content, so it may take files with an odd name, and otherwise says what they are.
-        paths = [path for path in matched if parts or (_is_in(root, path) and not is_companion(name_of(path)))]
+        paths = paths or [path for path in matched if _is_in(root, path) and not is_companion(name_of(path))]
     if not paths:
         raise _nothing_found(where, is_folder=not parts)
     if any(format_named(name_of(path)) == "parquet" for path in paths):
         paths = tables.current_files(root, paths, tree if is_deep else None, storage, listing.would_take)
-        if not paths:
-            raise NothingFound(f"The Delta table has no current file in {where}.")
+    paths = committed_files(paths, partial(_names_in, tree, root), storage.file)
+    if not paths:
+        raise NothingFound(f"No file in {where} is current: all are marked as removed or unfinished.")
 
     groups = splits.shards_by_split([_below(root, path) for path in paths])
     chosen = splits.chosen_paths(groups, storage.split, where)
@@ -98,6 +100,10 @@ def given_files(paths: Sequence[str], split: str | None) -> set[str]:
 
 def _below(root: str, path: str) -> str:
     return path[len(root) :].lstrip("/")
+
+
+def _names_in(tree: Tree, root: str, folder: str) -> list[str]:
+    return [name for name, _ in tree.all_entries(_below(root, folder))]
 
 
 def _is_in(folder: str, path: str) -> bool:
@@ -183,7 +189,7 @@ def _refuse_compressed_copies(paths: list[str]) -> None:
 
 def _warn_of_unfinished_files(tree: Tree, listing: Listing) -> None:
     for folder in dict.fromkeys(map(posixpath.dirname, listing.paths)):
-        names = {name for name, _ in tree.all_entries(_below(listing.root, folder))}
+        names = set(_names_in(tree, listing.root, folder))
         for name in names:
             finished = finished_name(name)
             if finished and finished not in names and listing.would_take(posixpath.join(folder, finished)):

@@ -25,7 +25,7 @@ _SUFFIX = re.compile(r".*\.([a-z][a-z_0-9]*?)(?:[-_.]\d+(?:-of-\d+)?)?", re.DOTA
 # Data of kinds that no reader of shards takes.
 _OTHER_SUFFIXES = {
     *("array_record", "arrow", "h5", "hdf5", "model", "npz", "pdf", "pickle", "pkl", "pt", "riegeli", "safetensors"),
-    *("csv", "tsv", "zip"),
+    "zip",
     *(suffix[1:] for suffix in IMAGE_SUFFIXES),
 }
 
@@ -81,7 +81,10 @@ def format_named(name: str) -> str | None:
     match = _SUFFIX.fullmatch(uncompressed(name).lower())
     if not match:
         return None
-    return "other" if match[1] in _OTHER_SUFFIXES else _FORMATS.get(match[1])
+    # In `corpus.pt.gz` the suffix is more likely a language, and of these kinds only tables come compressed.
+    if match[1] in ("csv", "tsv") or (match[1] in _OTHER_SUFFIXES and uncompressed(name) == name):
+        return "other"
+    return _FORMATS.get(match[1])
 
 
 def series_of(name: str) -> str:
