@@ -122,7 +122,7 @@ def test_metadata_becomes_columns(tmp_path, name, content):
 
 
 def test_cells_become_numbers_only_if_that_loses_nothing(tmp_path):
-    table = b"file_name,code,score,ok\n0.jpg,007,0.5,TRUE\n1.jpg,12,,false\n"
+    table = b"File_Name;code;score;ok\n0.jpg;007;0,5;TRUE\n \n1.jpg;12;n/a;false\n"
     first, second = hr.read_images(photos(tmp_path, "0 1", {"metadata.csv": table}))
     assert (first["code"], first["score"], first["ok"], second["ok"]) == ("007", 0.5, True, False)
     assert np.isnan(second["score"])

@@ -18,9 +18,8 @@ from headrace._order.request import Request
 from headrace._progress import Progress
 from headrace._ragged import offsets_from
 from headrace._schema import Feature
-from headrace._sources.arrays import ArraySource
 from headrace._sources.image_layout import Group, ImageLayout
-from headrace._sources.image_metadata import metadata_columns
+from headrace._sources.image_metadata import MetadataSource, metadata_columns
 from headrace._sources.sampling import digest, spread
 from headrace._sources.source import BuiltInSource
 from headrace._storage.file import File
@@ -62,7 +61,7 @@ class ImageFolderSource(BuiltInSource):
         if self.classes is None:
             del schema["label"]
         columns = {f"metadata/{name}" if name in schema else name: values for name, values in columns.items()}
-        self._metadata = ArraySource(columns) if columns else None
+        self._metadata = MetadataSource(columns) if columns else None
         self.schema = {**schema, **(self._metadata.schema if self._metadata else {})}
         # What a cache on disk must know beyond the root. For a plain folder there is nothing.
         self._choices = [top for top in layout.tops if top] + [f"{table}{tuple(table.stamp())}" for table in tables]

@@ -25,12 +25,7 @@ def current_files(
     """
     for table in sorted({_above_partitions(folder) for folder in {root, *map(posixpath.dirname, paths)}}):
         inside = table.rstrip("/") + "/"
-        if not is_url(table):
-            known, below = LocalTree(table), ""
-        elif tree and inside.startswith(f"{root}/"):
-            known, below = tree, inside[len(root) + 1 :]
-        else:
-            known, below = None, ""
+        known, below = _tree_with(table, root, tree)
         if known:
             _refuse_other_tables(table, known, below)
         if known and not known.is_folder(below + delta.LOG):
@@ -44,6 +39,15 @@ def current_files(
             raise lost_shards(table, lost)
         paths = [path for path in paths if path in live or not path.startswith(inside)]
     return paths
+
+
+def _tree_with(table: str, root: str, tree: Tree | None) -> tuple[Tree | None, str]:
+    """A tree that holds the table, if there is one that costs no request, and the start of the table's paths in it."""
+    if not is_url(table):
+        return LocalTree(table), ""
+    if tree and f"{table}/".startswith(f"{root}/"):
+        return tree, f"{table}/"[len(root) + 1 :]
+    return None, ""
 
 
 def _above_partitions(folder: str) -> str:

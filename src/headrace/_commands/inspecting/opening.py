@@ -151,7 +151,7 @@ def _tokens(found: Found) -> Opened:
     layouts = layouts_of(found.files, np.dtype(dtype) if dtype else None, found.storage)
     length = max(1, min(_WINDOW, max(layout.row_tokens for layout in layouts) - 1))
     keywords = {"length": length, **({"dtype": dtype} if dtype else {})}
-    dataset = hr.read_tokens(*found.arguments(), storage_options=found.options, **found.keywords(), **keywords)  # type: ignore[arg-type]
+    dataset = _read(found, **keywords)[0]
     dtypes = " and ".join(dict.fromkeys(layout.dtype.name for layout in layouts))
     has_index = (index := index_path(found.files[0])) and found.storage.optional(index)
     is_guess = not (has_index or layouts[0].start)
