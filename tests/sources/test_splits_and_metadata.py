@@ -181,6 +181,12 @@ def test_the_other_readers_choose_a_split(tmp_path):
             read()
 
 
+def test_each_reader_tells_its_shards_from_their_neighbours(tmp_path):
+    write_files(tmp_path, {"0.parquet": parquet(id=[0]), "a.jsonl": b'{"id": 1}\n', "b.json": b'{"id": 2}\n'})
+    write_tar(tmp_path / "0.tar", {"0.id": b"3"})
+    assert [ids(read(tmp_path)) for read in (hr.read_parquet, hr.read_jsonl, hr.read_tar)] == [[0], [1, 2], [3]]
+
+
 def test_a_shard_that_the_sidecar_lists_is_missed_until_the_folder_is_indexed_again(tmp_path):
     for name in "abc":
         write_tar(tmp_path / f"{name}.tar", {f"{name}.cls": b"1"})
