@@ -106,7 +106,7 @@ def tar_header(size, name="0.bin", format=tarfile.GNU_FORMAT):
 
 
 def tar_of(name, content):
-    return tar_header(len(content), name) + content + bytes(-len(content) % 512)
+    return tar_header(len(content), name) + content + bytes(-len(content) % 512 + 1024)
 
 
 def lying_npz():

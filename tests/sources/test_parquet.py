@@ -73,12 +73,11 @@ def test_structs_are_flattened_and_names_may_hold_dots(tmp_path):
 
 
 def test_nulls(tmp_path):
-    dataset = written(tmp_path / "t", f=[1.0, None, 2.0], l=[[1], None, [2]], i=[1, 2, None], n=[[], [1], [1, None]])
+    dataset = written(tmp_path / "t", f=[1.0, None, 2.0], l=[[1], None, [2]], n=[[], [1], [1, None]])
     batch = dataset.select_columns("f", "l").batch(3)[0]
     assert (np.isnan(batch["f"]).tolist(), batch["l"].tolist()) == ([False, True, False], [[1], [], [2]])
-    for name in "in":
-        with pytest.raises(hr.RecordError, match=f"record 2, column '{name}': it is null"):
-            dataset.select_columns(name).batch(3)[0]
+    with pytest.raises(hr.RecordError, match="record 2, column 'n': it is null"):
+        dataset.select_columns("n").batch(3)[0]
 
 
 def test_what_hugging_face_writes(tmp_path):

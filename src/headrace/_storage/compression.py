@@ -1,5 +1,6 @@
 """Compressed streams and values. A stream allows no random access, so sources inflate it into the cache."""
 
+import io
 import zlib
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
@@ -7,7 +8,7 @@ from typing import BinaryIO
 MAX_DEFLATE_RATIO = 1032
 MAX_INFLATED_BYTES = 2**31
 _PIECE_BYTES = 4 * 2**20
-_UNMEASURED_BYTES, _MEASURING_STEP = 2**25, 2**12
+_UNMEASURED_BYTES = 2**25
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 _GZIP, _BZIP2, _XZ = b"\x1f\x8b", b"BZh", b"\xfd7zXZ\0"
 _ENDS_EARLY = "the compressed stream ends early, so the file is truncated"
@@ -27,20 +28,22 @@ def has_no_ratio_limit(head: bytes) -> bool:
 
 
 def inflated_value(data: bytes, expected: int | None = None) -> bytes:
-    """A large value is measured before it is kept, so that one without an end takes no memory."""
+    """Reads all its streams. A large value is measured before it is kept, so an endless one takes no memory."""
     limit = MAX_INFLATED_BYTES if expected is None else min(expected, MAX_INFLATED_BYTES)
-    stream = zlib.decompressobj(_GZIP_OR_ZLIB)
-    content = stream.decompress(data, min(limit + 1, _UNMEASURED_BYTES))
-    size, rest = len(content), stream.unconsumed_tail
-    for at in range(0, len(rest) + 1, _MEASURING_STEP):
-        if stream.eof or size > limit:
-            break
-        size += len(stream.decompress(rest[at : at + _MEASURING_STEP]))
-    if size > limit and limit == expected:
-        raise ValueError(f"the compressed value holds more than the {expected:,} bytes of its shape")
-    if size > limit or not stream.eof:
-        raise ValueError("the compressed value ends early, or is above the limit of 2 GiB")
-    return content if size == len(content) else zlib.decompress(data, _GZIP_OR_ZLIB, size)
+    kept, size = [], 0
+    for piece in _by_zlib(io.BytesIO(data)):
+        size += len(piece)
+        if size > limit and limit == expected:
+            raise ValueError(f"the compressed value holds more than the {expected:,} bytes of its shape")
+        if size > limit:
+            raise ValueError("the compressed value is above the limit of 2 GiB")
+        if size <= _UNMEASURED_BYTES:
+            kept.append(piece)
+    if size <= _UNMEASURED_BYTES:
+        return b"".join(kept)
+    content = io.BytesIO()  # It hands over its buffer, where joining pieces would need the room twice.
+    content.writelines(_by_zlib(io.BytesIO(data)))
+    return content.getvalue()
 
 
 def inflate(file: BinaryIO, advance: Callable[[int], None] = lambda _: None) -> Iterator[bytes]:
@@ -51,7 +54,7 @@ def inflate(file: BinaryIO, advance: Callable[[int], None] = lambda _: None) -> 
     return _by_reader(file, advance, head) if head.startswith((_BZIP2, _XZ)) else _by_zlib(file, advance)
 
 
-def _by_zlib(file: BinaryIO, advance: Callable[[int], None]) -> Iterator[bytes]:
+def _by_zlib(file: BinaryIO, advance: Callable[[int], None] = lambda _: None) -> Iterator[bytes]:
     stream = zlib.decompressobj(_GZIP_OR_ZLIB)
     while pending := file.read(_PIECE_BYTES // 16):
         advance(len(pending))

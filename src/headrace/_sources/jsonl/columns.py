@@ -18,6 +18,7 @@ from headrace._schema import Feature, Schema, is_fixed, is_numeric, is_ragged
 from headrace._sources.jsonl.inference import EXACT_IN_FLOAT, features_to_paste
 from headrace._sources.jsonl.objects import object_of
 from headrace._sources.jsonl.token_lists import with_lists_apart
+from headrace._sources.partitions import Partition
 
 # Cutting a list out of its line costs as much as parsing this much of it.
 _WORTH_CUTTING_BYTES = 160
@@ -33,12 +34,17 @@ class LineParser:
         self._fields = {name: _Field(name, feature) for name, feature in schema.items()}
         self._token_lists = [name for name, field in self._fields.items() if field.holds_tokens]
 
-    def parse(self, records: Blobs, columns: Sequence[str], memory: Memory) -> Columns:
+    def parse(
+        self, records: Blobs, columns: Sequence[str], memory: Memory, partitions: Sequence[Partition] = ()
+    ) -> Columns:
+        """`partitions` has the values that the folders above each line give, if they give any."""
         lines = records.tolist()
         names, apart = self._token_lists, None
         if names and records.lengths.sum() > _WORTH_CUTTING_BYTES * len(lines) * len(names):
             apart = with_lists_apart(lines, names)
         objects, lists = apart or (_objects_of(lines), {})
+        if partitions:
+            objects = [partition | found for partition, found in zip(partitions, objects, strict=True)]
         if self._inferred and len(columns) == len(self.schema) and not self.schema.keys() >= set().union(*objects):
             self._refuse_new_keys(objects)
         parsed: Columns = {}
@@ -50,7 +56,7 @@ class LineParser:
                 else:
                     parsed[name] = field.column([found.get(name) for found in objects], lines, memory)
             except _Misfit:
-                raise self._explain(lines, name) from None
+                raise self._explain(lines, name, partitions) from None
         return parsed
 
     def _refuse_new_keys(self, objects: list[dict[str, Any]]) -> None:
@@ -59,9 +65,12 @@ class LineParser:
                 paste = features_to_paste(self.schema, found, new)
                 raise RowError(row, f"the lines that gave the schema had no {new}. Pass\n{paste}", new[0])
 
-    def _explain(self, lines: list[bytes], name: str) -> RowError:
-        row = next(row for row, line in enumerate(lines) if not self._fields[name].takes(line))
-        found, feature = object_of(lines[row]), self.schema[name]
+    def _explain(self, lines: list[bytes], name: str, partitions: Sequence[Partition]) -> RowError:
+        for row, line in enumerate(lines):
+            found = (partitions[row] if partitions else {}) | object_of(line)
+            if not self._fields[name].takes(found.get(name), line):
+                break
+        feature = self.schema[name]
         held = "holds null" if name in found else f"lacks this key (it has {list(found)!s:.200})"
         if (value := found.get(name)) is not None:
             held = f"holds {reprlib.repr(value)}"
@@ -110,10 +119,10 @@ class _Field:
             return default
         raise ValueError(f"The default of the feature {self._name!r} does not fit {self._feature}.")
 
-    def takes(self, line: bytes) -> bool:
+    def takes(self, value: Any, line: bytes) -> bool:
         try:
             with suppress(RowError):  # That is another fault, and is found in its turn.
-                self.column([object_of(line).get(self._name)], [line], HEAP)
+                self.column([value], [line], HEAP)
         except _Misfit:
             return False
         return True

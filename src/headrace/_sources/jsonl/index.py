@@ -11,12 +11,14 @@ from headrace._sources.indexing import Indexer
 from headrace._sources.inflating import inflated_copy
 from headrace._sources.jsonl.lines import MAX_LINE_BYTES, Block, Splitter
 from headrace._sources.sidecar import ShardIndex
+from headrace._storage.cache import Stamp
 from headrace._storage.compression import DamagedStream, inflate, looks_compressed
 from headrace._storage.file import File
 from headrace._storage.sequential import opened, pieces_of
 
 _ARRAYS = {"starts": "<i8", "lengths": "<u4", "checksums": "<u4", "gaps": "<i8", "gap_lines": "<i8", "unbraced": "<i8"}
 _MAGIC_BYTES = 8
+_KNOWS_RETURNS = "knows_returns"
 
 
 class JsonlIndexer(Indexer):
@@ -38,6 +40,13 @@ class JsonlIndexer(Indexer):
 
     def from_dali(self, text: str, file: File) -> None:
         return None
+
+    def decoded(self, stored: bytes, stamp: Stamp) -> ShardIndex | None:
+        """An earlier Headrace took a file whose lines end in carriage returns for one line."""
+        index = super().decoded(stored, stamp)
+        if index and len(index.arrays.get("starts", ())) == 1 and not index.facts.get(_KNOWS_RETURNS):
+            return None
+        return index
 
     def is_sound(self, index: ShardIndex) -> bool:
         if not index.has_arrays(_ARRAYS):
@@ -77,7 +86,7 @@ class _Builder:
             advance(len(piece))
         self._add(self.splitter.finish())
         arrays = {name: np.concatenate(self._parts.pop(name)) for name in _ARRAYS}
-        return ShardIndex({"size": self.splitter.size, "compressed": compressed}, arrays)
+        return ShardIndex({"size": self.splitter.size, "compressed": compressed, _KNOWS_RETURNS: True}, arrays)
 
     def _add(self, blocks: list[Block]) -> None:
         for lines, offset, numbers, is_braced in blocks:

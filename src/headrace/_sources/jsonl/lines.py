@@ -9,6 +9,9 @@ import numpy as np
 from headrace._blobs import Blobs
 from headrace._errors import Origin, RowError
 from headrace._memory import Array
+from headrace._sources.jsonl.long_lines import LONG_LINE_BYTES, Scout
+from headrace._sources.jsonl.objects import MAX_SPACE_AROUND_RETURN, RETURN_BETWEEN_OBJECTS
+from headrace._sources.other_formats import other_format
 from headrace._storage.file import File
 
 MAX_LINE_BYTES = 256 * 2**20
@@ -16,13 +19,12 @@ _MAX_BLANK_BYTES = 8 * 2**20
 _NEWLINE, _RETURN, _OPEN, _CLOSE = b"\n\r{}"
 _SPACE = b" \t\r"
 _JUDGED_LINES = 1000
+_JUDGED_BYTES = 512
+_LINE_END_BYTES = 2 * MAX_SPACE_AROUND_RETURN + 8
 _ONE_A_LINE = "JSON Lines has one whole object on each line"
 _ADVICE = {
     b"[": f"{_ONE_A_LINE}, and this is an array. `jq -c '.[]'` converts an array of objects",
     b"{": f"{_ONE_A_LINE}, and no comma after it. `jq -c .` converts objects that span lines",
-    b"\x28\xb5\x2f\xfd": "It is compressed with Zstandard. Inflate it, or compress it with gzip",
-    b"PAR1": "It is Parquet. Use read_parquet",
-    b"version https://git-lfs": "It is a pointer of Git LFS. Run `git lfs pull`",
 }
 
 
@@ -58,6 +60,7 @@ class Splitter:
         self._file, self._pending, self._is_packed = file, bytearray(), is_packed
         self.size = self.records = self._lines = self._unbraced = self._blank_bytes = 0
         self._bad_start: tuple[int, bytes] | None = None
+        self._scout = Scout(file, is_packed)
 
     def blocks(self, pieces: Iterable[bytes]) -> Iterator[Block]:
         for piece in pieces:
@@ -66,23 +69,42 @@ class Splitter:
 
     def feed(self, piece: bytes) -> list[Block]:
         """Pieces must be shorter than the longest line allowed."""
-        first, last = piece.find(b"\n"), piece.rfind(b"\n")
-        if len(self._pending) + (len(piece) if first < 0 else first) > MAX_LINE_BYTES:
-            advice = _advice(bytes(self._pending[:64]).removeprefix(BOM_UTF8).lstrip(), _ONE_A_LINE, but_for=b"{")
+        offset, earlier = self.size - len(self._pending), len(self._pending)
+        self._pending += piece
+        self.size += len(piece)
+        # A line end of the old kind may have begun in the last piece.
+        fresh = max(earlier - _LINE_END_BYTES, 0)
+        self._replace_returns(fresh)
+        first, last = self._pending.find(b"\n", fresh), self._pending.rfind(b"\n", fresh)
+        if first > MAX_LINE_BYTES or (first < 0 and self._goes_on_too_long(offset)):
+            advice = self._advice(bytes(self._pending[:_JUDGED_BYTES]), _ONE_A_LINE, but_for=b"{")
             raise self.error(f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB. {advice}")
-        offset, self.size = self.size - len(self._pending), self.size + len(piece)
         if last < 0:
-            self._pending += piece
             return []
-        text = b"".join([self._pending, memoryview(piece)[: last + 1]])
-        self._pending = bytearray(piece[last + 1 :])
+        text = bytes(memoryview(self._pending)[: last + 1])
+        self._pending = self._pending[last + 1 :]
         block = self._split(text, offset)
         self._blank_bytes = 0 if len(block.lines) else self._blank_bytes + len(text)
         if self._is_packed and self._blank_bytes > _MAX_BLANK_BYTES:
             raise self.error(f"the blank lines before this one are above the limit of {_MAX_BLANK_BYTES >> 20} MiB")
-        if self.records >= _JUDGED_LINES:  # So that rubbish is not read to its end.
+        is_known_format = self._bad_start is not None and other_format(self._file, self._bad_start[1]) is not None
+        if self.records >= _JUDGED_LINES or is_known_format:  # So that rubbish is not read to its end.
             self._require_objects()
         return [block] if len(block.lines) else []
+
+    def _replace_returns(self, start: int) -> None:
+        """Makes line feeds of the carriage returns that end lines alone. That moves no byte."""
+        if self._pending.find(b"\r", start) >= 0:
+            for match in list(RETURN_BETWEEN_OBJECTS.finditer(self._pending, start)):
+                self._pending[match.start() : match.end()] = match[0].replace(b"\r", b"\n")
+
+    def _goes_on_too_long(self, offset: int) -> bool:
+        """Of the unfinished line that starts there. Many files are read at once, so none may hold it to the limit."""
+        if len(self._pending) > MAX_LINE_BYTES:
+            return True
+        return len(self._pending) > LONG_LINE_BYTES and not self._scout.finds_line_end(
+            self.size, offset + MAX_LINE_BYTES
+        )
 
     def finish(self) -> list[Block]:
         block = self._split(bytes(self._pending) + b"\n", self.size - len(self._pending))
@@ -106,7 +128,7 @@ class Splitter:
         kept = np.flatnonzero(starts < ends)
         block = Block(Blobs(data, starts, ends - starts)[kept], offset, self._lines + 1 + kept, is_braced[kept])
         if len(kept) and not self.records and not block.is_braced[0]:
-            self._bad_start = int(block.numbers[0]), block.lines.view(0)[:40].tobytes()
+            self._bad_start = int(block.numbers[0]), text[block.lines.starts[0] :][:_JUDGED_BYTES]
         self._lines, self.records = self._lines + len(newlines), self.records + len(kept)
         self._unbraced += int(np.count_nonzero(~block.is_braced))
         return block
@@ -115,10 +137,13 @@ class Splitter:
         """A few bad lines are damage, which `on_error` may pass over. These are another format."""
         if self._bad_start and 2 * self._unbraced > self.records:
             line, start = self._bad_start
-            advice = _advice(start, f"{_ONE_A_LINE}, in UTF-8")
-            cause = f"the file is not JSON Lines: it starts with {start!r}. {advice}"
+            advice = self._advice(start, f"{_ONE_A_LINE}, in UTF-8")
+            cause = f"the file is not JSON Lines: it starts with {start.splitlines()[0][:40]!r}. {advice}"
             raise RowError(0, cause).naming([origin_of(self._file, 0, line)])
 
-
-def _advice(start: bytes, otherwise: str, but_for: bytes = b"") -> str:
-    return next((text for sign, text in _ADVICE.items() if start.startswith(sign) and sign != but_for), otherwise)
+    def _advice(self, start: bytes, otherwise: str, but_for: bytes = b"") -> str:
+        start = start.removeprefix(BOM_UTF8).lstrip(_SPACE)
+        for sign, advice in _ADVICE.items():
+            if start.startswith(sign) and sign != but_for:
+                return advice
+        return other_format(self._file, start) or otherwise

@@ -22,6 +22,7 @@ from headrace._sources.jsonl.index import JsonlIndexer, line_number, streamed_bl
 from headrace._sources.jsonl.inference import infer_schema
 from headrace._sources.jsonl.lines import origin_of
 from headrace._sources.jsonl.objects import object_of
+from headrace._sources.partitions import Partition, partitions_of
 from headrace._sources.sampling import one_from_each_stretch, spread
 from headrace._sources.shard_stream import ShardStream, as_samples
 from headrace._sources.source import BuiltInSource
@@ -41,6 +42,7 @@ class JsonlSource(BuiltInSource):
     def __init__(self, paths: Paths, features: Schema | None, storage: Storage) -> None:
         declared = _declared(features)
         self._shards = find_shards(paths, storage)[0]
+        self._partitions = _partitions(self._shards, declared)
         shards = Indexes(self._shards, storage, JsonlIndexer()).completed()
         each = [shard.index.arrays for shard in shards]
         self._first_records = offsets_from([len(arrays["starts"]) for arrays in each])
@@ -59,7 +61,7 @@ class JsonlSource(BuiltInSource):
         except RowError as error:
             raise error.naming([self._origin(int(ids[error.row]))]) from None
         unseen = len(np.setdiff1d(unbraced, ids))
-        self._parser = _parser_for(lines, lambda row: self._origin(int(ids[row])), declared, unseen)
+        self._parser = _parser_for(lines, lambda row: self._origin(int(ids[row])), declared, self._partitions, unseen)
         self.schema = self._parser.schema
 
     def _surveyed_ids(self) -> Array:
@@ -88,6 +90,12 @@ class JsonlSource(BuiltInSource):
         record -= int(self._first_records[shard])
         return origin_of(self._shards[shard], record, line_number(*self._gaps[shard], record))
 
+    def _cache_key(self) -> str:
+        key = super()._cache_key()
+        if self._partitions:
+            key += f" {self._partitions} {self._first_records.tolist()}"
+        return key
+
     def _stamps(self, request: Request, columns: Sequence[str]) -> Array:
         """The fingerprint covers every line, and each is compared with its checksum."""
         return request.positions
@@ -108,17 +116,24 @@ class JsonlSource(BuiltInSource):
         if (differs := _native.checksums(lines.arrays) != self._checksums[request.positions]).any():
             cause = "the line is not as its index says, so it is damaged or the index is out of date"
             raise RowError(differs.argmax(), cause)
-        return self._parser.parse(lines, columns, request.memory)
+        partitions = []
+        if self._partitions:
+            partitions = [self._partitions[shard] for shard in self._ranges(request.positions)[0].tolist()]
+        return self._parser.parse(lines, columns, request.memory, partitions)
 
 
 class JsonlStream(ShardStream):
     def __init__(self, paths: Paths, features: Schema | None, storage: Storage) -> None:
         declared, files = _declared(features), find_shards(paths, storage)[0]
         super().__init__(files, f"read_jsonl({in_short(files)}, stream=True)")
+        partitions = _partitions(files, declared)
+        self._partitions = {file.path: partition for file, partition in zip(files, partitions, strict=False)}
         self._parser = declared or LineParser({}, inferred=True)
         if first := next(((file, block) for file in files for block in streamed_blocks(file)), None):
             file, block = first
-            self._parser = _parser_for(block.lines, lambda row: origin_of(file, row, block.numbers[row]), declared)
+            self._parser = _parser_for(
+                block.lines, lambda row: origin_of(file, row, block.numbers[row]), declared, partitions
+            )
 
     def holds_objects(self, name: str) -> bool:
         return name in self._parser.schema and self._parser.schema[name].dtype in (None, "object")
@@ -126,8 +141,9 @@ class JsonlStream(ShardStream):
     def samples_of(self, file: File) -> Iterator[dict[str, Any]]:
         schema, record = self._parser.schema, 0
         for block in streamed_blocks(file):
+            partitions = [self._partitions[file.path]] * len(block.lines) if self._partitions else []
             try:
-                columns = self._parser.parse(block.lines, list(schema), HEAP)
+                columns = self._parser.parse(block.lines, list(schema), HEAP, partitions)
             except RowError as error:
                 raise error.naming([origin_of(file, record + error.row, block.numbers[error.row])]) from None
             yield from as_samples(columns, schema, len(block.lines))
@@ -138,8 +154,19 @@ def _declared(features: Schema | None) -> LineParser | None:
     return None if features is None else LineParser(as_schema(features, "features"), inferred=False)
 
 
+def _partitions(files: Sequence[File], declared: LineParser | None) -> list[Partition]:
+    """One for each file, or none at all if no folder is a partition."""
+    schema = declared.schema if declared else {}
+    partitions = partitions_of(files, [name for name, feature in schema.items() if feature.dtype in ("str", "bytes")])
+    return partitions if any(partitions) else []
+
+
 def _parser_for(
-    sample: Blobs, origin: Callable[[int], Origin], declared: LineParser | None, unseen_malformed: int = 0
+    sample: Blobs,
+    origin: Callable[[int], Origin],
+    declared: LineParser | None,
+    partitions: list[Partition],
+    unseen_malformed: int = 0,
 ) -> LineParser:
     """Malformed lines only get a warning here, since `on_error` is not known yet."""
     objects, first = [], None
@@ -155,11 +182,11 @@ def _parser_for(
         extent = "A line is malformed" if count == 1 else f"At least {count:,} lines are malformed"
         advice = "`headrace verify` lists all such lines. Reading one raises, unless on_error is 'replace' or 'mask'"
         warnings.warn(f"{extent}: {first}. {advice}.", stacklevel=4)
-    keys = set[str]().union(*objects)
+    keys = set[str]().union(*objects, *partitions)
     if declared is None:
         if objects and not keys:
             raise ValueError(f"Found only empty objects in {origin(0).file}.")
-        return LineParser(infer_schema(objects), inferred=True)
+        return LineParser(dict(sorted((infer_schema(partitions) | infer_schema(objects)).items())), inferred=True)
     lacking = [name for name, feature in declared.schema.items() if name not in keys and feature.default is None]
     if lacking and keys - declared.schema.keys():  # A misspelt list would be empty in every sample.
         warnings.warn(

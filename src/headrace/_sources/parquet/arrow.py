@@ -1,7 +1,7 @@
-"""Arrow's columns as ours. Structs are flattened, with `/` between the names."""
+"""Arrow's arrays as our columns."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import math
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,78 +9,33 @@ import pyarrow.compute
 
 from headrace._blobs import Blobs
 from headrace._columns import Column
+from headrace._errors import RowError
 from headrace._memory import Array, Memory
 from headrace._ragged import Ragged, offsets_from
-from headrace._schema import Feature
+from headrace._schema import Feature, Shape, is_numeric
+from headrace._sources.parquet.leaves import OBJECT, Leaf, is_list, plain_type
 from headrace._sources.source import NullValue
-
-_OBJECT = Feature(object, None)
-
-
-class Leaf(NamedTuple):
-    path: tuple[str, ...]
-    feature: Feature
-
-
-def leaves_of(name: str, kind: Any, path: tuple[str, ...]) -> Iterator[tuple[str, Leaf]]:
-    kind = _plain_type(kind)
-    if not pa.types.is_struct(kind):
-        yield name, Leaf(path, _feature(kind))
-    elif {field.name for field in kind} == {"bytes", "path"}:  # How Hugging Face stores an image or a sound.
-        yield name, Leaf((*path, "bytes"), Feature(bytes))
-    else:
-        for field in kind:
-            yield from leaves_of(f"{name}/{field.name}", field.type, (*path, field.name))
-
-
-def _plain_type(kind: Any) -> Any:
-    kind = kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
-    return kind.value_type if pa.types.is_dictionary(kind) else kind
-
-
-def _is_number(kind: Any) -> bool:
-    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
-
-
-def _is_list(kind: Any) -> bool:
-    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-
-
-def _feature(kind: Any) -> Feature:
-    if _is_number(kind):
-        return Feature(pa.array([], kind).to_numpy(zero_copy_only=False).dtype)
-    if kind in (pa.string(), pa.large_string(), pa.string_view()):
-        return Feature(str)
-    if kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind):
-        return Feature(bytes)
-    if _is_list(kind) and (inner := _feature(_plain_type(kind.value_type))).shape is not None:
-        size = kind.list_size if pa.types.is_fixed_size_list(kind) and None not in inner.shape else None
-        return Feature(inner.dtype, (size, *inner.shape))
-    return _OBJECT
 
 
 def leaf_array(table: Any, leaf: Leaf) -> Any:
-    """One array, with offsets wide enough for any number of rows to be put together."""
+    """One array. It has the leaf's type, so that those of all files can be put together, unless it holds objects."""
     column = table.column(0)
     for name in leaf.path[1:]:
         column = pyarrow.compute.struct_field(column, [name])
-    kind = _plain_type(column.type)
-    if leaf.feature.shape == () and str(leaf.feature.dtype) in ("bytes", "str"):
-        kind = pa.large_binary() if leaf.feature.dtype == "bytes" else pa.large_string()
-    return column.cast(kind).combine_chunks()
+    column = column.cast(plain_type(column.type)) if leaf.feature == OBJECT else column.cast(leaf.kind)
+    return column.combine_chunks()
 
 
-def column_of(array: Any, feature: Feature, memory: Memory) -> Column:
-    """A null float is NaN and a null list is empty. Text and objects may be None. Any other null is an error."""
-    if isinstance(feature.dtype, np.dtype):
-        numbers = _numbers(array, feature.shape or (), np.arange(len(array)))
-        if isinstance(numbers, Ragged):
-            return numbers
-        column = memory.column(numbers.shape, feature.dtype)
-        column[...] = numbers
-        return column
+def column_of(array: Any, leaf: Leaf, memory: Memory) -> Column:
+    """A null float is NaN and a null list is empty. A single number of another kind, or text, is None.
+
+    Any other null is an error.
+    """
+    feature = leaf.feature
+    if is_numeric(feature):
+        return _column_of_numbers(array, leaf, memory)
     if feature != Feature(bytes):
-        return array.to_pylist()
+        return objects_of(array)
     if array.null_count:
         cause = "it is null. If it is a file of a Hugging Face data set, save that with its files embedded"
         raise NullValue(_nulls(array).argmax(), cause)
@@ -89,19 +44,69 @@ def column_of(array: Any, feature: Feature, memory: Memory) -> Column:
     return Blobs(np.frombuffer(data or b"", np.uint8), bounds[:-1].copy(), np.diff(bounds))
 
 
+def objects_of(array: Any) -> list[Any]:
+    try:
+        return array.to_pylist()
+    except (OverflowError, ValueError):
+        return [_object_at(array, row) for row in range(len(array))]
+
+
+def _object_at(array: Any, row: int) -> Any:
+    """A time that Python cannot hold, such as one after the year 9999, is given as NumPy's, in UTC."""
+    try:
+        return array[row].as_py()
+    except (OverflowError, ValueError) as error:
+        if not (pa.types.is_timestamp(array.type) or pa.types.is_date(array.type) or pa.types.is_duration(array.type)):
+            raise RowError(row, f"it cannot be made a Python value ({error})") from None
+        return array.slice(row, 1).to_numpy(zero_copy_only=False)[0]
+
+
+def _column_of_numbers(array: Any, leaf: Leaf, memory: Memory) -> Column:
+    feature = leaf.feature
+    if array.null_count and feature.shape == () and feature.dtype.kind != "f":
+        return [None if value is None else feature.dtype.type(value) for value in array.to_pylist()]
+    stored_shape = list(feature.shape or ())
+    outer = len(stored_shape) - len(leaf.permutation)
+    for axis, stored_axis in enumerate(leaf.permutation):
+        stored_shape[outer + stored_axis] = (feature.shape or ())[outer + axis]
+    numbers = _permuted(_numbers(array, tuple(stored_shape), np.arange(len(array))), leaf.permutation)
+    if isinstance(numbers, Ragged):
+        return numbers
+    column = memory.column(numbers.shape, feature.dtype)
+    column[...] = numbers
+    return column
+
+
+def _permuted(numbers: Any, permutation: tuple[int, ...]) -> Any:
+    if not permutation:
+        return numbers
+    if isinstance(numbers, Ragged):
+        return Ragged(_permuted(numbers.values, permutation), numbers.offsets)
+    outer = numbers.ndim - len(permutation)
+    return np.ascontiguousarray(numbers.transpose(*range(outer), *(outer + axis for axis in permutation)))
+
+
 def _nulls(array: Any) -> Array:
     return array.is_null().to_numpy(zero_copy_only=False)
 
 
-def _numbers(array: Any, shape: tuple[int | None, ...], rows: Array) -> Any:
+def _numbers(array: Any, shape: Shape, rows: Array) -> Any:
     """`rows` has the row of each value, for errors."""
-    array = array.cast(_plain_type(array.type))
+    array = array.cast(plain_type(array.type))
     may_be_null = shape[:1] == (None,) or pa.types.is_floating(array.type)
     if array.null_count and not may_be_null:
-        cause = "it is null, which only floats, text and lists can be. Leave the column out, or pass on_error"
+        cause = "it is null or holds a null, which its array cannot. Leave the column out, or pass on_error"
         raise NullValue(rows[_nulls(array).argmax()], cause)
-    if not shape:
+    if not is_list(array.type):
         return np.array(array.to_numpy(zero_copy_only=False))
     lengths = pyarrow.compute.list_value_length(array).fill_null(0).to_numpy()
-    values = _numbers(array.flatten(), shape[1:], np.repeat(rows, lengths))
-    return Ragged(values, offsets_from(lengths)) if shape[0] is None else values.reshape(len(array), *shape)
+    if shape[:1] == (None,):
+        return Ragged(_numbers(array.flatten(), shape[1:], np.repeat(rows, lengths)), offsets_from(lengths))
+    # The innermost list holds all the axes that are left, which for a flat tensor are several.
+    is_innermost = not is_list(plain_type(array.type.value_type))
+    expected = math.prod(shape) if is_innermost else shape[0]  # type: ignore[arg-type]
+    if (differs := lengths != expected).any():
+        cause = f"a list in it has {lengths[differs.argmax()]} values, and its shape needs {expected}"
+        raise RowError(rows[differs.argmax()], cause)
+    values = _numbers(array.flatten(), () if is_innermost else shape[1:], np.repeat(rows, lengths))
+    return values.reshape(len(array), *shape)

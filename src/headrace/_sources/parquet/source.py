@@ -1,9 +1,7 @@
 """Parquet files as one indexed source. The footers give the counts, and only the needed column chunks are read."""
 
-import json
 import zlib
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,14 +9,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from headrace._columns import Columns, rows_by_group
-from headrace._errors import Origin, RowError, blaming_column
+from headrace._columns import Column, Columns, rows_by_group
+from headrace._errors import Origin, RowError, blaming_column, blaming_rows
 from headrace._machine import memory_state, ranks_on_node
 from headrace._memory import Array
 from headrace._order.request import Request
 from headrace._ragged import offsets_from
-from headrace._sources.parquet.arrow import Leaf, column_of, leaf_array, leaves_of
+from headrace._sources.other_formats import other_format
+from headrace._sources.parquet.arrow import column_of, leaf_array, objects_of
 from headrace._sources.parquet.groups import DecodedGroups
+from headrace._sources.parquet.leaves import OBJECT
+from headrace._sources.parquet.schema import CommonSchema, common_classes, partition_leaves
+from headrace._sources.partitions import partitions_of
 from headrace._sources.sampling import digest
 from headrace._sources.source import BuiltInSource
 from headrace._storage.file import in_short
@@ -26,7 +28,7 @@ from headrace._storage.files import Files
 from headrace._storage.finding import Storage
 from headrace._storage.load import Load
 from headrace._storage.paths import Paths
-from headrace._storage.sequential import Reader
+from headrace._storage.sequential import Reader, head_of
 from headrace._storage.transfers import Transfer
 
 _SHARE_OF_FREE_MEMORY = 1 / 8
@@ -40,11 +42,13 @@ class ParquetSource(BuiltInSource):
         self._files = Files(self._shards, 0, exact=True)
         footers = [Transfer(lambda _, n=n: self._footer(n)).start() for n in range(len(self._shards))]  # type: ignore[misc]
         self._footers = [footer.result() for footer in footers]
-        self._leaves = self._common_leaves()
+        self._stored = CommonSchema(self._shards, self._footers)
+        self._partitions = partitions_of(self._shards)
+        self._leaves = dict(self._stored.leaves)
+        for name, leaf in partition_leaves(self._partitions).items():
+            self._leaves.setdefault(name, leaf)
         self.schema = {name: leaf.feature for name, leaf in self._leaves.items()}
-        self.classes, *others = (_classes(footer.schema.to_arrow_schema()) for footer in self._footers)
-        if odd := [file for file, classes in zip(self._shards[1:], others, strict=True) if classes != self.classes]:
-            raise ValueError(f"{self._shards[0]} and {odd[0]} have different classes, so their labels cannot be mixed.")
+        self.classes = common_classes(self._shards, self._footers)
 
         self._groups = [(n, group) for n, footer in enumerate(self._footers) for group in range(footer.num_row_groups)]
         self._first_rows = offsets_from([self._footers[n].row_group(group).num_rows for n, group in self._groups])
@@ -56,9 +60,14 @@ class ParquetSource(BuiltInSource):
         in_memory = decoded <= _SHARE_OF_FREE_MEMORY * memory_state()[0] / ranks_on_node()
         self._decoded = DecodedGroups(in_memory, self._files.load.is_local)
 
-    def _open(self, number: int, footer: Any = None) -> Any:
-        reader = Reader(self._files, number, self._shards[number].size)
-        return pyarrow.parquet.ParquetFile(reader, metadata=footer, pre_buffer=False, page_checksum_verification=True)
+    def _open(self, number: int, footer: Any = None, int96_unit: str = "ns") -> Any:
+        return pyarrow.parquet.ParquetFile(
+            Reader(self._files, number, self._shards[number].size),
+            metadata=footer,
+            pre_buffer=False,
+            page_checksum_verification=True,
+            coerce_int96_timestamp_unit=int96_unit,
+        )
 
     def _footer(self, number: int) -> Any:
         try:
@@ -66,23 +75,16 @@ class ParquetSource(BuiltInSource):
         except (pa.ArrowException, OSError) as error:
             if getattr(error, "errno", None):
                 raise
-            raise ValueError(f"{self._shards[number]} is damaged or not Parquet: {error}") from None
-
-    def _common_leaves(self) -> dict[str, Leaf]:
-        schemas = [footer.schema.to_arrow_schema() for footer in self._footers]
-        if len(set(schemas[0].names)) < len(schemas[0].names):
-            raise ValueError(f"{self._shards[0]} has two columns with one name: {schemas[0].names}.")
-        each = [dict(leaf for f in schema for leaf in leaves_of(f.name, f.type, (f.name,))) for schema in schemas]
-        for file, leaves in zip(self._shards, each, strict=True):
-            if differing := sorted(name for name in {*leaves, *each[0]} if leaves.get(name) != each[0].get(name)):
-                raise ValueError(f"{self._shards[0]} and {file} differ in the columns {differing}.")
-        return each[0]
+            file = self._shards[number]
+            head = head_of(file)
+            advice = None if head.startswith(b"PAR1") else other_format(file, head)
+            raise ValueError(f"{file} is damaged or not Parquet: {advice or error}") from None
 
     @cached_property
     def fingerprint(self) -> str:  # type: ignore[override]
-        return digest(
-            [*self.schema, f"{zlib.crc32(self._first_rows.data)}", *(f"{file.size}" for file in self._shards)]
-        )
+        """Partition columns are left out, as saved states were made without them."""
+        sizes = (f"{file.size}" for file in self._shards)
+        return digest([*self._stored.leaves, f"{zlib.crc32(self._first_rows.data)}", *sizes])
 
     def __str__(self) -> str:
         return f"read_parquet({in_short(self._shards)})"
@@ -102,7 +104,9 @@ class ParquetSource(BuiltInSource):
         return request.positions
 
     def _parts(self, name: str, number: int) -> list[int]:
-        """The numbers of the stored columns that hold this one."""
+        """The numbers of the stored columns that hold this one. There are none if the file lacks it."""
+        if not self._stored.is_stored(name, number):
+            return []
         path = self._leaves[name].path
         stored = self._open(number, self._footers[number]).reader.column_paths
         return [index for index, parts in enumerate(stored) if tuple(parts[: len(path)]) == path]
@@ -112,7 +116,7 @@ class ParquetSource(BuiltInSource):
         if name not in self._chunks_of:
             parts = [self._parts(name, number) for number in range(len(self._shards))]
             groups = ([*map(self._footers[n].row_group(group).column, parts[n])] for n, group in self._groups)
-            self._chunks_of[name] = [np.array([*map(_extent, chunks)]).reshape(-1, 3) for chunks in groups]
+            self._chunks_of[name] = [np.array([*map(_extent, chunks)], np.int64).reshape(-1, 3) for chunks in groups]
         return self._chunks_of[name]
 
     def _load(self, columns: Sequence[str]) -> Load:
@@ -127,7 +131,7 @@ class ParquetSource(BuiltInSource):
 
     def _key(self, name: str, index: int) -> str:
         number, group = self._groups[index]
-        return f"{self._versions[number]} {group} {name!r}"
+        return f"{self._versions[number]} {group} {name!r} {self._leaves[name].kind}"
 
     def _foresee(self, request: Request, columns: Sequence[str], fits: bool) -> None:
         if self._files.are_in_place:
@@ -143,9 +147,19 @@ class ParquetSource(BuiltInSource):
 
     def _decode(self, name: str, index: int) -> Any:
         number, group = self._groups[index]
-        reader = self._open(number, self._footers[number]).reader
-        table = reader.read_row_group(group, column_indices=self._parts(name, number), use_threads=False)
-        return leaf_array(table, self._leaves[name])
+        footer, parts = self._footers[number], self._parts(name, number)
+
+        def read(int96_unit: str) -> Any:
+            reader = self._open(number, footer, int96_unit).reader
+            return leaf_array(reader.read_row_group(group, column_indices=parts, use_threads=False), self._leaves[name])
+
+        array = read("ns")
+        if any(footer.schema.column(part).physical_type == "INT96" for part in parts):
+            # Nanoseconds wrap around outside the years 1677 to 2262. Microseconds do not, but are coarser.
+            coarse = read("us")
+            if not array.cast(coarse.type, safe=False).equals(coarse):
+                return coarse
+        return array
 
     def _fetch(self, request: Request, columns: Sequence[str]) -> Columns:
         indices = self._group_of(request.positions)
@@ -157,13 +171,24 @@ class ParquetSource(BuiltInSource):
             with blaming_column(name):
                 for rows in groups:
                     request.raise_if_stopped()
-                    parts.append(
-                        self._group(name, int(indices[rows[0]]), rows[0]).take(within[done : done + len(rows)])
-                    )
+                    parts.append(self._rows(name, int(indices[rows[0]]), within[done : done + len(rows)], rows[0]))
                     done += len(rows)
-                array = parts[0] if len(parts) == 1 else pa.concat_arrays(parts).take(back)
-                fetched[name] = column_of(array, self.schema[name], request.memory)
+                if self.schema[name] == OBJECT:
+                    fetched[name] = _objects_in_order(parts, groups)
+                else:
+                    array = parts[0] if len(parts) == 1 else pa.concat_arrays(parts).take(back)
+                    fetched[name] = column_of(array, self._leaves[name], request.memory)
         return fetched
+
+    def _rows(self, name: str, index: int, within: Any, row: int) -> Any:
+        """Some rows of one row group. `row` is the one to blame."""
+        number = self._groups[index][0]
+        if self._stored.is_stored(name, number):
+            return self._group(name, index, row).take(within)
+        kind, value = self._leaves[name].kind, self._partitions[number].get(name)
+        if value is None or name in self._stored.leaves:
+            return pa.nulls(len(within), kind)
+        return pa.repeat(pa.scalar(value, kind), len(within))
 
     def _group(self, name: str, index: int, row: int) -> Any:
         try:
@@ -173,17 +198,15 @@ class ParquetSource(BuiltInSource):
             raise RowError(row, error if is_io else f"its row group is damaged: {error}") from None
 
 
+def _objects_in_order(parts: list[Any], groups: list[Array]) -> Column:
+    """Each part is converted alone, as their types may differ: in a time's unit, or in a struct's fields."""
+    objects = {}
+    for part, rows in zip(parts, groups, strict=True):
+        with blaming_rows(rows):
+            objects.update(zip(rows.tolist(), objects_of(part), strict=True))
+    return [objects[row] for row in range(len(objects))]
+
+
 def _extent(chunk: Any) -> tuple[int, int, int]:
     start = min(chunk.data_page_offset, chunk.dictionary_page_offset or chunk.data_page_offset)
     return start, chunk.total_compressed_size, chunk.total_uncompressed_size
-
-
-def _classes(schema: Any) -> list[str] | None:
-    """Hugging Face's names for the column `label`, or for its only column of classes."""
-    with suppress(KeyError, TypeError, ValueError, AttributeError):
-        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        named = {
-            name: f["names"] for name, f in features.items() if isinstance(f, dict) and f.get("_type") == "ClassLabel"
-        }
-        return named.get("label") or (named.popitem()[1] if len(named) == 1 else None)
-    return None

@@ -1,10 +1,8 @@
-"""Tar shards as one indexed source, or as a stream. Each extension is a column."""
+"""Tar shards as one indexed source. Each extension is a column."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from tarfile import TarError
-from typing import Any
 
 import numpy as np
 
@@ -18,31 +16,43 @@ from headrace._ragged import offsets_from
 from headrace._schema import Feature
 from headrace._sources.indexing import Indexes, find_shards
 from headrace._sources.sampling import digest
-from headrace._sources.shard_stream import ShardStream
 from headrace._sources.source import BuiltInSource
-from headrace._sources.tar import index
+from headrace._sources.tar import checks
+from headrace._sources.tar.columns import KEY
 from headrace._sources.tar.fields import Field
-from headrace._sources.tar.index import BLOCK, UNKNOWN_CHECKSUM
-from headrace._storage.compression import DamagedStream, inflate
-from headrace._storage.file import File, in_short
+from headrace._sources.tar.index import BLOCK, UNKNOWN_CHECKSUM, TarIndexer
+from headrace._sources.tar.options import TarOptions
+from headrace._storage.file import in_short
 from headrace._storage.files import Files
 from headrace._storage.finding import Storage
 from headrace._storage.load import Load
 from headrace._storage.paths import Paths
-from headrace._storage.sequential import opened, pieces_of
 
-KEY = "__key__"
 _SIZE_FIELD = slice(124, 136)
+_NO_MEMBER = -1
 
 
 class TarSource(BuiltInSource):
-    def __init__(self, paths: Paths, decode: bool, storage: Storage) -> None:
-        self._shards = find_shards(paths, storage)[0]
-        shards = Indexes(self._shards, storage, index.TarIndexer()).completed()
+    def __init__(self, paths: Paths, options: TarOptions, storage: Storage) -> None:
+        self._shards, self._options = find_shards(paths, storage)[0], options
+        shards = Indexes(self._shards, storage, TarIndexer(options.at_last_dot)).completed()
+        for shard in shards:
+            if options.requires_closed:
+                checks.require_closed(shard)
+            checks.require_adjacent_members(shard)
+        if options.checks_dots:
+            checks.require_plain_dots(self, shards)
+
         names = sorted({name for shard in shards for name in shard.index.facts["fields"]})
         self._numbers = {name: number for number, name in enumerate(names)}
-        self._fields = {name: Field(name, decode) for name in names}
-        self.schema = {KEY: Feature(str), **{name: field.feature for name, field in self._fields.items()}}
+        self._fields = {name: Field(name, options.decodes) for name in names}
+        self._choices = dict(sorted(options.columns.of(names).items()))
+        """The fields that each column takes."""
+        if unmatched := [name for name in options.columns.given if name not in self._choices]:
+            wanted = list(options.columns.given[unmatched[0]])
+            raise ValueError(f"No member of {self} ends in one of {wanted}. They end in {names!s:.500}.")
+        features = {name: self._fields[fields[0]].feature for name, fields in self._choices.items()}
+        self.schema = {KEY: Feature(str), **features}
 
         each = [shard.index.arrays for shard in shards]
         self._first_records = offsets_from([len(arrays["firsts"]) for arrays in each])
@@ -55,6 +65,7 @@ class TarSource(BuiltInSource):
         self._member_fields = np.concatenate([r[arrays["fields"]] for r, arrays in zip(renumbered, each, strict=True)])
         self._firsts = offsets_from(np.concatenate([np.diff(a["firsts"], append=len(a["offsets"])) for a in each]))
         self._key_starts = offsets_from(np.concatenate([np.diff(a["key_ends"], prepend=0) for a in each]))
+        checks.require_one_format(self, options.columns, self._numbers, self._member_fields, self._firsts[:-1])
 
     @cached_property
     def fingerprint(self) -> str:  # type: ignore[override]
@@ -72,7 +83,10 @@ class TarSource(BuiltInSource):
         return Origin(str(self), record - int(self._first_records[shard]), str(self._shards[shard]), offset)
 
     def _cache_key(self) -> str:
-        return f"{super()._cache_key()} {[tuple(file.stamp()) for file in self._shards]}"
+        key = f"{super()._cache_key()} {[tuple(file.stamp()) for file in self._shards]}"
+        if given := self._options.columns.given:
+            key += f" {sorted(given.items())}"
+        return key
 
     def _stamps(self, request: Request, columns: Sequence[str]) -> Array:
         return request.positions
@@ -86,7 +100,7 @@ class TarSource(BuiltInSource):
         rows = np.repeat(np.arange(len(ids)), counts)
         members = np.arange(len(rows)) + (self._firsts[ids] - offsets_from(counts)[:-1])[rows]
         is_wanted = np.zeros(len(self._numbers), bool)
-        is_wanted[[self._numbers[name] for name in columns if name != KEY]] = True
+        is_wanted[[self._numbers[field] for name in columns if name != KEY for field in self._choices[name]]] = True
         chosen = is_wanted[self._member_fields[members]]
         return members[chosen], rows[chosen]
 
@@ -106,12 +120,12 @@ class TarSource(BuiltInSource):
         with blaming_rows(rows):
             framed = self._files.read(files, offsets, Blobs.empty(lengths, request.memory), request.stopped)
             self._require_as_indexed(framed, members)
-        contents, fetched = Blobs(framed.buffer, framed.starts + BLOCK, lengths - BLOCK), {}
+        contents, fields = Blobs(framed.buffer, framed.starts + BLOCK, lengths - BLOCK), self._member_fields[members]
+        fetched = {}
         for name in columns:
             with blaming_column(name):
-                chosen = np.flatnonzero(self._member_fields[members] == self._numbers.get(name))
                 fetched[name] = (
-                    self._keys_of(ids) if name == KEY else self._column(name, contents[chosen], rows[chosen], request)
+                    self._keys_of(ids) if name == KEY else self._column(name, contents, fields, rows, request)
                 )
         return fetched
 
@@ -127,47 +141,22 @@ class TarSource(BuiltInSource):
         keys = Blobs(self._keys, self._key_starts[ids], self._key_starts[ids + 1] - self._key_starts[ids])
         return [key.decode(errors="surrogateescape") for key in keys]
 
-    def _column(self, name: str, contents: Blobs, rows: Array, request: Request) -> Column:
-        field, values = self._fields[name], [MISSING] * len(request.positions)
-        if field.is_plain and len(rows) == len(values):
-            return contents
-        for row, data in zip(rows.tolist(), contents, strict=True):
+    def _column(self, name: str, contents: Blobs, fields: Array, rows: Array, request: Request) -> Column:
+        """`contents`, `fields` and `rows` describe the members that were read, for all columns."""
+        choices = self._choices[name]
+        chosen = np.full(len(request.positions), _NO_MEMBER)
+        for field in reversed(choices):  # The first choice is written last, so it wins.
+            members = np.flatnonzero(fields == self._numbers[field])
+            chosen[rows[members]] = members
+        present = np.flatnonzero(chosen != _NO_MEMBER)
+        if len(present) == len(chosen) and all(self._fields[field].is_plain for field in choices):
+            return contents[chosen]
+
+        decoders = {self._numbers[field]: self._fields[field] for field in choices}
+        members, values = chosen[present], [MISSING] * len(chosen)
+        for row, number, data in zip(present.tolist(), fields[members].tolist(), contents[members], strict=True):
             try:
-                values[row] = field.decoded(data)
+                values[row] = decoders[number].decoded(data)
             except ValueError as error:
                 raise RowError(row, str(error)) from None
-        return values if field.feature.dtype == "object" else column_from(values, request.memory)
-
-
-class TarStream(ShardStream):
-    def __init__(self, paths: Paths, decode: bool, storage: Storage) -> None:
-        files = find_shards(paths, storage)[0]
-        super().__init__(files, f"read_tar({in_short(files)}, stream=True)")
-        self._decodes = decode
-
-    def holds_objects(self, name: str) -> bool:
-        return Field(name, self._decodes).feature.dtype == "object"
-
-    def samples_of(self, file: File) -> Iterator[dict[str, Any]]:
-        sample: dict[str, Any] = {}
-        number = offset = 0
-        with opened(file) as content:
-            is_packed = index.is_compressed(content.read(BLOCK))
-            pieces = inflate(content) if is_packed else pieces_of(content)
-            try:
-                for member, read in index.streamed_members(pieces, file, is_packed) if file.size else ():
-                    if sample and sample[KEY] != member.key:
-                        yield sample
-                        sample, number = {}, number + 1
-                    if member.field in sample:
-                        raise index.repeated(file, number, member)
-                    offset, sample[KEY], data = member.offset, member.key, read()
-                    try:
-                        sample[member.field] = Field(member.field, self._decodes).decoded(data)
-                    except ValueError as error:
-                        origin = Origin(str(self), number, str(file), offset)
-                        raise RowError(0, str(error), member.field).naming([origin]) from None
-            except (DamagedStream, TarError) as error:
-                raise index.failure(file, number, offset, error) from None
-        if sample:
-            yield sample
+        return values if self.schema[name].dtype == "object" else column_from(values, request.memory)

@@ -1,0 +1,130 @@
+"""The columns of several Parquet files together. A file that lacks a column has nulls in it."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+
+from headrace._schema import Feature
+from headrace._sources.parquet.leaves import Leaf, innermost, leaves_of
+from headrace._sources.partitions import Partition
+from headrace._storage.file import File
+
+
+class CommonSchema:
+    def __init__(self, files: Sequence[File], footers: Sequence[Any]) -> None:
+        self._files, self._footers = files, footers
+        self._own = [_leaves_in(file, footer) for file, footer in zip(files, footers, strict=True)]
+        self._require_one_table()
+        names = dict.fromkeys(name for leaves in self._own for name in leaves)
+        self.leaves = {name: self._common_leaf(name) for name in names}
+        structs = {"/".join(leaf.path[:end]) for leaf in self.leaves.values() for end in range(1, len(leaf.path))}
+        for name in structs & self.leaves.keys():  # A struct that is null throughout a file has no fields there.
+            if pa.types.is_null(self.leaves[name].kind):
+                del self.leaves[name]
+        self._holders = {
+            name: {number for number, own in enumerate(self._own) if name in own and _can_be_read_as(own[name], leaf)}
+            for name, leaf in self.leaves.items()
+        }
+
+    def is_stored(self, name: str, number: int) -> bool:
+        """Whether that file has the column in a type that can be read as the common one."""
+        return number in self._holders.get(name, ())
+
+    def _require_one_table(self) -> None:
+        """Otherwise a stray file would give rows of nothing but nulls."""
+        first = self._own[0]
+        for file, own in zip(self._files, self._own, strict=True):
+            if first and _top_names(own).isdisjoint(_top_names(first)):
+                names = f"{list(first)!s:.200} and {list(own)!s:.200}"
+                raise ValueError(f"{self._files[0]} and {file} have no column in common: {names}.")
+
+    def _common_leaf(self, name: str) -> Leaf:
+        found = {number: own[name] for number, own in enumerate(self._own) if name in own}
+        # Writers guess the type of a column that has no values: null, a list of nulls, a float or an integer.
+        first = max(found, key=lambda number: _knownness(found[number]))
+        if all(_can_be_read_as(leaf, found[first]) for leaf in found.values()):
+            return found[first]
+        found = {
+            number: leaf for number, leaf in found.items() if not _is_all_null(self._footers[number], leaf)
+        } or found
+        first = max(found, key=lambda number: _knownness(found[number]))
+        for number, leaf in found.items():
+            if not (_can_be_read_as(leaf, found[first]) or _is_all_null(self._footers[number], leaf)):
+                raise ValueError(
+                    f"{self._files[first]} and {self._files[number]} differ in the columns {[name]}: "
+                    f"{found[first].feature} and {leaf.feature}. Read them apart, and join them with hr.concat."
+                )
+        return found[first]
+
+
+def _leaves_in(file: File, footer: Any) -> dict[str, Leaf]:
+    schema = footer.schema.to_arrow_schema()
+    if len(set(schema.names)) < len(schema.names):
+        raise ValueError(f"{file} has two columns with one name: {schema.names}.")
+    try:
+        return dict(leaf for field in schema for leaf in leaves_of(field))
+    except ValueError as error:
+        raise ValueError(f"{file}: {error}.") from None
+
+
+def _top_names(leaves: dict[str, Leaf]) -> set[str]:
+    return {leaf.path[0] for leaf in leaves.values()}
+
+
+def _knownness(leaf: Leaf) -> tuple[bool, int]:
+    """Ranks any real type above a list of nulls, and that above null."""
+    values, depth = innermost(leaf.kind)
+    return (False, depth) if pa.types.is_null(values) else (True, 0)
+
+
+def _can_be_read_as(own: Leaf, common: Leaf) -> bool:
+    if own.path != common.path:
+        return False
+    values, depth = innermost(own.kind)
+    if pa.types.is_null(values) and depth <= innermost(common.kind)[1]:
+        return True
+    return (own.feature, own.permutation) == (common.feature, common.permutation)
+
+
+def _is_all_null(footer: Any, leaf: Leaf) -> bool:
+    """By the statistics, which say so only for single values."""
+    if pa.types.is_null(leaf.kind):
+        return True
+    paths = [footer.schema.column(number).path for number in range(footer.num_columns)]
+    if paths.count(path := ".".join(leaf.path)) != 1:
+        return False
+    chunks = (footer.row_group(group).column(paths.index(path)) for group in range(footer.num_row_groups))
+    return all(chunk.statistics is not None and chunk.statistics.null_count == chunk.num_values for chunk in chunks)
+
+
+def partition_leaves(partitions: Sequence[Partition]) -> dict[str, Leaf]:
+    leaves: dict[str, Leaf] = {}
+    for partition in partitions:
+        for name, value in partition.items():
+            if isinstance(value, int):
+                leaves[name] = Leaf((name,), Feature("int64"), pa.int64())
+            else:
+                leaves.setdefault(name, Leaf((name,), Feature(str), pa.large_string()))
+    return leaves
+
+
+def common_classes(files: Sequence[File], footers: Sequence[Any]) -> list[str] | None:
+    classes, *others = (_classes(footer.schema.to_arrow_schema()) for footer in footers)
+    for file, other in zip(files[1:], others, strict=True):
+        if other != classes:
+            raise ValueError(f"{files[0]} and {file} have different classes, so their labels cannot be mixed.")
+    return classes
+
+
+def _classes(schema: Any) -> list[str] | None:
+    """Hugging Face's names for the column `label`, or for its only column of classes."""
+    with suppress(KeyError, TypeError, ValueError, AttributeError):
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        named = {
+            name: f["names"] for name, f in features.items() if isinstance(f, dict) and f.get("_type") == "ClassLabel"
+        }
+        return named.get("label") or (named.popitem()[1] if len(named) == 1 else None)
+    return None

@@ -1,0 +1,75 @@
+"""Refuses indexed shards whose samples would be wrong. It goes by the index, so stored ones are checked too."""
+
+from itertools import combinations
+
+import numpy as np
+
+from headrace import _native
+from headrace._errors import Origin, RowError
+from headrace._memory import Array
+from headrace._sources.indexing import Shard
+from headrace._sources.tar.columns import ColumnMap
+from headrace._sources.tar.index import BLOCK, is_closed, unclosed
+from headrace._sources.tar.names import JUDGED_MEMBERS, EarlierSamples, complaint_about_dots, middle_of
+
+
+def require_closed(shard: Shard) -> None:
+    if not is_closed(shard):
+        samples = len(shard.index.arrays["firsts"])
+        raise unclosed(shard.file, max(samples - 1, 0), shard.index.facts["size"])
+
+
+def require_adjacent_members(shard: Shard) -> None:
+    arrays, names = shard.index.arrays, shard.index.facts["fields"]
+    if len(arrays["fields"]) == len(arrays["firsts"]) * len(names):  # Every sample has every field.
+        return
+    key_lengths = np.diff(arrays["key_ends"], prepend=0)
+    hashes = _native.checksums((arrays["keys"], arrays["key_ends"] - key_lengths, key_lengths))
+    _, groups, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+    bounds = np.append(arrays["firsts"], len(arrays["fields"]))
+    earlier = EarlierSamples()
+    for sample in np.flatnonzero(counts[groups] > 1).tolist():
+        fields = frozenset(names[number] for number in arrays["fields"][bounds[sample] : bounds[sample + 1]])
+        if complaint := earlier.complaint_about(_key_of(shard, sample), fields):
+            offset = int(arrays["offsets"][bounds[sample]]) - BLOCK
+            raise RowError(0, complaint).naming([Origin("read_tar", sample, str(shard.file), offset)])
+
+
+def require_plain_dots(source: object, shards: list[Shard]) -> None:
+    dotted: list[tuple[str, str]] = []
+    for shard in shards:
+        arrays, names = shard.index.arrays, shard.index.facts["fields"]
+        numbers = [number for number, name in enumerate(names) if middle_of(name)]
+        if numbers and len(dotted) < JUDGED_MEMBERS:
+            members = np.flatnonzero(np.isin(arrays["fields"], numbers))[:JUDGED_MEMBERS]
+            samples = arrays["firsts"].searchsorted(members, side="right") - 1
+            for sample, number in zip(samples, arrays["fields"][members], strict=True):
+                dotted.append((_key_of(shard, sample), names[number]))
+    if complaint := complaint_about_dots(source, dotted):
+        raise ValueError(complaint)
+
+
+def require_one_format(
+    source: object, columns: ColumnMap, numbers: dict[str, int], fields: Array, firsts: Array
+) -> None:
+    """A photo and its mask come together in most samples, while two formats of a photo hardly ever do.
+
+    `numbers` numbers the fields, `fields` has each member's number, and `firsts` each sample's first member.
+    """
+    for name, alike in columns.alike(numbers).items():
+        if len(alike) < 2:
+            continue
+        has = {field: np.logical_or.reduceat(fields == numbers[field], firsts) for field in alike}
+        mixed: set[str] = set()
+        for first, second in combinations(alike, 2):
+            together = np.count_nonzero(has[first] & has[second])
+            if 2 * together < min(np.count_nonzero(has[first]), np.count_nonzero(has[second])):
+                mixed.update((first, second))
+        if mixed:
+            raise columns.mixed(source, name, mixed)
+
+
+def _key_of(shard: Shard, sample: int) -> str:
+    ends = shard.index.arrays["key_ends"]
+    start = ends[sample - 1] if sample else 0
+    return shard.index.arrays["keys"][start : ends[sample]].tobytes().decode(errors="surrogateescape")

@@ -1,0 +1,80 @@
+"""Which column each member of a tar goes to."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from headrace._sources.tar.fields import Field
+
+KEY = "__key__"
+
+_KINDS = {
+    **dict.fromkeys(("jpg", "jpeg", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm", "avif", "jp2"), "image"),
+    **dict.fromkeys(("wav", "flac", "mp3", "ogg", "opus", "m4a"), "audio"),
+    **dict.fromkeys(("mp4", "webm", "mkv", "avi", "mov"), "video"),
+}
+
+
+class MixedFormats(ValueError):
+    """Samples hold one thing in different formats. `columns` is what makes one column of them."""
+
+    columns: dict[str, str]
+
+
+class ColumnMap:
+    """A field is a column of its own, unless the argument `columns` of `read_tar` names it."""
+
+    def __init__(self, given: Mapping[str, str] | None, decodes: bool) -> None:
+        self._decodes = decodes
+        self.given = _parsed(given)
+        """The fields of each named column, of which a sample's first counts."""
+        self._named_fields = {field for fields in self.given.values() for field in fields}
+        for name, fields in self.given.items():
+            if len({Field(field, decodes).feature for field in fields}) > 1:
+                raise ValueError(f"The extensions {list(fields)} of the column {name!r} decode to different types.")
+
+    def of(self, fields: Iterable[str]) -> dict[str, tuple[str, ...]]:
+        """The columns that these fields make, each with those of the fields that it takes."""
+        present = dict.fromkeys(fields)
+        columns: dict[str, tuple[str, ...]] = {field: (field,) for field in present if field not in self._named_fields}
+        for name, choices in self.given.items():
+            if name in columns:
+                raise ValueError(f"columns names {name!r}, but members end in .{name} too. Add {name!r} to its list.")
+            if found := tuple(field for field in choices if field in present):
+                columns[name] = found
+        return columns
+
+    def holds_objects(self, name: str) -> bool:
+        field = self.given.get(name, (name,))[0]
+        return Field(field, self._decodes).feature.dtype == "object"
+
+    def alike(self, fields: Iterable[str]) -> dict[str, list[str]]:
+        """Groups the fields that could be one thing in several formats, such as `jpg` and `png`, and names it."""
+        groups = defaultdict(list)
+        for field in sorted(fields):
+            middle, _, extension = field.rpartition(".")
+            if extension in _KINDS and field not in self._named_fields:
+                groups[f"{middle}_{_KINDS[extension]}" if middle else _KINDS[extension]].append(field)
+        return groups
+
+    def mixed(self, source: object, name: str, fields: Collection[str]) -> MixedFormats:
+        columns = {column: ";".join(choices) for column, choices in self.given.items()}
+        columns[name] = ";".join(filter(None, [columns.get(name), *sorted(fields)]))
+        error = MixedFormats(
+            f"The samples of {source} differ in their format: each has one of {sorted(fields)}, so every such column "
+            f"would lack some samples. To make one column of them, pass read_tar(..., columns={columns})."
+        )
+        error.columns = columns
+        return error
+
+
+def _parsed(given: Mapping[str, str] | None) -> dict[str, Sequence[str]]:
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping) or not all(isinstance(text, str) for pair in given.items() for text in pair):
+        raise TypeError(f"columns must map names to extensions, as in {{'image': 'jpg;png;webp'}}; got {given!r}.")
+    parsed: dict[str, Sequence[str]] = {}
+    for name, extensions in given.items():
+        parsed[name] = tuple(extension.strip().removeprefix(".").lower() for extension in extensions.split(";"))
+        if name == KEY or not all(parsed[name]):
+            raise ValueError(f"columns cannot map {name!r} to {extensions!r}.")
+    return parsed

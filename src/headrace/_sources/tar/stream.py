@@ -1,0 +1,118 @@
+"""Tar shards as a stream."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from itertools import chain, groupby, islice
+from tarfile import TarError
+from typing import Any
+
+from headrace._errors import Origin, RecordError, RowError
+from headrace._sources.indexing import find_shards
+from headrace._sources.shard_stream import ShardStream
+from headrace._sources.tar import index
+from headrace._sources.tar.columns import KEY, ColumnMap
+from headrace._sources.tar.fields import Field
+from headrace._sources.tar.names import JUDGED_MEMBERS, EarlierSamples, complaint_about_dots, middle_of
+from headrace._sources.tar.options import TarOptions
+from headrace._storage.compression import DamagedStream, inflate
+from headrace._storage.file import File, in_short
+from headrace._storage.finding import Storage
+from headrace._storage.paths import Paths
+from headrace._storage.sequential import opened, pieces_of
+
+_JUDGED_SAMPLES = 16
+
+
+class TarStream(ShardStream):
+    def __init__(self, paths: Paths, options: TarOptions, storage: Storage) -> None:
+        files = find_shards(paths, storage)[0]
+        super().__init__(files, f"read_tar({in_short(files)}, stream=True)")
+        self._options = options
+
+    @property
+    def identity(self) -> str:
+        return super().identity + (" at the last dot" if self._options.at_last_dot else "")
+
+    def holds_objects(self, name: str) -> bool:
+        return self._options.columns.holds_objects(name)
+
+    def samples(self, epoch: int) -> Iterator[dict[str, Any]]:
+        """Compares formats across shards, as each may keep to one."""
+        formats = _Formats(str(self), self._options.columns)
+        names: set[str] = set()
+        for sample in super().samples(epoch):
+            if sample.keys() != names:
+                names = set(sample)
+                formats.require_one(names)
+            yield sample
+
+    def samples_of(self, file: File) -> Iterator[dict[str, Any]]:
+        earlier = EarlierSamples()
+        number = offset = 0
+        try:
+            for key, run in groupby(self._members(file), lambda found: found[0].key):
+                contents: dict[str, tuple[int, bytes]] = {}
+                for member, read in run:
+                    if member.field in contents:
+                        raise index.repeated(file, number, member)
+                    if self._options.checks_dots and middle_of(member.field) and self._doubt_about_dots:
+                        raise ValueError(self._doubt_about_dots)
+                    offset = member.offset
+                    contents[member.field] = offset, read()
+                if complaint := earlier.complaint_about(key, frozenset(contents)):
+                    raise RowError(0, complaint).naming([Origin(str(self), number, str(file), offset)])
+                yield {KEY: key, **self._values(contents, file, number)}
+                number += 1
+        except (DamagedStream, TarError) as error:
+            raise index.failure(file, number, offset, error) from None
+
+    def _values(self, contents: dict[str, tuple[int, bytes]], file: File, number: int) -> dict[str, Any]:
+        values = {}
+        for name, (field, *_) in self._options.columns.of(contents).items():
+            offset, data = contents[field]
+            try:
+                values[name] = Field(field, self._options.decodes).decoded(data)
+            except ValueError as error:
+                raise RowError(0, str(error), name).naming([Origin(str(self), number, str(file), offset)]) from None
+        return values
+
+    def _members(self, file: File) -> index.Members:
+        with opened(file) as content:
+            is_packed = index.is_compressed(head := content.read(index.BLOCK))
+            index.refuse_other_format(file, head)
+            walk = index.Walk(file, self._options.at_last_dot)
+            yield from walk.streamed(inflate(content) if is_packed else pieces_of(content), is_packed)
+        if self._options.requires_closed and not walk.is_closed:
+            raise index.unclosed(file, max(walk.samples - 1, 0), walk.end)
+
+    @cached_property
+    def _doubt_about_dots(self) -> str | None:
+        """From a look at the names of the first samples. Only shards with dotted names pay for it."""
+        names: list[tuple[str, str]] = []
+        keys: set[str] = set()
+        with suppress(RecordError, DamagedStream):  # Damage is reported at its own step.
+            for member, _ in islice(chain.from_iterable(map(self._members, self._files)), JUDGED_MEMBERS):
+                keys.add(member.key)
+                if len(keys) > _JUDGED_SAMPLES:
+                    break
+                if middle_of(member.field):
+                    names.append((member.key, member.field))
+        return complaint_about_dots(self, names)
+
+
+class _Formats:
+    """Refuses a sample that has one format in place of another, such as a PNG where others have a JPEG."""
+
+    def __init__(self, source: str, columns: ColumnMap) -> None:
+        self._source, self._columns = source, columns
+        self._partners: dict[str, set[str]] = {}
+        """For each field, those of its kind that a sample has had beside it."""
+
+    def require_one(self, names: set[str]) -> None:
+        for fields in self._columns.alike(names).values():
+            for field in fields:
+                self._partners.setdefault(field, set()).update(fields)
+        for name, fields in self._columns.alike(self._partners).items():
+            if mixed := [field for field in fields if not self._partners[field].issuperset(fields)]:
+                raise self._columns.mixed(self._source, name, mixed)
