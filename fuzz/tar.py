@@ -20,7 +20,7 @@ def archive(
         info = tarfile.TarInfo(name)
         info.size = 1
         blocks.write(info.tobuf(format) + b"7".ljust(_BLOCK, b"\0"))
-    return blocks.getvalue()
+    return blocks.getvalue() + bytes(2 * _BLOCK)
 
 
 def seeds() -> Iterator[bytes]:

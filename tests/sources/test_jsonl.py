@@ -347,3 +347,14 @@ def test_lines_that_describe_other_data_are_not_taken_for_it(file):
     write_tar(folder / "a.tar", {"a.cls": b"1"})
     assert command("index", folder / "a.tar")[0] == 0
     assert "describes tar shards" in command("index", folder / "metadata.jsonl")[1]
+
+
+def test_a_cache_does_not_trust_a_sidecar_about_rewritten_lines(file, tmp_path):
+    path = file(b'{"x": 1}\n' * 3000)
+    assert command("index", path)[0] == 0
+    list(hr.read_jsonl(path).cache(tmp_path / "samples").batch(1000))
+    status = path.stat()
+    file(b'{"x": 1}\n' * 1500 + b'{"x": 2}\n' + b'{"x": 1}\n' * 1499)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    with pytest.raises(hr.RecordError, match=r"line 1501: .*not as its index says"):
+        hr.read_jsonl(path).cache(tmp_path / "samples")[1500]

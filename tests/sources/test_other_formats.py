@@ -14,7 +14,7 @@ READERS = {
     "jsonl": hr.read_jsonl,
     "streamed jsonl": lambda path: hr.read_jsonl(path, stream=True),
 }
-ZSTANDARD = pa.compress(b'{"id": 0}\n', "zstd", asbytes=True)
+ZSTANDARD = pa.compress(b'{"id": 0}\n{"x": 1}\n{"y": 2}\n', "zstd", asbytes=True)
 FILES = {
     "table": (b'\xef\xbb\xbf"id";"score"\r\n0;0,5\r\n', "CSV"),
     "one column.CSV": (b"id\n0\n1\n", "CSV"),

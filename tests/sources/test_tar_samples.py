@@ -106,6 +106,10 @@ def test_images_of_several_formats_need_one_column(tmp_path, stream):
     batches = hr.read_tar(paths, columns={"image": "jpg; .PNG;webp"}, stream=stream).batch(3)
     expected = {"__key__": list("012"), "image": [b"0.jpg", b"1.PNG", b"2.jpg"], "txt": ["0.txt", "1.txt", "2.txt"]}
     assert list(batches) == [expected]
+    paths.append(named(tmp_path / "d.tar", ["3.webp", "3.txt"]))
+    with pytest.raises(ValueError, match=r"columns=\{'photo': 'jpg;png;webp'\}"):
+        list(hr.read_tar(paths, columns={"photo": "jpg;png"}, stream=stream))
+    assert len(list(hr.read_tar(paths, columns={name: name for name in ("jpg", "png", "webp")}, stream=stream))) == 4
 
 
 @both_ways

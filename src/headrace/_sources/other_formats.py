@@ -29,6 +29,6 @@ def other_format(file: File, head: bytes) -> str | None:
 
 def _looks_like_csv(head: bytes) -> bool:
     lines = head.splitlines()
-    if len(lines) < 2 or b"\0" in head or head.lstrip().startswith((b"{", b"[")):
+    if len(lines) < 2 or b"\0" in head or any(line.lstrip().startswith((b"{", b"[")) for line in lines):
         return False
     return any(0 < lines[0].count(separator) == lines[1].count(separator) for separator in b",;\t")

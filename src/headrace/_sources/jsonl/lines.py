@@ -87,8 +87,7 @@ class Splitter:
         self._blank_bytes = 0 if len(block.lines) else self._blank_bytes + len(text)
         if self._is_packed and self._blank_bytes > _MAX_BLANK_BYTES:
             raise self.error(f"the blank lines before this one are above the limit of {_MAX_BLANK_BYTES >> 20} MiB")
-        is_known_format = self._bad_start is not None and other_format(self._file, self._bad_start[1]) is not None
-        if self.records >= _JUDGED_LINES or is_known_format:  # So that rubbish is not read to its end.
+        if self.records >= _JUDGED_LINES or self._starts_as_other_format():  # So that rubbish is not read to its end.
             self._require_objects()
         return [block] if len(block.lines) else []
 
@@ -133,9 +132,12 @@ class Splitter:
         self._unbraced += int(np.count_nonzero(~block.is_braced))
         return block
 
+    def _starts_as_other_format(self) -> bool:
+        return self._bad_start is not None and other_format(self._file, self._bad_start[1]) is not None
+
     def _require_objects(self) -> None:
         """A few bad lines are damage, which `on_error` may pass over. These are another format."""
-        if self._bad_start and 2 * self._unbraced > self.records:
+        if self._bad_start and (2 * self._unbraced > self.records or self._starts_as_other_format()):
             line, start = self._bad_start
             advice = self._advice(start, f"{_ONE_A_LINE}, in UTF-8")
             cause = f"the file is not JSON Lines: it starts with {start.splitlines()[0][:40]!r}. {advice}"

@@ -50,6 +50,7 @@ class JsonlSource(BuiltInSource):
         self._starts, self._lengths, self._checksums = (
             np.concatenate([arrays[name] for arrays in each]) for name in ("starts", "lengths", "checksums")
         )
+        self._unvouched = [shard.file for shard in shards if not shard.is_vouched_for]
         self._gaps = [(arrays["gaps"], arrays["gap_lines"]) for arrays in each]
         plain = [shard.plain for shard in shards]
         self._files = Files(plain, self.length)
@@ -92,6 +93,8 @@ class JsonlSource(BuiltInSource):
 
     def _cache_key(self) -> str:
         key = super()._cache_key()
+        if self._unvouched:  # The fingerprint then comes from a sidecar, which may have missed a change.
+            key += f" {[tuple(file.stamp()) for file in self._unvouched]}"
         if self._partitions:
             key += f" {self._partitions} {self._first_records.tolist()}"
         return key

@@ -76,7 +76,7 @@ def _described(field: Any) -> tuple[Feature, tuple[int, ...]]:
         return OBJECT, ()
     if _is_number(innermost(kind)[0]) and (tensor := _tensor_in(field)):
         axes = tensor.permutation or range(len(tensor.stored_shape))
-        return Feature(inner.dtype, [tensor.stored_shape[axis] for axis in axes]), tensor.permutation
+        return Feature(inner.dtype, tuple(tensor.stored_shape[axis] for axis in axes)), tensor.permutation
     size = kind.list_size if pa.types.is_fixed_size_list(kind) and None not in inner.shape else None
     return Feature(inner.dtype, (size, *inner.shape)), permutation
 

@@ -186,9 +186,9 @@ class ParquetSource(BuiltInSource):
         if self._stored.is_stored(name, number):
             return self._group(name, index, row).take(within)
         kind, value = self._leaves[name].kind, self._partitions[number].get(name)
-        if value is None or name in self._stored.leaves:
+        if value is None:
             return pa.nulls(len(within), kind)
-        return pa.repeat(pa.scalar(value, kind), len(within))
+        return pa.repeat(pa.scalar(value).cast(kind), len(within))
 
     def _group(self, name: str, index: int, row: int) -> Any:
         try:
@@ -200,7 +200,7 @@ class ParquetSource(BuiltInSource):
 
 def _objects_in_order(parts: list[Any], groups: list[Array]) -> Column:
     """Each part is converted alone, as their types may differ: in a time's unit, or in a struct's fields."""
-    objects = {}
+    objects: dict[int, Any] = {}
     for part, rows in zip(parts, groups, strict=True):
         with blaming_rows(rows):
             objects.update(zip(rows.tolist(), objects_of(part), strict=True))

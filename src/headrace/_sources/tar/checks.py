@@ -1,6 +1,6 @@
 """Refuses indexed shards whose samples would be wrong. It goes by the index, so stored ones are checked too."""
 
-from itertools import combinations
+from functools import cache
 
 import numpy as np
 
@@ -56,17 +56,17 @@ def require_one_format(
 
     `numbers` numbers the fields, `fields` has each member's number, and `firsts` each sample's first member.
     """
-    for name, alike in columns.alike(numbers).items():
-        if len(alike) < 2:
-            continue
-        has = {field: np.logical_or.reduceat(fields == numbers[field], firsts) for field in alike}
-        mixed: set[str] = set()
-        for first, second in combinations(alike, 2):
-            together = np.count_nonzero(has[first] & has[second])
-            if 2 * together < min(np.count_nonzero(has[first]), np.count_nonzero(has[second])):
-                mixed.update((first, second))
-        if mixed:
-            raise columns.mixed(source, name, mixed)
+    choices = columns.of(numbers)
+
+    @cache
+    def samples_with(name: str) -> Array:
+        return np.logical_or.reduceat(np.isin(fields, [numbers[field] for field in choices[name]]), firsts)
+
+    def alternate(first: Array, second: Array) -> bool:
+        return bool(2 * np.count_nonzero(first & second) < min(np.count_nonzero(first), np.count_nonzero(second)))
+
+    if pairs := [pair for pair in columns.rivals(choices) if alternate(*map(samples_with, pair))]:
+        raise columns.mixed(source, pairs)
 
 
 def _key_of(shard: Shard, sample: int) -> str:

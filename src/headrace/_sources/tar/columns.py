@@ -1,7 +1,8 @@
 """Which column each member of a tar goes to."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import combinations
+from typing import Any
 
 from headrace._sources.tar.fields import Field
 
@@ -18,6 +19,16 @@ class MixedFormats(ValueError):
     """Samples hold one thing in different formats. `columns` is what makes one column of them."""
 
     columns: dict[str, str]
+
+
+def with_formats_merged(read: Callable[..., Any]) -> Any:
+    """Calls a reader, and again with the `columns` that it asks for. The commands have no way to pass them."""
+    options: dict[str, Any] = {}
+    while True:
+        try:
+            return read(**options)
+        except MixedFormats as error:
+            options = {"columns": error.columns}
 
 
 class ColumnMap:
@@ -47,20 +58,31 @@ class ColumnMap:
         field = self.given.get(name, (name,))[0]
         return Field(field, self._decodes).feature.dtype == "object"
 
-    def alike(self, fields: Iterable[str]) -> dict[str, list[str]]:
-        """Groups the fields that could be one thing in several formats, such as `jpg` and `png`, and names it."""
-        groups = defaultdict(list)
-        for field in sorted(fields):
-            middle, _, extension = field.rpartition(".")
-            if extension in _KINDS and field not in self._named_fields:
-                groups[f"{middle}_{_KINDS[extension]}" if middle else _KINDS[extension]].append(field)
-        return groups
+    def rivals(self, names: Iterable[str]) -> list[tuple[str, str]]:
+        """The pairs of columns that could be one thing in two formats, unless the argument names them both."""
+        by_kind: dict[str, list[str]] = {}
+        for name in sorted(names):
+            if kind := self._kind_of(name):
+                by_kind.setdefault(kind, []).append(name)
+        pairs = (pair for alike in by_kind.values() for pair in combinations(alike, 2))
+        return [pair for pair in pairs if not self.given.keys() >= set(pair)]
 
-    def mixed(self, source: object, name: str, fields: Collection[str]) -> MixedFormats:
-        columns = {column: ";".join(choices) for column, choices in self.given.items()}
-        columns[name] = ";".join(filter(None, [columns.get(name), *sorted(fields)]))
+    def _kind_of(self, name: str) -> str | None:
+        """Such as `image` for `jpg`, and `left_image` for `left.jpg`."""
+        middle, _, extension = self.given.get(name, (name,))[0].rpartition(".")
+        if extension not in _KINDS:
+            return None
+        return f"{middle}_{_KINDS[extension]}" if middle else _KINDS[extension]
+
+    def mixed(self, source: object, pairs: Sequence[tuple[str, str]]) -> MixedFormats:
+        """For the first kind among these rivals."""
+        kind = self._kind_of(pairs[0][0])
+        names = sorted({name for pair in pairs for name in pair if self._kind_of(name) == kind})
+        target = next((name for name in names if name in self.given), str(kind))
+        columns = {name: ";".join(fields) for name, fields in self.given.items()}
+        columns[target] = ";".join([*self.given.get(target, ()), *(name for name in names if name not in self.given)])
         error = MixedFormats(
-            f"The samples of {source} differ in their format: each has one of {sorted(fields)}, so every such column "
+            f"The samples of {source} differ in their format: each has one of {names}, so every such column "
             f"would lack some samples. To make one column of them, pass read_tar(..., columns={columns})."
         )
         error.columns = columns

@@ -106,13 +106,12 @@ class _Formats:
 
     def __init__(self, source: str, columns: ColumnMap) -> None:
         self._source, self._columns = source, columns
-        self._partners: dict[str, set[str]] = {}
-        """For each field, those of its kind that a sample has had beside it."""
+        self._seen: set[str] = set()
+        self._seen_together: set[tuple[str, str]] = set()
 
     def require_one(self, names: set[str]) -> None:
-        for fields in self._columns.alike(names).values():
-            for field in fields:
-                self._partners.setdefault(field, set()).update(fields)
-        for name, fields in self._columns.alike(self._partners).items():
-            if mixed := [field for field in fields if not self._partners[field].issuperset(fields)]:
-                raise self._columns.mixed(self._source, name, mixed)
+        self._seen_together.update(self._columns.rivals(names))
+        if not self._seen.issuperset(names):
+            self._seen.update(names)
+            if pairs := [pair for pair in self._columns.rivals(self._seen) if pair not in self._seen_together]:
+                raise self._columns.mixed(self._source, pairs)
