@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 
 def filtered(dataset: "Dataset", function: Callable[..., Any], names: tuple[str, ...] | None, concurrent: bool) -> Node:
-    chain, judge = dataset._node, Judge(names, function)
+    chain, judge = dataset._node, Judge(names, function, concurrent)
     judged = dataset._applied(judge)
     if not (names and (stable := unshuffled(chain)) and (cheap := for_scanning(stable, names))):
         return ReadStream(Filtered(judged, False, None))

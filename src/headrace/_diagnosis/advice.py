@@ -9,6 +9,7 @@ from headrace._diagnosis.costs import Cost
 from headrace._diagnosis.model import Model, Setting
 from headrace._diagnosis.words import milliseconds
 from headrace._engine.meter import READS, RUNS_PYTHON, Figures
+from headrace._engine.turns import what_ends_turns
 from headrace._storage.bounded import size_text
 
 _WORTHWHILE_GAIN = 1.1
@@ -77,6 +78,11 @@ def _on_functions(model: Model) -> Iterator[Advice]:
 
 
 def _on_processes(model: Model) -> Iterator[Advice]:
+    if model.waits_for_turns:
+        name = model.name_of_dearest(model.in_turns(model.costs))
+        cpu = (model.total.cpu + model.other_cpu) * _COST_OF_PROCESSES
+        period = max(model.step, cpu / model.cores, sum(model.total) / model.setting.threads)
+        yield Advice("turns", f"The calls of {name} take turns. {what_ends_turns(name)}", model.period / period)
     if model.holds_gil:
         text = f'Pass executor="processes", which runs Python on all {model.setting.cores} cores.'
         cpu = (model.total.cpu + model.other_cpu) * _COST_OF_PROCESSES

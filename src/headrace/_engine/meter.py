@@ -35,6 +35,7 @@ class Station(NamedTuple):
     """The records that a `cache()` after it would keep, or 0 if none can go there."""
     cacheable_ops: tuple[str, ...] = ()
     """Within a fused pass: the decoder, and then the resize, if a `cache()` could follow them."""
+    takes_turns: bool = False
 
 
 class Spent(NamedTuple):
@@ -80,6 +81,11 @@ class Stopwatch:
         wall, cpu = time.perf_counter(), time.thread_time()
         self.laps.append((station, (rows, wall - self._wall, cpu - self._cpu, made_bytes, *_native.take_counters(), 0)))
         self._wall, self._cpu = wall, cpu
+
+    def leave_out(self, seconds: float) -> None:
+        """Time that the task spent waiting for its turn, which is no stage's work."""
+        self._wall += seconds
+        self.start += seconds
 
     def finish(self, station: Station, rows: int) -> None:
         self.lap(station, rows)

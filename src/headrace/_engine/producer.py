@@ -69,7 +69,8 @@ class Producer:
         self.batch_size = plan.batching.size if plan.batching else 1
         self._masks_errors = on_error == "mask"
         self._sent_names = None if output.target.calls_function else names_in(output.columns)
-        self._fetcher = Fetcher(plan.root, replaces=on_error != "raise")
+        self.replaces = on_error != "raise"
+        self._fetcher = Fetcher(plan.root, self.replaces)
         self.fetch = self._fetcher.fetch
 
     def request(self, rows: Rows, stopped: threading.Event | None = None) -> Request:
@@ -155,7 +156,8 @@ class Producer:
         for start in range(0, rows, size):
             batch = {name: column[start : start + size] for name, column in columns.items()}
             if batching.calls_functions or not plain:
-                batch, are_valid = batching.form(batch, min(size, rows - start), schema), valid[start : start + size]
+                are_valid = valid[start : start + size]
+                batch = batching.form(batch, min(size, rows - start), schema, request, start)
                 if batching.is_nested and self._output.has_valid:
                     are_valid = batch[VALID] = are_valid.repeat(len(next(iter(batch.values()))))
                 batch = batching.apply_functions(self._unmixed(batch), request, start)

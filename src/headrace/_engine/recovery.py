@@ -98,6 +98,8 @@ class Fetcher:
 
     def _attempt(self, request: Request) -> Columns | RowError | UnknownRow:
         request.raise_if_stopped()
+        if request.worker_seeds:
+            request.worker_seeds.start_over()
         try:
             return self._root.fetch(request)
         except (RowError, UnknownRow) as error:

@@ -1,6 +1,7 @@
 """How much work goes into one task, from what earlier tasks cost. Batches never depend on it."""
 
 import math
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 # A task should dwarf its fixed cost: a hand-off between threads, and the Python around each native call.
@@ -28,6 +29,23 @@ class JobSize(NamedTuple):
     """How many jobs its stages' times stand for. With 0 they are not timed."""
 
 
+@dataclass
+class WaitsForTurns:
+    """In seconds, over the life of a loader in which users' code takes turns."""
+
+    elapsed: float = 0.0
+    waited: float = 0.0
+    """By the consumer."""
+    in_turns: dict[str, float] = field(default_factory=dict)
+    was_told: bool = False
+
+    def add(self, elapsed: float, waited: float, in_turns: dict[str, float]) -> None:
+        self.elapsed += elapsed
+        self.waited += waited
+        for name, seconds in in_turns.items():
+            self.in_turns[name] = self.in_turns.get(name, 0.0) + seconds
+
+
 class CostModel:
     """CPU time says how much work a row is. Wall time also sees waits for storage, and for the GIL."""
 
@@ -35,6 +53,7 @@ class CostModel:
         self._patience = _PATIENCE_WITH_PROCESSES if crosses_processes else 1
         self._untimed_jobs, self._jobs_to_time = 0, _EXACTLY_TIMED_JOBS
         self._per_row: tuple[float, ...] | None = None
+        self.waits_for_turns = WaitsForTurns()
 
     def record(self, rows: int, cpu_seconds: float, wall_seconds: float, size: int) -> None:
         latest = (max(cpu_seconds, 1e-9) / rows, max(wall_seconds, 1e-9) / rows, max(size, 1) / rows)

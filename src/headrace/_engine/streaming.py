@@ -11,6 +11,7 @@ from headrace._engine.meter import Station, Stopwatch
 from headrace._engine.position import NEVER_A_PEEK, ONLY_A_PEEK, Run
 from headrace._engine.producer import Produced, Producer
 from headrace._engine.sizing import CostModel, JobSize
+from headrace._engine.turns import Turns
 from headrace._engine.workers import Job, Workers
 from headrace._order.request import Cancelled, Request
 from headrace._order.schedule import Rows
@@ -18,6 +19,7 @@ from headrace._plan.derived import Derived
 from headrace._plan.nodes import Apply
 from headrace._sources.stream import Stream
 from headrace._sources.tape import Item, Tape
+from headrace._users_code.floor import FLOOR
 
 _STEPS_AHEAD = 4
 _GROUP = 64
@@ -44,7 +46,7 @@ class _Steps(NamedTuple):
     last_items: list[Item]
 
     def produced(self) -> Produced:
-        produced = self.job.result.get()
+        produced = self.job.wait()
         produced.last_items = self.last_items
         return produced
 
@@ -59,7 +61,15 @@ class StreamExecutor:
         transforms = any(isinstance(node, Apply) for node in producer.plan.root.walk())
         self.workers = Workers(threads if transforms or producer.outside else 0)
         self._reads_ahead = threads > 0 and prefetch != 0
-        self._room = threading.Semaphore(prefetch or max(_STEPS_AHEAD, self.workers.limit))
+        self._turns = Turns.of(producer, costs, self.workers)
+        self._room = threading.Semaphore(0)
+        self._most_ahead = prefetch or max(_STEPS_AHEAD, self.workers.limit)
+        self._allowed = 0
+        """The reads that were allowed, and whose batches the consumer does not have yet."""
+        # An iterable may share a generator or a tokenizer with the functions after it.
+        stream = producer.plan.stream
+        self._reads_in_turn = stream is not None and not (stream.shards or stream.depth)
+        self._is_over = False
         self._ready: SimpleQueue[_Steps | Produced] = SimpleQueue()
         self._delivered = self._read_steps = 0
         self._station = _station_of(producer.plan.stream, self._reads_ahead)
@@ -72,15 +82,29 @@ class StreamExecutor:
         if self._reads_ahead and not self._has_reader:  # Only now is there a caller who will stop it.
             self._has_reader = True
             self.workers.start_thread(self._read_ahead, wake=self._room.release)
-        step = self._ready.get() if self._reads_ahead else self._read()
-        self.workers.require_running()
-        produced = step.produced() if isinstance(step, _Steps) else step
-        self._room.release()
+        if self._turns:
+            self._turns.consumer_asks()
+        self._allow_reads(at_least=1)
+        produced = self._turns.timed(self._wait) if self._turns else self._wait()
+        self._allowed -= 1
+        self._allow_reads(at_least=0)
         self._delivered += len(produced.batches)
         is_over = (produced.has_ended or self._delivered == self._run.steps) and self._run.peek_steps != ONLY_A_PEEK
+        self._is_over = is_over
         if is_over or self._delivered > self._run.peek_steps:  # A peek leaves its items on the tape.
             self._tape.release(self._first + self._delivered * self._run.schedule.global_batch)
         return produced
+
+    def _wait(self) -> Produced:
+        step = FLOOR.lend_during(self._ready.get) if self._reads_ahead else self._read()
+        self.workers.require_running()
+        return step.produced() if isinstance(step, _Steps) else step
+
+    def _allow_reads(self, at_least: int) -> None:
+        wanted = at_least if self._turns and not self._turns.may_run_ahead else self._most_ahead
+        if wanted > self._allowed:
+            self._room.release(wanted - self._allowed)
+            self._allowed = wanted
 
     def _read_ahead(self) -> None:
         while self._read_steps != self._run.steps:
@@ -91,6 +115,8 @@ class StreamExecutor:
                 return
 
     def _read(self) -> _Steps | Produced:
+        if self._turns and self._reads_in_turn:
+            self._turns.line.wait_until_idle()
         schedule = self._run.schedule
         start, ours = self._first + self._read_steps * schedule.global_batch, schedule.rank * schedule.batch_size
         weight = 1 if self._producer.outside else self._costs.next_weight(self._rows)
@@ -114,11 +140,20 @@ class StreamExecutor:
         # A continuous stream numbers its rows through, so it needs no epoch to tell them apart.
         epoch = self._run.start.epoch if schedule.steps_per_epoch is None else 0
         request = request_for_items(self._producer, items, epoch, self.workers.stopped)
-        job = Job(self._producer, self._costs, request, None, JobSize(1, 1, weight))
+        line = self._turns.line if self._turns else None
+        job = Job(self._producer, self._costs, request, None, JobSize(1, self._parts(), weight), line)
         self.workers.submit(job)
         return _Steps(job, last_items)
+
+    def _parts(self) -> int:
+        """Jobs that take turns overlap little, so the cores must be used within each."""
+        if not (self._turns and self._producer.plan.is_per_sample):
+            return 1
+        return self._turns.job_size(self._costs.job_size(self._rows, self.workers.limit or 1)).parts
 
     def stop(self) -> None:
         if self._tape.stop:
             self._tape.stop()
         self.workers.stop()
+        if self._turns and self._reads_ahead and not self._is_over:
+            self._turns.was_left_early()

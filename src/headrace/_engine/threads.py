@@ -9,6 +9,7 @@ from headrace._engine.position import Run
 from headrace._engine.producer import Produced, Producer
 from headrace._engine.read_ahead import ReadAhead
 from headrace._engine.sizing import CostModel, JobSize
+from headrace._engine.turns import Turns
 from headrace._engine.workers import Job, Workers
 
 _JOBS_AHEAD = 3
@@ -22,6 +23,7 @@ class ThreadExecutor:
         self._submitted = 0
         self._jobs: deque[Job] = deque()
         self.workers = Workers(threads)
+        self._turns = Turns.of(producer, costs, self.workers)
         downloads = producer.plan.load.size and (producer.outside is None or producer.outside.shares_downloads)
         self._read_ahead = (
             ReadAhead(producer.plan.root, run, producer.seed, self.workers.stopped) if downloads else None
@@ -31,10 +33,13 @@ class ThreadExecutor:
         self.workers.require_running()
         if self._producer.outside:  # Nodes may have joined.
             self.workers.limit = self._producer.outside.capacity()
+        if self._turns:
+            self._turns.consumer_asks()
         if not self._jobs:
             self._start(self._job_size())
             self._run_ahead(held=0)
-        produced = self._jobs.popleft().result.get()
+        job = self._jobs.popleft()
+        produced = self._turns.timed(job.wait) if self._turns else job.wait()
         self.workers.require_running()
         if produced.failure is None:
             self._run_ahead(held=len(produced.batches) - 1)
@@ -44,6 +49,8 @@ class ThreadExecutor:
 
     def _run_ahead(self, held: int) -> None:
         """Tops up the jobs in flight. `held` batches are ready but not yet delivered."""
+        if self._turns and not self._turns.may_run_ahead:
+            return
         while self._submitted != self._run.steps:
             size = self._job_size()
             if self._prefetch is None:
@@ -64,7 +71,8 @@ class ThreadExecutor:
         if not self._producer.plan.is_per_sample:
             return JobSize(1, 1)
         threads = self.workers.limit
-        steps, parts, _ = self._costs.job_size(self._producer.batch_size, threads or 1)
+        cheapest = self._costs.job_size(self._producer.batch_size, threads or 1)
+        steps, parts, _ = self._turns.job_size(cheapest) if self._turns else cheapest
         if self._prefetch is not None and threads:
             steps = min(steps, max(1, self._prefetch // (threads + 1)))
         if self._run.steps is not None:
@@ -77,11 +85,14 @@ class ThreadExecutor:
         rows = self._run.schedule.rows(self._run.start, self._submitted, size.steps)
         if size.parts == 1 and not self._producer.outside:
             size = JobSize(size.steps, 1, self._costs.next_weight(len(rows.places)))
-        job = Job(self._producer, self._costs, self._producer.request(rows, self.workers.stopped), rows.valid, size)
+        request, line = self._producer.request(rows, self.workers.stopped), self._turns.line if self._turns else None
+        job = Job(self._producer, self._costs, request, rows.valid, size, line)
         self._jobs.append(job)
         self._submitted += size.steps
         self.workers.submit(job)
 
     def stop(self) -> None:
         self.workers.stop()
+        if self._turns and self._jobs and self._prefetch != 0:
+            self._turns.was_left_early()
         self._jobs.clear()

@@ -18,6 +18,7 @@ from headrace._plan.nodes import Apply, Node, Read, Reorder
 from headrace._plan.stages import Keep, Map, MapRows, Rename, Select
 from headrace._plan.streamed import ReadStream
 from headrace._plan.transform import Step, Transform
+from headrace._plan.users_code import code_of
 from headrace._schema import Schema
 from headrace._sources.arrays import ArraySource
 from headrace._sources.source import BuiltInSource
@@ -81,7 +82,8 @@ def _timed(node: Node) -> tuple[Node, tuple[Station, ...]]:
 def _station(node: Node, name: str, kind: Any, inputs: tuple[Station, ...], ops: tuple[str, ...]) -> Station:
     key = f"{name} {zlib.crc32(str([below.key for below in inputs]).encode())}"
     records = min(node.record_count, node.length or node.record_count) if may_be_cached(node) else 0
-    return Station(name, kind, key, inputs, records, ops)
+    takes_turns = not all(code.concurrent for code in code_of(node))
+    return Station(name, kind, key, inputs, records, ops, takes_turns)
 
 
 def _kind_of(node: Node) -> str:

@@ -20,6 +20,8 @@ from headrace._engine.sizing import CostModel, JobSize
 from headrace._memory import Array
 from headrace._order.request import Cancelled, Request
 from headrace._order.schedule import Rows
+from headrace._users_code.floor import FLOOR
+from headrace._users_code.line import Line, Ticket
 
 if TYPE_CHECKING:
     from headrace._executors.outside import Outside
@@ -42,7 +44,15 @@ class Executor(Protocol):
 class Job:
     """Consecutive steps, in one or more parts. The thread that ends the last part cuts them into batches."""
 
-    def __init__(self, producer: Producer, costs: CostModel, request: Request, valid: Array | None, size: JobSize):
+    def __init__(
+        self,
+        producer: Producer,
+        costs: CostModel,
+        request: Request,
+        valid: Array | None,
+        size: JobSize,
+        line: Line | None = None,
+    ) -> None:
         self._producer, self._costs, self._request, self._valid = producer, costs, request, valid
         rows, parts = len(request.places), 1 if producer.outside else min(size.parts, len(request.places))
         self.steps, self._weight = size.steps, size.weight
@@ -51,16 +61,27 @@ class Job:
         self._cpu_seconds = self._wall_seconds = 0.0
         self._lock = threading.Lock()
         self.result: SimpleQueue[Produced] = SimpleQueue()
+        self._tickets: dict[int, Ticket] = {}
+        if line:
+            of_parts, of_batches = line.tickets(parts)
+            self._tickets = {part.start: ticket for part, ticket in zip(self.parts, of_parts, strict=True)}
+            self._request = request._replace(ticket=of_batches)
+
+    def wait(self) -> Produced:
+        return FLOOR.lend_during(self.result.get)
 
     def run(self, part: slice) -> None:
         if self._producer.outside:
             return self._run_outside(self._producer.outside)
-        if not self._weight:
+        if not (self._weight or self._tickets):
             return self._run_untimed()
         stopwatch, request = Stopwatch(self._weight), self._request
         if len(self.parts) > 1 and isinstance(request.memory, BatchMemory):
             request = request.rows(part)._replace(memory=request.memory.part(part))
-        fetched = self._producer.fetch(request._replace(stopwatch=stopwatch))
+        ticket = self._tickets.get(part.start)
+        fetched = self._producer.fetch(request._replace(stopwatch=stopwatch, ticket=ticket))
+        if ticket:
+            ticket.hand_back()
         with self._lock:
             self._fetched[part.start] = fetched
             if len(self._fetched) < len(self.parts):
@@ -68,6 +89,9 @@ class Job:
                 return
         parts = [self._fetched.pop(part.start) for part in self.parts]
         produced, rows = self._producer.finish(self._request, self._valid, parts), len(self._request.places)
+        if of_batches := self._request.ticket:
+            of_batches.hand_back()
+            stopwatch.leave_out(of_batches.waited_seconds)
         self._account_for(stopwatch, rows, len(produced.batches))
         self._hand_in(produced, self._cpu_seconds, self._wall_seconds)
 
@@ -102,7 +126,7 @@ class Job:
         stopwatch.finish(station, rows)
         cpu, wall = stopwatch.seconds()
         self._cpu_seconds, self._wall_seconds = self._cpu_seconds + cpu, self._wall_seconds + wall
-        if self._producer.record:
+        if self._producer.record and self._weight:
             self._producer.record(stopwatch, steps)
 
 
@@ -133,10 +157,18 @@ class Workers:
 
     def start_thread(self, work: Callable[[], None], wake: Callable[[], None] | None = None) -> None:
         """`wake` must make the thread notice that the workers have stopped."""
-        self._wake_others += [wake] if wake else []
+        if wake:
+            self.wake_on_stop(wake)
         thread = threading.Thread(target=work, name="headrace", daemon=True)
         self._threads.append(thread)
         thread.start()
+
+    def wake_on_stop(self, wake: Callable[[], None]) -> None:
+        self._wake_others.append(wake)
+
+    @property
+    def are_in_this_process(self) -> bool:
+        return os.getpid() == self._process and not self._is_finalizing()
 
     def require_running(self) -> None:
         if os.getpid() != self._process:
@@ -146,7 +178,7 @@ class Workers:
 
     def stop(self) -> None:
         """Tasks that have not begun end at once, and loops over users' functions at their next sample."""
-        if self._is_finalizing() or os.getpid() != self._process:  # At exit, `_stop_all` came first.
+        if not self.are_in_this_process:  # At exit, `_stop_all` came first.
             return
         self.stopped.set()
         self._tasks.put(None)

@@ -7,6 +7,7 @@ import time
 import uuid
 from functools import cache
 from typing import Any
+from unittest import mock
 
 import ray
 
@@ -38,8 +39,7 @@ class OnRay(Outside):
 
     def open(self) -> None:
         if not ray.is_initialized():
-            os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-            ray.init(include_dashboard=False)
+            _start_or_join()
         if _first_process() != os.getpid():
             raise RuntimeError("Ray's connection does not survive a fork. Start the child with spawn.")
         context = ray.get_runtime_context()
@@ -81,6 +81,16 @@ class OnRay(Outside):
 
     def close(self) -> None:
         self._plan = self._session = None
+
+
+def _start_or_join() -> None:
+    """Without a dashboard, a new head's API server only gathers usage figures, so it is not started.
+
+    No option of Ray's does that. Even with reporting off, the server asks the clouds' metadata services where it runs.
+    """
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    with mock.patch("ray._private.node.Node.start_api_server"):
+        ray.init(include_dashboard=False)
 
 
 _first_process = cache(os.getpid)

@@ -5,6 +5,7 @@ import pickle
 import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -22,22 +23,32 @@ from headrace._order.schedule import Rows
 from headrace._plan.nodes import Node
 from headrace._plan.plan import Plan
 from headrace._plan.streamed import over_stream
+from headrace._plan.users_code import on_batches, on_samples
 from headrace._sources.stream import Tapes
 from headrace._sources.tape import Item
+from headrace._users_code.calling import on_the_floor
+from headrace._users_code.floor import Speaker
+from headrace._users_code.lazy_files import undo_opening
+from headrace._users_code.worker_seeds import WorkerSeeds
 
 
 class Work(NamedTuple):
     plan: Plan
     on_error: str
     has_valid: bool
+    seeds: WorkerSeeds | None = None
+    """Each worker gets its own with the parcel."""
 
     def parcel(self) -> list[Array]:
         plan = copy.copy(self.plan)
         if (stream := plan.stream) and not stream.shards:  # Its items come with the tasks.
             plan.stream = replace(stream, iterable=_Named(stream.iterable), _tapes=Tapes())
             plan.root = plan.chain = plan._numbered = timed(over_stream(plan.root, plan.stream))
+        pack = partial(packed, names_mapped_files=True)
+        with on_the_floor(Speaker("sending the dataset", None)):  # Another loader may be using those files.
+            undo_opening([code.owner for code in (*on_samples(plan), *on_batches(plan))], pack)
         try:
-            return packed(self._replace(plan=plan), names_mapped_files=True)
+            return pack(self._replace(plan=plan, seeds=WorkerSeeds()))
         except Exception as error:
             raise TypeError(
                 f"The dataset cannot be sent to workers: {error}. Open files, locks and connections must be made "
@@ -80,7 +91,7 @@ def run_task(work: Work, task: Task, stopped: Any, allocate: Allocate) -> list[A
     plan, stopwatch = copy.copy(work.plan), Stopwatch()
     plan.root = _Spared(plan.root, task.fatal) if task.fatal else plan.root
     producer = Producer(plan, task.seed, work.on_error, Output(has_valid=work.has_valid), allocate)
-    request = producer.request(task.rows, stopped)._replace(supplied=task.supplied, owns_process=True)
+    request = producer.request(task.rows, stopped)._replace(supplied=task.supplied, worker_seeds=work.seeds)
     if task.probe is not None:
         producer.fetch(request.rows(task.probe))
         return packed(Result(Produced(), [], []))

@@ -9,16 +9,25 @@ import torch
 from PIL import Image
 from torchvision import tv_tensors
 
+from headrace._frameworks.torch_draws import OwnDraws
 from headrace._memory import Array
 from headrace.transforms._roles import Boxes, Follower, Mask, Role
 
 _XYXY = tv_tensors.BoundingBoxFormat.XYXY
 
 
-def seed_global_generators(seed: int) -> None:
-    """`torch.manual_seed` would seed every device too. Version 1 of `RandomChoice` uses Python's generator."""
-    torch.default_generator.manual_seed(seed)
-    random.seed(seed)
+def seeded(op: Any, seed: int, globally: bool) -> Any:
+    """The transform for one sample. Both ways give the same draws, and seeding `globally` is the faster."""
+    if globally:
+        torch.default_generator.manual_seed(seed)  # `torch.manual_seed` would seed every device too.
+        random.seed(seed)  # Version 1 of `RandomChoice` uses it.
+        return op
+
+    def with_own_draws(*images: Any) -> Any:
+        with OwnDraws(seed):
+            return op(*images)
+
+    return with_own_draws
 
 
 def call_to_make_tensors(op: Any, images: Sequence[Array], as_pil: bool) -> list[Array]:
@@ -32,6 +41,8 @@ def call_on_tensors(op: Any, values: Sequence[Any], channels_first: Sequence[boo
     tensors = {}
     for index, (value, first, role) in enumerate(zip(values, channels_first, roles, strict=True)):
         if not isinstance(role, Boxes | Follower):
+            if np.ndim(value) < 2:
+                raise ValueError(f"torchvision's transforms take images or clips, but the shape is {np.shape(value)}")
             # Of several plain tensors, torchvision would transform only the first.
             kind = tv_tensors.Mask if isinstance(role, Mask) else tv_tensors.Image
             tensors[index] = picture = kind(torch.from_numpy(value if first else _to_planes(value)))
@@ -45,7 +56,7 @@ def call_on_tensors(op: Any, values: Sequence[Any], channels_first: Sequence[boo
             results[index] = _corners(result, len(values[index]))
             continue
         if isinstance(result, tuple | list):
-            raise TypeError(f"{type(op).__name__} returns several images. Wrap it in a function that stacks them")
+            raise TypeError("the transform returns several images. Wrap it in a function that stacks them")
         array = result.numpy() if isinstance(result, torch.Tensor) else _to_planes(np.asarray(result))
         stays_flat = values[index].ndim == 2 and len(array) == 1
         results[index] = array if channels_first[index] else array[0] if stays_flat else np.moveaxis(array, -3, -1)
@@ -63,7 +74,8 @@ def _corners(boxes: Any, count: int) -> Array:
 
 
 def _to_planes(image: Array) -> Array:
-    return np.moveaxis(np.atleast_3d(image), -1, 0)
+    """The frames of a clip stay its first axis."""
+    return np.moveaxis(np.atleast_3d(image), -1, -3)
 
 
 def _call(op: Any, images: Sequence[Any]) -> Sequence[Any]:

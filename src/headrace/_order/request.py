@@ -39,10 +39,17 @@ class Request(NamedTuple):
     """For one episode, pack or bucket: the positions of the members that it must do without."""
     stopwatch: Any = None
     """Of the task, if the plan is timed."""
-    owns_process: bool = False
-    """Whether nothing else in the process draws from global generators meanwhile."""
+    worker_seeds: Any = None
+    """The `WorkerSeeds`, in a worker process, where nothing else draws from global generators meanwhile."""
+    ticket: Any = None
+    """The task's `Ticket`, if users' code takes turns."""
     gpu: Any = None
     """The job's `GpuJob`, if the plan stages images."""
+
+    @property
+    def is_for_loader(self) -> bool:
+        """Otherwise it is a look at a few samples, with no real seed or epoch."""
+        return self.stopped is not None or self.worker_seeds is not None
 
     def rows(self, rows: slice | Array) -> "Request":
         """A request for some of these rows."""

@@ -15,6 +15,7 @@ from headrace._plan.nodes import Node
 from headrace._plan.stages import Rename, Select, Stage, call_on_batch
 from headrace._plan.transform import Transform
 from headrace._schema import Schema
+from headrace._users_code.calling import UsersCode, calling
 from headrace.transforms._op import name_of, works_on_batches
 from headrace.transforms._roles import Roles
 
@@ -31,6 +32,23 @@ class Batching:
     """Whether the items of a stream are batches already. `size` is then 1, and counts items."""
     is_nested: bool = False
     """Whether each row holds a whole batch, as those of `bucket` do."""
+    concurrent: frozenset[int] = frozenset()
+    """The indices of the functions that several threads may run at once."""
+
+    @property
+    def users_code(self) -> list[UsersCode]:
+        mapped = [self._code_at(index) for index, function in enumerate(self.functions) if callable(function)]
+        return [self._collating_code, *mapped] if self.collate else mapped
+
+    @property
+    def _collating_code(self) -> UsersCode:
+        assert self.collate
+        return UsersCode(self.collate, f"collate={name_of(self.collate)}", False)
+
+    def _code_at(self, index: int) -> UsersCode:
+        function = self.functions[index]
+        assert callable(function)
+        return UsersCode(function, f"map_batches({name_of(function)})", index in self.concurrent)
 
     @property
     def calls_functions(self) -> bool:
@@ -51,11 +69,11 @@ class Batching:
     def steps(self, samples: int | None) -> int | None:
         return None if samples is None else samples // self.size if self.drop_last else -(-samples // self.size)
 
-    def form(self, columns: Columns, rows: int, schema: Schema | None) -> dict[str, Any]:
+    def form(self, columns: Columns, rows: int, schema: Schema | None, request: Request, first_row: int) -> dict[str, Any]:
         if self.is_nested:
             return samples_from(columns, 1)[0]
         if self.collate:
-            return _as_batch(call_on_batch(self.collate, samples_from(columns, rows)))
+            return _called(self._collating_code, samples_from(columns, rows), request, first_row)
         return collate(columns, schema, self.pad)
 
     def relabelled(self, stage: Select | Rename) -> "Batching":
@@ -65,15 +83,16 @@ class Batching:
     def followed_by(self, function: Callable[..., Any] | Transform, concurrent: bool = False) -> "Batching":
         if isinstance(function, Transform):  # Negative ordinals are apart from those of ops on samples.
             function = function.numbered(count(-(len(self.functions) + 1) << 32))
-        return replace(self, functions=(*self.functions, function))
+        indices = self.concurrent | {len(self.functions)} if concurrent else self.concurrent
+        return replace(self, functions=(*self.functions, function), concurrent=indices)
 
     def apply_functions(self, batch: dict[str, Any], request: Request, first_row: int) -> dict[str, Any]:
         """The draws of ops on batches are keyed by the batch's first row."""
-        for function in self.functions:
+        for index, function in enumerate(self.functions):
             if isinstance(function, Transform):
                 batch = function.run(batch, None, request.rows(slice(first_row, first_row + 1)))
             else:
-                batch = _as_batch(call_on_batch(function, batch))
+                batch = _called(self._code_at(index), batch, request, first_row)
         return batch
 
     def __str__(self) -> str:
@@ -111,6 +130,12 @@ def as_batch_function(stage: Stage) -> Callable[[dict[str, Any]], Any]:
 
     function.__name__ = str(stage)
     return function
+
+
+def _called(code: UsersCode, batch: Any, request: Request, first_row: int) -> dict[str, Any]:
+    with calling(request, code) as before_call:
+        before_call(first_row)
+        return _as_batch(call_on_batch(code.owner, batch))
 
 
 def _as_batch(columns: dict[str, Any]) -> dict[str, Any]:

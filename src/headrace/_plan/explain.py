@@ -16,6 +16,8 @@ from headrace._plan.rehearsal import rehearsed
 from headrace._plan.stages import Keep, Map, MapRows, Select
 from headrace._plan.streamed import ReadStream
 from headrace._plan.transform import Transform
+from headrace._plan.users_code import on_batches, on_samples
+from headrace._users_code.known_safe import is_all_torchvisions
 from headrace.transforms._op import Op, name_of
 from headrace.transforms._torchvision import Torchvision
 
@@ -30,7 +32,17 @@ def explain(plan: Plan, decode: str = "auto") -> str:
         lines += [] if plan.batching.is_given else [f"{plan.batching}: {count} on one rank"]
         lines += map(_function_line, plan.batching.functions)
     lines += _device_lines(plan, decode)
-    return "\n".join([*lines, "", *_guarantees(plan)])
+    return "\n".join([*lines, "", *_turn_lines(plan), *_guarantees(plan)])
+
+
+def _turn_lines(plan: Plan) -> list[str]:
+    names = dict.fromkeys(_taking_turns(plan))
+    return [f"On threads, calls take turns in: {', '.join(names)}."] if names else []
+
+
+def _taking_turns(plan: Plan) -> list[str]:
+    upstream = _taking_turns(plan.stream.iterable._plan) if isinstance(plan.stream, Derived) else []
+    return upstream + [code.name for code in (*on_samples(plan), *on_batches(plan)) if not code.concurrent]
 
 
 def _device_lines(plan: Plan, decode: str) -> Iterator[str]:
@@ -159,7 +171,7 @@ def _guarantees(plan: Plan) -> Iterator[str]:
     yield "Indexed: resumes at once, and on any number of ranks, so it is elastic."
     stages = [node.stage for node in plan.root.walk() if isinstance(node, Apply)]
     ops = [op for stage in stages if isinstance(stage, Transform) for op in stage.ops]
-    outside = [repr(op) for op in ops if isinstance(op, Torchvision)]
+    outside = [repr(op) for op in ops if isinstance(op, Torchvision) and not is_all_torchvisions(op._op)]
     functions = [plan.batching.collate, *plan.batching.functions] if plan.batching else []
     outside += [repr(step.op) for function in functions if isinstance(function, Transform) for step in function.steps]
     outside += ["map_batches"] * (not plan.is_per_sample or any(map(callable, functions)))

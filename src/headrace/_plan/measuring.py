@@ -14,6 +14,7 @@ from headrace._order.request import Request
 from headrace._plan.grouping import Grouping
 from headrace._plan.stages import Stage, Wanted
 from headrace._schema import UNKNOWN, Schema
+from headrace._users_code.calling import UsersCode, calling
 from headrace.transforms._op import name_of
 
 MEASURE = "\0measure"
@@ -44,18 +45,25 @@ class Measuring(Stage):
 @dataclass(frozen=True, eq=False)
 class Judge(Measuring):
     function: Callable[..., Any]
+    concurrent: bool = False
+
+    @property
+    def users_code(self) -> list[UsersCode]:
+        return [UsersCode(self.function, str(self), self.concurrent)]
 
     def _measure(self, columns: Columns, request: Request) -> Array:
         shown = columns if self.names is None else {name: columns[name] for name in self.names}
         verdicts = np.empty(len(request.positions), bool)
-        for row, sample in enumerate(samples_from(shown, len(verdicts))):
-            request.raise_if_stopped()
-            try:
-                if (verdict := self.function(sample)) is None:  # A forgotten return would drop everything.
-                    raise TypeError(f"{self} must return True or False, not None")
-                verdicts[row] = bool(verdict)
-            except Exception as error:
-                raise RowError(row, error) from None
+        samples = samples_from(shown, len(verdicts))
+        with calling(request, *self.users_code) as before_call:
+            for row, sample in enumerate(samples):
+                before_call(row)
+                try:
+                    if (verdict := self.function(sample)) is None:  # A forgotten return would drop everything.
+                        raise TypeError(f"{self} must return True or False, not None")
+                    verdicts[row] = bool(verdict)
+                except Exception as error:
+                    raise RowError(row, error) from None
         return verdicts
 
     def __str__(self) -> str:

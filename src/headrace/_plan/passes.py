@@ -9,7 +9,7 @@ from headrace._order.shuffle import Shuffle
 from headrace._plan.cached import Cache
 from headrace._plan.episodes import Episodes
 from headrace._plan.members import MadeOfMembers
-from headrace._plan.nodes import Apply, Node, Reorder
+from headrace._plan.nodes import Apply, Node, Read, Reorder
 from headrace._plan.stages import Keep, Rename, Select, Stage, Wanted
 from headrace._plan.streamed import stream_of
 from headrace._plan.transform import Transform
@@ -21,9 +21,10 @@ def number(root: Node) -> Node:
     A dataset that is used twice in one chain keeps its ordinals, so that its two uses stay aligned. Only if
     both use the same column of a random op, as for two views of an image, does the second draw anew.
     """
-    shuffle_ordinals, draw_ordinals, torch_ordinals = count(), count(), count(1 << 56)
+    shuffle_ordinals, draw_ordinals, source_ordinals = count(), count(), count(1 << 57)
     # Ops after a filter or a pack that is not indexed stay apart from those before it.
-    op_ordinals = count((stream.depth if (stream := stream_of(root)) else 0) << 32)
+    first_op = (stream.depth if (stream := stream_of(root)) else 0) << 32
+    op_ordinals, torch_ordinals = count(first_op), count((1 << 56) + first_op)
     draws: dict[Any, Any] = {}
     shuffles: dict[Shuffle, Shuffle] = {}
     stages: dict[Stage, tuple[Stage, Wanted]] = {}
@@ -59,6 +60,9 @@ def number(root: Node) -> Node:
         return node.with_draws(draws[node.draws])
 
     def with_numbered_inputs(node: Node, is_selected_from: bool, wanted: Wanted) -> Node:
+        if isinstance(node, Read):
+            source = node.source._numbered(source_ordinals)
+            return node if source is node.source else Read(source, node.columns)
         if isinstance(node, Reorder):
             below = visit(node.below, is_selected_from or node.order.selects, wanted)
             return Reorder(below, number_order(node.order, is_selected_from))

@@ -13,6 +13,7 @@ from headrace._order.keys import Purpose, generators
 from headrace._order.request import Request
 from headrace._plan.collation import collate
 from headrace._schema import UNKNOWN, Feature, Schema, conformed, is_ragged
+from headrace._users_code.calling import UsersCode, calling
 from headrace.transforms._op import name_of, takes_rng
 
 Wanted: TypeAlias = frozenset[str] | None
@@ -45,6 +46,11 @@ class Stage(ABC):
     def random_part(self) -> object:
         """The first op or function in it that draws, if any."""
         return None
+
+    @property
+    def users_code(self) -> list[UsersCode]:
+        """In the order in which it runs."""
+        return []
 
     def pruned(self, wanted: Wanted) -> tuple["Stage | None", Wanted]:
         """What is left of the stage if only these columns are used, and the columns that it then needs."""
@@ -145,23 +151,28 @@ class Map(Stage):
     def random_part(self) -> object:
         return self if takes_rng(self.function) else None
 
+    @property
+    def users_code(self) -> list[UsersCode]:
+        return [UsersCode(self.function, str(self), self.concurrent)]
+
     def run(self, columns: Columns, schema: Schema | None, request: Request) -> Columns:
         samples = samples_from(columns, len(request.positions))
         rngs = None if self.ordinal is None else generators(request.keys(Purpose.AUGMENT, self.ordinal))
         results = []
-        for row, sample in enumerate(samples):
-            request.raise_if_stopped()
-            given = dict(sample)  # The function may change its dict.
-            try:
-                result = self._checked(self.function(sample, rng=rngs[row]) if rngs else self.function(sample))
-            except Exception as error:
-                raise RowError(row, error) from None
-            for name, value in result.items():
-                if value is not given.get(name):
-                    result[name] = detached(value)
-                elif isinstance(value, np.ndarray) and _is_ragged_row(columns[name], row, (schema or {}).get(name)):
-                    result[name] = value.view(RaggedRow)
-            results.append(result)
+        with calling(request, *self.users_code) as before_call:
+            for row, sample in enumerate(samples):
+                before_call(row)
+                given = dict(sample)  # The function may change its dict.
+                try:
+                    result = self._checked(self.function(sample, rng=rngs[row]) if rngs else self.function(sample))
+                except Exception as error:
+                    raise RowError(row, error) from None
+                for name, value in result.items():
+                    if value is not given.get(name):
+                        result[name] = detached(value)
+                    elif isinstance(value, np.ndarray) and _is_ragged_row(columns[name], row, (schema or {}).get(name)):
+                        result[name] = value.view(RaggedRow)
+                results.append(result)
         return columns_from(results, request.memory, self.features or schema or {})
 
     def _checked(self, result: Any) -> dict[str, Any]:
@@ -195,13 +206,19 @@ class MapRows(Stage):
     def known_features(self, known: Schema) -> Schema:
         return {}
 
+    @property
+    def users_code(self) -> list[UsersCode]:
+        return [UsersCode(self.function, str(self), self.concurrent)]
+
     def run(self, columns: Columns, schema: Schema | None, request: Request) -> Columns:
-        rows = len(request.positions)
-        result = call_on_batch(self.function, collate(columns, schema))
-        for name, values in result.items():
-            if not hasattr(values, "__len__") or len(values) != rows:
-                raise ValueError(f"Before batch(), {self} must return {rows} rows of {name!r}, as it was given.")
-        return {name: copy_of(values, request.memory) for name, values in result.items()}
+        rows, batch = len(request.positions), collate(columns, schema)
+        with calling(request, *self.users_code) as before_call:
+            before_call(0)
+            result = call_on_batch(self.function, batch)
+            for name, values in result.items():
+                if not hasattr(values, "__len__") or len(values) != rows:
+                    raise ValueError(f"Before batch(), {self} must return {rows} rows of {name!r}, as it was given.")
+            return {name: copy_of(values, request.memory) for name, values in result.items()}
 
     def __str__(self) -> str:
         return f"map_batches({name_of(self.function)})"

@@ -10,12 +10,13 @@ from headrace._order.keys import Purpose
 from headrace._order.request import Request
 from headrace._plan.stages import Stage, Wanted
 from headrace._schema import UNKNOWN, Feature, Schema
+from headrace._users_code.calling import UsersCode
 from headrace.transforms._op import Chunk, Op, Pending, settle
 from headrace.transforms._pixels import Pixels
 from headrace.transforms._read_file import ReadFile
 from headrace.transforms._roles import Image, Roles
 from headrace.transforms._torchvision import Torchvision
-from headrace.transforms._wrapping import as_op, outputs_of
+from headrace.transforms._wrapping import Concurrently, as_op, outputs_of
 
 
 class Step(NamedTuple):
@@ -23,6 +24,10 @@ class Step(NamedTuple):
     inputs: tuple[Feature, ...]
     roles: Roles
     ordinal: int | None = None
+
+
+class ConcurrentStep(Step):
+    """Users' code in its op was declared safe on several threads."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +46,11 @@ class Transform(Stage):
         roles, features = roles or Roles.plain(len(names)), tuple(known.get(name, UNKNOWN) for name in names)
         steps = []
         for op in map(as_op, ops):
-            steps.append(Step(op, features, roles))
-            features = outputs_of(op, names, features, roles)
+            if isinstance(op, Concurrently):
+                steps.append(ConcurrentStep(op.inner, features, roles))
+            else:
+                steps.append(Step(op, features, roles))
+            features = outputs_of(steps[-1].op, names, features, roles)
         return cls(names, tuple(steps), features).drafting(frozenset(), final=False)[0]
 
     def output(self, schema: Schema | None) -> Schema | None:
@@ -98,9 +106,10 @@ class Transform(Stage):
     def run(self, columns: Columns, schema: Schema | None, request: Request) -> Columns:
         require_columns(self.names, columns)
         pending: list[Pending] = [columns[name] for name in self.names]
-        for op, inputs, roles, ordinal in self.steps:
+        for step in self.steps:
+            op, inputs, roles, ordinal = step
             keys = request.places[:0] if ordinal is None else request.keys(Purpose.AUGMENT, ordinal)
-            pending = op._run(pending, Chunk(request, self.names, inputs, roles, keys))
+            pending = op._run(pending, Chunk(request, self.names, inputs, roles, keys, None, type(step) is ConcurrentStep))
         transformed: dict[str, Any] = dict(columns)  # Some columns stay `Pixels` until a later stage.
         for name, column in zip(self.names, pending, strict=True):
             with blaming_column(name):
@@ -119,6 +128,10 @@ class Transform(Stage):
         for op in ops:
             ops += op._inner_ops()
         return ops
+
+    @property
+    def users_code(self) -> list[UsersCode]:
+        return [code for step in self.steps for code in step.op._users_code(type(step) is ConcurrentStep)]
 
     @property
     def random_part(self) -> object:

@@ -13,6 +13,7 @@ from headrace._sources.arrays import ArraySource
 from headrace._sources.sequence import SequenceSource
 from headrace._sources.source import Source
 from headrace._sources.stream import Stream
+from headrace._sources.tables import columns_of_table, values_of_column
 
 
 def from_arrays(mapping: Mapping[str, Any]) -> Dataset:
@@ -24,11 +25,14 @@ def from_sequence(obj: Any, names: Sequence[str] | str | None = None, *, concurr
     """Anything with `len` and indexing, such as a PyTorch dataset.
 
     Args:
-        obj: Its items are dicts, tuples or single values.
+        obj: Its items are dicts, tuples or single values. An Arrow table or a DataFrame gives its rows.
         names: The columns. By default a dict's keys, `item_0`, `item_1`, ... for a tuple, or `item`.
-        concurrent: Whether several threads may index `obj` at once. By default they do, unless it holds an open file.
+        concurrent: Whether several threads may index `obj` at once. By default they take turns, in the order of the
+            samples, unless it is known to be safe: a list, an array, or a data set of torchvision or Hugging Face.
     """
-    return Dataset(Read(SequenceSource(obj, names, concurrent)))
+    if (columns := columns_of_table(obj, names)) is not None:
+        return from_arrays(columns)
+    return Dataset(Read(SequenceSource(values_of_column(obj), names, concurrent)))
 
 
 def from_iterable(obj: Any, batched: bool = False, *, names: Sequence[str] | None = None) -> Dataset:

@@ -4,11 +4,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from headrace._users_code.known_safe import TORCH_SUBSET, full_name
+
 
 def batched_getter(items: Any) -> Callable[[list[int]], list[Any]] | None:
     """`__getitems__`, as in PyTorch and Hugging Face, unless a subclass has changed only `__getitem__`."""
     format = getattr(items, "format", None)
     if isinstance(format, dict) and format.get("type") == "custom":  # Such a transform may pad rows to each other.
+        return None
+    if full_name(type(items)) == TORCH_SUBSET and not batched_getter(items.dataset):  # It would only loop.
         return None
     for base in type(items).__mro__:
         if vars(base).get("__getitems__"):

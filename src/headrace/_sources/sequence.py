@@ -1,15 +1,9 @@
 """Anything with `len` and indexing, such as a list or a PyTorch dataset."""
 
-import io
-import mmap
-import os
-import threading
-import weakref
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
-from itertools import islice
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,17 +11,23 @@ import numpy as np
 from headrace._columns import Columns, columns_from, detached
 from headrace._errors import RowError, require_columns
 from headrace._memory import Array
-from headrace._order.request import Request
+from headrace._order.keys import Purpose
+from headrace._order.request import Request, request_for
 from headrace._sample_cache.stored_names import stored_class_name
 from headrace._schema import UNKNOWN
 from headrace._sources.getters import adapted, batched_getter
 from headrace._sources.sampling import digest, feature_for, spread
 from headrace._sources.source import BuiltInSource
+from headrace._users_code.calling import BeforeCall, UsersCode, calling
+from headrace._users_code.known_safe import holds_torchvision_transforms, is_safe_sequence
 
-_INSPECTED_ITEMS, _INSPECTED_PARTS = 1024, 32
+_INSPECTED_ITEMS = 1024
 
 
 class SequenceSource(BuiltInSource):
+    _ordinal: int | None = None
+    """Keys the draws of the transforms in a data set of torchvision's."""
+
     def __init__(self, items: Any, names: Sequence[str] | str | None, concurrent: bool | None) -> None:
         if not hasattr(items, "__len__") or not hasattr(items, "__getitem__"):
             raise TypeError(f"from_sequence needs len() and indexing, which {type(items).__name__} lacks.")
@@ -36,16 +36,22 @@ class SequenceSource(BuiltInSource):
         items = adapted(items)
         self._items, self._concurrent, self._names_are_all = items, concurrent, names is None
         self.length = len(items)
+        self._is_users_code = type(items) not in (list, tuple, range, np.ndarray)
         if names is None:
-            names = _default_names(items[0]) if self.length else ()
+            names = _default_names(self._first_item()) if self.length else ()
         self._names = (names,) if isinstance(names, str) else tuple(names)
         if len(set(self._names)) != len(self._names):
             raise ValueError(f"names holds a name twice: {self._names}.")
-        self._is_users_code = type(items) not in (list, tuple, range, np.ndarray)
         samples = self._free_samples()
         self.schema = {
             name: feature_for(sample[name] for sample in samples) if samples else UNKNOWN for name in self._names
         }
+
+    def _first_item(self) -> Any:
+        if not self._is_users_code:
+            return self._items[0]
+        with calling(request_for(np.arange(1)), *self._code):
+            return self._items[0]
 
     def _free_samples(self) -> list[Mapping[str, Any]]:
         """Some samples, if looking costs nothing. Another object's items may be slow, or random."""
@@ -70,33 +76,69 @@ class SequenceSource(BuiltInSource):
     def _stamps(self, request: Request, columns: Sequence[str]) -> Array:
         return request.positions if self._is_users_code else super()._stamps(request, columns)
 
+    @property
+    def _code(self) -> list[UsersCode]:
+        if not self._is_users_code:
+            return []
+        concurrent = is_safe_sequence(self._items) if self._concurrent is None else self._concurrent
+        return [UsersCode(self._items, str(self), bool(concurrent))]
+
+    def _numbered(self, ordinals: Iterator[int]) -> "SequenceSource":
+        if not self._has_keyed_draws:
+            return self
+        numbered = copy.copy(self)
+        numbered._ordinal = next(ordinals)
+        return numbered
+
+    @property
+    def _has_keyed_draws(self) -> bool:
+        return is_safe_sequence(self._items) and holds_torchvision_transforms(self._items)
+
     def _fetch(self, request: Request, columns: Sequence[str]) -> Columns:
-        indices = request.positions.tolist()
-        if self._is_users_code and len(indices) > 1 and (samples := self._read_together(indices, columns)):
-            return columns_from(samples, request.memory, self.schema)
-        samples = []
-        for row, index in enumerate(indices):
-            request.raise_if_stopped()
-            try:
-                samples += self._read(lambda: [self._items[index]], columns)  # noqa: B023
-            except Exception as error:
-                raise RowError(row, error) from None
+        if not self._is_users_code:
+            samples = self._read_each(request, columns, lambda row: request.raise_if_stopped())
+        else:
+            with calling(request, *self._code) as before_call:
+                samples = self._read_together(request, columns, before_call)
+                samples = samples or self._read_each(request, columns, before_call)
         return columns_from(samples, request.memory, self.schema)
 
-    def _read_together(self, indices: list[int], columns: Sequence[str]) -> list[dict[str, Any]]:
+    def _read_each(self, request: Request, columns: Sequence[str], before_call: BeforeCall) -> list[dict[str, Any]]:
+        samples, seeds = [], self._seeds_for_torch(request)
+        for row, index in enumerate(request.positions.tolist()):
+            before_call(row)
+            try:
+                item = self._seeded_item(index, seeds[row]) if seeds else self._items[index]
+                samples.append(self._copied(item, columns))
+            except Exception as error:
+                raise RowError(row, error) from None
+        return samples
+
+    def _seeds_for_torch(self, request: Request) -> list[int]:
+        """None for a look, which must be able to tell that the items are random."""
+        if self._ordinal is None or not request.is_for_loader or not self._has_keyed_draws:
+            return []
+        return request.keys(Purpose.AUGMENT, self._ordinal).tolist()
+
+    def _seeded_item(self, index: int, seed: int) -> Any:
+        from headrace._frameworks.torch_draws import OwnDraws
+
+        with OwnDraws(seed):
+            return self._items[index]
+
+    def _read_together(self, request: Request, columns: Sequence[str], before_call: BeforeCall) -> list[dict[str, Any]]:
         """Nothing, if the object has no getter for many items that fits. One by one, a failure then finds its row."""
-        if getter := batched_getter(self._items):
+        indices = request.positions.tolist()
+        if len(indices) > 1 and (getter := batched_getter(self._items)):
+            before_call(0)
             with suppress(Exception):
-                samples = self._read(lambda: getter(indices), columns)
+                samples = [self._copied(item, columns) for item in getter(indices)]
                 return samples if len(samples) == len(indices) else []
         return []
 
-    def _read(self, get: Callable[[], list[Any]], columns: Sequence[str]) -> list[dict[str, Any]]:
-        with nullcontext() if self._concurrent else _turn_of(self):
-            samples = [self._as_sample(item) for item in get()]
-            if self._concurrent is None:  # Judged after one read, as files are often opened by the first.
-                self._concurrent = not _holds_open_file(self._items, depth=4)
-            return [{name: detached(sample[name]) for name in columns} for sample in samples]
+    def _copied(self, item: Any, columns: Sequence[str]) -> dict[str, Any]:
+        sample = self._as_sample(item)
+        return {name: detached(sample[name]) for name in columns}
 
     def _as_sample(self, item: Any) -> Mapping[str, Any]:
         if isinstance(item, Mapping):
@@ -109,25 +151,6 @@ class SequenceSource(BuiltInSource):
         if not isinstance(item, tuple | list) or len(item) != len(self._names):
             raise ValueError(f"the item is not a tuple with one value for each of {self._names}")
         return dict(zip(self._names, item, strict=True))
-
-
-_turns: "weakref.WeakKeyDictionary[SequenceSource, threading.Lock]" = weakref.WeakKeyDictionary()
-os.register_at_fork(after_in_child=_turns.clear)  # A lock's holder does not live on in the child.
-
-
-def _turn_of(source: SequenceSource) -> "threading.Lock":
-    return _turns.setdefault(source, threading.Lock())
-
-
-def _holds_open_file(owner: Any, depth: int) -> bool:
-    """Threads that seek in one file would silently get each other's bytes."""
-    if isinstance(owner, io.IOBase | mmap.mmap):
-        return not owner.closed and (isinstance(owner, mmap.mmap) or owner.readable())
-    if depth == 0 or isinstance(owner, np.ndarray | type | ModuleType):
-        return False
-    parts = owner.values() if isinstance(owner, dict) else getattr(owner, "__dict__", {}).values()
-    inspected = list(islice(owner if isinstance(owner, list | tuple) else parts, _INSPECTED_PARTS))
-    return any(_holds_open_file(part, depth - 1) for part in inspected)
 
 
 def _default_names(item: Any) -> Sequence[str]:

@@ -1,7 +1,7 @@
 """The interface of a source."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from headrace._order.request import Request, request_for
 from headrace._sample_cache.records import content_stamps
 from headrace._schema import Feature
 from headrace._storage.load import Load
+from headrace._users_code.calling import UsersCode, calling
 
 
 class Source(ABC):
@@ -28,6 +29,8 @@ class Source(ABC):
     """Identifies the data in saved states. It should be the same wherever the data is mounted."""
     classes: Sequence[str] | None = None
     """The names that the column `label` counts through, if any."""
+    concurrent: bool = True
+    """Whether several threads may call `read` at once. If not, the calls take turns, in the order of the samples."""
 
     _is_users_code = False
     """Whether records come from code that could change while the fingerprint does not."""
@@ -39,11 +42,19 @@ class Source(ABC):
     def read(self, ids: NDArray[np.int64], columns: Sequence[str]) -> Mapping[str, Any]:
         """Returns, for each named column, an array, a `Ragged` or a list with one row for each id.
 
-        Several threads call this at once. An `OSError` is retried; any other exception is a damaged record.
+        An `OSError` is retried; any other exception is a damaged record.
         """
 
     def __str__(self) -> str:
         return type(self).__name__
+
+    @property
+    def _code(self) -> list[UsersCode]:
+        return [UsersCode(self, f"from_source({type(self).__name__})", bool(self.concurrent))]
+
+    def _numbered(self, ordinals: Iterator[int]) -> "Source":
+        """Takes an ordinal, if its draws are keyed."""
+        return self
 
     def _origin(self, record: int) -> Origin:
         return Origin(str(self), record)
@@ -68,6 +79,11 @@ class Source(ABC):
         return
 
     def _fetch(self, request: Request, columns: Sequence[str]) -> Columns:
+        with calling(request, *self._code) as before_call:
+            before_call(0)
+            return self._checked_read(request, columns)
+
+    def _checked_read(self, request: Request, columns: Sequence[str]) -> Columns:
         try:
             values = self.read(request.positions.copy(), columns)
         except Exception as error:
@@ -105,6 +121,10 @@ class BuiltInSource(Source):
 
     @abstractmethod
     def _fetch(self, request: Request, columns: Sequence[str]) -> Columns: ...
+
+    @property
+    def _code(self) -> list[UsersCode]:
+        return []
 
     def read(self, ids: NDArray[np.int64], columns: Sequence[str]) -> Mapping[str, Any]:
         return self._fetch(request_for(ids), columns)

@@ -11,6 +11,7 @@ from headrace._order.shuffle import Shuffle
 from headrace._schema import Schema
 from headrace._sources.items import flatten, on_host, rows_of
 from headrace._sources.reading import Reading
+from headrace._sources.rewinding import Pass, may_rewind
 from headrace._sources.shard_stream import ShardStream
 from headrace._sources.tape import USED_UP, Item, Tape
 
@@ -31,6 +32,7 @@ class Tapes:
         self.kept: Tape | None = None
         """An iterator's only tape, or the one that was looked at and is still to be read."""
         self.in_use: Callable[[], Tape | None] = lambda: None
+        self.has_had_items = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tapes, ()
@@ -110,7 +112,7 @@ class Stream:
 
     @property
     def is_one_shot(self) -> bool:
-        return isinstance(self.iterable, Iterator)
+        return isinstance(self.iterable, Iterator) and not may_rewind(self.iterable)
 
     @property
     def is_used_up_by_reading(self) -> bool:
@@ -191,7 +193,10 @@ class Stream:
             for owner in (self.iterable, getattr(self.iterable, "sampler", None)):
                 if hasattr(owner, "set_epoch"):  # Or a DistributedSampler would repeat its first order.
                     owner.set_epoch(epoch)  # type: ignore[union-attr]
-            return iter(self.iterable if isinstance(self.iterable, Iterable) else self.iterable())
+            iterator = iter(self.iterable if isinstance(self.iterable, Iterable) else self.iterable())
+            if not may_rewind(iterator):
+                return iterator
+            return Pass(iterator, must_have_items=iterator is self.iterable and self._tapes.has_had_items)
         *earlier, (name, amount) = edits
         if name != "repeat":
             return islice(self._edited(earlier, epoch), *((amount,) if name == "take" else (amount, None)))
@@ -207,6 +212,7 @@ class Stream:
     def _as_item(self, value: Any) -> Item:
         if self.shards:
             return Item(value, None, 1)
+        self._tapes.has_had_items = True
         leaves: dict[str, Any] = {}
         collate = getattr(self.iterable, "collate_fn", None)
         structure = flatten(value, "", leaves, nests=getattr(collate, "__name__", "") == "default_collate")

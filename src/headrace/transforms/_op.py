@@ -12,6 +12,7 @@ from headrace._memory import Array
 from headrace._order.keys import generators
 from headrace._order.request import Request
 from headrace._schema import UNKNOWN, Feature
+from headrace._users_code.calling import UsersCode, calling
 from headrace.transforms._endings import ToPlanes, ValueMap
 from headrace.transforms._pixels import Pixels
 from headrace.transforms._roles import Boxes, Image, Mask, Roles
@@ -31,6 +32,8 @@ class Chunk(NamedTuple):
     """One for each row, if the op is random. The columns share them, and so share their draws."""
     chosen: Array | None = None
     """Inside `RandomApply` or `RandomChoice`: whether each row is to change. See `Op._can_skip_rows`."""
+    concurrent: bool = False
+    """Whether users' code in the op was declared safe on several threads."""
 
     def for_column(self, index: int) -> "Chunk":
         return self._replace(names=(self.names[index],), features=(self.features[index],), roles=Roles.plain(1))
@@ -82,6 +85,10 @@ class Op:
     def _inner_ops(self) -> list["Op"]:
         return []
 
+    def _users_code(self, concurrent: bool) -> list[UsersCode]:
+        """In the order in which it runs. `concurrent` is what the user declared."""
+        return [UsersCode(self, f"transform({type(self).__name__})", concurrent)]
+
     def _can_skip_rows(self, features: Sequence[Feature]) -> bool:
         """Whether it leaves alone the rows that are not `Chunk.chosen`, given images with these features."""
         return False
@@ -110,7 +117,7 @@ class Op:
         acts = [isinstance(role, self._acts_on) for role in chunk.roles.each]
         if not any(acts):
             return columns
-        return run_per_sample(transform, columns, chunk, self._is_random)
+        return run_per_sample(self, transform, columns, chunk, self._is_random)
 
 
 class BuiltInOp(Op):
@@ -141,6 +148,19 @@ class BuiltInOp(Op):
 
     def _for_masks(self) -> "BuiltInOp":
         return self
+
+    def _users_code(self, concurrent: bool) -> list[UsersCode]:
+        return [code for op in self._inner_ops() for code in op._users_code(concurrent)]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """The ops keep their settings under private names, so any other would be ignored. A subclass has its own."""
+        is_users_subclass = not type(self).__module__.startswith("headrace.")
+        if not (name.startswith("_") or is_users_subclass):
+            raise AttributeError(
+                f"{self} cannot be changed, so setting {name!r} would have no effect. Make a new op with that "
+                f"argument, and a new chain and loader with it."
+            )
+        super().__setattr__(name, value)
 
     def __new__(cls, *arguments: Any, **options: Any) -> Any:
         op = super().__new__(cls)
@@ -175,6 +195,9 @@ class Function(Op):
     def _is_random(self) -> bool:
         return self._takes_rng
 
+    def _users_code(self, concurrent: bool) -> list[UsersCode]:
+        return [UsersCode(self._function, f"transform({self})", concurrent)]
+
     def _require_roles(self, roles: Roles) -> None:
         pass
 
@@ -190,7 +213,7 @@ class Function(Op):
                 raise TypeError(f"{self} must return a tuple with a value for each of {chunk.names}")
             return result if len(values) > 1 else [result]
 
-        return run_per_sample(transform, columns, chunk, self._takes_rng)
+        return run_per_sample(self, transform, columns, chunk, self._takes_rng)
 
 
 def settle(column: Pending) -> Column:
@@ -206,20 +229,21 @@ def settle_all(columns: list[Pending], chunk: Chunk) -> Columns:
 
 
 def run_per_sample(
-    transform: Callable[[tuple[Any, ...], Any], Any], columns: list[Pending], chunk: Chunk, is_random: bool
+    op: Op, transform: Callable[[tuple[Any, ...], Any], Any], columns: list[Pending], chunk: Chunk, is_random: bool
 ) -> list[Pending]:
     settled = list(settle_all(columns, chunk).values())
     rngs = generators(chunk.keys) if is_random else [None] * len(settled[0])
     results = []
-    for row, (values, rng) in enumerate(zip(zip(*settled, strict=True), rngs, strict=True)):
-        chunk.request.raise_if_stopped()
-        try:
-            if any(value is MISSING for value in values):
-                raise ValueError("the sample lacks this column")
-            pairs = zip(transform(values, rng), values, strict=True)
-            results.append([new if new is old else detached(new) for new, old in pairs])
-        except Exception as error:
-            raise RowError(row, error, ", ".join(chunk.names)) from None
+    with calling(chunk.request, *op._users_code(chunk.concurrent)) as before_call:
+        for row, (values, rng) in enumerate(zip(zip(*settled, strict=True), rngs, strict=True)):
+            before_call(row)
+            try:
+                if any(value is MISSING for value in values):
+                    raise ValueError("the sample lacks this column")
+                pairs = zip(transform(values, rng), values, strict=True)
+                results.append([new if new is old else detached(new) for new, old in pairs])
+            except Exception as error:
+                raise RowError(row, error, ", ".join(chunk.names)) from None
     return [column_from(values, chunk.request.memory) for values in zip(*results, strict=True)]
 
 

@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from headrace._schema import Feature
+from headrace._users_code.calling import UsersCode
+from headrace._users_code.known_safe import is_all_torchvisions
 from headrace.transforms._boxes import boxes_feature, follower_feature
-from headrace.transforms._inputs import channels_last, looks_channels_first, require_numbers
+from headrace.transforms._inputs import looks_channels_first, require_numbers
 from headrace.transforms._op import Chunk, Op, Pending, run_per_sample, settle
 from headrace.transforms._roles import Boxes, Mask, Roles
 from headrace.transforms._scene import box_columns, box_sets_in, shared_sizes
@@ -30,7 +32,8 @@ class Torchvision(Op):
 
     The transform gets a tensor and the result keeps the column's layout. If it holds `ToTensor`,
     `PILToTensor` or `ToImage`, it gets a PIL image instead, and the result is channels-first.
-    It draws from torch's global generator, which only worker processes can seed for each sample.
+    torchvision's own transforms draw from a generator that is seeded for each sample. One that holds code of yours
+    takes turns, and uses the global generators.
     """
 
     def __init__(self, op: Any) -> None:
@@ -54,11 +57,20 @@ class Torchvision(Op):
     def _may_draw(self) -> bool:
         return _may_draw(self._op)
 
+    def _users_code(self, concurrent: bool) -> list[UsersCode]:
+        name = f"transform({type(self._op).__name__})"
+        return [UsersCode(self._op, name, concurrent or is_all_torchvisions(self._op))]
+
     def _require_roles(self, roles: Roles) -> None:
         if len(roles.each) > 1 and type(self._op).__module__ == "torchvision.transforms.transforms":
             raise TypeError(f"{self} takes one image. For several columns, use torchvision.transforms.v2.")
         if {roles.cell, *roles.zooms.values()} != {1}:
             raise TypeError(f"{self} knows nothing of scales, so all images and masks must have a scale of 1.")
+        if roles.has(Boxes) and _converts_boxes(self._op):
+            raise TypeError(
+                f"{self} converts the format of the boxes, but a column keeps the one that hr.Boxes declares. Leave "
+                f"ConvertBoundingBoxFormat out, and convert them with a function in map() after the last transform."
+            )
         if self._makes_tensor and roles.has(Mask | Boxes):
             raise TypeError(f"Beside masks or boxes, leave the conversion out of {self}, and use T.ChannelsFirst().")
 
@@ -68,24 +80,27 @@ class Torchvision(Op):
         return boxes_feature(feature) if isinstance(roles.each[index], Boxes) else follower_feature(feature)
 
     def _run(self, columns: list[Pending], chunk: Chunk) -> list[Pending]:
-        from headrace._frameworks.torchvision import call_on_tensors, call_to_make_tensors, seed_global_generators
+        from headrace._frameworks.torchvision import call_on_tensors, call_to_make_tensors, seeded
+
+        in_worker = chunk.request.worker_seeds is not None
+        # Code of the user's may seed the global generator, and expect the transforms to follow.
+        has_own_draws = self._may_draw and is_all_torchvisions(self._op)
+        is_seeded = (in_worker or has_own_draws) and len(chunk.keys) > 0
 
         def transform(values: tuple[Any, ...], rng: Any) -> list[Any]:
-            if rng:
-                seed_global_generators(int(rng.integers(2**63)))
+            op = seeded(self._op, int(rng.integers(2**63)), globally=in_worker) if rng else self._op
             if self._makes_tensor:
-                return call_to_make_tensors(self._op, values, as_pil=self._takes_pil)
+                return call_to_make_tensors(op, values, as_pil=self._takes_pil)
             layouts = zip(chunk.features, values, strict=True)
-            firsts = [feature.channels_first or looks_channels_first(np.shape(value)) for feature, value in layouts]
-            return call_on_tensors(self._op, values, firsts, chunk.roles.each)
+            firsts = [_has_planes(value, feature) for feature, value in layouts]
+            return call_on_tensors(op, values, firsts, chunk.roles.each)
 
-        is_seeded = chunk.request.owns_process and len(chunk.keys) > 0
         if not chunk.roles.has(Boxes):
-            return run_per_sample(transform, columns, chunk, is_seeded)
+            return run_per_sample(self, transform, columns, chunk, is_seeded)
         columns = [settle(column) for column in columns]
         box_sets = box_sets_in(columns, chunk, _sizes(columns, chunk))
         given = [box_sets[index].split_by_row() if index in box_sets else c for index, c in enumerate(columns)]
-        results = run_per_sample(transform, given, chunk, is_seeded)
+        results = run_per_sample(self, transform, given, chunk, is_seeded)
         for index, box_set in box_sets.items():
             box_set.replace(np.concatenate(list(settle(results[index]))), _sizes(results, chunk), were_cut=True)
         boxes = box_columns(box_sets, columns, chunk)
@@ -94,10 +109,19 @@ class Torchvision(Op):
 
 def _sizes(columns: list[Any], chunk: Chunk) -> Any:
     sizes = {
-        index: np.array([channels_last(image, chunk.features[index]).shape[:2] for image in columns[index]])
+        index: np.array([_height_and_width(image, chunk.features[index]) for image in columns[index]])
         for index in chunk.roles.zooms
     }
     return shared_sizes(sizes, chunk)
+
+
+def _has_planes(image: Any, feature: Feature) -> bool:
+    """Whether the channels come before the height. A clip has its frames before both."""
+    return feature.channels_first or looks_channels_first(np.shape(image)[-3:])
+
+
+def _height_and_width(image: Any, feature: Feature) -> tuple[int, ...]:
+    return tuple(image.shape[-2:] if image.ndim == 2 or _has_planes(image, feature) else image.shape[-3:-1])
 
 
 def _may_draw(op: Any) -> bool:
@@ -106,6 +130,13 @@ def _may_draw(op: Any) -> bool:
 
 def _makes_tensor(op: Any) -> bool:
     return type(op).__name__ in _TENSOR_MAKERS or any(map(_makes_tensor, getattr(op, "transforms", ())))
+
+
+def _converts_boxes(op: Any) -> bool:
+    if any(base.__name__ == "ConvertBoundingBoxFormat" for base in type(op).__mro__):
+        return True
+    children = op.children() if hasattr(op, "children") else ()
+    return any(map(_converts_boxes, [*getattr(op, "transforms", ()), *children]))
 
 
 def _first_step(op: Any) -> Any:

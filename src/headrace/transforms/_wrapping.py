@@ -8,7 +8,18 @@ from headrace.transforms._roles import Roles
 from headrace.transforms._torchvision import Torchvision, is_torchvision
 
 
+class Concurrently(Op):
+    """Carries `concurrent=True` to the transform, which takes the op out again. Users' own ops are never changed."""
+
+    def __init__(self, inner: Op) -> None:
+        self.inner = inner
+        self._works_on_batches = inner._works_on_batches
+
+
 def as_op(op: Any, concurrent: bool = False) -> Op:
+    if concurrent:
+        plain = as_op(op)
+        return Concurrently(plain) if plain._users_code(False) else plain
     if isinstance(op, Op):
         return op
     if isinstance(op, type) and (issubclass(op, Op) or op.__module__.startswith("torchvision")):

@@ -1,0 +1,1 @@
+"""Runs users' code as DataLoader does: one call at a time, in order, and with draws that a seed repeats."""
