@@ -1,6 +1,7 @@
 """What processes and Ray must both do. The module that imports these tests gives the fixture `executor`."""
 
 import os
+import random
 import signal
 from itertools import islice
 
@@ -68,6 +69,21 @@ def test_groups_and_streams_are_those_of_threads(executor):
         with chain.to_numpy(executor=executor, threads=1) as ours:
             theirs = chain.to_numpy()
             assert comparable([*ours, *ours]) == comparable([*theirs, *theirs])
+
+
+def test_workers_never_repeat_each_others_draws_and_a_seed_repeats_them(executor):
+    held = [np.random.default_rng(0), np.random.RandomState(0), random.Random(0)]
+
+    def draw(sample):
+        draws = [generator.random() for generator in (*held, np.random, random)]
+        return {"x": np.array([*sample.get("x", []), *draws])}
+
+    dataset = hr.from_arrays({"id": np.arange(40)}).map(draw).map(draw).batch(4)
+    with dataset.to_numpy("x", executor=executor, threads=2) as loader:
+        first, second = np.concatenate(list(loader)), np.concatenate(list(loader))
+        loader.set_epoch(0)
+        assert np.array_equal(np.concatenate(list(loader)), first)
+    assert len(np.unique([first, second])) == 2 * 40 * 10
 
 
 def test_errors_are_those_of_threads(executor):

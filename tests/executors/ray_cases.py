@@ -15,12 +15,29 @@ NODE = {"num_cpus": 1, "object_store_memory": 80 * 2**20, "node_ip_address": "12
 
 
 @pytest.fixture(scope="module")
-def cluster():
+def cluster(processes_of_own_head):
     cluster = Cluster(initialize_head=True, head_node_args={**NODE, "include_dashboard": False})
     os.environ["RAY_ADDRESS"] = cluster.address  # Headrace connects by itself.
     yield cluster
     ray.shutdown()
     cluster.shutdown()
+
+
+@pytest.fixture(scope="module")
+def processes_of_own_head():
+    """Of a head that Headrace starts by itself, before the tests' cluster exists."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_ADDRESS", "local")
+        on_ray._start_or_join()
+    try:
+        return set(ray._private.worker._global_node.all_processes)
+    finally:
+        ray.shutdown()
+
+
+def test_a_new_head_lacks_the_server_that_asks_metadata_services(processes_of_own_head):
+    assert "raylet" in processes_of_own_head
+    assert ray._private.ray_constants.PROCESS_TYPE_DASHBOARD not in processes_of_own_head
 
 
 @pytest.fixture

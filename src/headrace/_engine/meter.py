@@ -4,7 +4,8 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from operator import add
 from typing import Literal, NamedTuple
@@ -82,8 +83,12 @@ class Stopwatch:
         self.laps.append((station, (rows, wall - self._wall, cpu - self._cpu, made_bytes, *_native.take_counters(), 0)))
         self._wall, self._cpu = wall, cpu
 
-    def leave_out(self, seconds: float) -> None:
-        """Time that the task spent waiting for its turn, which is no stage's work."""
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """While the task waits for its turn, which is no stage's work."""
+        paused_at = time.perf_counter()
+        yield
+        seconds = time.perf_counter() - paused_at
         self._wall += seconds
         self.start += seconds
 

@@ -61,14 +61,11 @@ class StreamExecutor:
         transforms = any(isinstance(node, Apply) for node in producer.plan.root.walk())
         self.workers = Workers(threads if transforms or producer.outside else 0)
         self._reads_ahead = threads > 0 and prefetch != 0
-        self._turns = Turns.of(producer, costs, self.workers)
+        self._turns = Turns.of(producer, costs, self.workers, threads)
         self._room = threading.Semaphore(0)
         self._most_ahead = prefetch or max(_STEPS_AHEAD, self.workers.limit)
         self._allowed = 0
         """The reads that were allowed, and whose batches the consumer does not have yet."""
-        # An iterable may share a generator or a tokenizer with the functions after it.
-        stream = producer.plan.stream
-        self._reads_in_turn = stream is not None and not (stream.shards or stream.depth)
         self._is_over = False
         self._ready: SimpleQueue[_Steps | Produced] = SimpleQueue()
         self._delivered = self._read_steps = 0
@@ -115,8 +112,16 @@ class StreamExecutor:
                 return
 
     def _read(self) -> _Steps | Produced:
-        if self._turns and self._reads_in_turn:
-            self._turns.line.wait_until_idle()
+        stream = self._producer.plan.stream
+        if not (self._turns and stream) or stream.shards:
+            return self._read_step()
+        if stream.depth:
+            with self._turns.reading_inner_loader():
+                return self._read_step()
+        self._turns.line.wait_until_idle()  # An iterable may share a generator or a tokenizer with the functions.
+        return self._read_step()
+
+    def _read_step(self) -> _Steps | Produced:
         schedule = self._run.schedule
         start, ours = self._first + self._read_steps * schedule.global_batch, schedule.rank * schedule.batch_size
         weight = 1 if self._producer.outside else self._costs.next_weight(self._rows)
@@ -147,7 +152,7 @@ class StreamExecutor:
 
     def _parts(self) -> int:
         """Jobs that take turns overlap little, so the cores must be used within each."""
-        if not (self._turns and self._producer.plan.is_per_sample):
+        if not (self._turns and self._turns.line.has_stops and self._producer.plan.is_per_sample):
             return 1
         return self._turns.job_size(self._costs.job_size(self._rows, self.workers.limit or 1)).parts
 

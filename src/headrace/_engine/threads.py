@@ -23,7 +23,7 @@ class ThreadExecutor:
         self._submitted = 0
         self._jobs: deque[Job] = deque()
         self.workers = Workers(threads)
-        self._turns = Turns.of(producer, costs, self.workers)
+        self._turns = Turns.of(producer, costs, self.workers, threads)
         downloads = producer.plan.load.size and (producer.outside is None or producer.outside.shares_downloads)
         self._read_ahead = (
             ReadAhead(producer.plan.root, run, producer.seed, self.workers.stopped) if downloads else None

@@ -73,7 +73,7 @@ class Job:
     def run(self, part: slice) -> None:
         if self._producer.outside:
             return self._run_outside(self._producer.outside)
-        if not (self._weight or self._tickets):
+        if not (self._weight or self._tickets):  # Only a stopwatch leaves the wait for a turn out of the costs.
             return self._run_untimed()
         stopwatch, request = Stopwatch(self._weight), self._request
         if len(self.parts) > 1 and isinstance(request.memory, BatchMemory):
@@ -88,12 +88,16 @@ class Job:
                 self._account_for(stopwatch, 0, 0)
                 return
         parts = [self._fetched.pop(part.start) for part in self.parts]
-        produced, rows = self._producer.finish(self._request, self._valid, parts), len(self._request.places)
-        if of_batches := self._request.ticket:
-            of_batches.hand_back()
-            stopwatch.leave_out(of_batches.waited_seconds)
-        self._account_for(stopwatch, rows, len(produced.batches))
+        produced = self._finish(parts, stopwatch)
+        self._account_for(stopwatch, len(self._request.places), len(produced.batches))
         self._hand_in(produced, self._cpu_seconds, self._wall_seconds)
+
+    def _finish(self, parts: list[Fetched], stopwatch: Stopwatch) -> Produced:
+        if (ticket := self._request.ticket) is None:
+            return self._producer.finish(self._request, self._valid, parts)
+        produced = self._producer.finish(self._request._replace(stopwatch=stopwatch), self._valid, parts)
+        ticket.hand_back()
+        return produced
 
     def _run_untimed(self) -> None:
         cpu, wall, request = time.thread_time(), time.perf_counter(), self._request

@@ -87,9 +87,13 @@ def _start_or_join() -> None:
     """Without a dashboard, a new head's API server only gathers usage figures, so it is not started.
 
     No option of Ray's does that. Even with reporting off, the server asks the clouds' metadata services where it runs.
+    On a TPU's host, Ray would also ask for the chips' type, which these tasks do not use.
     """
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    with mock.patch("ray._private.node.Node.start_api_server"):
+    with (
+        mock.patch("ray._private.node.Node.start_api_server"),
+        mock.patch("ray._private.accelerators.tpu._get_tpu_metadata", return_value=None, create=True),
+    ):
         ray.init(include_dashboard=False)
 
 

@@ -37,7 +37,7 @@ class Work(NamedTuple):
     on_error: str
     has_valid: bool
     seeds: WorkerSeeds | None = None
-    """Each worker gets its own with the parcel."""
+    """Each worker gets its own with the parcel, if the plan holds users' code."""
 
     def parcel(self) -> list[Array]:
         plan = copy.copy(self.plan)
@@ -45,10 +45,11 @@ class Work(NamedTuple):
             plan.stream = replace(stream, iterable=_Named(stream.iterable), _tapes=Tapes())
             plan.root = plan.chain = plan._numbered = timed(over_stream(plan.root, plan.stream))
         pack = partial(packed, names_mapped_files=True)
+        owners = [code.owner for code in (*on_samples(plan), *on_batches(plan))]
         with on_the_floor(Speaker("sending the dataset", None)):  # Another loader may be using those files.
-            undo_opening([code.owner for code in (*on_samples(plan), *on_batches(plan))], pack)
+            undo_opening(owners, pack)
         try:
-            return pack(self._replace(plan=plan, seeds=WorkerSeeds()))
+            return pack(self._replace(plan=plan, seeds=WorkerSeeds() if owners else None))
         except Exception as error:
             raise TypeError(
                 f"The dataset cannot be sent to workers: {error}. Open files, locks and connections must be made "
@@ -88,6 +89,8 @@ class Result(NamedTuple):
 
 def run_task(work: Work, task: Task, stopped: Any, allocate: Allocate) -> list[Array]:
     """Returns the parcel of a `Result`."""
+    if work.seeds:
+        work.seeds.find_held_generators()
     plan, stopwatch = copy.copy(work.plan), Stopwatch()
     plan.root = _Spared(plan.root, task.fatal) if task.fatal else plan.root
     producer = Producer(plan, task.seed, work.on_error, Output(has_valid=work.has_valid), allocate)

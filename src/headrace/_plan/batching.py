@@ -69,7 +69,9 @@ class Batching:
     def steps(self, samples: int | None) -> int | None:
         return None if samples is None else samples // self.size if self.drop_last else -(-samples // self.size)
 
-    def form(self, columns: Columns, rows: int, schema: Schema | None, request: Request, first_row: int) -> dict[str, Any]:
+    def form(
+        self, columns: Columns, rows: int, schema: Schema | None, request: Request, first_row: int
+    ) -> dict[str, Any]:
         if self.is_nested:
             return samples_from(columns, 1)[0]
         if self.collate:

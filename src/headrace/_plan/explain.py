@@ -16,7 +16,7 @@ from headrace._plan.rehearsal import rehearsed
 from headrace._plan.stages import Keep, Map, MapRows, Select
 from headrace._plan.streamed import ReadStream
 from headrace._plan.transform import Transform
-from headrace._plan.users_code import on_batches, on_samples
+from headrace._plan.users_code import names_taking_turns
 from headrace._users_code.known_safe import is_all_torchvisions
 from headrace.transforms._op import Op, name_of
 from headrace.transforms._torchvision import Torchvision
@@ -36,13 +36,8 @@ def explain(plan: Plan, decode: str = "auto") -> str:
 
 
 def _turn_lines(plan: Plan) -> list[str]:
-    names = dict.fromkeys(_taking_turns(plan))
+    names = dict.fromkeys(names_taking_turns(plan))
     return [f"On threads, calls take turns in: {', '.join(names)}."] if names else []
-
-
-def _taking_turns(plan: Plan) -> list[str]:
-    upstream = _taking_turns(plan.stream.iterable._plan) if isinstance(plan.stream, Derived) else []
-    return upstream + [code.name for code in (*on_samples(plan), *on_batches(plan)) if not code.concurrent]
 
 
 def _device_lines(plan: Plan, decode: str) -> Iterator[str]:

@@ -109,7 +109,9 @@ class Transform(Stage):
         for step in self.steps:
             op, inputs, roles, ordinal = step
             keys = request.places[:0] if ordinal is None else request.keys(Purpose.AUGMENT, ordinal)
-            pending = op._run(pending, Chunk(request, self.names, inputs, roles, keys, None, type(step) is ConcurrentStep))
+            pending = op._run(
+                pending, Chunk(request, self.names, inputs, roles, keys, None, type(step) is ConcurrentStep)
+            )
         transformed: dict[str, Any] = dict(columns)  # Some columns stay `Pixels` until a later stage.
         for name, column in zip(self.names, pending, strict=True):
             with blaming_column(name):

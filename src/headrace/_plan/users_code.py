@@ -1,5 +1,6 @@
 """Finds users' code in a plan."""
 
+from headrace._plan.derived import Derived
 from headrace._plan.nodes import Apply, Node, Read
 from headrace._plan.plan import Plan
 from headrace._users_code.calling import UsersCode
@@ -19,3 +20,9 @@ def on_samples(plan: Plan) -> list[UsersCode]:
 
 def on_batches(plan: Plan) -> list[UsersCode]:
     return plan.batching.users_code if plan.batching else []
+
+
+def names_taking_turns(plan: Plan) -> list[str]:
+    """Also of the code before a filter, a pack or a bucket with no index."""
+    upstream = names_taking_turns(plan.stream.iterable._plan) if isinstance(plan.stream, Derived) else []
+    return upstream + [code.name for code in (*on_samples(plan), *on_batches(plan)) if not code.concurrent]

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -54,16 +54,12 @@ def on_the_floor(speaker: Speaker) -> Iterator[None]:
 
 @contextmanager
 def _turn_in_line(request: Request, code: object, speaker: Speaker) -> Iterator[None]:
-    ticket, asked_at = request.ticket, time.perf_counter()
-    line = ticket.line
-    line.enter(ticket, code)
+    ticket, line = request.ticket, request.ticket.line
     try:
-        if line.shares_floor:
-            FLOOR.take(speaker)
-        waited = time.perf_counter() - asked_at
-        ticket.waited_seconds += waited
-        if request.stopwatch:
-            request.stopwatch.leave_out(waited)
+        with request.stopwatch.paused() if request.stopwatch else nullcontext():
+            line.enter(ticket, code)
+            if line.shares_floor:
+                FLOOR.take(speaker)
         line.draws.turn_begins()
         try:
             yield

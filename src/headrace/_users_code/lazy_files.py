@@ -22,10 +22,18 @@ _ABSENT = object()
 class _Place(NamedTuple):
     """An object's attributes, a function's globals, a dict or a list, with what it held before the call."""
 
-    holder: Any
+    kept: Any
+    """The dict or list, or a weak reference to the object, whose attributes may lead back to the code."""
     before: Any
     names: tuple[str, ...] | None = None
     """Those that count, if not all."""
+
+    @property
+    def holder(self) -> Any:
+        if not isinstance(self.kept, weakref.ref):
+            return self.kept
+        owner = self.kept()
+        return {} if owner is None else object.__getattribute__(owner, "__dict__")
 
     def now(self) -> Any:
         if self.names is None:
@@ -40,9 +48,9 @@ class _Place(NamedTuple):
         keys = tuple(key for key in {*now, *self.before} if now.get(key, _ABSENT) is not self.before.get(key, _ABSENT))
         if not keys:
             return None
-        if not self.before:  # An empty dict of handles, which later calls go on filling.
+        if type(self.kept) is dict and not self.before:  # An empty dict of handles, which later calls go on filling.
             return self
-        return _Place(self.holder, {key: self.before.get(key, _ABSENT) for key in keys}, keys)
+        return _Place(self.kept, {key: self.before.get(key, _ABSENT) for key in keys}, keys)
 
     def new_values(self) -> list[Any]:
         now = self.now()
@@ -130,8 +138,10 @@ def _place_of(value: Any) -> _Place | None:
         return _Place(value.__globals__, None, value.__code__.co_names)
     if issubclass(kind, type | ModuleType):
         return None
-    with suppress(AttributeError):
-        return _Place(object.__getattribute__(value, "__dict__"), None)
+    if kind.__dictoffset__ and kind.__weakrefoffset__:
+        with suppress(AttributeError):
+            object.__getattribute__(value, "__dict__")
+            return _Place(weakref.ref(value), None)
     return None
 
 

@@ -26,19 +26,18 @@ class Ticket:
     stop: int
     """It has passed the stops before this one."""
     woken: threading.Condition
-    waited_seconds: float = 0.0
 
     def hand_back(self) -> None:
         self.line.close(self)
 
 
 class Line:
-    """`on_samples` and `on_batches` are the users' objects at each stop. One object may stand at several."""
+    """`on_samples` has the user's object at each stop, and one may stand at several. All code on batches shares one."""
 
     def __init__(
-        self, on_samples: Sequence[object], on_batches: Sequence[object], refetches: bool, stopped: threading.Event
+        self, on_samples: Sequence[object], has_batch_stop: bool, refetches: bool, stopped: threading.Event
     ) -> None:
-        self._on_samples, self._has_batch_stop = [*map(id, on_samples)], bool(on_batches)
+        self._on_samples, self._has_batch_stop = [*map(id, on_samples)], has_batch_stop
         self._refetches, self._stopped = refetches, stopped
         self.draws = DrawWatch()
         self.shares_floor = True
@@ -52,6 +51,10 @@ class Line:
         self._running: Ticket | None = None
         self._running_since = 0.0
         self._jobs = count()
+
+    @property
+    def has_stops(self) -> bool:
+        return bool(self._on_samples) or self._has_batch_stop
 
     @property
     def keeps_one_order(self) -> bool:
@@ -82,18 +85,18 @@ class Line:
                 ticket.stop = self._on_samples.index(id(code), ticket.stop)
             self._waiting.add(ticket)
             self._choose_next()  # It may have skipped stops at which others wait for it.
-            try:
-                while self._running is not ticket and not self._stopped.is_set():
-                    ticket.woken.wait()
-                if self._stopped.is_set():
-                    raise Cancelled
-            except BaseException:
-                self._waiting.discard(ticket)
-                self._end_turn(ticket)
-                raise
+            while self._running is not ticket and not self._stopped.is_set():
+                ticket.woken.wait()
+            if self._stopped.is_set():
+                raise Cancelled
 
     def leave(self, ticket: Ticket, code: object, name: str) -> None:
+        """Follows each `enter`, even one that raised."""
         with self._lock:
+            self._waiting.discard(ticket)
+            if self._running is not ticket:
+                return
+            self._running = None
             self._busy_seconds[name] += time.perf_counter() - self._running_since
             if self._on_samples[ticket.stop : ticket.stop + 1] == [id(code)]:
                 ticket.stop += 1
@@ -101,7 +104,7 @@ class Line:
                 may_come_back = self._refetches and self.keeps_one_order
                 if ticket.stop == len(self._on_samples) and not may_come_back:
                     self._open.discard(ticket)
-            self._end_turn(ticket)
+            self._choose_next()
 
     def close(self, ticket: Ticket) -> None:
         with self._lock:
@@ -120,16 +123,16 @@ class Line:
             taken, self._busy_seconds = self._busy_seconds, defaultdict(float)
         return taken
 
+    def add_busy_seconds(self, seconds_by_name: dict[str, float]) -> None:
+        with self._lock:
+            for name, seconds in seconds_by_name.items():
+                self._busy_seconds[name] += seconds
+
     def wake_all(self) -> None:
         with self._lock:
             self._idle.notify_all()
             for ticket in self._waiting:
                 ticket.woken.notify()
-
-    def _end_turn(self, ticket: Ticket) -> None:
-        if self._running is ticket:
-            self._running = None
-        self._choose_next()
 
     def _choose_next(self) -> None:
         if self._running:

@@ -1,12 +1,11 @@
 """Seeds a worker's generators before each call of users' code. All workers start as copies, and would draw alike."""
 
 import gc
-import pickle
 import random
 import sys
 from collections import Counter
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ class WorkerSeeds:
 
     def __init__(self) -> None:
         self._calls: Counter[tuple[int, str]] = Counter()
+        self._held: list[tuple[bytes, _Seeder]] | None = None
 
     def start_over(self) -> None:
         """Rows that are computed again get the same draws again."""
@@ -30,20 +30,21 @@ class WorkerSeeds:
         """A row that meets the same code twice, as for two views of an image, draws anew."""
         self._calls[row_key, name] += 1
         key = f"{row_key} {name} {self._calls[row_key, name]}".encode()
-        for first_state, seed in self._held:
+        for first_state, seed in self._held or ():
             seed(seed_from(key, first_state))
         seed_globals(key)
         if opencv := sys.modules.get("cv2"):
             opencv.setRNGSeed(seed_from(key) >> 33)
 
-    @cached_property
-    def _held(self) -> list[tuple[bytes, _Seeder]]:
-        """The generators that objects hold, as albumentations' transforms do, and those of modules.
+    def find_held_generators(self) -> None:
+        """Those that objects hold, as albumentations' transforms do, and those of modules.
 
+        It must come before the first task, or it would also find the generators that functions get as `rng`.
         Each is known by its first state, which is the same in all workers. Two that were in step stay in step.
         """
-        found = [(pickle.dumps(state), seed) for state, seed in (*_of_python_and_numpy(), *_of_torch())]
-        return [(seed_from(state).to_bytes(8), seed) for state, seed in found]
+        if self._held is None:
+            found = [*_of_python_and_numpy(), *_of_torch()]
+            self._held = [(seed_from(repr(state).encode()).to_bytes(8), seed) for state, seed in found]
 
 
 def _of_python_and_numpy() -> list[tuple[Any, _Seeder]]:
