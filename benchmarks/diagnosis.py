@@ -34,7 +34,8 @@ def crops(photos: Any, *more: Any, cached: bool = False, **options: Any) -> Any:
 
     decoded = photos.transform("image", T.DecodeImage())
     shuffled = (decoded.cache() if cached else decoded).shuffle().repeat()
-    return shuffled.transform("image", T.RandomResizedCrop(224), *more).batch(BATCH).to_numpy("image", **options)
+    cropped = shuffled.transform("image", T.RandomResizedCrop(224), *more, concurrent=True)
+    return cropped.batch(BATCH).to_numpy("image", **options)
 
 
 def far_away(folder: Path, latency: float) -> Any:

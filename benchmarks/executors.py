@@ -29,7 +29,7 @@ def _columns() -> dict[str, Any]:
 def headrace(**options: Any) -> Any:
     import headrace as hr
 
-    dataset = hr.from_arrays(_columns()).shuffle().transform("image", gil_bound).batch(BATCH)
+    dataset = hr.from_arrays(_columns()).shuffle().transform("image", gil_bound, concurrent=True).batch(BATCH)
     return dataset.to_torch(("image", "label"), **options)
 
 

@@ -45,6 +45,14 @@ def test_waiting_for_storage():
     assert "threads=20" in found["threads"].text
 
 
+def test_code_that_takes_turns():
+    found = advice_on({READ: spent(2), CROP: spent(8), FUNCTION._replace(takes_turns=True): spent(2, 50)}, 50, 2)
+    assert list(found) == ["turns"]
+    assert "image: jitter" in found["turns"].text
+    assert "concurrent=True" in found["turns"].text
+    assert found["turns"].gain == pytest.approx(50 / 15)
+
+
 def test_threads_that_queue_for_the_gil_do_not_wait_for_storage():
     found = advice_on({READ: spent(2, 50), CROP: spent(38, 60), FUNCTION: spent(50, 90)}, 50, 2)
     assert list(found) == ["gil", "processes"]

@@ -29,6 +29,7 @@ OTHERS = {"AugMix", "AutoAugment", "RandAugment", "TrivialAugmentWide", "Elastic
 RANDOM = sorted({name for name in dir(v2) if name.startswith("Random")} - {"RandomIoUCrop"} | OTHERS | {*ARGUMENTS})
 
 
+@pytest.mark.filterwarnings("ignore:The image decoding:DeprecationWarning")
 def test_own_draws_are_those_of_the_seeded_global_generator():
     image = torch.from_numpy(picture(24, 24)).permute(2, 0, 1)
     for name in RANDOM:

@@ -13,7 +13,7 @@ _DRAWING = {
 }
 
 
-class OwnDraws(TorchFunctionMode):
+class OwnDraws(TorchFunctionMode):  # type: ignore[misc]
     """Within it, this thread draws what it would after `torch.manual_seed(seed)`. The global generator is untouched."""
 
     def __init__(self, seed: int) -> None:

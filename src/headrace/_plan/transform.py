@@ -44,7 +44,7 @@ class Transform(Stage):
     @classmethod
     def of(cls, names: tuple[str, ...], roles: Roles | None, ops: Sequence[Any], known: Schema) -> "Transform":
         roles, features = roles or Roles.plain(len(names)), tuple(known.get(name, UNKNOWN) for name in names)
-        steps = []
+        steps: list[Step] = []
         for op in map(as_op, ops):
             if isinstance(op, Concurrently):
                 steps.append(ConcurrentStep(op.inner, features, roles))
