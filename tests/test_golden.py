@@ -53,11 +53,12 @@ def augmentation_parameters():
     }
 
 
-def cached_chain(folder, function):
+def cached_chain(folder, function, check=True):
     """Its key and its stamps depend on no path and no time."""
     columns = {"x": np.arange(36, dtype=np.uint8).reshape(2, 3, 2, 3), "boxes": [[[0, 0, 1, 2]], []], "name": ["é", ""]}
     roles = {"x": hr.Image(), "boxes": hr.Boxes()}
-    return hr.from_arrays(columns).shuffle().transform(roles, T.Pad(1, fill=7)).map(function).cache(folder, version=1)
+    chain = hr.from_arrays(columns).shuffle().transform(roles, T.Pad(1, fill=7)).map(function)
+    return chain.cache(folder, version=1, check=check)
 
 
 def stored_datasets(folder):
@@ -108,8 +109,9 @@ def test_a_cache_of_version_1_is_found_and_read(tmp_path):
         computed.append(sample)
         return {**sample, "bytes": b"\0", "other": [None, {"a": (1.5, np.int8(2))}]}
 
-    from_the_file = plain(list(cached_chain(tmp_path, annotate)))
+    from_the_file = plain(list(cached_chain(tmp_path, annotate, check=False)))
     assert not computed
+    assert from_the_file == plain(list(cached_chain(tmp_path, annotate)))
     assert from_the_file == plain(list(cached_chain(None, annotate)))
 
 

@@ -23,6 +23,9 @@ LATER_VERSIONS = {
     "Grayscale subclass": (".Luma()", ".Luma()@2"),
 }
 
+# The released key was the same for every shard, so its file may hold another shard's samples.
+CORRECTED = {"zip of parts": (".shard(2)", ".shard(1, 2)")}
+
 # With the least arguments that make each.
 NEVER_CACHED = {
     "ColorJitter": (),
@@ -73,9 +76,9 @@ def identities(inputs):
     return identity_cases.identities(inputs)
 
 
-def expected_keys():
+def expected_keys(later_versions=LATER_VERSIONS):
     keys = dict(RELEASED["cache keys"])
-    for name, (released, now) in LATER_VERSIONS.items():
+    for name, (released, now) in (later_versions | CORRECTED).items():
         assert released in keys[name]
         keys[name] = keys[name].replace(released, now)
     return keys
@@ -92,7 +95,7 @@ def test_fingerprints_are_as_released(identities):
 def test_version_1_of_every_op_has_the_released_key(inputs, monkeypatch):
     for kind, stored in BUILT_IN_OPS.items():
         monkeypatch.setitem(BUILT_IN_OPS, kind, stored._replace(version=1))
-    assert identity_cases.identities(inputs) == RELEASED
+    assert identity_cases.identities(inputs) == {**RELEASED, "cache keys": expected_keys({})}
 
 
 def test_a_later_version_starts_a_new_file(tmp_path, monkeypatch):

@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, SupportsInt
 
+from headrace._redacting import redacted
+
 
 class Origin(NamedTuple):
     """Where a record is stored."""
@@ -17,7 +19,7 @@ class Origin(NamedTuple):
 
     def __str__(self) -> str:
         offset = "" if self.offset is None else f" at offset {self.offset}"
-        return f"{self.file or self.source}, record {self.record}{offset}"
+        return f"{redacted(self.file or self.source)}, record {self.record}{offset}"
 
 
 class _NamesRecord:
@@ -58,9 +60,10 @@ class RowError(Exception):
         """The error that users see."""
         column = "" if self.column is None else f", column {self.column!r}"
         cause = self.cause if isinstance(self.cause, str) else f"{type(self.cause).__name__}: {self.cause}"
-        message = f"{' and '.join(map(str, origins))}{column}: {cause}"
+        message = f"{' and '.join(map(str, origins))}{column}: {redacted(cause)}"
         error = ReadError(message) if self.is_io_failure else RecordError(message)
-        error.file, error.record, error.column = origins[0].file, origins[0].record, self.column
+        error.file = origins[0].file and redacted(origins[0].file)
+        error.record, error.column = origins[0].record, self.column
         error._origins = tuple(origins)
         error.__cause__ = None if isinstance(self.cause, str) else self.cause
         return error

@@ -2,6 +2,8 @@
 
 import os
 
+from headrace._redacting import redacted
+
 TRACEBACK_VARIABLE = "HEADRACE_TRACEBACK"
 _EXPECTED = (OSError, ValueError, TypeError, ImportError)
 
@@ -17,7 +19,7 @@ def is_expected(error: BaseException) -> bool:
 
 def one_line(error: BaseException) -> str:
     # An error from a worker of DataLoader quotes that worker's traceback, which ends with the cause.
-    before, traceback, after = str(error).strip().partition("Traceback (most recent call last):")
+    before, traceback, after = redacted(str(error)).strip().partition("Traceback (most recent call last):")
     if traceback and after:
         return after.splitlines()[-1].strip()
     text = " ".join(line.strip() for line in before.splitlines() if line.strip())

@@ -35,7 +35,7 @@ class Counting:
 
 def test_fills_as_it_is_read_and_then_computes_nothing(where):
     count = Counting()
-    dataset = numbers(200).map(count).cache(**where).shuffle().batch(4)
+    dataset = numbers(200).map(count).cache(check=False, **where).shuffle().batch(4)
     assert count.calls == []
     next(iter(dataset.to_numpy(threads=0)))
     assert len(count.calls) == 4
@@ -64,13 +64,13 @@ def test_never_freezes_the_order_and_leaves_states_as_they_are(where, order):
 
 def test_an_endless_repeat_stores_each_record_once(where):
     count = Counting()
-    list(numbers(5).repeat().map(count).cache(**where).take(100).batch(5).to_numpy(threads=0))
+    list(numbers(5).repeat().map(count).cache(check=False, **where).take(100).batch(5).to_numpy(threads=0))
     assert sorted(count.calls) == list(range(5))
 
 
 def test_max_bytes_keeps_one_fixed_part(where):
     count = Counting()
-    loader = numbers(100).map(count).cache(max_bytes=4e4, **where).shuffle().batch(8).to_numpy()
+    loader = numbers(100).map(count).cache(max_bytes=4e4, check=False, **where).shuffle().batch(8).to_numpy()
     recomputed = []
     for _ in range(4):
         count.calls.clear()
@@ -215,7 +215,7 @@ def test_the_default_takes_half_of_free_memory_at_most_and_says_so(monkeypatch, 
     monkeypatch.setattr(in_memory, "memory_state", lambda: (200_000, 200_000))
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
     count = Counting()
-    loader = numbers(100).map(count).cache().batch(8).to_numpy()
+    loader = numbers(100).map(count).cache(check=False).batch(8).to_numpy()
     assert ids(loader) == ids(loader) == list(range(100))
     assert 150 < len(count.calls) < 154
     assert [record.getMessage()[:22] for record in caplog.records] == ["cache() stops at about"]
@@ -225,7 +225,7 @@ def test_the_default_stops_when_others_take_the_memory(monkeypatch):
     count = Counting()
     monkeypatch.setattr(in_memory, "_BYTES_BETWEEN_CHECKS", 0)
     monkeypatch.setattr(in_memory, "memory_state", lambda: (10**8 if len(count.calls) <= 30 else 10**7, 10**8))
-    loader = numbers(100).map(count).cache().batch(10).to_numpy(threads=0, prefetch=0)
+    loader = numbers(100).map(count).cache(check=False).batch(10).to_numpy(threads=0, prefetch=0)
     assert ids(loader) == ids(loader)
     assert 170 <= len(count.calls) < 200
 

@@ -18,7 +18,8 @@ from torchvision.transforms import v2
 import headrace as hr
 import headrace.transforms as T
 from headrace import _native
-from headrace._sample_cache import file, on_disk
+from headrace._sample_cache import file
+from headrace._storage import seals
 
 COUNT, PIXELS = 12, 12 * 110 * 120 * 3
 
@@ -72,7 +73,7 @@ def test_even_tiny_images_take_under_five_percent_more(folder):
     assert stored(folder).stat().st_size < 1.05 * 1000 * 784
 
 
-@pytest.mark.skipif(not on_disk._boot(), reason="the system does not tell its boots apart")
+@pytest.mark.skipif(not seals._boot(), reason="the system does not tell its boots apart")
 def test_a_crop_in_a_later_run_maps_only_its_own_rows(tmp_path, folder):
     write_files(tmp_path / "tall", {"0.png": encoded(np.zeros((20_000, 1000), np.uint8), "PNG")})
     list(decoded(tmp_path / "tall").cache(folder))
@@ -177,7 +178,7 @@ WRITER = """
     def make(sample):
         print(sample["id"], flush=True)
         return {"id": sample["id"], "x": np.full((200, 200), sample["id"] % 251, np.uint8)}
-    cached = hr.from_arrays({"id": np.arange(400)}).map(make).cache(sys.argv[1], version="1")
+    cached = hr.from_arrays({"id": np.arange(400)}).map(make).cache(sys.argv[1], version="1", check=False)
     crops = cached.shuffle().transform("x", hr.transforms.RandomCrop(199)).batch(4)
     def check(**options):
         assert all((b["x"] == b["id"][:, None, None] % 251).all() for b in crops.to_numpy(**options))
@@ -248,7 +249,7 @@ def test_any_damage_is_found_after_a_restart_of_the_machine(photos, folder, monk
         content[at] ^= 1 << rng.integers(8)
     content[rng.integers(1, len(content) // 4096) * 4096 :][:4096] = 0
     content.tofile(stored(folder))
-    monkeypatch.setattr(on_disk, "_boot", lambda: "another")
+    monkeypatch.setattr(seals, "_boot", lambda: "another")
     assert [cropped(decoded(photos).cache(folder)) for _ in range(2)] == [expected] * 2
 
 

@@ -1,24 +1,26 @@
 """`headrace cache`: what the cache folder holds, and emptying it."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from headrace._storage import seals
 from headrace._storage.bounded import LIMIT_VARIABLE, BoundedCache, entries_in, size_text
-from headrace._storage.cache import cache_folder
+from headrace._storage.cache import cache_folder, holds_entries
 
-# HEADRACE_CACHE may name a folder that holds other things too.
-_OURS = re.compile(r"(data|tfrecord|tar|jsonl|idx|kernels)-v\d+")
 _KINDS = {".inflated": "Inflated shards", ".arrow": "Decoded row groups", ".index": "Indexes", ".code": "GPU kernels"}
 
 
 def _entries() -> Iterator[tuple[Path, int]]:
     for folder in cache_folder().glob("*-v*"):
-        if _OURS.fullmatch(folder.name):
+        if holds_entries(folder):
             found = ((Path(path), status.st_size) for path, status in entries_in(folder))
-            yield from ((path, size) for path, size in found if path.suffix != ".lock" and path.name != "usage")
+            yield from ((path, size) for path, size in found if not _is_bookkeeping(path))
+
+
+def _is_bookkeeping(path: Path) -> bool:
+    return path.suffix in (".lock", seals.SUFFIX) or path.name == "usage"
 
 
 def describe() -> Iterator[str]:

@@ -11,6 +11,7 @@ from headrace._errors import Origin, blaming_rows
 from headrace._memory import Array, Memory
 from headrace._order.keys import fold
 from headrace._order.request import Request
+from headrace._plan.cache_checks import CodeChecks
 from headrace._plan.nodes import Node
 from headrace._plan.stages import Wanted
 from headrace._sample_cache.store import Store
@@ -22,6 +23,7 @@ class Cache(Node):
     below: Node
     store: Store = field(repr=False)
     version: str | None
+    checks: CodeChecks | None = field(default=None, repr=False)
     wanted: Wanted = None
     lent: frozenset[str] = frozenset()
     """The columns that may be read-only views of the store."""
@@ -52,7 +54,7 @@ class Cache(Node):
             unknown = np.flatnonzero(starts == 0)
             with blaming_rows(unknown):
                 stamps[unknown] = fold(self.below.stamps(request.rows(unknown)), ids[unknown])
-            store.find(ids[unknown], stamps[unknown], for_crops=bool(self.lent))
+                self._look_up(store, request.rows(unknown), ids[unknown], stamps[unknown])
             starts[unknown] = store.starts[ids[unknown]]
 
         def fetch_rows(are_stored: int, rows: Array | slice, part: Request) -> Columns:
@@ -60,6 +62,8 @@ class Cache(Node):
                 return store.read(starts[rows], self.wanted, self.lent, part.memory)
             # Whole images, which only a crop is taken from, should not get a place in the batch's memory.
             columns = self.below.fetch(part._replace(memory=Memory(part.memory.scratch)) if self.lent else part)
+            if self.checks:
+                self.checks.require_repeatable(self.below, part, columns)
             store.add(ids[rows], stamps[rows], columns, part.memory)
             return self._only_wanted(columns)
 
@@ -67,6 +71,12 @@ class Cache(Node):
         if (are_stored == are_stored[0]).all():
             return fetch_rows(are_stored[0], slice(None), request)
         return in_groups(are_stored, lambda group, rows: fetch_rows(group, rows, request.rows(rows)), request.memory)
+
+    def _look_up(self, store: Store, request: Request, ids: Array, stamps: Array) -> None:
+        found = store.find(ids, stamps, for_crops=bool(self.lent))
+        if self.checks:
+            self.checks.require_as_stored(self.below, request, store, found)
+        store.starts[ids[found.rows]] = found.starts  # Only now, or other threads would read them unchecked.
 
     def foresee(self, request: Request, fits: bool) -> None:
         if len(rows := np.flatnonzero(~self.store.lists(self.below.records(request)))):
@@ -80,7 +90,8 @@ class Cache(Node):
 
     def pruned(self, wanted: Wanted) -> Node:
         """Records are stored whole, so that loaders of different columns share them."""
-        return replace(self, below=self.below.pruned(None), store=self.store.for_loader(), wanted=wanted)
+        checks = self.checks and self.checks.for_loader()
+        return replace(self, below=self.below.pruned(None), store=self.store.for_loader(), checks=checks, wanted=wanted)
 
     def lending(self, names: frozenset[str]) -> "Cache":
         return replace(self, lent=frozenset(name for name in names if name in self.features or self.schema is None))

@@ -4,7 +4,11 @@ import math
 import os
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+from headrace._order.order import Order
+from headrace._order.selection import Shard
+from headrace._plan.cache_checks import CodeChecks
 from headrace._plan.cached import Cache
 from headrace._plan.combining import Zip
 from headrace._plan.members import MadeOfMembers
@@ -14,10 +18,12 @@ from headrace._plan.stages import Map, MapRows, Rename, Select, Stage
 from headrace._plan.streamed import stream_of
 from headrace._plan.transform import Transform
 from headrace._sample_cache.code import visible_parts
+from headrace._sample_cache.code_digest import code_digest
 from headrace._sample_cache.in_memory import MemoryStore
 from headrace._sample_cache.on_disk import DiskStore
 from headrace._sample_cache.op_keys import is_built_in, op_key, roles_key
 from headrace._sample_cache.stored_names import stored_name
+from headrace._sources.source import BuiltInSource
 from headrace._storage.paths import PathLike, absolute
 
 
@@ -35,16 +41,20 @@ def cached(
     nodes = chain.walk()
     if obstacle := next(filter(None, map(_obstacle, nodes)), None):
         raise ValueError(obstacle)
+    suspects = [str(part) for node in nodes if (part := _users_code(node) or _users_source(node))]
+    checks = CodeChecks(" or ".join(dict.fromkeys(suspects))) if check and suspects else None
     if path is None:
-        return Cache(chain, MemoryStore(chain.record_count, limit), label)
+        return Cache(chain, MemoryStore(chain.record_count, limit), label, checks)
     if not str(path):
         raise ValueError("The path of a cache cannot be empty. For a cache in memory, leave it out.")
     if version is None and (code := next(filter(None, map(_users_code, nodes)), None)):
         raise ValueError(
             f"A cache on disk cannot tell when {code} changes. Pass version='1', and change that whenever it does."
         )
-    key = partial(_key, chain, label)
-    return Cache(_without_memory_caches(chain), DiskStore(chain.record_count, limit, Path(absolute(path)), key), label)
+    functions = [function for node in nodes for function in _users_functions(node)]
+    digest = code_digest(functions) if functions else ""
+    store = DiskStore(chain.record_count, limit, Path(absolute(path)), partial(_key, chain, label), digest)
+    return Cache(_without_memory_caches(chain), store, label, checks)
 
 
 def _without_memory_caches(node: Node) -> Node:
@@ -77,6 +87,19 @@ def _users_code(node: Node) -> object:
     return node if isinstance(node, Apply) and isinstance(node.stage, Map | MapRows) else None
 
 
+def _users_source(node: Node) -> object:
+    """It needs no version, as it has a fingerprint."""
+    return node if isinstance(node, Read) and not isinstance(node.source, BuiltInSource) else None
+
+
+def _users_functions(node: Node) -> list[Any]:
+    if isinstance(node, Apply) and isinstance(node.stage, Transform):
+        return [op for op in node.stage.ops if not is_built_in(op)]
+    if isinstance(node, Apply) and isinstance(node.stage, Map | MapRows):
+        return [node.stage.function]
+    return []
+
+
 def _key(chain: Node, version: str | None) -> str:
     """Caches on disk are found by this text, so its form must never change."""
     return f"{_content(chain, False)} version {version!r}"
@@ -90,10 +113,15 @@ def _content(node: Node, is_zipped: bool) -> str:
     if isinstance(node, Cache):
         return inputs if node.version is None else f"{inputs} version {node.version!r}"
     if isinstance(node, Reorder):
-        return f"{inputs}.{node.order.identity()}" if is_zipped else inputs
+        return f"{inputs}.{_order_key(node.order)}" if is_zipped else inputs
     if isinstance(node, Apply):
         return inputs + _stage_key(node.stage)
     return f"{node.stored_name}({inputs})"
+
+
+def _order_key(order: Order) -> str:
+    """All shards have one identity, so that they can share a saved state. Their records differ."""
+    return f"shard({order.index}, {order.count})" if isinstance(order, Shard) else order.identity()
 
 
 def _stage_key(stage: Stage) -> str:

@@ -11,15 +11,23 @@ from headrace.transforms._op import Function
 from headrace.transforms._torchvision import Torchvision
 
 _DEPTH = 6
-_PLAIN = (type(None), bool, int, float, complex, str, bytes, enum.Enum)
+PLAIN = (type(None), bool, int, float, complex, str, bytes, enum.Enum)
 
 
 def visible_parts(code: Any, depth: int = _DEPTH) -> str:
     """Arguments, constants and torchvision's settings. What code may change, such as a count or a log, is left out."""
-    if isinstance(code, _PLAIN):
+    if isinstance(code, PLAIN):
         return repr(code)
     parts = [] if not depth else [visible_parts(part, depth - 1) for part in _parts_of(code)]
     return f"{stored_name(code)}({', '.join(parts)})"
+
+
+def closed_over(function: types.FunctionType) -> list[Any]:
+    """The values of the enclosing scope that it uses, and does not assign to."""
+    body = function.__code__
+    changed = {step.argval for step in dis.get_instructions(body) if step.opname == "STORE_DEREF"}
+    cells = zip(body.co_freevars, function.__closure__ or (), strict=True)
+    return [cell.cell_contents for name, cell in cells if name not in changed and cell != types.CellType()]
 
 
 def _parts_of(code: Any) -> list[Any]:
@@ -32,11 +40,8 @@ def _parts_of(code: Any) -> list[Any]:
     if isinstance(code, types.FunctionType):
         body = code.__code__
         text = (body.co_consts, body.co_names, body.co_code) if code.__name__ == "<lambda>" else ()  # It has no name.
-        changed = {step.argval for step in dis.get_instructions(body) if step.opname == "STORE_DEREF"}
-        cells = zip(body.co_freevars, code.__closure__ or (), strict=True)
-        held = [cell.cell_contents for name, cell in cells if name not in changed and cell != types.CellType()]
-        settings = [*(code.__defaults__ or ()), *(code.__kwdefaults__ or {}).values(), *held]
-        return [*text, *(value for value in settings if isinstance(value, (*_PLAIN, tuple)))]
+        settings = [*(code.__defaults__ or ()), *(code.__kwdefaults__ or {}).values(), *closed_over(code)]
+        return [*text, *(value for value in settings if isinstance(value, (*PLAIN, tuple)))]
     if isinstance(code, Function | Torchvision):
         return [code._function if isinstance(code, Function) else code._op]
     if type(code).__module__.startswith("torchvision."):

@@ -10,7 +10,7 @@ import mmap
 import os
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,7 @@ import numpy as np
 from headrace import _native
 from headrace._blobs import Blobs, bytes_of
 from headrace._memory import Array
+from headrace._storage import privacy, seals
 from headrace._storage.cache import building, written_whole
 
 _MAGIC = b"HRCACHE\x01"
@@ -41,6 +42,7 @@ class CacheFile:
     def _open(self) -> bool:
         """Whether there is such a file, and it was not cut short."""
         try:
+            privacy.close_to_others(self.path)
             status = self.path.stat()
             self.identity = status.st_dev, status.st_ino
             with self._locked(os.O_RDONLY) as descriptor:
@@ -58,7 +60,7 @@ class CacheFile:
 
     def _create(self) -> None:
         """Whoever has an older file open goes on reading that one."""
-        with written_whole(self.path) as file:
+        with written_whole(self.path, is_cache=True) as file:
             file.write(_HEADER.pack(_MAGIC, self._records, self.first_start, 0))
             file.truncate(self.first_start)
 
@@ -78,7 +80,22 @@ class CacheFile:
     @contextmanager
     def writing(self) -> Iterator["Writer"]:
         with self._locked(os.O_RDWR) as descriptor:
+            sealed_from = self._sealed_from(os.fstat(descriptor))
             yield Writer(descriptor)
+            seals.backdate(descriptor)
+            with suppress(OSError):  # Without a seal, every record is verified.
+                seals.seal(self.path, os.fstat(descriptor), sealed_from)
+
+    def sealed_from(self) -> int:
+        """The records that start here or later are known to be as they were written."""
+        with self._locked(os.O_RDONLY) as descriptor:
+            return self._sealed_from(os.fstat(descriptor))
+
+    def _sealed_from(self, status: os.stat_result) -> int:
+        with suppress(OSError):
+            if (seal := seals.seal_of(self.path)) and seal.holds_for(status):
+                return seal.note
+        return status.st_size
 
     @contextmanager
     def _locked(self, flags: int) -> Iterator[int]:

@@ -3,11 +3,11 @@
 import errno
 import hashlib
 import json
+import os
 import struct
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,9 @@ from headrace._errors import RowError
 from headrace._memory import Array, Memory
 from headrace._sample_cache.file import CacheFile, Writer
 from headrace._sample_cache.records import HEADER, LENT_BYTES, Encoded, Field, Layout, checked_lengths, headers_at
-from headrace._sample_cache.store import Store, rows_that_fit
+from headrace._sample_cache.store import NOTHING_FOUND, Found, Store, rows_that_fit
 from headrace._storage.cache import DISK_IS_FULL
+from headrace._storage.privacy import SHARING_VARIABLE
 
 _LAYOUT_FRAME = struct.Struct("<II")
 _CHECKSUM_BYTES = HEADER["checksum"].itemsize
@@ -32,21 +33,32 @@ _SPARE_BYTES, _SPARE_SHARE = 10 * 10**9, 0.05
 class DiskStore(Store):
     outlives_sources = True
 
-    def __init__(self, records: int, max_bytes: int | None, folder: Path, key: Callable[[], str]) -> None:
+    def __init__(
+        self,
+        records: int,
+        max_bytes: int | None,
+        folder: Path,
+        key: Callable[[], str],
+        code_digest: str,
+        loader: str | None = None,
+    ) -> None:
+        """`code_digest` is empty for a chain without users' code. A loader's workers share its name, `loader`."""
         super().__init__(records, max_bytes)
-        self._folder, self._key = folder, key
+        self._folder, self._key, self._code_digest = folder, key, code_digest
+        self._loader = loader or os.urandom(8).hex()
         self._opened: dict[str, CacheFile | None] = {}
         self._own_layouts: dict[Layout, int] = {}
-        self._layouts_since_boot: set[int] = set()
+        self._writers: dict[int, str] = {}
+        """The loader that wrote each layout, and so the records that point to it."""
 
     def __str__(self) -> str:
         return f"in {self._folder}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return DiskStore, (self._records, self._max_bytes, self._folder, self._key)
+        return DiskStore, (self._records, self._max_bytes, self._folder, self._key, self._code_digest, self._loader)
 
     def for_loader(self) -> Store:
-        return DiskStore(self._records, self._max_bytes, self._folder, self._key)
+        return DiskStore(self._records, self._max_bytes, self._folder, self._key, self._code_digest)
 
     @property
     def _file(self) -> CacheFile | None:
@@ -55,14 +67,22 @@ class DiskStore(Store):
         return self._opened["file"]
 
     def _open(self) -> CacheFile | None:
-        name = hashlib.sha256(self._key().encode(errors="surrogatepass")).hexdigest()[:32]
         try:
-            return CacheFile(self._folder / f"{name}.samples-v1", self._records)
+            return CacheFile(self._path(), self._records)
         except OSError as error:
-            if error.errno not in DISK_IS_FULL:
-                raise OSError(error.errno, f"cache() cannot use the folder {self._folder}: {error.strerror}") from None
-            self._stop_growing(f"cache() cannot write to {self._folder}: {error}.")
-            return None
+            if error.errno in DISK_IS_FULL:
+                self._stop_growing(f"cache() cannot write to {self._folder}: {error}.")
+                return None
+            message = f"cache() cannot use the folder {self._folder}: {error.strerror}"
+            if isinstance(error, PermissionError):
+                message += f". A cache is private to its user, unless it is made with {SHARING_VARIABLE}=1"
+            raise OSError(error.errno, message) from None
+
+    def _path(self) -> Path:
+        """A file that is named by the key alone comes from a release without digests. Spot checks vouch for it."""
+        key = self._key()
+        by_key_alone, by_code_too = (self._folder / _file_name(text) for text in (key, key + self._code_digest))
+        return by_key_alone if by_key_alone.exists() else by_code_too
 
     @property
     def _buffer(self) -> Array:
@@ -75,22 +95,34 @@ class DiskStore(Store):
                 return self._file.starts(ids) > 0
         return super().lists(ids)
 
-    def find(self, ids: Array, stamps: Array, for_crops: bool) -> None:
+    def find(self, ids: Array, stamps: Array, for_crops: bool) -> Found:
+        found = NOTHING_FOUND
         if not (file := self._file):
-            return
+            return found
         with suppress(OSError, RowError):  # What cannot be read is computed.
             starts = file.starts(ids)
             listed = np.flatnonzero(starts)
             if not len(listed):
-                return
+                return found
             ids, starts = ids[listed], starts[listed]
             file.catch_up(int(starts.max()))
             is_sound = self._check(file, file.buffer, starts, stamps[listed], for_crops)
-            self.starts[ids[is_sound]] = starts[is_sound]
+            found = Found(listed[is_sound], starts[is_sound], self._other_writers(starts[is_sound]))
             if not is_sound.all():
                 with file.writing() as writer:
                     if len(unsound := np.unique(ids[~is_sound & (file.starts(ids) == starts)])):
                         writer.strike_out(unsound)
+        return found
+
+    def _other_writers(self, starts: Array) -> dict[str, Array]:
+        if not len(starts):
+            return {}
+        layouts = headers_at(self._buffer, starts)["layout"]
+        places: dict[str, list[int]] = {}
+        for at in set(layouts.tolist()):
+            places.setdefault(self._writers[at], []).append(at)
+        places.pop(self._loader, None)
+        return {writer: np.flatnonzero(np.isin(layouts, each)) for writer, each in places.items()}
 
     def _check(self, file: CacheFile, buffer: Array, starts: Array, stamps: Array, for_crops: bool) -> Array:
         is_sound = np.zeros(len(starts), bool)
@@ -102,8 +134,10 @@ class DiskStore(Store):
                 chosen = is_current & (headers["layout"] == at)
                 rows = inside[chosen]
                 lengths = checked_lengths(buffer, starts[rows], layout)
-                # Only a crash of the machine can lose bytes that were written. Until one, a crop reads just its rows.
-                is_trusted = (lengths >= LENT_BYTES) & (for_crops and at in self._layouts_since_boot)
+                # A crop reads just its rows of a large image, as long as the seal vouches for them.
+                is_trusted = (lengths >= LENT_BYTES) & for_crops
+                if is_trusted.any():
+                    is_trusted &= starts[rows] >= file.sealed_from()
                 checksums = _checksums(Blobs(buffer, starts[rows], np.where(is_trusted, 0, lengths)))
                 is_sound[rows] = (lengths > 0) & (is_trusted | (checksums == headers["checksum"][chosen]))
         return is_sound
@@ -114,8 +148,7 @@ class DiskStore(Store):
             text = buffer[at + _LAYOUT_FRAME.size :][:length].data
             if length and zlib.crc32(text) == checksum:
                 described = json.loads(bytes(text))
-                if _boot() and described["writer"] == [_boot(), *file.identity]:
-                    self._layouts_since_boot.add(at)
+                self._writers[at] = described.get("loader", str(at))
                 self._layouts[at] = tuple(Field(*field) for field in described["fields"])
         return self._layouts.get(at)
 
@@ -136,7 +169,7 @@ class DiskStore(Store):
     def _append(
         self, file: CacheFile, writer: Writer, ids: Array, stamps: Array, encoded: Encoded, rows: Array, memory: Memory
     ) -> None:
-        description = b"" if encoded.layout in self._own_layouts else _framed(encoded.layout, file)
+        description = b"" if encoded.layout in self._own_layouts else _framed(encoded.layout, file, self._loader)
         fitting = rows_that_fit(encoded.lengths[rows], self._room(writer) - len(description))
         if fitting < len(rows):
             warning = f"cache() stops at {writer.size / 1e9:.2f} GB in {self._folder}, to leave the disk some room."
@@ -164,13 +197,12 @@ def _checksums(records: Blobs) -> Array:
     return _native.checksums((records.buffer, records.starts + _CHECKSUM_BYTES, lengths))
 
 
-def _framed(layout: Layout, file: CacheFile) -> bytes:
-    text = json.dumps({"fields": layout, "writer": [_boot(), *file.identity]}, separators=(",", ":")).encode()
+def _file_name(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32] + ".samples-v1"
+
+
+def _framed(layout: Layout, file: CacheFile, loader: str) -> bytes:
+    # The format requires a `writer`. An empty boot makes a reader that goes by it verify every record.
+    described = {"fields": layout, "writer": ["", *file.identity], "loader": loader}
+    text = json.dumps(described, separators=(",", ":")).encode()
     return _LAYOUT_FRAME.pack(zlib.crc32(text), len(text)) + text
-
-
-@cache
-def _boot() -> str:
-    """Differs after each start of the machine. Empty where the system does not say."""
-    path = Path("/proc/sys/kernel/random/boot_id")
-    return path.read_text().strip() if path.exists() else ""

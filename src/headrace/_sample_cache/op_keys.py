@@ -1,10 +1,27 @@
 """The text of ops and roles in a cache's key. Caches on disk are found by it, so its form must never change."""
 
+import inspect
+from typing import Any
+
 from headrace._sample_cache.code import visible_parts
 from headrace._sample_cache.stored_names import BUILT_IN_OPS, stored_class_name, stored_name
 from headrace.transforms._op import BuiltInOp, Function, Op
 from headrace.transforms._roles import Boxes, Image, Mask, Role, Roles
 from headrace.transforms._torchvision import Torchvision
+
+# An argument that is left out stands for the default below. Any other default is written into the key.
+_UNWRITTEN_DEFAULTS: dict[str, dict[str, Any]] = {
+    "DecodeImage": {"mode": "RGB", "apply_exif_orientation": False, "dtype": "uint8", "verify": False, "draft": False},
+    "DecodeRaw": {"dtype": "uint8", "shape": None, "little_endian": True},
+    "DecodeTensor": {"dtype": None, "shape": None},
+    "GaussianBlur": {"sigma": (0.1, 2.0)},
+    "Grayscale": {"num_output_channels": 1},
+    "Normalize": {"mean": 0, "std": 1, "inplace": False},
+    "Pad": {"fill": 0, "padding_mode": "constant"},
+    "ReadFile": {"pattern": "."},
+    "Resize": {"interpolation": "bilinear", "max_size": None, "antialias": True, "align_corners": False},
+    "ToDtype": {"scale": False},
+}
 
 
 def is_built_in(op: Op) -> bool:
@@ -13,7 +30,7 @@ def is_built_in(op: Op) -> bool:
 
 
 def op_key(op: Op) -> str:
-    call = _call(op) + _version(op)
+    call = _call(op) + _version(op) + _defaults(op)
     if is_built_in(op):
         return f"{call}{op._drafted or ''}"
     return call + visible_parts(op)
@@ -40,6 +57,17 @@ def _version(op: Op) -> str:
     versions = [BUILT_IN_OPS[kind].version for kind in type(op).__mro__ if kind in BUILT_IN_OPS]
     version = versions[0] if versions else 1
     return "" if version == 1 else f"@{version}"
+
+
+def _defaults(op: Op) -> str:
+    """Of the built-in op that it is or extends. The defaults of a user's own class are in the digest of its code."""
+    kind = next((kind for kind in type(op).__mro__ if kind in BUILT_IN_OPS), None)
+    if kind is None:
+        return ""
+    unwritten = _UNWRITTEN_DEFAULTS.get(BUILT_IN_OPS[kind].name, {})
+    parameters = inspect.signature(kind.__init__).parameters.values()  # type: ignore[misc]
+    others = {each.name: each.default for each in parameters if each.default != unwritten.get(each.name, each.empty)}
+    return f" with the defaults {others}" if others else ""
 
 
 def roles_key(roles: Roles) -> str:

@@ -2,12 +2,25 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
 
 from headrace._columns import Columns, in_groups
 from headrace._memory import Array, Memory
 from headrace._sample_cache.records import Encoded, Layout, decode, encode, headers_at
+
+
+class Found(NamedTuple):
+    """Records that are whole, and whose sources have not changed."""
+
+    rows: Array
+    starts: Array
+    writers: dict[str, Array]
+    """For each other loader that wrote some of them, which ones, as indices into `rows`."""
+
+
+NOTHING_FOUND = Found(np.zeros(0, np.int64), np.zeros(0, np.int64), {})
 
 
 class Store(ABC):
@@ -36,9 +49,9 @@ class Store(ABC):
         """Whether each record is there, unless it turns out stale."""
         return self.starts[ids] > 0
 
-    def find(self, ids: Array, stamps: Array, for_crops: bool) -> None:
-        """Updates `starts` with what others have stored."""
-        return
+    def find(self, ids: Array, stamps: Array, for_crops: bool) -> Found:
+        """What is stored without being in `starts`. The caller enters it there."""
+        return NOTHING_FOUND
 
     def read(self, starts: Array, wanted: Collection[str] | None, lent: Collection[str], memory: Memory) -> Columns:
         buffer, layouts = self._buffer, list(set(self._layouts.copy().values()))

@@ -3,6 +3,8 @@
 Processes share a count of its bytes, under a lock, and reserve room before they write. An entry is written as a
 locked draft and then renamed, so it is made once, and appears whole. The system frees the locks of a process that
 is killed. Any entry may be deleted at any time, so readers must be ready to make it again.
+
+Each entry has a seal beside it, which notes its checksum. The seal's time tells when the entry was last used.
 """
 
 import errno
@@ -12,16 +14,19 @@ import os
 import re
 import shutil
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from headrace._storage import privacy, seals
 from headrace._storage.cache import cache_folder
 
 LIMIT_VARIABLE = "HEADRACE_CACHE_LIMIT"
 _DRAFT = ".draft"
 _PAGE = 4096
+_PIECE_BYTES = 2**20
 _REMEMBERED_VICTIMS = 100_000
 _POLL_SECONDS = 0.005
 # Two drafts that both grow could wait for each other's room for ever.
@@ -54,6 +59,7 @@ class BoundedCache:
         self.folder = cache_folder() / "data-v1"
         self._given_limit = os.environ.get(LIMIT_VARIABLE)
         self._ledger, self._limits = str(self.folder / "usage"), dict[bool, int]()
+        self._has_folder = False
 
     def limit(self, for_local_files: bool = False) -> int:
         """By default half of the room on its disk. Local compressed files cannot be read in parts, and may take all."""
@@ -81,16 +87,50 @@ class BoundedCache:
         for_local_files: bool = False,
         reserves: bool = True,
     ) -> None:
-        """Calls `fill(write)`, unless the entry is there or another process makes it meanwhile.
+        """Calls `fill(write)`, unless a sound entry is there or another process makes it meanwhile.
 
         Without `reserves`, the size is only a claim, so room is taken as the entry grows.
         """
-        while not has_size(path, size):
-            with _tried_lock(descriptor := _created(path + _DRAFT), path + _DRAFT) as is_ours:
+        while not self.verified(path, size):
+            with _tried_lock(descriptor := self._created(path + _DRAFT), path + _DRAFT) as is_ours:
                 if is_ours:
                     draft = _Draft(self, descriptor, self.limit(for_local_files), pause)
                     return draft.become(path, size, fill, reserves)
             pause(_POLL_SECONDS)
+
+    def verified(self, path: str, size: int | None) -> os.stat_result | None:
+        """The entry's status, if it is as it was written. It is read only if its seal is broken."""
+        try:
+            status, seal = os.stat(path), seals.seal_of(path)
+            if seal is None or size not in (status.st_size, None):
+                return None
+            if seal.holds_for(status):
+                return status
+            if _checksum_of(path) != seal.note:
+                return None
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        with suppress(OSError):  # It may be another user's. Then it is read again next time.
+            seals.seal(path, status, seal.note)
+        return status
+
+    def discard(self, path: str) -> None:
+        with self.counting() as ledger, suppress(FileNotFoundError):
+            ledger.remove(path)
+
+    def _created(self, path: str) -> int:
+        if not self._has_folder:
+            privacy.make_folder(self.folder)
+            self._has_folder = True
+        while True:
+            try:
+                return os.open(path, os.O_RDWR | os.O_CREAT, privacy.file_mode())
+            except FileNotFoundError:
+                privacy.make_folder(self.folder)
+                with suppress(
+                    FileNotFoundError, FileExistsError
+                ):  # An eviction may remove an empty folder at any time.
+                    os.makedirs(os.path.dirname(path), exist_ok=True)
 
     def remove_other_versions(self, path: str) -> None:
         stem, _, suffix = os.path.basename(path).split(".")
@@ -100,7 +140,7 @@ class BoundedCache:
 
     @contextmanager
     def counting(self) -> Iterator["_Ledger"]:
-        descriptor = _created(self._ledger)
+        descriptor = self._created(self._ledger)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
             ledger = _Ledger(self.folder, stored := os.pread(descriptor, 8, 0))
@@ -125,9 +165,11 @@ class _Ledger:
 
         def counted() -> Iterator[tuple[int, str]]:
             for entry, status in entries_in(self._folder):
-                if entry != str(self._folder / "usage"):
+                if entry.endswith(seals.SUFFIX):
+                    _remove_if_orphan(entry)
+                elif entry != str(self._folder / "usage"):
                     self.used += _on_disk(status.st_size)
-                    yield status.st_mtime_ns, entry
+                    yield _last_used_ns(entry), entry
 
         self.used = 0
         _victims[self._folder] = heapq.nsmallest(_REMEMBERED_VICTIMS, counted())[::-1]
@@ -144,18 +186,19 @@ class _Ledger:
                 return True
         return False
 
-    def _evict(self, modified_ns: int, path: str) -> None:
+    def _evict(self, last_used_ns: int, path: str) -> None:
         with suppress(FileNotFoundError):
             if path.endswith(_DRAFT):
                 with _tried_lock(os.open(path, os.O_RDWR), path) as is_abandoned:
                     if is_abandoned:
                         self.remove(path)
-            elif os.stat(path).st_mtime_ns == modified_ns:
+            elif _last_used_ns(path) == last_used_ns:
                 self.remove(path)
 
     def remove(self, path: str) -> None:
         size = os.stat(path).st_size
         os.unlink(path)
+        Path(path + seals.SUFFIX).unlink(missing_ok=True)
         self.used -= _on_disk(size)
         with suppress(OSError):
             os.rmdir(os.path.dirname(path))
@@ -165,24 +208,30 @@ class _Draft:
     def __init__(self, cache: BoundedCache, descriptor: int, limit: int, pause: Callable[[float], None]) -> None:
         self._cache, self._descriptor, self._limit, self._pause = cache, descriptor, limit, pause
         self._reserved, self._written = os.fstat(descriptor).st_size, 0  # A killed process may have left some.
+        self._checksum = 0
 
     def become(
         self, path: str, size: int | None, fill: Callable[[Callable[[Any], None]], None], reserves: bool
     ) -> None:
         try:
-            if not has_size(path, size):
+            if not self._cache.verified(path, size):
+                self._cache.discard(path)  # A damaged one.
                 self._reserve((size or 0) if reserves else 0)
                 fill(self._write)
                 self._reserve(self._written)
-                os.utime(self._descriptor)
-                with self._cache.counting() as ledger:  # Or a recount could miss it under both names.
-                    if os.path.exists(path):
-                        ledger.remove(path)
-                    return os.rename(path + _DRAFT, path)
+                return self._publish(path)
         except BaseException:
             self._discard(path)
             raise
         self._discard(path)
+
+    def _publish(self, path: str) -> None:
+        seals.backdate(self._descriptor)
+        with self._cache.counting():  # Or a recount could miss it under both names.
+            # First for its checksum, so that no reader finds it without one. Renaming breaks that seal.
+            seals.seal(path, os.fstat(self._descriptor), self._checksum)
+            os.rename(path + _DRAFT, path)
+            seals.seal(path, os.fstat(self._descriptor), self._checksum)
 
     def _discard(self, path: str) -> None:
         with suppress(OSError), self._cache.counting() as ledger:
@@ -190,6 +239,7 @@ class _Draft:
 
     def _write(self, data: Any) -> None:
         view = memoryview(data).cast("B")
+        self._checksum = zlib.crc32(view, self._checksum)
         if self._written + len(view) > self._reserved:
             self._reserve(self._written + len(view))
         while view:
@@ -211,16 +261,12 @@ class _Draft:
             self._pause(_POLL_SECONDS)
 
 
-def _created(path: str) -> int:
-    while True:
-        try:
-            return os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-        except FileNotFoundError:
-            try:
-                os.makedirs(os.path.dirname(path), exist_ok=True)
-            except (FileNotFoundError, FileExistsError):  # An eviction may remove an empty folder at any time.
-                if not os.path.isdir(cache_folder()):
-                    raise
+def _checksum_of(path: str) -> int:
+    checksum = 0
+    with open(path, "rb", buffering=0) as file:
+        while piece := file.read(_PIECE_BYTES):
+            checksum = zlib.crc32(piece, checksum)
+    return checksum
 
 
 @contextmanager
@@ -248,10 +294,33 @@ def has_size(path: str, size: int | None) -> bool:
 def touch(path: str) -> bool:
     """Puts an entry last in line for eviction. False if it is gone."""
     try:
-        os.utime(path)
+        os.utime(path + seals.SUFFIX)
     except OSError as error:  # It may be another user's.
         return not isinstance(error, FileNotFoundError)
     return True
+
+
+def is_sealed(path: str) -> bool:
+    """Whether the entry is known to be sound without reading it."""
+    try:
+        seal = seals.seal_of(path)
+        return seal is not None and seal.holds_for(os.stat(path))
+    except FileNotFoundError:
+        return False
+
+
+def _last_used_ns(path: str) -> int:
+    """Drafts, and entries without a seal, go first."""
+    try:
+        return os.stat(path + seals.SUFFIX).st_mtime_ns
+    except FileNotFoundError:
+        return 0
+
+
+def _remove_if_orphan(seal: str) -> None:
+    if not os.path.exists(seal.removesuffix(seals.SUFFIX)):
+        with suppress(OSError):
+            os.unlink(seal)
 
 
 def entries_in(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
@@ -262,4 +331,5 @@ def entries_in(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
 
 
 def _on_disk(size: int) -> int:
-    return -(-size // _PAGE) * _PAGE
+    """Whole pages, and one more for the seal."""
+    return (-(-size // _PAGE) + 1) * _PAGE if size else 0

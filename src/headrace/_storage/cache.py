@@ -4,14 +4,19 @@ import errno
 import fcntl
 import hashlib
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from headrace._storage import privacy
+
 DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _EDGE_BYTES = 4096
+# HEADRACE_CACHE may name a folder that holds other things too.
+_KINDS = re.compile(r"(data|tfrecord|tar|jsonl|idx|kernels)-v\d+")
 
 
 class Stamp(NamedTuple):
@@ -40,6 +45,11 @@ def cache_folder() -> Path:
     return platformdirs.user_cache_path("headrace")
 
 
+def holds_entries(folder: Path) -> bool:
+    """Whether it is one of Headrace's folders in the cache folder."""
+    return bool(_KINDS.fullmatch(folder.name)) and folder.parent == cache_folder()
+
+
 def entry_for(source: str, kind: str) -> Path:
     """The stem of a source's entries. It ignores the source's version, so a new entry replaces the old."""
     place = source if "://" in source else os.path.realpath(source)
@@ -49,7 +59,10 @@ def entry_for(source: str, kind: str) -> Path:
 @contextmanager
 def building(entry: Path) -> Iterator[None]:
     """Lets one process at a time build an entry. The system frees the lock if that process is killed."""
-    entry.parent.mkdir(parents=True, exist_ok=True)
+    if holds_entries(entry.parent):
+        privacy.make_folder(entry.parent)
+    else:
+        entry.parent.mkdir(parents=True, exist_ok=True)
     with open(entry.with_suffix(".lock"), "ab", buffering=0) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         try:
@@ -59,11 +72,16 @@ def building(entry: Path) -> Iterator[None]:
 
 
 @contextmanager
-def written_whole(path: Path) -> Iterator[BinaryIO]:
-    """A file that appears only when it is complete. The draft's name is fixed, so writers must take turns."""
+def written_whole(path: Path, is_cache: bool = False) -> Iterator[BinaryIO]:
+    """A file that appears only when it is complete. The draft's name is fixed, so writers must take turns.
+
+    It gets the usual permissions, unless it is a cache. Any entry of the cache folder is one.
+    """
     draft = path.with_name(path.name + ".draft")
+    mode = privacy.file_mode() if is_cache or holds_entries(path.parent) else 0o666
     try:
-        with draft.open("wb") as file:
+        draft.unlink(missing_ok=True)  # One that a killed process left would keep its permissions.
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file
         draft.replace(path)
     finally:
@@ -71,7 +89,7 @@ def written_whole(path: Path) -> Iterator[BinaryIO]:
 
 
 def cache_failure(source: str, error: OSError) -> str:
-    return (
-        f"While preparing {source}, the cache folder {cache_folder()} could not be written ({error}). "
-        f"Set HEADRACE_CACHE to a writable folder with enough room."
-    )
+    advice = "Set HEADRACE_CACHE to a writable folder with enough room."
+    if error.errno == errno.EACCES:
+        advice += f" A cache is private to its user, unless it is made with {privacy.SHARING_VARIABLE}=1."
+    return f"While preparing {source}, the cache folder {cache_folder()} could not be written ({error}). {advice}"

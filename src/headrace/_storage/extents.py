@@ -131,7 +131,7 @@ def _fill(cache: BoundedCache, file: File, start: int, end: int, may_take_all: b
     whole = whole_entry(cache, file)
     if (start, end) == (0, file.size):
         make(whole)
-    elif not has_size(whole, file.size):
+    elif not cache.verified(whole, file.size):
         try:
             make(cache.entry(file.key, f"/{start}-{end}"))
         except RangesIgnored as error:

@@ -3,9 +3,10 @@
 import hashlib
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from headrace._storage.cache import Stamp, stamp_of
+from headrace._storage.secrets import holds_secret, may_pickle_secrets, withheld
 from headrace._storage.urls import name_of, shown
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ class File(NamedTuple):
     """Or a URL, which may hold secrets. Messages use `str(file)`."""
     size: int
     version: str
-    """A local file's time of modification, or an object's ETag."""
+    """A local file's time of modification, or an object's ETag. See `Remote._version`."""
     remote: "Remote | None" = None
     packed: "File | None" = None
     """If set, this is the inflated content of that file."""
@@ -27,6 +28,11 @@ class File(NamedTuple):
 
     def __repr__(self) -> str:
         return str(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.remote is None or not holds_secret(self.path) or may_pickle_secrets():
+            return File, tuple(self)
+        return withheld(self, self._replace(path=shown(self.path), remote=self.remote.without_secrets()))
 
     @property
     def name(self) -> str:

@@ -1,7 +1,9 @@
 """Byte ranges of some files. This is all that formats know of storage, so each of them works locally and remotely."""
 
+import errno
 import os
 import threading
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -16,7 +18,7 @@ from headrace._memory import Array
 from headrace._order.request import Cancelled
 from headrace._ragged import offsets_from
 from headrace._storage import extents
-from headrace._storage.bounded import BoundedCache, CacheTooSmall, has_size, touch
+from headrace._storage.bounded import BoundedCache, CacheTooSmall, has_size, is_sealed, touch
 from headrace._storage.extents import Extent, Extents
 from headrace._storage.file import File
 from headrace._storage.load import Load
@@ -28,8 +30,9 @@ _SMALL_RANGE_BYTES = 32 * 1024
 _MAX_MAPPED_FILES = 10_000
 # Large enough that a request's latency and price hardly count, and small enough to have many in flight.
 _BLOCK_BYTES = 4 * 2**20
+# An entry takes two pages at least, with its seal.
+_LEAST_BLOCK_BYTES = 16 * 1024
 _FRUITLESS_ROUNDS = 8
-_ANY_TIME = -1
 
 
 class Files:
@@ -48,6 +51,10 @@ class Files:
         self._stored: dict[int, Extents] = {}
         self._lacking = self._all_numbers()
         self._all: tuple[_native.FileSet, Array, Array] | None = None
+        self._verified: defaultdict[int, dict[str, int]] = defaultdict(dict)
+        """By file, the time of modification of each entry that was found sound. A read fails if it has another."""
+        self._unverified: list[tuple[int, Extent]] = []
+        """Once all is cached, the entries that have to be read whole before `_all` may hold them."""
 
     def _all_numbers(self) -> set[int]:
         return {number for number, file in enumerate(self._files) if file.size}
@@ -57,7 +64,7 @@ class Files:
 
     @cached_property
     def _in_place(self) -> _native.FileSet:
-        return self._file_set([(file, Extent(0, file.size, file.path)) for file in self._files], may_map=True)
+        return self._file_set([(n, Extent(0, file.size, file.path)) for n, file in enumerate(self._files)], True)
 
     @cached_property
     def _cache(self) -> BoundedCache:
@@ -91,7 +98,8 @@ class Files:
             with suppress(RowError):
                 everything[0].read_across(*everything[1:], files, offsets, into.arrays)
                 return into
-            self._all, self._lacking = None, self._all_numbers()  # Something was evicted.
+            self._all, self._lacking, self._stored = None, self._all_numbers(), {}  # An entry is gone or has changed.
+        self._verify_one_more()
         rows, fruitless = self._copy_stored(np.flatnonzero(into.lengths), files, offsets, into), 0
         while len(rows):
             # A few at a time if the cache is small, or they would evict each other.
@@ -150,7 +158,7 @@ class Files:
     ) -> list[tuple[int, Extent]]:
         """Returns the transfers that the ranges wait for, each with the first row that does."""
         extents.under_way.tidy()
-        block = min(_BLOCK_BYTES, max(self.limit // 16, 1))
+        block = min(_BLOCK_BYTES, max(self.limit // 16, _LEAST_BLOCK_BYTES))
         awaited, new, may_take_all = [], [], self.load.fits(self.limit)
         order = np.lexsort((offsets, files))
         order = order[lengths[order] > 0]
@@ -175,6 +183,8 @@ class Files:
 
     def _refresh(self, number: int) -> Extents:
         stored = self._stored[number] = Extents(extents.stored_extents(self._cache, self._files[number]))
+        known = self._verified[number].copy()
+        self._verified[number] = {part.holder: known[part.holder] for part in stored.each if part.holder in known}
         if stored.covering(0, self._files[number].size) is None:
             self._lacking.add(number)
         elif number in self._lacking:
@@ -185,10 +195,41 @@ class Files:
 
     def _take_all(self) -> None:
         """From now on reads cost what local ones do."""
-        pairs = [(number, extent) for number in sorted(self._all_numbers()) for extent in self._stored[number].each]
+        pairs = [(number, extent) for number in sorted(self._all_numbers()) for extent in self._extents_of(number).each]
+        self._unverified = [pair for pair in pairs if not self._is_sound(*pair, may_read=False)]
+        if self._unverified or self._lacking:
+            return
         first_bytes = offsets_from([file.size for file in self._files])
         starts = np.array([first_bytes[number] + extent.start for number, extent in pairs], np.int64)
-        self._all = self._file_set([(self._files[n], extent) for n, extent in pairs], True), starts, first_bytes
+        self._all = self._file_set(pairs, may_map=True), starts, first_bytes
+
+    def _extents_of(self, number: int) -> Extents:
+        return self._stored.get(number) or self._refresh(number)
+
+    def _is_sound(self, number: int, extent: Extent, may_read: bool = True) -> bool:
+        """An entry that is read and found damaged is removed, so that it is fetched again."""
+        if self._files[number].is_in_place or extent.holder in self._verified[number]:
+            return True
+        if not (may_read or is_sealed(extent.holder)):
+            return False
+        if status := self._cache.verified(extent.holder, extent.end - extent.start):
+            self._verified[number][extent.holder] = status.st_mtime_ns
+            return True
+        self._cache.discard(extent.holder)
+        self._refresh(number)
+        return False
+
+    def _verify_one_more(self) -> None:
+        """Reads verify what they use. This sees to the rest, a little at a time, so that no read waits for all."""
+        if not self._unverified:
+            return
+        with suppress(IndexError):  # None is left.
+            number, extent = self._unverified.pop()
+            while extent.holder in self._verified[number]:
+                number, extent = self._unverified.pop()
+            self._is_sound(number, extent)
+        if not self._unverified and not self._lacking:
+            self._take_all()
 
     def _copy_stored(self, rows: Array, files: Array, offsets: Array, into: Blobs) -> Array:
         """Returns the rows that are not in the cache."""
@@ -198,8 +239,7 @@ class Files:
             for row, number, start, length, at in np.column_stack(
                 [rows, files[rows], offsets[rows], into.lengths[rows], into.starts[rows]]
             ).tolist():
-                stored = self._stored.get(number) or self._refresh(number)
-                if (found := stored.covering(start, end := start + length)) is None:
+                if (found := self._extents_of(number).covering(start, end := start + length)) is None:
                     missing.append(row)
                 for extent in found or ():
                     count = min(end, extent.end) - start
@@ -209,9 +249,12 @@ class Files:
                     start, at = start + count, at + count
             if not pieces:
                 return np.array(missing, np.int64)
+            verdicts = [self._is_sound(number, extent) for number, extent in holders]
+            if not all(verdicts):
+                continue
             sources, within, places, counts, owners = np.array(sorted(pieces)).T.copy()
             try:
-                file_set = self._file_set([(self._files[number], extent) for number, extent in holders], False)
+                file_set = self._file_set(list(holders), may_map=False)
                 file_set.read(sources, within, (into.buffer, places, counts))
                 return np.array(missing, np.int64)
             except RowError as error:
@@ -219,17 +262,21 @@ class Files:
                 self._forget(number, extent, RowError(owners[error.row], error.cause))
 
     def _forget(self, number: int, extent: Extent, error: RowError) -> None:
-        """An extent could not be read: it was evicted, or a crash of the machine left it short."""
-        if self._files[number].is_in_place or (
-            has_size(extent.holder, extent.end - extent.start) and not isinstance(error.cause, FileNotFoundError)
-        ):
+        """An extent could not be read: it was evicted, cut short, replaced or written to. It is verified anew."""
+        if self._files[number].is_in_place:
             raise error
-        if not has_size(extent.holder, extent.end - extent.start):
-            with suppress(FileNotFoundError):
-                os.unlink(extent.holder)
+        has_changed = getattr(error.cause, "errno", None) in (errno.ENOENT, errno.ESTALE)
+        if not has_changed and has_size(extent.holder, extent.end - extent.start):
+            raise error
+        self._verified[number].pop(extent.holder, None)
         self._refresh(number)
 
-    def _file_set(self, pairs: list[tuple[File, Extent]], may_map: bool) -> _native.FileSet:
+    def _modified_ns(self, number: int, extent: Extent) -> int:
+        """If another thread has just forgotten the entry, 0 makes the read fail, and so start over."""
+        file = self._files[number]
+        return int(file.version) if file.is_in_place else self._verified[number].get(extent.holder, 0)
+
+    def _file_set(self, pairs: list[tuple[int, Extent]], may_map: bool) -> _native.FileSet:
         sizes = [extent.end - extent.start for _, extent in pairs]
         # A mapping reads far around each fault, which pays only if the pages stay cached.
         fits_in_memory = sum(sizes) < os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
@@ -237,6 +284,6 @@ class Files:
         return _native.FileSet(
             Blobs.of([os.fsencode(extent.holder) for _, extent in pairs]).arrays,
             sizes,
-            [int(file.version) if file.is_in_place else _ANY_TIME for file, _ in pairs],
+            [self._modified_ns(number, extent) for number, extent in pairs],
             may_map and fits_in_memory and are_small and len(pairs) <= _MAX_MAPPED_FILES,
         )

@@ -9,9 +9,10 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from headrace._storage.file import File
+from headrace._storage.secrets import SENDING_VARIABLE, may_pickle_secrets, secrets_in, withheld
 from headrace._storage.transfers import Transfer
 from headrace._storage.urls import is_http, shown
 
@@ -29,8 +30,7 @@ _FSSPEC_NAMES = {
     "anon": "skip_signature",
     "region_name": "region",
 }
-_NOT_SECRET = re.compile("region|endpoint|bucket|container|account_name|timeout|agent", re.IGNORECASE)
-_SHORTEST_SECRET = 4
+_UNVERSIONED = "unversioned "
 _AWS_FILES = {"AWS_SHARED_CREDENTIALS_FILE": "credentials", "AWS_CONFIG_FILE": "config"}
 
 # obstore starts its threads once, in the first process that uses it.
@@ -44,22 +44,35 @@ class RangesIgnored(OSError):
 class Remote:
     """The connections of one source. A copy in another process makes its own."""
 
-    def __init__(self, options: Mapping[str, Any] | None) -> None:
-        self._options = dict(options or {})
+    def __init__(self, options: Mapping[str, Any] | None, lacks_secrets: bool = False) -> None:
+        self._options, self._lacks_secrets = dict(options or {}), lacks_secrets
         self._stores: dict[str, Any] = {}
+        self._occasion = os.urandom(8).hex()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Remote, (self._options,)
+        if any(secrets_in(self._options)) and not may_pickle_secrets():
+            return withheld(self, self.without_secrets())
+        return Remote, (self._options, self._lacks_secrets)
+
+    def without_secrets(self) -> "Remote":
+        """It refuses every request, rather than make it as somebody else."""
+        return Remote(None, lacks_secrets=True)
 
     def _locate(self, url: str) -> tuple[Any, str]:
         """A store, and the URL's key in it."""
+        if self._lacks_secrets:
+            raise PermissionError(
+                errno.EACCES,
+                f"{shown(url)} needs credentials, which were left out when the dataset was pickled. "
+                f"Make the dataset in this process, or set {SENDING_VARIABLE}=1 in the one that pickles it",
+            )
         if _runtime.setdefault("process", os.getpid()) != os.getpid():
             advice = "Fork before any URL is read, or start the child with 'spawn'"
             raise OSError(
                 errno.ENOTSUP, f"{shown(url)} cannot be read after a fork, which obstore does not survive. {advice}"
             )
         if is_http(url):
-            parts = urlsplit(url)
+            parts = _parts_of(url)
             root, key = parts._replace(path="", fragment="").geturl(), unquote(parts.path).strip("/")
         else:
             scheme, _, rest = url.partition("://")
@@ -108,7 +121,11 @@ class Remote:
             return store.get(key, options={"range": (0, 1)}).meta  # A URL that is signed for GET allows no HEAD.
 
         meta = self._retried(url, transfer, ask)
-        return File(url, meta["size"], _version(meta), self)
+        return File(url, meta["size"], self._version(meta), self)
+
+    def _version(self, meta: Mapping[str, Any]) -> str:
+        """If a server states none, nothing tells when the object changes. So no other source uses what this caches."""
+        return _stated_version(meta) or _UNVERSIONED + self._occasion
 
     def listing(self, folder: str, transfer: Transfer, deep: bool) -> Iterator[File]:
         if is_http(folder):
@@ -125,7 +142,7 @@ class Remote:
         # Consoles mark a folder with an empty object, which obstore lists under the folder's name.
         folders = {key, *(meta["path"].rpartition("/")[0] for meta in metas)}
         files = (meta for meta in metas if meta["size"] or meta["path"] not in folders)
-        return (File(f"{bucket}/{meta['path']}", meta["size"], _version(meta), self) for meta in files)
+        return (File(f"{bucket}/{meta['path']}", meta["size"], self._version(meta), self) for meta in files)
 
     def download(self, file: File, start: int, end: int, write: Callable[[Any], Any], transfer: Transfer) -> None:
         """A response that ends early is continued from its byte offset."""
@@ -135,7 +152,8 @@ class Remote:
         def go_on() -> None:
             is_part = may_ask_for_part and (position, end) != (0, file.size)
             response = store.get(key, options={"range": (position, end)} if is_part else {})
-            if (response.meta["size"], _version(response.meta)) != (file.size, file.version):
+            stated = None if file.version.startswith(_UNVERSIONED) else file.version
+            if (response.meta["size"], _stated_version(response.meta)) != (file.size, stated):
                 raise _Final(errno.ESTALE, f"{file} changed after the dataset was made; make the dataset again")
             take(response, position if is_part else 0)
 
@@ -201,9 +219,17 @@ class Remote:
         """The first line, without URLs, the server's own text or anything that was given as a secret."""
         reason = re.sub(r"\w+://\S+", "it", str(error).partition("\n")[0])
         reason = re.sub(r"(status code: \d{3}[^:]*):.*", r"\1", reason)
-        for secret in _secrets(self._options):
+        for secret in secrets_in(self._options):
             reason = reason.replace(secret, "***")
         return reason
+
+
+def _parts_of(url: str) -> SplitResult:
+    with suppress(ValueError):  # Its message may quote the password.
+        parts = urlsplit(url)
+        if parts.port is None or parts.port > 0:
+            return parts
+    raise ValueError(f"{shown(url)} is no valid URL. In a password, escape signs such as / as urllib.parse.quote does.")
 
 
 def _from_aws_profile(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -234,16 +260,9 @@ def _status(error: Exception) -> int | None:
     return int(found[1]) if found else None
 
 
-def _version(meta: Mapping[str, Any]) -> str:
+def _stated_version(meta: Mapping[str, Any]) -> str | None:
     """Listings and responses differ in how they quote tags, and in the precision of times."""
-    with suppress(AttributeError):
-        return meta["e_tag"].removeprefix("W/").strip('"')
-    return str(int(meta["last_modified"].timestamp()))
-
-
-def _secrets(options: Mapping[str, Any]) -> Iterator[str]:
-    for name, value in options.items():
-        if isinstance(value, Mapping):
-            yield from _secrets(value)
-        elif isinstance(value, str) and len(value) >= _SHORTEST_SECRET and not _NOT_SECRET.search(name):
-            yield value
+    if tag := (meta["e_tag"] or "").removeprefix("W/").strip('"'):
+        return tag
+    seconds = int(meta["last_modified"].timestamp())  # obstore gives 0 for a missing date.
+    return str(seconds) if seconds else None

@@ -4,9 +4,10 @@ import itertools
 import posixpath
 import re
 
+from headrace._redacting import redacted, redacted_url
+
 _SCHEME = re.compile(r"[a-zA-Z][a-zA-Z0-9+]*://")
-_HTTP = re.compile(r"(https?://)(?:([^/?#]*)@)?([^?#]*)(\?[^#]*)?.*", re.IGNORECASE | re.DOTALL)
-_PASSWORD = re.compile(r"^(\w+://)[^/@]*:[^/@]*@")
+_HTTP = re.compile(r"https?://", re.IGNORECASE)
 _BRACES = re.compile(r"\{(\d+\.\.\d+|[^{},]*(?:,[^{},]*)+)\}")
 _MAX_EXPANSIONS = 10_000_000
 
@@ -21,7 +22,7 @@ def is_http(path: str) -> bool:
 
 def shown(path: str) -> str:
     """Without a password or a query, either of which may be a secret."""
-    return match[1] + match[3] if (match := _HTTP.match(path)) else _PASSWORD.sub(r"\1", path)
+    return redacted_url(path) if is_url(path) else redacted(path)
 
 
 def _without_query(path: str) -> tuple[str, str]:
@@ -30,7 +31,7 @@ def _without_query(path: str) -> tuple[str, str]:
 
 
 def name_of(path: str) -> str:
-    return posixpath.basename(_without_query(path)[0])
+    return posixpath.basename(shown(path) if is_http(path) else path)
 
 
 def folder_of(path: str) -> str:

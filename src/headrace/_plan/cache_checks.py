@@ -1,0 +1,79 @@
+"""Computes a few samples of a cache once more, as nothing else shows that users' code is random or has changed."""
+
+import threading
+from contextlib import nullcontext
+
+import numpy as np
+
+from headrace._columns import Columns
+from headrace._errors import blaming_rows
+from headrace._memory import HEAP, Array
+from headrace._order.request import Request
+from headrace._plan.nodes import Node
+from headrace._sample_cache.checking import SpotChecks, differing_column, global_generators_restored
+from headrace._sample_cache.store import Found, Store
+
+
+class CodeChecks:
+    """A failed check is no `RowError`, since `on_error` must not take it for one damaged record.
+
+    Args:
+        suspects: The user's code before the cache, for messages.
+    """
+
+    def __init__(self, suspects: str, computed: SpotChecks | None = None) -> None:
+        self._suspects = suspects
+        self._computed, self._stored = computed or SpotChecks(), SpotChecks()
+        self._checked_writers: set[str] = set()
+
+    def for_loader(self) -> "CodeChecks":
+        """Code that has repeated itself is trusted. What is stored is checked again, as the code's data may change."""
+        return CodeChecks(self._suspects, self._computed)
+
+    def require_repeatable(self, below: Node, request: Request, columns: Columns) -> None:
+        """`columns` have just been computed for the request."""
+        count = len(request.positions)
+        for row in self._computed.due(count):
+            first = {name: column[row : row + 1] for name, column in columns.items()}
+            if place := _where_it_differs(below, request, row, first):
+                raise ValueError(
+                    f"cache() would repeat one result of {self._suspects} in every epoch: {place} came out differently "
+                    f"when it was computed twice. Cache before code that is random or depends on other samples. "
+                    f"To keep the first results anyway, pass cache(check=False)."
+                )
+        self._computed.passed(count)
+
+    def require_as_stored(self, below: Node, request: Request, store: Store, found: Found) -> None:
+        """Each writer is checked, as chains that started together may have filled one file."""
+        if not found.writers:
+            return
+        foreign = np.concatenate(list(found.writers.values()))
+        due = set(foreign[self._stored.due(len(foreign))].tolist())
+        due.update(int(indices[0]) for writer, indices in found.writers.items() if writer not in self._checked_writers)
+        for index in sorted(due):
+            stored = store.read(found.starts[index : index + 1], None, (), HEAP)
+            if place := _where_it_differs(below, request, int(found.rows[index]), stored):
+                raise ValueError(
+                    f"The cache {store} holds other samples than {self._suspects} gives now: {place} differs. "
+                    f"If that code or its data has changed, or another dataset shares the folder, pass another "
+                    f"version=. If it is random, cache before it, or keep the stored results with cache(check=False)."
+                )
+        self._stored.passed(len(foreign))
+        self._checked_writers.update(found.writers)
+
+
+def _where_it_differs(below: Node, request: Request, row: int, expected: Columns) -> str | None:
+    rows = np.array([row])
+    again = request.rows(rows)._replace(slots=_other_slots(request, rows), stopwatch=None)
+    # Beside a training loop that draws too, restoring the generators would make that repeat its draws.
+    is_alone = request.owns_process or threading.current_thread() is threading.main_thread()
+    with blaming_rows(rows), global_generators_restored() if is_alone else nullcontext():
+        columns = below.fetch(again)
+    if (column := differing_column(expected, columns)) is None:
+        return None
+    return f"the column {column!r} of {below.origins(again, None)[0]}"
+
+
+def _other_slots(request: Request, rows: Array) -> Array:
+    """They give the same records other keys, or code that is seeded by its position would seem to repeat itself."""
+    return np.ones_like(rows) if request.slots is None else request.slots[rows] + 1

@@ -1,0 +1,76 @@
+"""Keeps passwords and signatures out of pickles, which end up in checkpoints and logs.
+
+A pickle holds a ticket in a secret's place. The process that issued it, and its later forks, get the secret back.
+Any other process gets a stand-in. Only a pickle that is on its way to a worker holds the secret itself.
+"""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+from urllib.parse import parse_qsl
+
+from headrace._storage.urls import shown
+
+SENDING_VARIABLE = "HEADRACE_PICKLE_SECRETS"
+_NOT_SECRET = re.compile("region|endpoint|bucket|container|account_name|timeout|agent", re.IGNORECASE)
+_SHORTEST_SECRET = 4
+_HARMLESS_PARAMETERS = {"alt", "dl", "download", "raw", "versionid"}
+
+_is_sending = ContextVar("is_sending", default=False)
+_tickets: dict[int, bytes] = {}
+_secrets: dict[bytes, Any] = {}
+
+
+def secrets_in(options: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in options.items():
+        if isinstance(value, Mapping):
+            yield from secrets_in(value)
+        elif isinstance(value, str) and _may_be_secret(name, value):
+            yield value
+
+
+def _may_be_secret(name: str, value: str) -> bool:
+    if len(value) < _SHORTEST_SECRET or value.lower() in ("true", "false"):
+        return False
+    return not _NOT_SECRET.search(name) or holds_secret(value)
+
+
+def holds_secret(path: str) -> bool:
+    """Servers name their signatures as they like, so any unknown parameter counts as one."""
+    if shown(path) == path:
+        return False
+    head, _, query = path.partition("?")
+    names = {name.lower() for name, _ in parse_qsl(query, keep_blank_values=True)}
+    return shown(head) != head or not names <= _HARMLESS_PARAMETERS
+
+
+@contextmanager
+def sending_secrets() -> Iterator[None]:
+    """For pickling what a worker needs."""
+    token = _is_sending.set(True)
+    try:
+        yield
+    finally:
+        _is_sending.reset(token)
+
+
+def may_pickle_secrets() -> bool:
+    """Also while multiprocessing starts a process, as for DataLoader's workers or a trainer's ranks."""
+    context = sys.modules.get("multiprocessing.context")
+    is_spawning = context is not None and context.get_spawning_popen() is not None
+    return _is_sending.get() or is_spawning or os.environ.get(SENDING_VARIABLE, "") == "1"
+
+
+def withheld(secret: Any, stand_in: Any) -> tuple[Any, ...]:
+    """A result for `__reduce__`. The secret stays in memory until the process ends."""
+    ticket = _tickets.setdefault(id(secret), os.urandom(16))
+    _secrets[ticket] = secret
+    return _redeemed, (ticket, stand_in)
+
+
+def _redeemed(ticket: bytes, stand_in: Any) -> Any:
+    return _secrets.get(ticket, stand_in)
