@@ -3,10 +3,11 @@
 import gzip
 import os
 import stat
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import ids, numbers
+from support import ROOT, ids, numbers
 
 import headrace as hr
 import headrace.transforms as T
@@ -84,3 +85,20 @@ def test_caches_are_private_unless_they_are_shared(packed, tmp_path, monkeypatch
 def test_what_is_written_for_the_user_keeps_the_usual_permissions(cache, usual_umask):
     numbers(3).write_tfrecord(cache / "numbers-v1")
     assert {stat.S_IMODE(path.stat().st_mode) for path in (cache / "numbers-v1").iterdir()} == {0o644}
+
+
+def test_a_seal_of_version_1_is_read_and_written(tmp_path, monkeypatch):
+    stored = (ROOT / "tests" / "golden" / "entry_v1.seal").read_bytes()
+    status = SimpleNamespace(st_dev=1, st_ino=2, st_size=3, st_mtime_ns=4, st_ctime_ns=5)
+    monkeypatch.setattr(seals, "_boot", lambda: "boot")
+    seals.seal(tmp_path / "entry", status, 6)
+    assert (tmp_path / "entry.seal").read_bytes() == stored
+    seal = seals.seal_of(tmp_path / "entry")
+    assert (seal.note, seal.holds_for(status)) == (6, True)
+
+
+def test_an_entry_without_a_seal_is_made_again(packed, cache):
+    hr.read_jsonl(packed)
+    next(cache.rglob("*.inflated.seal")).unlink()
+    scribble(next(cache.rglob("*.inflated")), 500)
+    assert ids(hr.read_jsonl(packed)) == list(range(100))

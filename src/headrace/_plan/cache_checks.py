@@ -30,18 +30,20 @@ class CodeChecks:
         """Code that has repeated itself is trusted. What is stored is checked again, as the code's data may change."""
         return CodeChecks(self._suspects, self._computed)
 
-    def require_repeatable(self, below: Node, request: Request, columns: Columns) -> None:
-        """`columns` have just been computed for the request."""
+    def fetch_repeatably(self, below: Node, request: Request) -> Columns:
         count = len(request.positions)
-        for row in self._computed.due(count):
-            first = {name: column[row : row + 1] for name, column in columns.items()}
-            if place := _where_it_differs(below, request, row, first):
+        alone = {row: _computed_alone(below, request, row) for row in self._computed.due(count)}
+        columns = below.fetch(request)
+        for row, first in alone.items():
+            second = {name: column[row : row + 1] for name, column in columns.items()}
+            if place := _where_they_differ(first, second, below, request, row):
                 raise ValueError(
                     f"cache() would repeat one result of {self._suspects} in every epoch: {place} came out differently "
                     f"when it was computed twice. Cache before code that is random or depends on other samples. "
                     f"To keep the first results anyway, pass cache(check=False)."
                 )
         self._computed.passed(count)
+        return columns
 
     def require_as_stored(self, below: Node, request: Request, store: Store, found: Found) -> None:
         """Each writer is checked, as chains that started together may have filled one file."""
@@ -52,7 +54,8 @@ class CodeChecks:
         due.update(int(indices[0]) for writer, indices in found.writers.items() if writer not in self._checked_writers)
         for index in sorted(due):
             stored = store.read(found.starts[index : index + 1], None, (), HEAP)
-            if place := _where_it_differs(below, request, int(found.rows[index]), stored):
+            row = int(found.rows[index])
+            if place := _where_they_differ(stored, _computed_alone(below, request, row), below, request, row):
                 raise ValueError(
                     f"The cache {store} holds other samples than {self._suspects} gives now: {place} differs. "
                     f"If that code or its data has changed, or another dataset shares the folder, pass another "
@@ -62,16 +65,20 @@ class CodeChecks:
         self._checked_writers.update(found.writers)
 
 
-def _where_it_differs(below: Node, request: Request, row: int, expected: Columns) -> str | None:
-    rows = np.array([row])
-    again = request.rows(rows)._replace(slots=_other_slots(request, rows), stopwatch=None)
-    # Beside a training loop that draws too, restoring the generators would make that repeat its draws.
-    is_alone = request.owns_process or threading.current_thread() is threading.main_thread()
-    with blaming_rows(rows), global_generators_restored() if is_alone else nullcontext():
-        columns = below.fetch(again)
-    if (column := differing_column(expected, columns)) is None:
+def _where_they_differ(first: Columns, second: Columns, below: Node, request: Request, row: int) -> str | None:
+    if (column := differing_column(first, second)) is None:
         return None
-    return f"the column {column!r} of {below.origins(again, None)[0]}"
+    origins = below.origins(request.rows(slice(row, row + 1)), None)
+    return f"the column {column!r} of {origins[0]}"
+
+
+def _computed_alone(below: Node, request: Request, row: int) -> Columns:
+    rows = np.array([row])
+    extra = request.rows(rows)._replace(slots=_other_slots(request, rows), stopwatch=None)
+    # Beside a training loop that draws too, restoring the generators would make that repeat its draws.
+    is_alone = threading.current_thread() is threading.main_thread()
+    with blaming_rows(rows), global_generators_restored() if is_alone else nullcontext():
+        return below.fetch(extra)
 
 
 def _other_slots(request: Request, rows: Array) -> Array:

@@ -61,9 +61,8 @@ class Cache(Node):
             if are_stored:
                 return store.read(starts[rows], self.wanted, self.lent, part.memory)
             # Whole images, which only a crop is taken from, should not get a place in the batch's memory.
-            columns = self.below.fetch(part._replace(memory=Memory(part.memory.scratch)) if self.lent else part)
-            if self.checks:
-                self.checks.require_repeatable(self.below, part, columns)
+            asked = part._replace(memory=Memory(part.memory.scratch)) if self.lent else part
+            columns = self.checks.fetch_repeatably(self.below, asked) if self.checks else self.below.fetch(asked)
             store.add(ids[rows], stamps[rows], columns, part.memory)
             return self._only_wanted(columns)
 
