@@ -10,7 +10,7 @@ from headrace._errors import blaming_rows
 from headrace._memory import HEAP, Array
 from headrace._order.request import Request
 from headrace._plan.nodes import Node
-from headrace._sample_cache.checking import SpotChecks, differing_column, global_generators_restored
+from headrace._sample_cache.checking import SpotChecks, differing_column, other_global_draws
 from headrace._sample_cache.store import Found, Store
 
 
@@ -77,7 +77,7 @@ def _computed_alone(below: Node, request: Request, row: int) -> Columns:
     extra = request.rows(rows)._replace(slots=_other_slots(request, rows), stopwatch=None)
     # Beside a training loop that draws too, restoring the generators would make that repeat its draws.
     is_alone = threading.current_thread() is threading.main_thread()
-    with blaming_rows(rows), global_generators_restored() if is_alone else nullcontext():
+    with blaming_rows(rows), other_global_draws() if is_alone else nullcontext():
         return below.fetch(extra)
 
 

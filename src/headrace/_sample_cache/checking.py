@@ -77,12 +77,17 @@ def _are_same_numbers(first: Array, second: Array) -> bool:
 
 
 @contextmanager
-def global_generators_restored() -> Iterator[None]:
-    """Takes back the draws that are made inside it, also those of other threads."""
+def other_global_draws() -> Iterator[None]:
+    """Inside it, the global generators give other numbers. Afterwards they go on as if nothing had drawn."""
     torch = sys.modules.get("torch")
     python_state, numpy_state = random.getstate(), np.random.get_state(legacy=False)
     torch_state = torch.get_rng_state() if torch else None
     try:
+        # Or the computation that follows would get the same numbers, and random code would pass.
+        random.seed()
+        np.random.seed()
+        if torch:
+            torch.default_generator.seed()
         yield
     finally:
         random.setstate(python_state)
