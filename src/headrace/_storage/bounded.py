@@ -127,9 +127,8 @@ class BoundedCache:
                 return os.open(path, os.O_RDWR | os.O_CREAT, privacy.file_mode())
             except FileNotFoundError:
                 privacy.make_folder(self.folder)
-                with suppress(
-                    FileNotFoundError, FileExistsError
-                ):  # An eviction may remove an empty folder at any time.
+                # An eviction may remove an empty folder at any time.
+                with suppress(FileNotFoundError, FileExistsError):
                     os.makedirs(os.path.dirname(path), exist_ok=True)
 
     def remove_other_versions(self, path: str) -> None:

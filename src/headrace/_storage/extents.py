@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+from headrace._storage import seals
 from headrace._storage.bounded import LIMIT_VARIABLE, BoundedCache, CacheTooSmall, has_size
 from headrace._storage.cache import DISK_IS_FULL, cache_failure
 from headrace._storage.file import File
@@ -58,15 +59,17 @@ def whole_entry(cache: BoundedCache, file: File) -> str:
 
 
 def stored_extents(cache: BoundedCache, file: File) -> list[Extent]:
+    """They are yet to be verified. One without a seal cannot be, so it is left out, and is fetched ahead again."""
     if file.is_in_place:
         return [Extent(0, file.size, file.path)]
-    if has_size(whole := whole_entry(cache, file), file.size):
+    if has_size(whole := whole_entry(cache, file), file.size) and os.path.exists(whole + seals.SUFFIX):
         return [Extent(0, file.size, whole)]
     try:
         names = [] if file.packed else os.listdir(folder := cache.entry(file.key, ""))
     except (FileNotFoundError, NotADirectoryError):
         return []
-    ends = (name.partition("-") for name in names)
+    sealed = {name.removesuffix(seals.SUFFIX) for name in names if name.endswith(seals.SUFFIX)}
+    ends = (name.partition("-") for name in names if name in sealed)
     return [Extent(int(a), int(b), f"{folder}/{a}-{b}") for a, _, b in ends if a.isdigit() and b.isdigit()]
 
 
