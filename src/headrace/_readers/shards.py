@@ -38,7 +38,7 @@ def read_tar(
     from headrace._sources.tar.source import TarSource
     from headrace._sources.tar.stream import TarStream
 
-    arguments = paths, TarOptions(columns, decode, dots, allow_unclosed), Storage(storage_options, split)
+    arguments = paths, TarOptions(columns, decode, dots, allow_unclosed), Storage(storage_options, split, "tar")
     return streamed(TarStream(*arguments)) if stream else Dataset(Read(TarSource(*arguments)))
 
 
@@ -52,7 +52,7 @@ def read_parquet(paths: Paths, *, split: str | None = None, storage_options: Sto
     """
     from headrace._sources.parquet.source import ParquetSource
 
-    return Dataset(Read(ParquetSource(paths, Storage(storage_options, split))))
+    return Dataset(Read(ParquetSource(paths, Storage(storage_options, split, "parquet"))))
 
 
 def read_jsonl(
@@ -72,5 +72,5 @@ def read_jsonl(
     """
     from headrace._sources.jsonl.source import JsonlSource, JsonlStream
 
-    arguments = paths, features, Storage(storage_options, split)
+    arguments = paths, features, Storage(storage_options, split, "jsonl")
     return streamed(JsonlStream(*arguments)) if stream else Dataset(Read(JsonlSource(*arguments)))
