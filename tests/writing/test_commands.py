@@ -127,7 +127,7 @@ def test_verify_lists_every_damaged_record(tmp_path):
 
 def test_verify_takes_a_null_for_no_damage_and_lets_it_hide_none(tmp_path):
     photo = encoded(picture(40, 40))
-    columns = {"label": [None, 2, None], "flag": [None, True, True], "image": [photo, photo, photo[:700]]}
+    columns = {"label": [[None], [2], [None]], "flag": [[None], [True], [True]], "image": [photo, photo, photo[:700]]}
     pyarrow.parquet.write_table(pyarrow.table(columns), tmp_path / "cut")
     pyarrow.parquet.write_table(pyarrow.table({"label": columns["label"]}), tmp_path / "sound")
     code, output = headrace_command("verify", tmp_path / "sound")

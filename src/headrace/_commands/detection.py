@@ -4,6 +4,7 @@ import os
 import posixpath
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from headrace._commands.splits import idx_columns, split_files
 from headrace._sources.indexing import find_shards
 from headrace._sources.meta_dataset.folder import SPEC, MetaDatasetFolder
 from headrace._sources.meta_dataset.spec import split_named
+from headrace._sources.tar.columns import with_formats_merged
 from headrace._sources.tfrecord.tfds import TfdsFolder
 from headrace._sources.tokens.layout import LooksWider, layouts_of
 from headrace._sources.tokens.source import SUFFIXES as TOKEN_SUFFIXES
@@ -105,7 +107,8 @@ class Found(NamedTuple):
             return part.dataset()
         if self.format == "beton":
             return hr.concat([hr.read_beton(file.path, storage_options=self.options) for file in self.files])
-        return getattr(hr, f"read_{self.format}")(*self.arguments(), **self.keywords(), storage_options=self.options)
+        reader = getattr(hr, f"read_{self.format}")
+        return with_formats_merged(partial(reader, *self.arguments(), **self.keywords(), storage_options=self.options))
 
     def refuse_tokens(self) -> None:
         if self.format == "tokens":

@@ -21,6 +21,7 @@ from headrace._order.request import Request
 from headrace._order.schedule import Rows
 from headrace._plan.collation import is_ready
 from headrace._plan.plan import Plan
+from headrace._plan.whole_samples import with_whole_samples
 from headrace._schema import UNKNOWN
 from headrace._sources.tape import Item
 from headrace._structure import Structure, arrange, arrange_each, names_in
@@ -70,7 +71,8 @@ class Producer:
         self._masks_errors = on_error == "mask"
         self._sent_names = None if output.target.calls_function else names_in(output.columns)
         self.replaces = on_error != "raise"
-        self._fetcher = Fetcher(plan.root, self.replaces)
+        root = with_whole_samples(plan.root, plan.batching) if self.replaces else plan.root
+        self._fetcher = Fetcher(root, self.replaces)
         self.fetch = self._fetcher.fetch
 
     def request(self, rows: Rows, stopped: threading.Event | None = None) -> Request:

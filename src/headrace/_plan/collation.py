@@ -10,7 +10,7 @@ from headrace._columns import MISSING, Column, Columns, DeviceColumn, RaggedRow,
 from headrace._errors import RowError
 from headrace._memory import Array
 from headrace._ragged import Ragged, ragged_from
-from headrace._schema import UNKNOWN, Feature, Schema, is_ragged
+from headrace._schema import UNKNOWN, Feature, Schema, is_numeric, is_ragged
 
 
 def collate(columns: Columns, schema: Schema | None, pad: Any = None) -> dict[str, Any]:
@@ -32,6 +32,13 @@ def is_ready(column: Column, feature: Feature) -> bool:
     return isinstance(column, np.ndarray) and not is_ragged(feature)
 
 
+def require_numbers(name: str, column: list[Any], feature: Feature) -> None:
+    """A sample may have None for a null integer, which an array has no way to hold."""
+    if is_numeric(feature) and any(nulls := [value is None for value in column]):
+        cause = f"it is null, which {feature.dtype} cannot be. Fill it in with map, filter it out, or pass on_error"
+        raise RowError(nulls.index(True), cause, name)
+
+
 def _form(name: str, column: Column, feature: Feature, fill: Any) -> Any:
     if isinstance(column, Blobs):
         return column.tolist()
@@ -50,6 +57,7 @@ def _form(name: str, column: Column, feature: Feature, fill: Any) -> Any:
     if all(isinstance(value, Ragged) for value in column):
         return _form(name, ragged_from(column), feature, fill)
     if not all(map(is_numbers, column)):
+        require_numbers(name, column, feature)
         # An empty list was taken for numbers before its neighbours were known.
         return [[] if is_numbers(value) and value.shape == (0,) else value for value in column]
     return _form_numbers(name, column, feature, fill)

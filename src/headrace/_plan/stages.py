@@ -12,7 +12,7 @@ from headrace._errors import RowError, require_columns
 from headrace._order.keys import Purpose, generators
 from headrace._order.request import Request
 from headrace._plan.collation import collate
-from headrace._schema import UNKNOWN, Feature, Schema, conformed, is_ragged
+from headrace._schema import UNKNOWN, Feature, Schema, conformed, is_numeric, is_ragged
 from headrace._users_code.calling import UsersCode, calling
 from headrace.transforms._op import name_of, takes_rng
 
@@ -173,6 +173,7 @@ class Map(Stage):
                     elif isinstance(value, np.ndarray) and _is_ragged_row(columns[name], row, (schema or {}).get(name)):
                         result[name] = value.view(RaggedRow)
                 results.append(result)
+        _require_nulls_handled(columns, schema or {}, results)
         return columns_from(results, request.memory, self.features or schema or {})
 
     def _checked(self, result: Any) -> dict[str, Any]:
@@ -186,6 +187,17 @@ class Map(Stage):
 
     def __str__(self) -> str:
         return f"map({name_of(self.function)})"
+
+
+def _require_nulls_handled(columns: Columns, schema: Schema, results: list[dict[str, Any]]) -> None:
+    """After a function, nothing would know that the column holds numbers, and its batch would become a list."""
+    for name, feature in schema.items():
+        if is_numeric(feature) and isinstance(column := columns.get(name), list):
+            for row, result in enumerate(results):
+                if column[row] is None and any(
+                    result[key] is None for key in result if key == name or key not in columns
+                ):
+                    raise RowError(row, "it is null, and map passed that on. Fill it in, or filter it out first", name)
 
 
 def _is_ragged_row(column: Column, row: int, feature: Feature | None) -> bool:
