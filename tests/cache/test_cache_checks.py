@@ -87,7 +87,8 @@ def test_few_samples_are_computed_again(tmp_path):
         assert len(calls) == computed_anyway + 15
 
 
-def test_the_checks_leave_the_global_generators_as_they_were(tmp_path):
+@pytest.mark.parametrize("threads", [0, 3])
+def test_the_checks_leave_the_global_generators_as_they_were(tmp_path, threads):
     def draws(x):
         random.random(), np.random.rand(), torch.rand(1)
         return x
@@ -95,7 +96,7 @@ def test_the_checks_leave_the_global_generators_as_they_were(tmp_path):
     def next_draws(check):
         random.seed(0), np.random.seed(0), torch.manual_seed(0)
         for _ in range(2):
-            values(xs().transform("x", draws).cache(tmp_path, version=str(check), check=check), threads=0)
+            values(xs().transform("x", draws).cache(tmp_path, version=str(check), check=check), threads=threads)
         return random.random(), np.random.rand(), torch.rand(1).item()
 
     assert next_draws(check=True) == next_draws(check=False)

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import ROOT, ids, numbers
+from support import ROOT, headrace_command, ids, numbers
 
 import headrace as hr
 import headrace.transforms as T
@@ -31,6 +31,15 @@ def test_a_change_in_a_large_image_is_noticed_under_a_crop_also_after_more_was_s
     scribble(next(tmp_path.glob("*.samples-v1")), 60_000)
     list(crops.skip(2))
     assert np.unique([sample["x"] for sample in crops]).tolist() == [7]
+
+
+def test_indexed_json_lines_that_kept_their_size_and_time_are_not_served_from_the_cache(tmp_path):
+    (path := tmp_path / "a.jsonl").write_bytes(b'{"id": 1}\n' * 3000)
+    headrace_command("index", path)
+    assert hr.read_jsonl(path).cache(tmp_path / "samples")[1500]["id"] == 1
+    scribble(path, 15_000)
+    with pytest.warns(UserWarning, match="malformed"), pytest.raises(hr.RecordError, match="index is out of date"):
+        hr.read_jsonl(path).cache(tmp_path / "samples")[1500]
 
 
 @pytest.fixture

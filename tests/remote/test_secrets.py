@@ -3,6 +3,7 @@
 import multiprocessing
 import pickle
 import traceback
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ import pytest
 from support import example, numbers, plain, write_files, write_records, write_tar
 
 import headrace as hr
+import headrace.transforms as T
 from headrace._failures import one_line
 from headrace._storage import secrets
 from headrace._storage.urls import shown
@@ -22,6 +24,7 @@ READERS = {
     "a.tar": hr.read_tar,
     "b.tar": lambda url, **options: hr.read_tar(url, stream=True, **options),
     "a.jsonl": hr.read_jsonl,
+    "a.txt": lambda url, **options: hr.read_files({"x": [url]}, **options),
     "a.parquet": hr.read_parquet,
     "a.bin": lambda url, **options: hr.read_tokens(url, 4, **options),
 }
@@ -33,6 +36,7 @@ def served(server):
     for name in ("a.tar", "b.tar"):
         write_tar(server.bucket / name, {"0.cls": b"1"})
     pyarrow.parquet.write_table(pa.table({"id": [1]}), server.bucket / "a.parquet")
+    write_files(server.bucket, {"a.txt": b"text"})
     write_files(server.bucket, {"a.jsonl": b'{"id": 1}\n', "a.bin": np.arange(300, 309, dtype="<u2").tobytes()})
     return server
 
@@ -105,6 +109,20 @@ def test_a_process_that_is_spawned_gets_them(served, monkeypatch, tmp_path):
 )
 def test_how_a_url_is_shown(url, expected):
     assert shown(url) == expected
+
+
+def test_worker_processes_get_them(served, monkeypatch, tmp_path):
+    dataset = hr.zip([with_keys(served, "a.tar"), hr.read_files({"x": signed(served, "a.txt")})])
+    monkeypatch.setenv("HEADRACE_CACHE", str(tmp_path / "elsewhere"))
+    assert list(dataset.to_numpy(("cls", "x"), executor="processes", threads=1)) == [(1, b"text")]
+
+
+def test_a_url_where_a_local_path_belongs_is_not_quoted_whole(server):
+    with pytest.raises(ValueError, match="give a URL as a str") as as_path:
+        hr.read_tar(Path(signed(server, "a.tar")))
+    with pytest.raises(hr.RecordError, match=r"127\.0\.0\.1/a' names no file") as as_name:
+        hr.from_arrays({"x": [f"http://me:{SECRET * 20}@127.0.0.1/a"]}).transform("x", T.ReadFile())[0]
+    assert SECRET not in f"{as_path.value} {as_name.value}"
 
 
 def test_a_password_that_is_not_escaped_is_not_quoted(server):

@@ -194,7 +194,7 @@ def test_ranks_that_start_together_share_one_inflated_copy(tmp_path, cache):
     code = "import sys, headrace; print(sum(b['id'].sum() for b in headrace.read_tfrecord(sys.argv[1]).batch(64)))"
     ranks = [subprocess.Popen([sys.executable, "-c", code, path], stdout=subprocess.PIPE) for _ in range(4)]
     assert [int(rank.communicate(timeout=120)[0]) for rank in ranks] == [sum(range(2000))] * 4
-    assert len(list(cache.rglob("*.inflated*"))) == 1
+    assert sorted(path.suffix for path in cache.rglob("*.inflated*")) == [".inflated", ".seal"]
 
 
 def test_scanning_in_steps_gives_the_same_index(tmp_path, cache, monkeypatch):

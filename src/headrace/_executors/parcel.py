@@ -13,6 +13,7 @@ import numpy as np
 
 from headrace._memory import Array
 from headrace._ragged import offsets_from
+from headrace._storage.secrets import sending_secrets
 
 _ALIGNMENT = 64
 _SMALLEST_APART = 1024
@@ -58,7 +59,8 @@ def packed(value: Any, names_mapped_files: bool = False) -> list[Array]:
             parts.append(np.frombuffer(raw, np.uint8))
         return raw.nbytes < _SMALLEST_APART
 
-    (_Pickler if names_mapped_files else cloudpickle.Pickler)(head, 5, stays_inside).dump(value)
+    with sending_secrets():
+        (_Pickler if names_mapped_files else cloudpickle.Pickler)(head, 5, stays_inside).dump(value)
     return [np.frombuffer(head.getbuffer(), np.uint8), *parts]
 
 

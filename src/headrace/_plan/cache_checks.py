@@ -1,7 +1,8 @@
 """Computes a few samples of a cache once more, as nothing else shows that users' code is random or has changed."""
 
 import threading
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -10,8 +11,11 @@ from headrace._errors import blaming_rows
 from headrace._memory import HEAP, Array
 from headrace._order.request import Request
 from headrace._plan.nodes import Node
-from headrace._sample_cache.checking import SpotChecks, differing_column, other_global_draws
+from headrace._sample_cache.checking import SpotChecks, differing_column
 from headrace._sample_cache.store import Found, Store
+from headrace._users_code.calling import on_the_floor
+from headrace._users_code.floor import Speaker
+from headrace._users_code.generators import other_draws
 
 
 class CodeChecks:
@@ -74,11 +78,20 @@ def _where_they_differ(first: Columns, second: Columns, below: Node, request: Re
 
 def _computed_alone(below: Node, request: Request, row: int) -> Columns:
     rows = np.array([row])
-    extra = request.rows(rows)._replace(slots=_other_slots(request, rows), stopwatch=None)
-    # Beside a training loop that draws too, restoring the generators would make that repeat its draws.
-    is_alone = threading.current_thread() is threading.main_thread()
-    with blaming_rows(rows), other_global_draws() if is_alone else nullcontext():
+    extra = request.rows(rows)._replace(slots=_other_slots(request, rows), stopwatch=None, ticket=None)
+    with blaming_rows(rows), _taking_no_draws(request):
         return below.fetch(extra)
+
+
+@contextmanager
+def _taking_no_draws(request: Request) -> Iterator[None]:
+    """Restoring a generator that another thread uses meanwhile would make that thread repeat its draws."""
+    if not (request.ticket or threading.current_thread() is threading.main_thread()):
+        yield
+        return
+    draws = request.ticket.line.draws.taking_no_draws() if request.ticket else other_draws()
+    with on_the_floor(Speaker("the check of cache()", request.stopped)), draws:
+        yield
 
 
 def _other_slots(request: Request, rows: Array) -> Array:

@@ -1,9 +1,6 @@
 """Spot checks of users' code: which samples to compute once more, and whether they came out the same."""
 
-import random
-import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -74,23 +71,3 @@ def _are_same_numbers(first: Array, second: Array) -> bool:
     first, second = first.astype(wide), second.astype(wide)
     largest = np.abs(first[np.isfinite(first)]).max(initial=0)
     return bool(np.allclose(first, second, rtol=0, atol=_TOLERANCES[real_bytes] * largest, equal_nan=True))
-
-
-@contextmanager
-def other_global_draws() -> Iterator[None]:
-    """Inside it, the global generators give other numbers. Afterwards they go on as if nothing had drawn."""
-    torch = sys.modules.get("torch")
-    python_state, numpy_state = random.getstate(), np.random.get_state(legacy=False)
-    torch_state = torch.get_rng_state() if torch else None
-    try:
-        # Or the computation that follows would get the same numbers, and random code would pass.
-        random.seed()
-        np.random.seed()
-        if torch:
-            torch.default_generator.seed()
-        yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
-        if torch:
-            torch.set_rng_state(torch_state)

@@ -28,6 +28,7 @@ from headrace._storage.load import Load
 from headrace._storage.names import is_marker
 from headrace._storage.paths import PathLike, Paths, split_root
 from headrace._storage.pointers import refuse_pointers
+from headrace._storage.secrets import Withheld, holds_secret, may_pickle_secrets
 from headrace._storage.splits import chosen_paths, samples_by_split
 from headrace._storage.whole_files import WholeFiles, WholeObjects
 from headrace._storage.wildcards import Match, matches
@@ -71,6 +72,16 @@ class FilesSource(BuiltInSource):
         if clashes := self._path_columns.keys() & patterns.keys():
             raise ValueError(f"with_paths would add the column {clashes.pop()!r}, which is a column of files too.")
         self.schema = {**dict.fromkeys(patterns, Feature(bytes)), **dict.fromkeys(self._path_columns, Feature(str))}
+
+    def __getstate__(self) -> Any:
+        """Only a URL of a web server has a password or a signature."""
+        if may_pickle_secrets() or not any(map(urls.is_http, self._roots.values())):
+            return vars(self)
+        paths = {name: self._paths(name, np.arange(self.length)) for name in self._names}
+        if not any(holds_secret(path) for each in paths.values() for path in each):
+            return vars(self)
+        names = {name: Blobs.of([os.fsencode(urls.shown(path)) for path in each]) for name, each in paths.items()}
+        return Withheld(vars(self), {**vars(self), "_roots": dict.fromkeys(paths, ""), "_names": names})
 
     def _whole_files(self, name: str, storage: Storage) -> WholeFiles:
         files = WholeFiles()

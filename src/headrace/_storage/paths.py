@@ -11,6 +11,7 @@ from headrace._storage.urls import is_url
 PathLike: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = PathLike | Iterable[PathLike]
 
+_COLLAPSED_URL = re.compile(r"(https?|s3a?|gc?s|az|abfss?):/", re.IGNORECASE)
 WILDCARD = re.compile(r"[*?[]")
 # What operating systems, archivers and file servers leave beside data. So does any name with a leading dot.
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found", "thumbs.db", "desktop.ini"}
@@ -25,6 +26,8 @@ def absolute(path: PathLike) -> str:
     path = os.fsdecode(path)
     if "://" in path:
         raise ValueError(f"This has to be a local path, and {path.split('://')[0]}:// is remote.")
+    if collapsed := _COLLAPSED_URL.match(path):
+        raise ValueError(f"pathlib turns {collapsed[1]}:// into {collapsed[1]}:/, so give a URL as a str, not a Path.")
     return str(Path(path).expanduser().absolute())
 
 

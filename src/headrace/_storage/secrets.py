@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
 from headrace._storage.urls import shown
@@ -70,6 +70,16 @@ def withheld(secret: Any, stand_in: Any) -> tuple[Any, ...]:
     ticket = _tickets.setdefault(id(secret), os.urandom(16))
     _secrets[ticket] = secret
     return _redeemed, (ticket, stand_in)
+
+
+class Withheld(NamedTuple):
+    """The same for a part of what is pickled."""
+
+    secret: Any
+    stand_in: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return withheld(self.secret, self.stand_in)
 
 
 def _redeemed(ticket: bytes, stand_in: Any) -> Any:

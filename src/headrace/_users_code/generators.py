@@ -1,15 +1,18 @@
 """The global generators of Python, NumPy and torch. A library that nothing has imported is left alone."""
 
 import hashlib
+import os
 import pickle
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 
 class _Global(NamedTuple):
     state: Callable[[Any], Any]
     seed: Callable[[Any, int], Any]
+    restore: Callable[[Any, Any], Any]
 
 
 def as_words(seed: int) -> list[int]:
@@ -19,13 +22,20 @@ def as_words(seed: int) -> list[int]:
 
 # By module. `torch.manual_seed` would seed every device too.
 _GLOBALS = {
-    "random": _Global(lambda module: module.getstate(), lambda module, seed: module.seed(seed)),
+    "random": _Global(
+        lambda module: module.getstate(),
+        lambda module, seed: module.seed(seed),
+        lambda module, state: module.setstate(state),
+    ),
     "numpy.random": _Global(
-        lambda module: module.get_state(legacy=False), lambda module, seed: module.seed(as_words(seed))
+        lambda module: module.get_state(legacy=False),
+        lambda module, seed: module.seed(as_words(seed)),
+        lambda module, state: module.set_state(state),
     ),
     "torch": _Global(
         lambda module: module.default_generator.get_state().numpy(),
         lambda module, seed: module.default_generator.manual_seed(seed),
+        lambda module, state: module.default_generator.set_state(module.from_numpy(state)),
     ),
 }
 
@@ -47,6 +57,19 @@ def seed_globals(key: bytes, names: Iterable[str] = _GLOBALS) -> None:
         _GLOBALS[name].seed(module, seed_from(key, name.encode()))
 
 
+@contextmanager
+def other_draws(names: Iterable[str] = _GLOBALS) -> Iterator[None]:
+    """Inside it, these generators give other numbers. Afterwards they go on as if nothing had drawn."""
+    modules = _loaded(names)
+    states = {name: _GLOBALS[name].state(module) for name, module in modules.items()}
+    try:
+        seed_globals(os.urandom(16), modules)  # Or the next call would get the same numbers.
+        yield
+    finally:
+        for name, module in modules.items():
+            _GLOBALS[name].restore(module, states[name])
+
+
 def _states(names: Iterable[str]) -> dict[str, bytes]:
     return {name: pickle.dumps(_GLOBALS[name].state(module)) for name, module in _loaded(names).items()}
 
@@ -64,6 +87,7 @@ class DrawWatch:
     def __init__(self) -> None:
         self._is_watching = True
         self._drawn: set[str] = set()
+        self._drawn_in_extra_calls: set[str] = set()
         self._before_turn: dict[str, bytes] = {}
         self._after_turn: dict[str, bytes] = {}
         self._after_first_job: dict[str, bytes] = {}
@@ -71,6 +95,18 @@ class DrawWatch:
     @property
     def may_draw(self) -> bool:
         return self._is_watching or bool(self._drawn)
+
+    @contextmanager
+    def taking_no_draws(self) -> Iterator[None]:
+        """For an extra call. Once the consumer runs, only the generators that such code has used are restored."""
+        if not self._is_watching:
+            with other_draws(self._drawn | self._drawn_in_extra_calls):
+                yield
+            return
+        with other_draws():
+            before = _states(_GLOBALS)
+            yield
+            self._drawn_in_extra_calls |= _changed_since(before)
 
     def turn_begins(self) -> None:
         if self._is_watching:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from headrace._errors import RowError
+from headrace._redacting import redacted
 from headrace._schema import Feature, is_numeric
 from headrace._storage.paths import PathLike, absolute
 from headrace._storage.whole_files import read_whole_files
@@ -48,7 +49,7 @@ class ReadFile(BuiltInOp):
             try:
                 paths.append(self._path(value))
             except (TypeError, ValueError) as error:
-                raise RowError(row, f"{value!r:.100} names no file: {error}") from None
+                raise RowError(row, f"{redacted(repr(value)):.100} names no file: {error}") from None
         return paths
 
     def _path(self, value: Any) -> str:

@@ -44,6 +44,7 @@ class JsonlSource(BuiltInSource):
         self._shards = find_shards(paths, storage)[0]
         self._partitions = _partitions(self._shards, declared)
         shards = Indexes(self._shards, storage, JsonlIndexer()).completed()
+        self._unvouched = [shard.file for shard in shards if not shard.is_vouched_for]
         each = [shard.index.arrays for shard in shards]
         self._first_records = offsets_from([len(arrays["starts"]) for arrays in each])
         self.length = int(self._first_records[-1])
@@ -92,8 +93,9 @@ class JsonlSource(BuiltInSource):
         return origin_of(self._shards[shard], record, line_number(*self._gaps[shard], record))
 
     def _cache_key(self) -> str:
+        """A sidecar's checksums may be of an earlier version of a file, so the file's stamp counts too."""
         key = super()._cache_key()
-        if self._unvouched:  # The fingerprint then comes from a sidecar, which may have missed a change.
+        if self._unvouched:
             key += f" {[tuple(file.stamp()) for file in self._unvouched]}"
         if self._partitions:
             key += f" {self._partitions} {self._first_records.tolist()}"
