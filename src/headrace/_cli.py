@@ -146,6 +146,9 @@ def convert(
     max_side: Annotated[
         int | None, typer.Option(min=1, help="Shrink larger images. By default all keep their bytes.")
     ] = None,
+    keep_positions: Annotated[
+        bool, typer.Option("--keep-positions", help="Let --max-side leave boxes and points in pixels unscaled.")
+    ] = False,
     tile_jpeg: Annotated[
         bool, typer.Option("--tile-jpeg", help="Rewrite JPEGs, losslessly, so that crops decode faster.")
     ] = False,
@@ -158,6 +161,7 @@ def convert(
     storage_options: StorageOptions = None,
 ) -> None:
     """Write data as standard TFRecord shards, with a sidecar of its columns, classes and offsets."""
+    from headrace._commands.coordinates import require_no_pixel_positions
     from headrace._commands.images import Shrink, image_columns
     from headrace._commands.tiling import Tile
     from headrace._storage.bounded import parse_size
@@ -170,6 +174,8 @@ def convert(
         if not (images := image_columns(dataset, found.format)):
             option = "--max-side" if max_side else "--tile-jpeg"
             raise ValueError(f"{option} was given, but no column holds encoded images.")
+        if max_side and not keep_positions:
+            require_no_pixel_positions(dataset, images)
         dataset = dataset.transform(images, *ops)
     count = (dataset.shuffle() if shuffle else dataset).write_tfrecord(
         destination, shard_bytes=shard_bytes, overwrite=overwrite

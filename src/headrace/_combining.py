@@ -8,13 +8,16 @@ from headrace._order.mixture import Mixture
 from headrace._order.resample import checked_weights
 from headrace._plan.combining import Concat, Zip
 from headrace._plan.episodes import holds_episodes
+from headrace._plan.labels import require_one_label_for_each_class
 from headrace._plan.mix import Mix
 from headrace._plan.nodes import Node
 
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:
-    """One dataset after another. They must have the same columns."""
-    return Dataset(Concat(_nodes("concat", datasets)))
+    """One dataset after another. They must have the same columns, and one label for each class."""
+    nodes = _nodes("concat", datasets)
+    require_one_label_for_each_class("concat", nodes)
+    return Dataset(Concat(nodes))
 
 
 def zip(datasets: Iterable[Dataset]) -> Dataset:
@@ -33,13 +36,14 @@ def mix(
 
     Args:
         weights: By default they are equal, whatever the datasets' sizes.
-        count: The samples in an epoch. By default it is endless.
+        count: The samples in an epoch, which goes on where the one before it stopped. By default it is endless.
         source_id: Whether a column of that name says which dataset it was. By default only episodes get it.
     """
     nodes = _nodes("mix", datasets)
     shares = checked_weights([1] * len(nodes) if weights is None else weights, len(nodes), "datasets")
     mixture = Mixture(tuple(shares.tolist()), optional_whole_number("count", count))
     tells_source = all(map(holds_episodes, nodes)) if source_id is None else bool(source_id)
+    require_one_label_for_each_class("mix", nodes, tells_source)
     return Dataset(Mix.of(nodes, mixture, tells_source))
 
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Unpack
 
 from headrace import _surveying
+from headrace._box_checks import require_boxes_that_survive_padding
 from headrace._engine.options import DeliveryOptions, Options
 from headrace._engine.preview import batch_at, first_items, observed_schema
 from headrace._engine.target import NumpyTarget
@@ -16,24 +17,24 @@ from headrace._order.protocol import EpisodeLimits, EpisodeProtocol
 from headrace._order.repeat import Repeat
 from headrace._order.selection import Shard, Skip, Subset, Take, checked_indices
 from headrace._order.shuffle import Shuffle
-from headrace._order.split import SplitPart, part_sizes
+from headrace._order.split import part_sizes
 from headrace._plan.batching import Batching, as_batch_function, checked_pad, with_ops_on_batches
 from headrace._plan.bucketing import Bucketing
 from headrace._plan.caching import cached
 from headrace._plan.devices import Decode, device_work
-from headrace._plan.episodes import on_each_example
 from headrace._plan.explain import explain
 from headrace._plan.grouped import require_few_layouts
-from headrace._plan.leaks import require_distinct_records, require_stable_order
+from headrace._plan.labels import renumbered
+from headrace._plan.leaks import random_parts, require_separate_rest, require_separate_subset, separate_parts
 from headrace._plan.nodes import Apply, Node, Reorder
 from headrace._plan.packing import Packing
 from headrace._plan.plan import Plan
 from headrace._plan.stages import Map, MapRows, Rename, Select, Stage
 from headrace._plan.streamed import over_stream, stream_of
-from headrace._plan.transform import Transform
 from headrace._schema import Feature, as_schema
 from headrace._storage.paths import PathLike
 from headrace._structure import Structure, names_in
+from headrace._transforming import transformed
 from headrace.transforms._op import works_on_batches
 from headrace.transforms._roles import Boxes, Image, Mask, declared_roles
 from headrace.transforms._wrapping import as_op
@@ -82,34 +83,45 @@ class Dataset:
         """Keeps the first `count` samples. After `batch` it counts batches, of all ranks together."""
         return self._reordered(Take(whole_number("count", count) * self._samples_per_item))
 
-    def skip(self, count: int) -> "Dataset":
-        """Leaves out the first `count` samples, or batches after `batch`."""
-        require_stable_order(self._node, "skip")
-        return self._reordered(Skip(whole_number("count", count) * self._samples_per_item))
+    def skip(self, count: int, *, allow_overlap: bool = False) -> "Dataset":
+        """Leaves out the first `count` samples, or batches after `batch`. `allow_overlap` is as for `subset`."""
+        samples = whole_number("count", count) * self._samples_per_item
+        if not allow_overlap:
+            require_separate_rest(self._node, samples)
+        return self._reordered(Skip(samples))
 
     def shard(self, index: int, count: int) -> "Dataset":
         """Keeps one of `count` consecutive stretches, so that machines download disjoint blocks.
 
-        All are equally long: the last wraps around, and repeats up to `count - 1` samples of the first.
+        All are equally long: the last wraps around, and repeats up to `count - 1` samples of the first. Shuffles
+        and mixtures before it ignore the loader's seed, so that all machines cut the same order.
         """
         self._require_indexed_samples("shard")
         if whole_number("index", index) >= whole_number("count", count, 1):
             raise ValueError(f"index must be below count={count}; got {index}.")
         return self._reordered(Shard(int(index), int(count)))
 
-    def subset(self, indices: Iterable[int]) -> "Dataset":
-        """Keeps the samples at these indices, in this order, or those where a mask is true."""
-        self._require_indexed_samples("subset")
-        return self._reordered(Subset(checked_indices(indices, self._node.length)))
+    def subset(self, indices: Iterable[int], *, allow_overlap: bool = False) -> "Dataset":
+        """Keeps the samples at these indices, in this order, or those where a mask is true.
 
-    def split(self, *fractions: float, seed: int = 0) -> tuple["Dataset", ...]:
-        """Divides the samples at random into disjoint parts, which depend on this seed alone."""
+        It is refused where they would share data with the samples that are left out, unless `allow_overlap` is set.
+        """
+        self._require_indexed_samples("subset")
+        kept = checked_indices(indices, self._node.length)
+        if not allow_overlap:
+            require_separate_subset(self._node, kept)
+        return self._reordered(Subset(kept))
+
+    def split(self, *fractions: float, seed: int = 0, allow_overlap: bool = False) -> tuple["Dataset", ...]:
+        """Divides the samples at random into disjoint parts, which depend on this seed alone.
+
+        Overlapping windows of tokens are cut into stretches instead, with gaps between them. With `allow_overlap`,
+        it divides positions at random, whatever data they share.
+        """
         self._require_indexed_samples("split")
-        require_stable_order(self._node, "split")
-        require_distinct_records(self._node)
         sizes = part_sizes(fractions, require_finite(self._node.length, "split()"))
-        seed = whole_number("seed", seed)
-        return tuple(self._reordered(SplitPart(sizes, part, seed)) for part in range(len(sizes)))
+        parts_of = random_parts if allow_overlap else separate_parts
+        return tuple(map(Dataset, parts_of(self._node, sizes, whole_number("seed", seed))))
 
     def resample(self, weights: Any = "balanced", count: int | None = None, *, by: str = "label") -> "Dataset":
         """Draws `count` samples with replacement, by default as many as there are. It shuffles too, anew each epoch.
@@ -125,25 +137,30 @@ class Dataset:
     # Content
 
     def transform(
-        self, columns: str | Sequence[str] | Mapping[str, Image | Mask | Boxes], *ops: Any, concurrent: bool = False
+        self,
+        columns: str | Sequence[str] | Mapping[str, Image | Mask | Boxes],
+        *ops: Any,
+        concurrent: bool = False,
+        alone: bool = False,
     ) -> "Dataset":
         """Applies ops from `headrace.transforms`, or functions, in turn. Several columns share each draw.
 
-        A mapping gives each column a role: `hr.Image()`, `hr.Mask()` or `hr.Boxes()`. Functions of yours take turns,
-        unless `concurrent` says that several threads may run them at once.
+        A mapping gives each column a role: `hr.Image()`, `hr.Mask()` or `hr.Boxes()`. The roles stay with the
+        columns: a later op that moves one of the images moves the other columns too, unless `alone` is set.
+        Functions of yours take turns, unless `concurrent` says that several threads may run them at once.
         """
         listed, roles = declared_roles(columns) if isinstance(columns, Mapping) else (columns, None)
         names = _names("transform", [listed])
         if not ops:
             raise TypeError("transform takes a column and then at least one op, as in transform('image', op).")
-        ops = tuple(as_op(op, bool(concurrent)) for op in ops)
+        ops = tuple(map(as_op, ops))
         if any(map(works_on_batches, ops)):
+            ops = tuple(as_op(op, bool(concurrent)) for op in ops)
             return Dataset(self._node, with_ops_on_batches(self._batching, names, roles, ops, self._node))
         if self._batching and not self._batching.only_stacks:
             self._require_samples("transform", "since it works on single samples")
-        if in_episodes := on_each_example(self._node, names, roles, ops):
-            return Dataset(in_episodes, self._batching)
-        return self._applied(Transform.of(names, roles, ops, self._node.features))
+        declared = dict(columns) if isinstance(columns, Mapping) else None
+        return self._with_chain(transformed(self, names, declared, ops, alone=bool(alone), concurrent=bool(concurrent)))
 
     def map(
         self, fn: Callable[..., Any], *, features: Mapping[str, Feature] | None = None, concurrent: bool = False
@@ -190,6 +207,14 @@ class Dataset:
         """Takes old names to new ones, as a mapping or as keywords."""
         return self._relabelled(Rename({**(mapping or {}), **new_names}))
 
+    def with_classes(self, classes: Sequence[str] | None) -> "Dataset":
+        """Numbers the labels anew, by the place of each class's name in this list.
+
+        Labels that have no names yet stay as they are, and get these. None forgets the names, and keeps the labels.
+        """
+        self._require_samples("with_classes")
+        return Dataset(renumbered(self._node, classes))
+
     def cache(
         self,
         path: PathLike | None = None,
@@ -230,6 +255,7 @@ class Dataset:
         if collate is not None and pad is not None:
             raise ValueError("collate makes the whole batch, so pad would have no effect. Pass one of them.")
         size, pad = whole_number("size", size, 1), checked_pad(pad, self._node.schema)
+        require_boxes_that_survive_padding(self, pad)
         return Dataset(self._node, Batching(size, bool(drop_last), pad, collate and _function("collate", collate)))
 
     def episodes(
@@ -284,6 +310,7 @@ class Dataset:
         """
         self._require_samples("bucket", "or in its place")
         pad, drop_last = checked_pad(pad, self._node.schema), bool(drop_last)
+        require_boxes_that_survive_padding(self, pad)
         bucketing = Bucketing.of(size, by, max_tokens, window, pad, multiple_of, drop_last, self.schema)
         return Dataset(_surveying.grouped(self, bucketing), Batching(1, drop_last, pad, is_given=True, is_nested=True))
 
@@ -477,6 +504,9 @@ class Dataset:
         """The form of an iterable's items, if the chain still has their columns."""
         items = first_items(self._plan.stream) if self._plan.stream else []
         return items[0].structure if items and set(names_in(items[0].structure)) == self.schema.keys() else None
+
+    def _with_chain(self, node: Node) -> "Dataset":
+        return Dataset(node, self._batching)
 
     def _unbatched(self) -> "Dataset":
         return Dataset(self._node) if self._batching and not self._batching.is_given else self

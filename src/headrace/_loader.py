@@ -16,7 +16,7 @@ from headrace._engine.position import NEVER_A_PEEK, ONLY_A_PEEK, Position, Run
 from headrace._engine.producer import VALID, Output, Producer
 from headrace._engine.recovery import origins_at
 from headrace._engine.sizing import CostModel
-from headrace._engine.state import decode_state, encode_state
+from headrace._engine.state import chain_for_state, decode_state, encode_state
 from headrace._engine.streaming import StreamExecutor
 from headrace._engine.tally import Tally
 from headrace._engine.target import Target
@@ -254,6 +254,10 @@ class Loader:
         seed, cursor, bookmarks = decode_state(self._plan, self._schedule(), state)
         self._position.move_to(cursor)
         self._bookmarks = deque(bookmarks, _KEPT_BOOKMARKS)
+        chain = chain_for_state(self._dataset._node, self._schedule(), cursor, state)
+        if chain is not self._dataset._node:
+            self._dataset, self._tape = self._dataset._with_chain(chain), None
+            self._make_plan()
         self._seed, self._tape = seed, self._tape if seed == self._seed else None
 
     def set_epoch(self, epoch: int) -> None:

@@ -15,11 +15,11 @@ from headrace._order.pools import pools_of
 from headrace._order.protocol import EpisodeProtocol
 from headrace._order.resample import Resample, checked_weights, class_weights
 from headrace._order.survivors import Survivors
+from headrace._plan.copies import repeats_records
 from headrace._plan.derived import Filtered, Regrouped
 from headrace._plan.episodes import Episodes
 from headrace._plan.grouped import Grouped
 from headrace._plan.grouping import Grouping
-from headrace._plan.leaks import repeats_records
 from headrace._plan.measuring import MEASURE, Judge, MeasureLengths
 from headrace._plan.nodes import Apply, Node, Read, Reorder, is_windowed
 from headrace._plan.stable import for_scanning, order_alone, unshuffled

@@ -135,7 +135,7 @@ def test_a_mask_is_coloured_and_its_fill_is_striped():
 def test_boxes_land_on_their_pixels_in_a_padded_batch(format, box, normalized):
     boxes = np.array([box], np.float32) / (64 if normalized else 1)
     samples = [{"image": BLACK[:64, :64], "boxes": boxes}, {"image": BLACK, "boxes": boxes.repeat(2, axis=0)}]
-    roles = {"image": hr.Image(), "boxes": hr.Boxes(format, normalized=normalized)}
+    roles = {"image": hr.Image(), "boxes": hr.Boxes(format, normalized=normalized, unpadded=True)}
     dataset = hr.from_sequence(samples).transform(roles, T.RandomHorizontalFlip(1)).batch(2, pad=0)
     assert bounds(panel(dataset.preview()), colour_of(0)) == [24, 4, 56, 24]
 

@@ -10,11 +10,13 @@ from PIL import Image
 import headrace as hr
 import headrace.transforms as T
 from headrace._preview.encoded import is_image, open_image
-from headrace._sources.image_folder import IMAGE_SUFFIXES
 from headrace._sources.sampling import spread
+from headrace._storage.names import IMAGE_SUFFIXES
 
 _LOOKED_AT = 8
 _QUALITY = 95
+# Photos have far more colours than this, and masks fewer.
+_MOST_COLOURS_OF_A_MASK = 1024
 
 
 def image_columns(dataset: hr.Dataset, format: str) -> list[str]:
@@ -24,9 +26,13 @@ def image_columns(dataset: hr.Dataset, format: str) -> list[str]:
     names = [name for name, f in dataset.schema.items() if f.dtype == "bytes" and len(f.shape or ()) < 2]
     if not (names and len(dataset)):
         return []
-    samples = list(readable(dataset.select_columns(names).subset(spread(len(dataset), _LOOKED_AT))))
+    samples = list(few_samples(dataset, names, _LOOKED_AT))
     counts = {name: sum(is_image(sample.get(name)) for sample in samples) for name in names}
     return [name for name in names if 4 * counts[name] > len(samples) or f".{name}".lower().endswith(IMAGE_SUFFIXES)]
+
+
+def few_samples(dataset: hr.Dataset, columns: list[str], count: int) -> Iterator[dict[str, object]]:
+    return readable(dataset.select_columns(columns).subset(spread(len(dataset), count), allow_overlap=True))
 
 
 def readable(dataset: hr.Dataset) -> Iterator[dict[str, object]]:
@@ -52,10 +58,13 @@ class Shrink(T.Op):
             return value
         width, height = (max(1, round(side * self._max_side / longest)) for side in image.size)
         is_photo = image.format in ("JPEG", "MPO")
-        # A grey PNG may hold class numbers, which must not be blended.
-        may_be_mask = not is_photo and image.mode not in ("RGB", "RGBA", "CMYK")
-        resampling = Image.Resampling.NEAREST if may_be_mask else Image.Resampling.BICUBIC
+        resampling = Image.Resampling.BICUBIC if is_photo or not _may_be_mask(image) else Image.Resampling.NEAREST
         smaller = (image.convert("RGB") if image.mode == "CMYK" else image).resize((width, height), resampling)
         options = {"quality": _QUALITY, "exif": image.getexif()} if is_photo else {}
         smaller.save(file := io.BytesIO(), "JPEG" if is_photo else "PNG", **options)
         return file.getvalue()
+
+
+def _may_be_mask(image: Image.Image) -> bool:
+    """Its values may then stand for classes, which must not be blended."""
+    return image.mode not in ("RGB", "RGBA", "CMYK") or image.getcolors(_MOST_COLOURS_OF_A_MASK) is not None

@@ -5,11 +5,14 @@ from typing import Any
 
 from headrace._errors import whole_number
 from headrace._order.schedule import Cursor, Schedule
+from headrace._plan.keyed_orders import first_epoch_after, first_keyed_epoch, keyed_from
+from headrace._plan.nodes import Node
 from headrace._plan.plan import Plan
 from headrace._sources.reading import Bookmark, latest_bookmark
 
 VERSION = 1
 _KEYS = {"version", "seed", "epoch", "delivered", "fingerprint"}
+_FIRST_KEYED_EPOCH = "first_keyed_epoch"
 
 
 def encode_state(
@@ -23,6 +26,8 @@ def encode_state(
         "fingerprint": plan.fingerprint,
         "dataset": plan.description,
     }
+    if (first := first_keyed_epoch(plan.chain)) is not None:
+        state[_FIRST_KEYED_EPOCH] = first
     if (bookmark := latest_bookmark(bookmarks, *schedule.on_stream(cursor))).mark:
         state["cursor"] = [bookmark.position, *bookmark.mark]
     return state if schedule.steps_per_epoch is None else {**state, "stream_start": cursor.stream_start}
@@ -57,3 +62,12 @@ def decode_state(plan: Plan, schedule: Schedule, state: Mapping[str, Any]) -> tu
         raise ValueError(f"The state's cursor must be a list of numbers, not {noted!r}.")
     mark = tuple(whole_number("The state's cursor", number) for number in noted)
     return seed, cursor, [Bookmark(schedule.on_stream(cursor)[0], mark[0], mark[1:])] if mark else []
+
+
+def chain_for_state(chain: Node, schedule: Schedule, cursor: Cursor, state: Mapping[str, Any]) -> Node:
+    """The chain with the order that the state's epoch began with. States of the first release lack the key."""
+    if (ours := first_keyed_epoch(chain)) is None:
+        return chain
+    saved = state.get(_FIRST_KEYED_EPOCH, first_epoch_after(chain, schedule, cursor))
+    saved = whole_number(f"The state's {_FIRST_KEYED_EPOCH}", saved)
+    return chain if saved == ours else keyed_from(chain, saved)

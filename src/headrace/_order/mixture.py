@@ -2,22 +2,28 @@
 
 Each block of positions gives every input its quota, in a keyed order. The quotas of the first n positions are
 computed directly, so rounding never adds up, and an input of tiny weight still gets its turn.
+
+A mixture with a `count` goes on in each round where the round before it stopped, so that its epochs together reach all
+of each input.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
 
 from headrace._memory import Array
+from headrace._order.keying import Keying
 from headrace._order.keys import Purpose, fold, integers_below, permute, uniform
 from headrace._order.request import Request
 
 _BLOCK = 200
 # Products of two numbers below this fit 64 bits.
 _LARGEST_DENOMINATOR = 2**31 - 1
+_MOST_POSITIONS = 2**62
+_FIRST = np.zeros(1, np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,17 +31,22 @@ class Mixture:
     weights: tuple[float, ...]
     count: int | None
     ordinal: int = 0
+    keying: Keying = field(default_factory=Keying)
+    rounds_per_epoch: int = 1
+    """More than one if it is repeated, and 0 if its rounds are counted through all epochs."""
 
     seed = None
 
-    def route(self, request: Request) -> tuple[Array, Array]:
-        """Returns each row's input, and how many rows that input gave before it."""
+    def route(self, request: Request) -> tuple[Array, Request]:
+        """Returns each row's input, and the request whose positions are how many rows that input gave before it."""
         blocks, within = np.divmod(request.positions, _BLOCK)
-        round_keys = np.broadcast_to(request.order_keys(Purpose.MIX, self.ordinal), len(blocks)).copy()
-        keys, firsts, block_of_row = np.unique(fold(round_keys, blocks), return_index=True, return_inverse=True)
-        starts = blocks[firsts] * _BLOCK
+        earlier, rounding_keys = (np.broadcast_to(values, len(blocks)) for values in self._continuation(request))
+        row_keys = fold(self.keying.keys(request, self._round_keys), blocks)
+        _, firsts, block_of_row = np.unique(row_keys ^ earlier, return_index=True, return_inverse=True)
+        keys, starts = row_keys[firsts], blocks[firsts] * _BLOCK
         sizes = np.minimum(_BLOCK, self.count - starts) if self.count else np.full(len(starts), _BLOCK)
-        before, after = np.split(self._quotas(np.r_[starts, starts + sizes], np.tile(round_keys[firsts], 2)), 2)
+        starts += earlier[firsts]
+        before, after = np.split(self._quotas(np.r_[starts, starts + sizes], np.tile(rounding_keys[firsts], 2)), 2)
 
         # The slots of a block are sorted by input. Those past a short block's end belong to none.
         slots = np.full((len(keys), _BLOCK), _BLOCK)
@@ -50,12 +61,38 @@ class Mixture:
         is_earlier = (
             (slots >= (ends - quotas)[:, None]) & (slots < ends[:, None]) & (np.arange(_BLOCK) < within[:, None])
         )
-        return inputs, before[block_of_row, inputs] + is_earlier.sum(axis=1)
+        positions = before[block_of_row, inputs] + is_earlier.sum(axis=1)
+        return inputs, request._replace(positions=positions, cycles=self._cycles_of_inputs(request))
+
+    def _cycles_of_inputs(self, request: Request) -> Array:
+        """A round of an input may span several rounds of the mixture, and must keep its order through them."""
+        if not self.count:
+            return request.cycles
+        return np.where(request.epochs >= self.keying.first_epoch, 0, request.cycles)
+
+    def _round_keys(self, request: Request) -> Array:
+        return request.order_keys(Purpose.MIX, self.ordinal)
+
+    def _first_round_keys(self, request: Request) -> Array:
+        return self._round_keys(request._replace(epochs=_FIRST, cycles=_FIRST))
+
+    def _continuation(self, request: Request) -> tuple[Array, Array]:
+        """Returns how many rows the earlier rounds gave, and the keys by which quotas are rounded.
+
+        All rounds must round alike, or one would not start exactly where the one before it stopped.
+        """
+        if not self.count:
+            return _FIRST, self.keying.keys(request, self._round_keys)
+        rounds = request.epochs * self.rounds_per_epoch + request.cycles
+        earlier = rounds % max(_MOST_POSITIONS // self.count, 1) * self.count
+        goes_on = request.epochs >= self.keying.first_epoch
+        keys = np.where(goes_on, self.keying.keys(request, self._first_round_keys), self._round_keys(request))
+        return np.where(goes_on, earlier, 0), keys
 
     def _quotas(self, totals: Array, keys: Array) -> Array:
         """Halves the inputs again and again, so that no quota ever shrinks as the total grows.
 
-        Which way a half is rounded is keyed, so that short epochs do not always pass over the same input.
+        Which way a half is rounded is keyed, so that a short run does not always pass over the same input.
         """
         quotas = totals[:, None]
         for level, (numerators, denominators) in enumerate(self._halvings):

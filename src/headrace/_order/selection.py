@@ -54,6 +54,8 @@ class Skip(Order):
 class Shard(Order):
     index: int
     count: int
+    first_epoch: int = 0
+    """From which the orders before it ignore the loader's seed. See `_plan/keyed_orders.py`."""
     selects = True
 
     def length(self, available: int | None) -> int:

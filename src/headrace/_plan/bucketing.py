@@ -14,10 +14,12 @@ from headrace._plan.collation import collate, require_fitting_pad
 from headrace._plan.grouping import SEQUENCE_LENGTHS, Grouping, Groups, lengths_of
 from headrace._plan.members import each_group
 from headrace._ragged import offsets_from
-from headrace._schema import Feature, Schema, is_numeric
+from headrace._schema import Feature, Schema, Shape, is_numeric
 
 _BATCHES_PER_WINDOW = 64
 _WINDOW_WITHOUT_SIZE = 4096
+# Mono or stereo, as torchaudio and librosa give it: channels x time.
+_MOST_CHANNELS = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,8 @@ class Bucketing(Grouping):
     drop_last: bool
     schema: Schema
     """Of one sample, as far as it is declared or was seen."""
+    axis: int = 0
+    """Of the column `by`, along which its length is measured."""
     makes_batches = True
 
     @classmethod
@@ -55,14 +59,16 @@ class Bucketing(Grouping):
             raise ValueError(f"max_tokens must be a positive number, not {max_tokens!r}.")
         if drop_last and max_tokens is not None:
             raise ValueError("With max_tokens, batches differ in size, so there is no short one for drop_last to drop.")
-        if by is None and not (by := next((name for name, f in schema.items() if _varies(f)), None)):
+        if by is None and not (by := _first_sequences(schema)):
             raise ValueError(f"bucket found no sequences of varying length among {list(schema)}. Name a column: by=.")
         require_columns([by], schema)
+        axis = 0
         if is_numeric(feature := schema[by]) and feature.shape:
-            schema = {**schema, by: replace(feature, shape=(None, *feature.shape[1:]))}
+            axis = _axis_of_length(by, feature.shape)
+            schema = {**schema, by: replace(feature, shape=(*feature.shape[:axis], None, *feature.shape[axis + 1 :]))}
         window = window or (size * _BATCHES_PER_WINDOW if size else _WINDOW_WITHOUT_SIZE)
         window += -window % (size or 1)
-        bucketing = cls(size, by, max_tokens, window, pad, multiple_of, drop_last, schema)
+        bucketing = cls(size, by, max_tokens, window, pad, multiple_of, drop_last, schema, axis)
         if bucketing._adds_lengths and SEQUENCE_LENGTHS in schema:
             raise ValueError(f"bucket adds the column {SEQUENCE_LENGTHS!r}, which the data has too. Pass it as by=.")
         return bucketing
@@ -82,7 +88,7 @@ class Bucketing(Grouping):
         return not (is_numeric(self.schema[self.by]) and self.schema[self.by].shape == ())
 
     def lengths(self, columns: Columns) -> Array:
-        lengths = lengths_of(self.by, columns[self.by]).astype(np.float64)
+        lengths = lengths_of(self.by, columns[self.by], self.axis).astype(np.float64)
         if self.max_tokens is not None and (is_long := self._width(lengths) > self.max_tokens).any():
             cause = f"its length, padded, is {self._width(lengths)[is_long.argmax()]:g}"
             raise RowError(is_long.argmax(), f"{cause}, above max_tokens={self.max_tokens}", self.by)
@@ -123,7 +129,7 @@ class Bucketing(Grouping):
 
     def assemble(self, columns: Columns, sizes: Array, schema: Schema, memory: Memory) -> Columns:
         if self._adds_lengths:
-            columns = {**columns, SEQUENCE_LENGTHS: lengths_of(self.by, columns[self.by])}
+            columns = {**columns, SEQUENCE_LENGTHS: lengths_of(self.by, columns[self.by], self.axis)}
         return each_group(columns, offsets_from(sizes), partial(self._batch, {**schema, self.by: self.schema[self.by]}))
 
     def _batch(self, schema: Schema, columns: Columns) -> dict[str, Any]:
@@ -131,9 +137,11 @@ class Bucketing(Grouping):
         for name, column in batch.items():
             fill = self.pad.get(name) if isinstance(self.pad, Mapping) else self.pad
             is_padded = fill is not None and isinstance(column, np.ndarray) and name in self.schema
-            if is_padded and _varies(self.schema[name]) and (missing := -column.shape[1] % self.multiple_of):
+            axis = _varying_axis(self.schema[name]) if is_padded else None
+            if axis is not None and (missing := -column.shape[1 + axis] % self.multiple_of):
                 require_fitting_pad(name, column.dtype, fill)
-                margins = [(0, 0), (0, missing), *[(0, 0)] * (column.ndim - 2)]
+                margins = [(0, 0)] * column.ndim
+                margins[1 + axis] = (0, missing)
                 batch[name] = np.pad(column, margins, constant_values=fill or 0)
         return batch
 
@@ -148,8 +156,32 @@ class Bucketing(Grouping):
 
     def identity(self) -> str:
         budget = self.max_tokens and (float(self.max_tokens), self.multiple_of)
-        return f"bucket({self.size}, {self.window}, {budget}, {self.drop_last})"
+        call = f"bucket({self.size}, {self.window}, {budget}, {self.drop_last})"
+        return f"{call} along axis {self.axis}" if self.axis else call
 
 
-def _varies(feature: Feature) -> bool:
-    return is_numeric(feature) and (feature.shape or ())[:1] == (None,)
+def _varying_axis(feature: Feature) -> int | None:
+    """The first axis if it varies, or else the only one that does."""
+    shape = (feature.shape or ()) if is_numeric(feature) else ()
+    if shape[:1] == (None,) or shape.count(None) == 1:
+        return shape.index(None)
+    return None
+
+
+def _first_sequences(schema: Schema) -> str | None:
+    """Those that vary along their first axis come before all others."""
+    axes = {name: axis for name, feature in schema.items() if (axis := _varying_axis(feature)) is not None}
+    return min(axes, key=lambda name: axes[name] > 0, default=None)
+
+
+def _axis_of_length(name: str, shape: Shape) -> int:
+    if shape[0] is not None and shape.count(None) > 1:
+        raise ValueError(
+            f"bucket cannot tell which axis of {name!r} is its length: the shape is {shape}. Add a column of lengths "
+            f"with map, and pass that as by=."
+        )
+    if None in shape:
+        return shape.index(None)
+    # The samples that were looked at are equally long, so only their sizes can tell.
+    is_channels_by_time = len(shape) == 2 and (shape[0] or 0) <= _MOST_CHANNELS < (shape[1] or 0)
+    return 1 if is_channels_by_time else 0

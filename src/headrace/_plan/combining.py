@@ -81,13 +81,7 @@ class Concat(Union):
         last = self.inputs[-1].length
         self.length = None if last is None else int(self._starts[-1]) + last
         self.schema = common_schema("concat", [node for node in self.inputs if node.length != 0] or self.inputs[:1])
-        named = {tuple(node.classes) for node in self.inputs if node.classes is not None}
-        if len(named) > 1:
-            raise ValueError(
-                "The datasets have different classes, so one label would mean different things. "
-                "Read them all with the same classes=."
-            )
-        self.classes = list(named.pop()) if named else None
+        self.classes = common_classes(self.inputs)
 
     def _routed(self, request: Request) -> tuple[Array, Request]:
         owners = self._starts.searchsorted(request.positions, side="right") - 1
@@ -98,6 +92,15 @@ class Concat(Union):
 
     def __str__(self) -> str:
         return "concat"
+
+
+def common_classes(nodes: Sequence[Node]) -> list[str] | None:
+    """The longest list of classes, if every other list is the start of it."""
+    named = {tuple(node.classes) for node in nodes if node.classes is not None}
+    longest = max(named, key=len, default=None)
+    if longest is None or any(classes != longest[: len(classes)] for classes in named):
+        return None
+    return list(longest)
 
 
 def common_schema(function: str, nodes: Sequence[Node]) -> Schema | None:

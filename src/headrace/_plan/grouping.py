@@ -73,8 +73,10 @@ class Grouping(ABC):
         return None
 
 
-def lengths_of(name: str, column: Column) -> Array:
+def lengths_of(name: str, column: Column, axis: int = 0) -> Array:
     """Of each row's sequence or text. A column of single numbers holds the lengths themselves."""
+    if axis:
+        return np.array([_size_along(axis, name, row, value) for row, value in enumerate(column)])
     if isinstance(column, Ragged | Blobs):
         return column.lengths
     if isinstance(column, np.ndarray):
@@ -84,6 +86,13 @@ def lengths_of(name: str, column: Column) -> Array:
     if not (is_sound := (lengths >= 0) & (lengths < 2**53)).all():
         raise RowError(is_sound.argmin(), f"{lengths[is_sound.argmin()]} is not a length", name)
     return lengths
+
+
+def _size_along(axis: int, name: str, row: int, value: object) -> int:
+    shape = getattr(value, "shape", ())
+    if len(shape) <= axis:
+        raise RowError(row, f"its shape is {shape}, but the first samples have their length on axis {axis}", name)
+    return shape[axis]
 
 
 def _length(name: str, row: int, value: object) -> float:

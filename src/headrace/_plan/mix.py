@@ -8,7 +8,7 @@ from headrace._memory import Array
 from headrace._order.mixture import Mixture
 from headrace._order.repeat import Repeat
 from headrace._order.request import Request
-from headrace._plan.combining import Union, common_schema
+from headrace._plan.combining import Union, common_classes, common_schema
 from headrace._plan.nodes import Node, Reorder
 from headrace._plan.stages import Wanted
 from headrace._schema import Feature, Schema
@@ -21,8 +21,10 @@ class Mix(Union):
 
     draws: Mixture
 
-    def __init__(self, inputs: Sequence[Node], mixture: Mixture, tells_source: bool) -> None:
-        self.inputs, self.draws, self.length, self._tells_source = tuple(inputs), mixture, mixture.count, tells_source
+    def __init__(self, inputs: Sequence[Node], mixture: Mixture, tells_source: bool, first_epoch: int = 0) -> None:
+        self.inputs, self.draws, self.length, self.tells_source = tuple(inputs), mixture, mixture.count, tells_source
+        self.first_epoch = first_epoch
+        """From which an epoch goes on where the one before it stopped. See `keyed_orders.py`."""
         self.stored_name = "mix with source_id" if tells_source else "mix"
         used = [node for node in inputs if node.length != 0]
         self._own: Schema = {_SOURCE_ID: Feature("int64")} if tells_source else {}
@@ -30,8 +32,7 @@ class Mix(Union):
         self.schema = None if schema is None else {**schema, **self._own}
         if any(name in node.features for node in used for name in self._own):
             raise ValueError(f"The datasets have a column {_SOURCE_ID!r} already. Rename it, or pass source_id=False.")
-        named = {None if node.classes is None else tuple(node.classes) for node in used}
-        self.classes = used[0].classes if len(named) == 1 else None
+        self.classes = common_classes(used) if all(node.classes is not None for node in used) else None
 
     @classmethod
     def of(cls, nodes: Sequence[Node], mixture: Mixture, tells_source: bool) -> "Mix":
@@ -45,20 +46,19 @@ class Mix(Union):
         return {**super().features, **self._own}
 
     def _routed(self, request: Request) -> tuple[Array, Request]:
-        owners, positions = self.draws.route(request)
-        return owners, request.at(positions)
+        return self.draws.route(request)
 
     def _with_owners(self, columns: Columns, owners: Array) -> Columns:
-        return {**columns, _SOURCE_ID: owners} if self._tells_source else columns
+        return {**columns, _SOURCE_ID: owners} if self.tells_source else columns
 
     def pruned(self, wanted: Wanted) -> Node:
         return super().pruned(wanted and wanted.difference(self._own))
 
     def over(self, inputs: Sequence[Node]) -> Node:
-        return Mix(inputs, self.draws, self._tells_source)
+        return Mix(inputs, self.draws, self.tells_source, self.first_epoch)
 
     def with_draws(self, draws: Any) -> Node:
-        return Mix(self.inputs, draws, self._tells_source)
+        return Mix(self.inputs, draws, self.tells_source, self.first_epoch)
 
     def __str__(self) -> str:
-        return f"mix{' with source_id' * self._tells_source}"
+        return "mix with source_id" if self.tells_source else "mix"

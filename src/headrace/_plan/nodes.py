@@ -20,6 +20,7 @@ from headrace._schema import Schema
 from headrace._sources.source import Source
 from headrace._storage.load import Load
 from headrace._storage.whole_files import file_stamps
+from headrace.transforms._renumbering import Renumber
 
 
 class Node(ABC):
@@ -200,6 +201,9 @@ class Apply(Node):
         self.below, self.stage = below, stage
         self.inputs, self.length, self.classes = (below,), below.length, below.classes
         self.schema = stage.output(below.schema)
+        for step in stage.steps if isinstance(stage, Transform) else ():
+            if isinstance(step.op, Renumber):
+                self.classes = step.op.classes
 
     def fetch(self, request: Request) -> Columns:
         return self.stage.run(self.below.fetch(request), self.below.features, request)

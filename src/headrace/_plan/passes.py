@@ -8,6 +8,7 @@ from headrace._order.order import Order
 from headrace._order.shuffle import Shuffle
 from headrace._plan.cached import Cache
 from headrace._plan.episodes import Episodes
+from headrace._plan.keyed_orders import with_keyed_orders
 from headrace._plan.members import MadeOfMembers
 from headrace._plan.nodes import Apply, Node, Read, Reorder
 from headrace._plan.stages import Keep, Rename, Select, Stage, Wanted
@@ -73,7 +74,7 @@ def number(root: Node) -> Node:
             is_selected_from, wanted = is_selected_from or isinstance(node, Episodes), None
         return node.over([visit(below, is_selected_from, wanted) for below in node.inputs])
 
-    return find_drafts(visit(root, False, None))
+    return find_drafts(with_keyed_orders(visit(root, False, None)))
 
 
 def find_drafts(node: Node, resized: frozenset[str] = frozenset()) -> Node:

@@ -13,10 +13,11 @@ from headrace._schema import Feature, is_numeric
 from headrace.transforms._inputs import is_image_shape
 from headrace.transforms._op import Chunk, Op
 from headrace.transforms._pixels import Pixels
-from headrace.transforms._roles import Roles
+from headrace.transforms._roles import Image, Roles
 
 # Where a size is unknown. It is large enough that no usual crop needs padding.
 _SIDE = 4096
+_ONE_IMAGE = Roles((Image(),), True)
 
 
 class Rehearsal(NamedTuple):
@@ -66,7 +67,7 @@ def _noted(op: Op, feature: Feature, pixels: Pixels | None) -> Pixels | None:
         return None
     request = request_for(np.arange(1))._replace(memory=_NO_MEMORY)
     try:
-        (result,) = op._run([pixels], Chunk(request, ("",), (feature,), Roles.plain(1), request.places))
+        (result,) = op._run([pixels], Chunk(request, ("",), (feature,), _ONE_IMAGE, request.places))
     except (_WouldRender, RowError):
         return None
     return result if isinstance(result, Pixels) else None

@@ -22,6 +22,12 @@ TO_CORNERS = {
 _FROM_CORNERS = {format: np.linalg.inv(matrix) for format, matrix in TO_CORNERS.items()}
 # Boxes a little past an edge are common. Ones this far past are in pixels.
 _IMPLAUSIBLE_SHARE = 3
+# In pixels, boxes that end before this would all lie in the image's corner.
+_IMPLAUSIBLE_END = 1.5
+NOT_AN_IMAGE = (
+    "it looks like boxes or points, but would be moved as an image. Give each column its role, as in "
+    "transform({'image': hr.Image(), 'boxes': hr.Boxes()}, ...). If it is an image, give it hr.Image()"
+)
 _NOT_MOVED = (
     "Values that follow boxes are not moved, so they cannot be masks. For instances, give hr.Mask() one map of "
     "their numbers, and let those numbers follow the boxes."
@@ -57,6 +63,16 @@ class BoxSet:
         if role.normalized:
             self._require_none((corners > _IMPLAUSIBLE_SHARE).any(axis=1), boxes.values, "is not normalized")
             self.corners = corners * self._extents()
+        elif role._checks_units:
+            self._require_pixels(column, boxes.values)
+
+    def _require_pixels(self, column: Any, boxes: Array) -> None:
+        ends = np.zeros(len(self._given_counts))
+        np.maximum.at(ends, self._rows, self.corners.max(axis=1))
+        for row in np.flatnonzero((ends > 0) & (ends < _IMPLAUSIBLE_END)).tolist():
+            if column[row].dtype.kind not in "iu":
+                cause = f"the box {boxes[self._rows == row][0].tolist()} looks like shares of the image's size"
+                raise RowError(row, f"{cause}. Pass hr.Boxes(normalized=True), or normalized=False if it is in pixels")
 
     def _require_none(self, faulty: Array, boxes: Array, fault: str) -> None:
         if faulty.any():

@@ -9,7 +9,7 @@ from headrace._order.keys import uniform
 from headrace._schema import Feature
 from headrace.transforms._arguments import positive_range, range_around, size_pair, within
 from headrace.transforms._changes import Kind, changes_of, filtered, recoloured
-from headrace.transforms._inputs import as_pixels, require_image
+from headrace.transforms._inputs import as_pixels, require_clear_axes_in, require_image
 from headrace.transforms._op import BuiltInOp, Chunk, Pending
 
 # A table holds it as a float32, which is exact well past this.
@@ -80,7 +80,9 @@ class GaussianBlur(_Retouch):
     def _run_column(self, column: Pending, feature: Feature, chunk: Chunk) -> Pending:
         sigmas = within(self._sigma, uniform(chunk.keys, 1)[:, 0]) if self._is_random else self._sigma[0]
         changes = changes_of(Kind.BLUR, sigmas, *self._kernel_size, chosen=chunk.chosen)
-        return filtered(as_pixels(column, chunk.request.memory), changes)
+        pixels = as_pixels(column, chunk.request.memory)
+        require_clear_axes_in(pixels, chunk.roles)
+        return filtered(pixels, changes)
 
 
 class Grayscale(_Retouch):

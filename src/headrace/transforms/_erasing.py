@@ -12,7 +12,7 @@ from headrace._ragged import offsets_from
 from headrace._schema import Feature, kind_of
 from headrace.transforms._arguments import number_range, positive_range, probability, within, within_logarithmically
 from headrace.transforms._endings import Erasures
-from headrace.transforms._inputs import channels_last, owned_images, require_numbers
+from headrace.transforms._inputs import channels_last, owned_images, require_clear_axes_of, require_numbers
 from headrace.transforms._op import BuiltInOp, Chunk, Pending
 from headrace.transforms._passes import boxes_from, pixel_of
 from headrace.transforms._roles import Image
@@ -57,6 +57,9 @@ class RandomErasing(BuiltInOp):
             if isinstance(role, Image):
                 with blaming_column(chunk.names[index]):
                     results[index] = images = owned_images(columns[index], chunk.request.memory)
+                    if not (chunk.roles.are_declared or chunk.features[index].channels_first):
+                        for row, image in enumerate(images):
+                            require_clear_axes_of(row, image.shape)
                 views[index] = [channels_last(image, chunk.features[index]) for image in images]
         if views:
             sizes = {index: np.array([image.shape[:2] for image in images]) for index, images in views.items()}

@@ -11,8 +11,12 @@ from headrace._memory import Array, Memory
 from headrace._schema import Feature, is_numeric
 from headrace.transforms._op import Op, Pending, settle
 from headrace.transforms._pixels import Pixels
+from headrace.transforms._roles import Roles
 
 _DECODE_FIRST = "Decode it first, with T.DecodeImage(), T.DecodeRaw() or T.DecodeTensor()"
+MOST_USUAL_CHANNELS = 4
+# Satellites give up to about this many bands. A longer last axis is more often the width of a clip or a volume.
+_MOST_BANDS = 16
 
 
 def require_bytes(op: Op, feature: Feature) -> None:
@@ -36,6 +40,34 @@ def require_image(op: Op, feature: Feature) -> None:
         raise TypeError(f"{op} needs height x width x channel images. Put it before T.ChannelsFirst().")
     if feature.shape is not None and (fault := _image_fault(feature.shape)):
         raise TypeError(f"{op}: {fault}.")
+
+
+def require_clear_axes(feature: Feature, roles: Roles) -> None:
+    """A role vouches for the axes. Without one, an array may be a clip, a volume or have its channels first."""
+    if not (roles.are_declared or feature.channels_first) and (doubt := doubt_about_axes(feature.shape or ())):
+        raise TypeError(f"{doubt}.")
+
+
+def require_clear_axes_in(pixels: Pixels, roles: Roles) -> None:
+    if pixels.channels > MOST_USUAL_CHANNELS and not roles.are_declared:
+        for row, size in enumerate(pixels.sizes.tolist()):
+            require_clear_axes_of(row, (*size, pixels.channels))
+
+
+def require_clear_axes_of(row: int, shape: tuple[int, ...]) -> None:
+    if doubt := doubt_about_axes(shape):
+        raise RowError(row, doubt)
+
+
+def doubt_about_axes(shape: tuple[int | None, ...]) -> str | None:
+    if len(shape) != 3 or looks_channels_first(shape) or (channels := shape[2] or 0) <= MOST_USUAL_CHANNELS:
+        return None
+    if channels <= _MOST_BANDS and (shape[1] is None or channels < shape[1]):
+        return None
+    return (
+        f"the shape {shape} may be frames x height x width, and not an image of {channels} channels. Move the frames "
+        f"or channels to the last axis, and say so with a role: transform({{column: hr.Image()}}, ...)"
+    )
 
 
 def as_blobs(column: Pending) -> Blobs:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -54,20 +54,41 @@ class Boxes:
     Args:
         format: `"xyxy"`, `"xywh"`, `"cxcywh"` or `"yxyx"`.
         follow: Columns with a value for each box, such as labels. A dropped box takes its values along.
-        normalized: Whether coordinates are shares of the image's size, and not pixels.
+        normalized: Whether coordinates are shares of the image's size, and not pixels. By default they are pixels,
+            and boxes that look like shares are an error.
         min_size: A box that is cut to fewer pixels than this, across or down, is dropped.
+        unrelated: Columns that have as many values as there are boxes, but must not follow them.
+        unpadded: Whether normalized boxes are meant to stay shares of their image without a batch's padding.
     """
 
     format: str = "xyxy"
     follow: str | Sequence[str] = ()
     _: KW_ONLY
-    normalized: bool = False
+    normalized: bool | None = None
     min_size: float = 1
+    unrelated: str | Sequence[str] = ()
+    unpadded: bool = False
+    _checks_units: bool = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "format", str(getattr(self.format, "value", self.format)).lower())
-        object.__setattr__(self, "follow", (self.follow,) if isinstance(self.follow, str) else tuple(self.follow))
+        object.__setattr__(self, "follow", _as_names(self.follow))
+        object.__setattr__(self, "unrelated", _as_names(self.unrelated))
+        object.__setattr__(self, "_checks_units", self.normalized is None)
+        object.__setattr__(self, "normalized", bool(self.normalized))
         require_choice("format", self.format, _BOX_FORMATS)
+
+    def _with_columns(self, follow: Sequence[str], unrelated: Sequence[str]) -> "Boxes":
+        normalized = None if self._checks_units else self.normalized
+        return replace(self, follow=follow, unrelated=tuple(dict.fromkeys(unrelated)), normalized=normalized)
+
+    def _with_trusted_units(self) -> "Boxes":
+        """For boxes that an op has moved, which may have left only a sliver in the image's corner."""
+        return replace(self, normalized=self.normalized)
+
+
+def _as_names(names: str | Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
 
 
 @dataclass(frozen=True)

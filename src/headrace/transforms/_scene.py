@@ -8,15 +8,17 @@ import numpy as np
 from headrace._errors import RowError, blaming_column
 from headrace._memory import Array
 from headrace._schema import Feature, is_numeric
-from headrace.transforms._boxes import BoxSet, boxes_feature, follower_feature
+from headrace.transforms._boxes import NOT_AN_IMAGE, BoxSet, boxes_feature, follower_feature
 from headrace.transforms._changes import changes_of, recoloured, warped
-from headrace.transforms._inputs import as_pixels, require_image
+from headrace.transforms._inputs import as_pixels, require_clear_axes_in, require_image
 from headrace.transforms._op import BuiltInOp, Chunk, Pending, settle
 from headrace.transforms._passes import MIRRORED, TRANSPOSED, UPSIDE_DOWN, Border, Resampling, pixel_of
 from headrace.transforms._pixels import Pixels
 from headrace.transforms._roles import Boxes, Follower, Image, Mask, Role, Roles
 
 _NEAREST = Resampling("nearest", False)
+# A point has two or three numbers, and a box four, or five with its label.
+_WIDEST_TABLE = 5
 
 
 class Scene:
@@ -31,6 +33,7 @@ class Scene:
         for index in chunk.roles.zooms:
             with blaming_column(chunk.names[index]):
                 self._pixels[index] = as_pixels(columns[index], chunk.request.memory)
+                require_clear_axes_in(self._pixels[index], chunk.roles)
         self.sizes = shared_sizes({index: pixels.sizes for index, pixels in self._pixels.items()}, chunk)
         self._box_sets = box_sets_in(columns, chunk, self.sizes * self.cell)
 
@@ -153,8 +156,10 @@ class GeometricOp(BuiltInOp):
                 raise ValueError(f"{error.cause}.") from None
 
     def _run(self, columns: list[Pending], chunk: Chunk) -> list[Pending]:
-        if len(columns) > 1 and not (chunk.roles.are_declared or self._needs_one_size):
-            return [self._run([column], chunk.for_column(index))[0] for index, column in enumerate(columns)]
+        if len(columns) > 1 and not chunk.roles.are_declared:
+            require_no_tables(columns, chunk)
+            if not self._needs_one_size:
+                return [self._run([column], chunk.for_column(index))[0] for index, column in enumerate(columns)]
         with blaming_column(chunk.names[next(iter(chunk.roles.zooms))]):
             scene = Scene(columns, chunk)
             self._move(scene, chunk.keys)
@@ -166,6 +171,20 @@ class MaskableGeometricOp(GeometricOp):
 
     def _can_skip_rows(self, features: Sequence[Feature]) -> bool:
         return True
+
+
+def require_no_tables(columns: list[Pending], chunk: Chunk) -> None:
+    """Beside a wider image, a narrow array of two axes holds boxes or points."""
+    shapes = [_first_shape(column) for column in columns]
+    if max(shape[1] if len(shape) > 1 else 0 for shape in shapes) <= _WIDEST_TABLE:
+        return
+    for name, column, shape in zip(chunk.names, columns, shapes, strict=True):
+        if len(shape) == 2 and shape[1] <= _WIDEST_TABLE and not isinstance(column, Pixels):
+            raise TypeError(f"Column {name!r}: {NOT_AN_IMAGE}.")
+
+
+def _first_shape(column: Any) -> tuple[int, ...]:
+    return tuple(column.sizes[0]) if isinstance(column, Pixels) else getattr(column[0], "shape", ())
 
 
 def shared_sizes(sizes: Mapping[int, Array], chunk: Chunk) -> Array:

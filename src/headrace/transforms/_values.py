@@ -16,6 +16,8 @@ from headrace.transforms._inputs import (
     as_pixels,
     is_image_shape,
     looks_channels_first,
+    require_clear_axes,
+    require_clear_axes_in,
     require_image,
     require_numbers,
     require_numbers_in,
@@ -23,7 +25,7 @@ from headrace.transforms._inputs import (
 from headrace.transforms._op import BuiltInOp, Chunk, Pending, settle
 from headrace.transforms._passes import Scaling
 from headrace.transforms._pixels import Pixels
-from headrace.transforms._roles import Image, Mask
+from headrace.transforms._roles import Image, Mask, Roles
 
 _FULL_SCALE = {"uint8": 255, "uint16": 65535}
 # No image in [0, 1] has such a spread, so it is meant for [0, 255].
@@ -219,11 +221,17 @@ class ChannelsFirst(BuiltInOp):
         shape = feature.shape and (*(feature.shape[2:] or (1,)), *feature.shape[:2])
         return Feature(feature.dtype, shape, channels_first=True)
 
+    def _output_as(self, feature: Feature, roles: Roles, index: int) -> Feature:
+        require_clear_axes(feature, roles)
+        return super()._output_as(feature, roles, index)
+
     def _on_device(self, feature: Feature) -> ToPlanes:
         return ToPlanes()
 
     def _run_column(self, column: Pending, feature: Feature, chunk: Chunk) -> Pixels:
-        return as_pixels(column, chunk.request.memory).with_channels_first()
+        pixels = as_pixels(column, chunk.request.memory)
+        require_clear_axes_in(pixels, chunk.roles)
+        return pixels.with_channels_first()
 
 
 class _MaskChannelsFirst(ChannelsFirst):

@@ -52,6 +52,18 @@ class TokenSource(BuiltInSource):
         self.length = int(self._first_windows[-1])
         self._files = Files(self._shards, self.length)
 
+    @property
+    def _overlapping_neighbours(self) -> int:
+        """How many of the windows after one share tokens with it.
+
+        With a stride of a whole length, the last target of a window is the first input of the next. That is no
+        overlap, as no token is a target twice.
+        """
+        length = self._window - 1
+        if self._stride >= length or self._row_windows.max() == 1:
+            return 0
+        return length // self._stride
+
     def _with_windows(self, files: list[File], layouts: list[Layout]) -> tuple[list[File], list[Layout]]:
         held = {n: layout.row_tokens for n, layout in enumerate(layouts) if layout.rows * layout.row_tokens}
         needs = f"A window takes {self._window:,} tokens, as target is one ahead of input"

@@ -1,0 +1,133 @@
+"""What a chain remembers of roles: which columns show one scene, and which were moved before they had a role."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeAlias
+
+from headrace._plan.derived import Filtered
+from headrace._plan.episodes import SIDES, Episodes
+from headrace._plan.nodes import Apply, Node
+from headrace._plan.stages import Map, MapRows, Rename, Select
+from headrace._plan.streamed import ReadStream
+from headrace._plan.transform import Step, Transform
+from headrace.transforms._motion import moves_pixels
+from headrace.transforms._op import BuiltInOp, Op
+from headrace.transforms._roles import Boxes, Follower, Image, Mask
+
+Declared: TypeAlias = Image | Mask | Boxes
+Scene: TypeAlias = dict[str, Declared]
+"""Columns that show the same area. The columns that follow boxes are named in their role."""
+
+
+class EarlyMove(NamedTuple):
+    """An op that moved these columns, to which no role was given."""
+
+    names: frozenset[str]
+    op: Op
+
+
+@dataclass(frozen=True)
+class Scenes:
+    each: tuple[Scene, ...] = ()
+    doubts: Mapping[str, str] = field(default_factory=dict)
+    """Why a column's role may no longer hold."""
+    early_moves: tuple[EarlyMove, ...] = ()
+
+    def around(self, names: Iterable[str]) -> Scene:
+        """All columns that share a scene with one of these."""
+        given = set(names)
+        return {name: role for scene in self.each if given & columns_of(scene) for name, role in scene.items()}
+
+    def with_scene(self, scene: Scene) -> "Scenes":
+        """It joins the scenes that it shares a column with."""
+        others = tuple(other for other in self.each if columns_of(other).isdisjoint(scene))
+        doubts = {name: doubt for name, doubt in self.doubts.items() if name not in scene}
+        return replace(self, each=(*others, self.around(scene) | scene), doubts=doubts)
+
+    def renamed(self, new_name: Callable[[str], str | None]) -> "Scenes":
+        """A column whose new name is None is gone."""
+
+        def new_names(names: Iterable[str]) -> list[str]:
+            return [new for name in names if (new := new_name(name)) is not None]
+
+        def new_role(role: Declared) -> Declared:
+            if isinstance(role, Boxes):
+                return role._with_columns(new_names(role.follow), new_names(role.unrelated))
+            return role
+
+        each = [
+            {new: new_role(role) for name, role in scene.items() if (new := new_name(name)) is not None}
+            for scene in self.each
+        ]
+        doubts = {new: doubt for name, doubt in self.doubts.items() if (new := new_name(name)) is not None}
+        moves = [EarlyMove(frozenset(new_names(move.names)), move.op) for move in self.early_moves]
+        return Scenes(tuple(filter(None, each)), doubts, tuple(moves))
+
+    def within(self, names: Iterable[str]) -> "Scenes":
+        kept = set(names)
+        return self.renamed(lambda name: name if name in kept else None)
+
+
+def columns_of(scene: Scene) -> set[str]:
+    followers = [name for role in scene.values() if isinstance(role, Boxes) for name in role.follow]
+    return {*scene, *followers}
+
+
+def scenes_of(node: Node) -> Scenes:
+    """After a function whose columns are not declared, it may name columns that are gone."""
+    if isinstance(node, ReadStream) and isinstance(node.stream, Filtered):
+        return scenes_of(node.stream.upstream)
+    if isinstance(node, Episodes):
+        sides = zip(SIDES, node.inputs, strict=True)
+        return _joined([scenes_of(below).renamed(side.__add__) for side, below in sides])
+    scenes = _joined([scenes_of(below) for below in node.inputs])
+    stage = node.stage if isinstance(node, Apply) else None
+    if isinstance(stage, Transform):
+        for step in stage.steps:
+            scenes = _after_step(scenes, stage.names, step)
+    elif isinstance(stage, Select):
+        scenes = scenes.within(stage.names)
+    elif isinstance(stage, Rename):
+        scenes = _after_renaming(scenes, stage.new_names)
+    elif isinstance(stage, Map | MapRows):  # It may have made masks or boxes that fit the images as they are now.
+        scenes = replace(scenes, early_moves=())
+        scenes = scenes if node.schema is None else scenes.within(node.schema)
+    return scenes
+
+
+def _joined(inputs: list[Scenes]) -> Scenes:
+    joined = Scenes()
+    doubts: dict[str, str] = {}
+    for scenes in inputs:
+        doubts |= scenes.doubts
+        for scene in scenes.each:
+            known = joined.around(scene)
+            differing = [name for name, role in scene.items() if known.get(name, role) != role]
+            doubts |= dict.fromkeys(differing, "the datasets that were joined give it different roles")
+            joined = joined.with_scene(scene)
+    return Scenes(joined.each, doubts, tuple(move for scenes in inputs for move in scenes.early_moves))
+
+
+def _after_renaming(scenes: Scenes, new_names: Mapping[str, str]) -> Scenes:
+    """A new name wins over a column of that name that a function has dropped."""
+    taken = set(new_names.values())
+    return scenes.renamed(lambda name: new_names.get(name, None if name in taken else name))
+
+
+def _after_step(scenes: Scenes, names: tuple[str, ...], step: Step) -> Scenes:
+    moves = moves_pixels(step.op)
+    if step.roles.are_declared:
+        scene: Scene = {}
+        for name, role in zip(names, step.roles.each, strict=True):
+            if not isinstance(role, Follower):
+                scene[name] = role._with_trusted_units() if moves and isinstance(role, Boxes) else role
+        return scenes.with_scene(scene)
+    if moves:
+        return replace(scenes, early_moves=(*scenes.early_moves, EarlyMove(frozenset(names), step.op)))
+    if isinstance(step.op, BuiltInOp):
+        return scenes
+    # Code of the user's may have changed the format of boxes, or fitted these columns to those that were moved.
+    known = scenes.around(names)
+    doubts = {name: f"{step.op} has changed it since" for name in names if isinstance(known.get(name), Boxes)}
+    moves_with_these = tuple(EarlyMove(move.names.union(names), move.op) for move in scenes.early_moves)
+    return Scenes(scenes.each, {**scenes.doubts, **doubts}, moves_with_these)

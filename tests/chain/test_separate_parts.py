@@ -1,0 +1,103 @@
+"""No part of a dataset shares a record or a token with another."""
+
+import numpy as np
+import pytest
+from support import ids, numbers, write_files
+
+import headrace as hr
+
+
+def tokens(tmp_path, stride):
+    np.arange(300, 2300, dtype=np.uint16).tofile(tmp_path / "text.bin")
+    return hr.read_tokens(tmp_path / "text.bin", 16, stride=stride)
+
+
+def tokens_in(dataset):
+    batch = dataset.batch(len(dataset))[0]
+    return {*batch["input"].ravel().tolist(), *batch["target"].ravel().tolist()}
+
+
+@pytest.mark.parametrize("stride", [1, 3, 8, 15])
+def test_parts_of_overlapping_windows_share_no_token_and_lose_few(tmp_path, stride):
+    windows = tokens(tmp_path, stride)
+    train, rest = windows.transform("input", np.copy).split(0.6, 0.4)
+    parts = [tokens_in(part) for part in (train, *rest.split(0.5, 0.5))]
+    assert sum(map(len, parts)) == len(set().union(*parts)) > len(tokens_in(windows)) - 2 * stride
+
+
+@pytest.mark.parametrize("stride", [None, 16, 17])
+def test_windows_that_do_not_overlap_are_split_at_random(tmp_path, stride):
+    windows = tokens(tmp_path, stride)
+    train, validation = windows.split(0.5, 0.5)
+    assert len(train) + len(validation) == len(windows)
+    assert min(tokens_in(validation)) < max(tokens_in(train))
+
+
+def test_other_ways_to_divide_overlapping_windows_are_refused(tmp_path):
+    windows = tokens(tmp_path, 1)
+    for divide in (lambda: windows.subset(range(50)), lambda: windows.skip(50)):
+        with pytest.raises(ValueError, match=r"share tokens.*split\(\)"):
+            divide()
+    with pytest.raises(ValueError, match="stored order"):
+        windows.shuffle(reshuffle=False).split(0.5, 0.5)
+    with pytest.raises(ValueError, match="too small"):
+        windows.split(len(windows) - 16, 16)
+    assert sum(map(len, windows.split(0.5, 0.5, allow_overlap=True))) == len(windows)
+
+
+TEN = numbers(10)
+WITH_COPIES = {
+    "repeat": TEN.repeat(2),
+    "oversampling": TEN.subset([*range(10), 0]),
+    "two views": hr.concat([TEN, TEN.transform("id", abs)]),
+    "a rare class again": hr.concat([TEN, TEN.filter(lambda sample: sample["id"] < 2, "id")]),
+    "opened twice": hr.concat([numbers(10), numbers(10)]),
+    "within a zip": hr.zip([TEN, numbers(5).rename_columns(id="other").subset([*range(5)] * 2)]),
+}
+
+
+@pytest.mark.parametrize("name", WITH_COPIES)
+def test_copies_of_a_record_are_not_divided(name):
+    dataset = WITH_COPIES[name]
+    for divide in (lambda **meant: dataset.split(0.5, 0.5, **meant), lambda **meant: dataset.subset([0], **meant)):
+        with pytest.raises(ValueError, match=r"copies of one sample.*allow_overlap"):
+            divide()
+        assert divide(allow_overlap=True)
+
+
+def test_a_selection_may_keep_all_copies_of_its_records():
+    doubled = TEN.subset(np.arange(10).repeat(2))
+    assert ids(doubled.subset(range(4))) == [0, 0, 1, 1]
+    assert ids(doubled.skip(18)) == [9, 9]
+    with pytest.raises(ValueError, match="copies of one sample"):
+        doubled.skip(17)
+
+
+def test_disjoint_parts_of_one_source_may_be_joined_and_split_again():
+    fixed = TEN.shuffle(reshuffle=False)
+    for parts in (TEN.split(0.3, 0.7), (fixed.take(4), fixed.skip(4))):
+        first, second = hr.concat(parts).split(0.5, 0.5)
+        assert sorted(ids(first) + ids(second)) == list(range(10))
+
+
+def test_folders_are_copies_only_if_they_are_one_folder(tmp_path):
+    for folder in "ab":
+        write_files(tmp_path / folder, {"cat/0.png": folder.encode(), "dog/0.png": folder.encode()})
+    assert len(hr.concat([hr.read_images(tmp_path / folder) for folder in "ab"]).split(0.5, 0.5)[0]) == 2
+    with pytest.raises(ValueError, match="copies of one sample"):
+        hr.concat([hr.read_images(tmp_path / folder) for folder in "aa"]).split(0.5, 0.5)
+
+
+def test_a_range_of_a_changing_shuffle_is_refused():
+    shuffled = TEN.shuffle()
+    with pytest.raises(ValueError, match=r"subset\(\) after shuffle\(\)"):
+        shuffled.subset(range(8))
+    assert ids(shuffled.subset(range(8), allow_overlap=True)) == ids(shuffled.take(8))
+    assert ids(shuffled.subset(range(10)[::-1])) == ids(shuffled)[::-1]
+
+
+def test_episodes_hold_no_copies_unless_they_are_made_records():
+    labelled = hr.from_arrays({"id": np.arange(4), "label": [0, 0, 1, 1]}).subset(np.arange(4).repeat(2))
+    with pytest.raises(ValueError, match="twice in an episode"):
+        labelled.episodes(1, 2, 2, 2)
+    assert len(hr.from_sequence(labelled).episodes(1, 2, 2, 2)[0]["support_id"]) == 4
