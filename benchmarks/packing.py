@@ -45,7 +45,7 @@ def run() -> None:
         ).shuffle()
         methods = {
             "`pack`, indexed": sequences.pack(LENGTH).batch(BATCH),
-            "`pack`, after a `map`": sequences.map(dict).pack(LENGTH).batch(BATCH),
+            "`pack`, after a `map`": sequences.map(dict, concurrent=True).pack(LENGTH).batch(BATCH),
             "`bucket(32)`": sequences.bucket(32),
             "`batch(32, pad=0)`": sequences.batch(32, pad=0),
         }

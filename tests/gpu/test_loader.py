@@ -13,6 +13,7 @@ from support import ROOT, encoded, picture, write_files, write_tar
 import headrace as hr
 import headrace.transforms as T
 from headrace._engine.meter import Meter
+from headrace._engine.producer import Producer
 from headrace._engine.sizing import CostModel, JobSize
 from headrace._gpu import balance
 from headrace._gpu.balance import Balance, Seconds
@@ -131,6 +132,36 @@ def chains(folder):
 def test_sources_and_chains(tmp_path):
     for name, chain in chains(tmp_path).items():
         assert assert_as_on_the_cpu(chain.batch(5), threads=2).gpu_share == 1, name
+
+
+@pytest.mark.usefixtures("gpu")
+@pytest.mark.parametrize("decode", ["gpu", "cpu"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_last_ops_of_a_renamed_column_are_not_done_to_its_namesake_in_a_zip(order, decode):
+    renamed = photos().transform("image", *CROP, *FINISH).rename_columns(image="second", label="id")
+    both = hr.zip([renamed, photos().transform("image", *CROP)][::order]).batch(4)
+    assert_as_on_the_cpu(both, decode)
+    assert_as_on_the_cpu(both.transform(["second", "label"], MIX), decode)
+
+
+@pytest.mark.usefixtures("gpu", "each_job_size")
+def test_branches_with_different_channels_share_no_batch():
+    both = hr.concat([photos().transform("image", *CROP, T.Grayscale()), photos().transform("image", *CROP)])
+    assert_as_on_the_cpu(both.batch(7))
+    with pytest.raises(hr.RecordError, match=r"its shape is \(24, 24, 3\), but the batch began"):
+        list(both.batch(4).to_torch(device="cuda"))
+
+
+@pytest.mark.parametrize("is_indexed", [True, False])
+def test_batches_ahead_are_bounded_by_their_bytes(simulated, monkeypatch, is_indexed):
+    monkeypatch.setattr("headrace._frameworks.cuda.CudaTarget.most_bytes_ahead", 1)
+    monkeypatch.setattr(CostModel, "job_size", lambda *_: JobSize(1, 1))
+    started, request = [], Producer.request
+    monkeypatch.setattr(Producer, "request", lambda self, *a: started.append(self.batch_size) or request(self, *a))
+    source = photos().repeat(8) if is_indexed else hr.from_iterable([{"image": file} for file in JPEGS * 8])
+    loader = source.transform("image", *CROP).batch(2).to_torch(device="cuda", threads=16)
+    ahead = [started.count(2) - step for step, _ in enumerate(loader, 1)]
+    assert max(ahead[40:]) <= 3  # The first jobs start before a batch's size is known.
 
 
 @pytest.mark.usefixtures("gpu")

@@ -3,7 +3,10 @@
 import ctypes
 import re
 import sys
+import threading
+import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -87,6 +90,25 @@ def test_a_loader_says_once_that_it_stays_on_the_cpu(untried, in_child, monkeypa
     assert re.search(f"decodes on the CPU.*{cause}", str(said[0].message))
     assert not untried.launches
     assert not list(cache.glob("kernels-v1/*.code"))
+
+
+def test_ranks_that_wait_for_a_trial_share_its_failure(untried, monkeypatch):
+    all_have_asked, trials = threading.Barrier(3), []
+
+    def building(entry, lock=cuda_trial.building):
+        all_have_asked.wait()
+        return lock(entry)
+
+    def fail(index):
+        trials.append(index)
+        time.sleep(0.05)  # The clock of files is coarse.
+        raise RuntimeError("No luck")
+
+    monkeypatch.setattr(cuda_trial, "building", building)
+    monkeypatch.setattr(cuda_trial, "_tried_in_child", fail)
+    with ThreadPoolExecutor(3) as ranks:
+        failures = [ranks.submit(cuda_trial._tried_code, 0) for _ in range(3)]
+    assert ([str(failure.exception()) for failure in failures], trials) == (["No luck"] * 3, [0])
 
 
 @pytest.mark.parametrize(("fault", "cause"), [(spoil_a_pixel, "other pixels"), (reject_all, "outside the range")])

@@ -131,7 +131,7 @@ class _Checker:
             if without:
                 dataset = dataset.select_columns([name for name in dataset.schema if name not in without])
             for name in self._images:
-                dataset = dataset.map(_Decodes(name))
+                dataset = dataset.map(_Decodes(name), concurrent=True)
             self._roots[without] = dataset._plan.root
         return self._roots[without]
 

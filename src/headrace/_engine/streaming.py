@@ -22,6 +22,8 @@ from headrace._sources.tape import Item, Tape
 from headrace._users_code.floor import FLOOR
 
 _STEPS_AHEAD = 4
+# However much room they take on a device.
+_FEWEST_AHEAD = 3
 _GROUP = 64
 
 
@@ -64,6 +66,7 @@ class StreamExecutor:
         self._turns = Turns.of(producer, costs, self.workers, threads)
         self._room = threading.Semaphore(0)
         self._most_ahead = prefetch or max(_STEPS_AHEAD, self.workers.limit)
+        self._has_set_prefetch = prefetch is not None
         self._allowed = 0
         """The reads that were allowed, and whose batches the consumer does not have yet."""
         self._is_over = False
@@ -99,6 +102,8 @@ class StreamExecutor:
 
     def _allow_reads(self, at_least: int) -> None:
         wanted = at_least if self._turns and not self._turns.may_run_ahead else self._most_ahead
+        if not self._has_set_prefetch and (step_bytes := self._costs.bytes_for(self._rows)):
+            wanted = int(min(wanted, max(_FEWEST_AHEAD, self._producer.most_bytes_ahead / step_bytes)))
         if wanted > self._allowed:
             self._room.release(wanted - self._allowed)
             self._allowed = wanted

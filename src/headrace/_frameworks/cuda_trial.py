@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
 from contextlib import ExitStack, suppress
 from functools import cache
@@ -44,13 +45,22 @@ def trusted_kernels(index: int) -> Kernels | None:
 
 
 def _tried_code(index: int) -> bytes:
-    entry = _entry_for(index)
+    entry, asked = _entry_for(index), time.time()
+    failure = entry.with_suffix(".failure")
     with ExitStack() as stack:
         with suppress(OSError):  # Without a cache folder, each run has a trial of its own.
             stack.enter_context(building(entry))
         if code := _stored(entry):
             return code
-        code = _tried_in_child(index)
+        # Ranks that have waited for another's trial share its failure, or the last would wait for one trial each.
+        if failure.exists() and failure.stat().st_mtime > asked:
+            raise RuntimeError(failure.read_text())
+        try:
+            code = _tried_in_child(index)
+        except RuntimeError as error:
+            with suppress(OSError), written_whole(failure) as file:
+                file.write(str(error).encode())
+            raise
         _store(entry, code)
         return code
 

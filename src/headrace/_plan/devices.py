@@ -18,6 +18,9 @@ from headrace.transforms._inputs import is_image_shape
 from headrace.transforms._op import Op
 from headrace.transforms._roles import Image
 
+# Past a renaming, damage would be blamed on another column than on the CPU.
+_PASSES_RECIPES = (Transform, Select, Keep)
+
 
 class DeviceWork(Enum):
     """What a target can do in the CPU's place."""
@@ -59,6 +62,8 @@ class Moved:
 
 def moved_to_device(node: Node, final_names: Mapping[str, str], work: DeviceWork) -> tuple[Node, Moved]:
     """`final_names` has the columns that nothing later touches."""
+    # Another input of a zip may have a column with a name that is only used further up here.
+    final_names = {name: final for name, final in final_names.items() if name in node.features}
     if isinstance(node, Union):
         return _union_moved(node, final_names, work)
     stage = node.stage if isinstance(node, Apply) else None
@@ -72,7 +77,9 @@ def moved_to_device(node: Node, final_names: Mapping[str, str], work: DeviceWork
         return node, moved | own
     if isinstance(stage, Rename):
         final_names = {stage.old_name(name): final for name, final in final_names.items()}
-    elif not (isinstance(node, Reorder | Zip) or isinstance(stage, Select | Keep)):
+    elif isinstance(stage, Keep):
+        final_names = {name: final for name, final in final_names.items() if name in stage.names}
+    elif not (isinstance(node, Reorder | Zip) or isinstance(stage, Select)):
         return node, Moved()
     inputs, moved = [], Moved()
     for below in node.inputs:
@@ -87,7 +94,16 @@ def _union_moved(node: Union, final_names: Mapping[str, str], work: DeviceWork) 
     inputs, each = zip(*(moved_to_device(below, final_names, work) for below in node.inputs), strict=True)
     if any(moved.lookups or moved.staged.keys() != each[0].staged.keys() for moved in each):
         return node, Moved()
+    staged_names = [name for name, final in final_names.items() if final in each[0].staged]
+    if any(len({_form_of(below.features[name]) for below in node.inputs}) > 1 for name in staged_names):
+        return node, Moved()
     return node.over(inputs), each[0]
+
+
+def _form_of(feature: Feature) -> tuple[object, ...]:
+    """All but the size. The rows of one staged column must agree in it."""
+    shape = feature.shape or ()
+    return feature.dtype, feature.channels_first, shape[:1] if feature.channels_first else shape[2:]
 
 
 def _with_lookups(below: Node, stage: Transform, final_names: Mapping[str, str]) -> tuple[Node, Moved]:
@@ -162,9 +178,9 @@ def _with_kernels(below: Node, stage: Transform, final_names: Mapping[str, str])
 def _steps_of(node: Node, name: str) -> list[tuple[Op, Feature]]:
     """The ops that a column has been through since anything but a transform last touched it."""
     stage = node.stage if isinstance(node, Apply) else None
-    if not isinstance(stage, Transform | Rename | Select | Keep):
+    if not isinstance(stage, _PASSES_RECIPES):
         return []
-    steps = _steps_of(node.inputs[0], stage.old_name(name) if isinstance(stage, Rename) else name)
+    steps = _steps_of(node.inputs[0], name)
     if isinstance(stage, Transform) and name in stage.names:
         steps += [(step.op, step.inputs[stage.names.index(name)]) for step in stage.steps]
     return steps
@@ -173,9 +189,8 @@ def _steps_of(node: Node, name: str) -> list[tuple[Op, Feature]]:
 def _unrendered(node: Node, names: frozenset[str]) -> Node:
     """Lets these columns go from transform to transform as recipes, even where those could not be merged."""
     stage = node.stage if isinstance(node, Apply) else None
-    if not isinstance(stage, Transform | Rename | Select | Keep):
+    if not isinstance(stage, _PASSES_RECIPES):
         return node
     if isinstance(stage, Transform):
         stage = replace(stage, unrendered=stage.unrendered | names)
-    earlier_names = frozenset(map(stage.old_name, names)) if isinstance(stage, Rename) else names
-    return Apply(_unrendered(node.inputs[0], earlier_names), stage)
+    return Apply(_unrendered(node.inputs[0], names), stage)

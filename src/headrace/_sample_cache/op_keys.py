@@ -11,7 +11,7 @@ from headrace.transforms._torchvision import Torchvision
 
 # An argument that is left out stands for the default below. Any other default is written into the key.
 _UNWRITTEN_DEFAULTS: dict[str, dict[str, Any]] = {
-    "DecodeImage": {"mode": "RGB", "apply_exif_orientation": False, "dtype": "uint8", "verify": False, "draft": False},
+    "DecodeImage": {"mode": "RGB", "apply_exif_orientation": False, "dtype": "uint8", "verify": None, "draft": False},
     "DecodeRaw": {"dtype": "uint8", "shape": None, "little_endian": True},
     "DecodeTensor": {"dtype": None, "shape": None},
     "GaussianBlur": {"sigma": (0.1, 2.0)},

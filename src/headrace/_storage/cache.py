@@ -16,7 +16,7 @@ from headrace._storage import privacy
 DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _EDGE_BYTES = 4096
 # HEADRACE_CACHE may name a folder that holds other things too.
-_KINDS = re.compile(r"(data|tfrecord|tar|jsonl|idx|kernels)-v\d+")
+_KINDS = re.compile(r"(data|tfrecord|tar|tar-dotted|jsonl|idx|kernels)-v\d+")
 
 
 class Stamp(NamedTuple):

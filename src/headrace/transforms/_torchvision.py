@@ -1,5 +1,6 @@
 """torchvision's transforms among the ops. Given NumPy arrays, many of them would silently do nothing."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from headrace._schema import Feature
 from headrace._users_code.calling import UsersCode
 from headrace._users_code.known_safe import is_all_torchvisions
 from headrace.transforms._boxes import boxes_feature, follower_feature
-from headrace.transforms._inputs import looks_channels_first, require_numbers
+from headrace.transforms._inputs import looks_channels_first, require_clear_axes, require_numbers
 from headrace.transforms._op import Chunk, Op, Pending, run_per_sample, settle
 from headrace.transforms._roles import Boxes, Mask, Roles
 from headrace.transforms._scene import box_columns, box_sets_in, shared_sizes
@@ -76,6 +77,7 @@ class Torchvision(Op):
 
     def _output_as(self, feature: Feature, roles: Roles, index: int) -> Feature:
         if index in roles.zooms:
+            require_clear_axes(feature, roles)
             return self.output(feature)
         return boxes_feature(feature) if isinstance(roles.each[index], Boxes) else follower_feature(feature)
 
@@ -88,6 +90,8 @@ class Torchvision(Op):
         is_seeded = (in_worker or has_own_draws) and len(chunk.keys) > 0
 
         def transform(values: tuple[Any, ...], rng: Any) -> list[Any]:
+            for index in chunk.roles.zooms:  # A shape may be known only now.
+                require_clear_axes(replace(chunk.features[index], shape=np.shape(values[index])), chunk.roles)
             op = seeded(self._op, int(rng.integers(2**63)), globally=in_worker) if rng else self._op
             if self._makes_tensor:
                 return call_to_make_tensors(op, values, as_pil=self._takes_pil)
