@@ -135,6 +135,12 @@ def test_5_ranks_take_equal_steps_and_count_each_sample_once(dataset, expected):
     assert len(samples) % 9 == 0
 
 
+def test_5_by_default_only_a_rank_with_no_sample_repeats_one(dataset, expected):
+    ranks = [list(loader_of(dataset, 3, rank=rank, world_size=2, threads=0)) for rank in range(2)]
+    samples = samples_of(batch for step in zip(*ranks, strict=True) for batch in step)
+    assert samples == expected[0] + (expected[0][:1] if len(dataset) % 6 == 1 else [])
+
+
 def test_6_kept_batches_and_slices_never_change(dataset, expected):
     loader = loader_of(dataset, 4)
     kept = [{name: column[1:] for name, column in batch.items()} for batch in loader]

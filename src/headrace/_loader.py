@@ -9,12 +9,14 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+from headrace._callers import is_for_own_use, warn_caller
 from headrace._engine.meter import Meter
 from headrace._engine.options import Options
 from headrace._engine.pool import BufferPool
 from headrace._engine.position import NEVER_A_PEEK, ONLY_A_PEEK, Position, Run
 from headrace._engine.producer import VALID, Output, Producer
 from headrace._engine.recovery import origins_at
+from headrace._engine.safeguards import Safeguards
 from headrace._engine.sizing import CostModel
 from headrace._engine.state import chain_for_state, decode_state, encode_state
 from headrace._engine.streaming import StreamExecutor
@@ -24,6 +26,7 @@ from headrace._engine.threads import ThreadExecutor
 from headrace._engine.timed import timed
 from headrace._engine.workers import Executor
 from headrace._errors import whole_number
+from headrace._frameworks import lightning
 from headrace._frameworks.ranks import detect_rank
 from headrace._machine import available_cpus
 from headrace._order.schedule import Cursor, Schedule
@@ -76,6 +79,7 @@ class Loader:
         self._position = Position(options.epoch)
         self._tally = Tally(options.on_error, options.max_errors)
         self._bookmarks: deque[Bookmark] = deque(maxlen=_KEPT_BOOKMARKS)
+        self._safeguards = None if is_for_own_use() else Safeguards(self._plan, options)
         self._start_empty()
         if options.steps_per_epoch and self._plan.root.length == 0:
             raise ValueError("steps_per_epoch cannot be filled from an empty dataset.")
@@ -119,29 +123,40 @@ class Loader:
     def __bool__(self) -> bool:
         return self._steps() != 0
 
-    def _steps(self) -> int | None:
+    def _steps(self, start: Cursor | None = None) -> int | None:
+        """Those of a whole epoch, or those that follow `start`."""
         schedule, stream = self._schedule(), self._plan.stream
-        return (replace(schedule, length=stream.length) if stream else schedule).steps_left(Cursor(0))
+        return (replace(schedule, length=stream.length) if stream else schedule).steps_left(start or Cursor(0))
+
+    def _next_start(self) -> Cursor:
+        return self._position.next_start(self._schedule())
+
+    def _next_schedule(self) -> Schedule:
+        return self._schedule().starting_at(self._next_start())
 
     def __iter__(self) -> Iterator[Any]:
         """Nothing starts, and no position is taken, before the first `next`."""
-        self._schedule(to_iterate=True)
+        schedule = self._schedule(to_iterate=True)
+        if self._safeguards:
+            self._safeguards.require_steps(schedule)
         return self._iterate()
 
     def _iterate(self, peek_steps: int = 1) -> Generator[Any, None, None]:
         position, tally, receives = self._position, self._tally, self._output.target.receives
         run = position.begin(self._schedule(to_iterate=True), peek_steps)
+        if safeguards := self._safeguards:
+            safeguards.on_begin(run, position, self._seed)
         pacer, accounts = self._meter.begin(), self._outer_accounts or _Accounts(tally, self._meter, self._outsides)
         executor = self._executor_for(run, accounts)
         self._executors.add(executor)
-        no_longer_a_peek = (
-            peek_steps + 1 if run.steps is None or peek_steps == ONLY_A_PEEK else min(peek_steps + 1, run.steps)
-        )
+        no_longer_a_peek = run.commits_at
         try:
             while run.delivered != run.steps:
                 pacer.asks()
                 produced = executor.next()
                 pacer.gets(len(produced.batches))
+                if not run.delivered and safeguards:
+                    safeguards.on_first_batch(run, self._seed)
                 tally.threads = executor.workers.started
                 for step in range(len(produced.batches)):
                     if step in produced.replaced:
@@ -154,6 +169,8 @@ class Loader:
                         self._note(run, produced.last_items[step])
                     position.latest = run
                     if run.delivered == no_longer_a_peek:
+                        if safeguards:
+                            safeguards.on_commit(run, self._seed)
                         position.commit(run)
                     yield produced.batches.popleft()
                 if produced.failure is not None:
@@ -169,6 +186,8 @@ class Loader:
             executor.stop()
             if run.delivered >= no_longer_a_peek and run.schedule.steps_per_epoch is None:
                 self._tape = None  # Lets go of the iterable's own threads and processes.
+            if safeguards and run.delivered == run.steps:  # Trainers often never ask for a batch past the last.
+                safeguards.on_whole_epoch(run)
 
     def _note(self, run: Run, item: Item) -> None:
         self._latest_item = item
@@ -233,6 +252,10 @@ class Loader:
     def _after_end_of_stream(self, run: Run) -> Iterator[Any]:
         if run.steps is not None:
             raise RuntimeError(f"The iterable ended after {run.delivered} of this epoch's {run.steps} steps.")
+        if self._safeguards and run.delivered:
+            self._safeguards.on_whole_epoch(run)
+        elif self._safeguards and not run.start.delivered:
+            self._safeguards.refuse_empty_epoch(run.schedule)
         if run.peek_steps != ONLY_A_PEEK:
             self._position.commit(run)
         if run.start.delivered and not run.delivered and not run.was_asked_for and run.peek_steps != ONLY_A_PEEK:
@@ -240,8 +263,11 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """Where delivery stopped, as a small JSON-able dict that is the same on every rank."""
-        schedule = self._schedule()
-        return encode_state(self._plan, schedule, self._seed, self._position.stopped(schedule), self._bookmarks)
+        schedule, run = self._schedule(), self._position.latest
+        cursor = self._position.stopped(schedule)
+        if run and (untrained := lightning.batches_fetched_ahead()):
+            cursor = run.schedule.after(run.start, max(run.delivered - untrained, 0))
+        return encode_state(self._plan, schedule, self._seed, cursor, self._bookmarks)
 
     def _state_after(self, run: Run | None, steps: int) -> dict[str, Any]:
         schedule = self._schedule()
@@ -251,8 +277,15 @@ class Loader:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next iteration go on from there, with the state's seed. Batch size and ranks may differ."""
-        seed, cursor, bookmarks = decode_state(self._plan, self._schedule(), state)
-        self._position.move_to(cursor)
+        schedule = self._schedule()
+        seed, cursor, bookmarks = decode_state(self._plan, schedule, state)
+        if self._options.remainder is not None:  # Only the default has changed since the first release.
+            cursor = cursor._replace(wraps=False)
+        if steps := self._steps():
+            lightning.recount_batches(steps, self._steps(cursor) or 0)
+        self._position.restore(cursor)
+        if self._safeguards:
+            self._safeguards.on_move(schedule, brings_seed=True)
         self._bookmarks = deque(bookmarks, _KEPT_BOOKMARKS)
         chain = chain_for_state(self._dataset._node, self._schedule(), cursor, state)
         if chain is not self._dataset._node:
@@ -262,11 +295,17 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next iteration's epoch. A position restored within that epoch is kept."""
-        self._position.set_epoch(self._schedule(), whole_number("epoch", epoch))
+        schedule = self._schedule()
+        self._position.set_epoch(schedule, whole_number("epoch", epoch))
+        if self._safeguards:
+            self._safeguards.on_move(schedule)
 
     def seek(self, step: int) -> None:
         """Makes the next iteration begin at this step of the current epoch. Steps past its end carry over."""
-        self._position.seek(self._schedule(), whole_number("step", step))
+        schedule = self._schedule()
+        self._position.seek(schedule, whole_number("step", step))
+        if self._safeguards:
+            self._safeguards.on_move(schedule)
 
     def report(self) -> "Report":
         """Who has waited for whom so far, where the time went, and what a change would gain."""
@@ -290,9 +329,11 @@ class Loader:
         kept = self._position, self._bookmarks, self._tally, self._meter, self._tape
         self._position, self._bookmarks = copy.copy(self._position), self._bookmarks.copy()
         self._tally, self._meter, self._tape = Tally(self._options.on_error, self._options.max_errors), Meter(), None
+        safeguards, self._safeguards = self._safeguards, None
         try:
             yield
         finally:
+            self._safeguards = safeguards
             self._position, self._bookmarks, self._tally, self._meter, self._tape = kept
 
     def close(self) -> None:
@@ -346,11 +387,10 @@ class Loader:
             rank, world_size = 0, 1
         if options.world_size not in (None, world_size):
             raise ValueError(f"world_size={options.world_size} was given, but {world_size} processes were found.")
-        remainder = options.remainder or ("wrap" if world_size > 1 else "short")
         return Schedule(
             self._plan.root.length,
             batching.size if batching else 1,
-            "drop" if batching and batching.drop_last else remainder,
+            "drop" if batching and batching.drop_last else options.remainder or "short",
             rank,
             world_size,
             options.steps_per_epoch,
@@ -359,7 +399,15 @@ class Loader:
 
 def iterate_plainly(dataset: "Dataset") -> Iterator[dict[str, Any]]:
     """For `for batch in dataset`."""
-    return iter(dataset.to_numpy(rank=0, world_size=1))
+    loader = dataset.to_numpy(rank=0, world_size=1)
+    if loader._safeguards:
+        loader._safeguards.allows_no_samples = True  # Like any collection.
+        if (processes := detect_rank()[1]) > 1:
+            warn_caller(
+                f"This is one of {processes} processes, and iterating a dataset gives each all of it. To share it out, "
+                f'iterate dataset.to_numpy(rank="auto"). For all of it on each, pass rank=0, world_size=1 instead.'
+            )
+    return iter(loader)
 
 
 class Sampler:

@@ -21,7 +21,7 @@ def test_one_file_on_two_ranks(tmp_path):
 
 def test_the_last_step_wraps_masks_or_is_dropped():
     dataset = numbers(21).batch(4)
-    assert ids(steps_of(dataset, 2)[-1]) == [16, 17, 18, 19, 20, 0, 1, 2]
+    assert ids(steps_of(dataset, 2, remainder="wrap")[-1]) == [16, 17, 18, 19, 20, 0, 1, 2]
     masked = [batch for step in steps_of(dataset, 2, remainder="mask") for batch in step]
     assert [id for batch in masked for id in batch["id"][batch["valid"]]] == list(range(21))
     assert len(steps_of(dataset, 2, remainder="drop")) == len(steps_of(numbers(21).batch(4, True), 2)) == 2
@@ -48,7 +48,7 @@ def test_two_ranks_resume_on_three():
 def test_what_training_scripts_reach_for():
     alone, shared = numbers(21).batch(4).to_numpy(), numbers(21).batch(4).to_numpy(rank=1, world_size=2)
     assert (len(alone), len(alone.dataset), len(alone.sampler), alone.batch_size) == (6, 21, 21, 4)
-    assert (len(shared), len(shared.dataset), len(shared.sampler)) == (3, 21, 12)
+    assert (len(shared), len(shared.dataset), len(shared.sampler)) == (3, 21, 10)
 
 
 def test_a_multi_process_job_must_say_how_to_share(monkeypatch):
@@ -59,7 +59,8 @@ def test_a_multi_process_job_must_say_how_to_share(monkeypatch):
     with pytest.raises(RuntimeError, match='rank="auto"'):
         iter(unsaid)
     assert ids(auto) == [1, 3]
-    assert ids(dataset) == ids(dataset.to_numpy(rank=0, world_size=1)) == [0, 1, 2, 3]
+    with pytest.warns(UserWarning, match='gives each all of it.*rank="auto"'):
+        assert ids(dataset) == ids(dataset.to_numpy(rank=0, world_size=1)) == [0, 1, 2, 3]
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ TABLE = hr.from_arrays({"id": np.arange(COUNT), "x": np.arange(COUNT, dtype=np.f
 SHUFFLED = TABLE.shuffle()
 STREAM = [int(id) for epoch in range(5) for id in SHUFFLED.to_numpy("id", epoch=epoch)]
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:This replays")
 
 
 class Recorder(keras.layers.Layer):
@@ -74,6 +74,49 @@ def test_evaluate_and_predict():
         data = TABLE.batch(SIZE).to_keras("x", "w", sample_weight="w", **options)
         error = model.evaluate(data, verbose=0, return_dict=True)["mae"]
         assert error == pytest.approx(np.abs(np.arange(COUNT) - 1).mean())
+
+
+def plain_model(**options):
+    """It predicts x, so its error on a sample is x when y is 0."""
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, kernel_initializer="ones")])
+    model.compile(keras.optimizers.SGD(0.0), "mae", **options)
+    return model
+
+
+def test_masked_samples_are_in_no_loss_and_no_metric():
+    damaged = {1, 4, 5, 6, 7}  # The second batch has nothing left.
+    table = TABLE.transform("id", lambda id: 0 // (int(id) not in damaged))
+    data = table.batch(SIZE).to_keras("x", "id", on_error="mask", remainder="mask")
+    model, position = plain_model(metrics=["mae"]), data.callback()
+    mean = np.mean([id for id in range(COUNT) if id not in damaged])
+    history = model.fit(data, verbose=0, callbacks=[position]).history
+    assert [*history["loss"], *history["mae"], *model.evaluate(data, verbose=0)] == pytest.approx([mean] * 4)
+    assert position.state_dict().items() >= {"epoch": 1, "delivered": 0}.items()
+
+
+def test_class_weight_counts_in_training_only():
+    labelled = hr.from_arrays({"x": np.full((10, 1), 3, np.float32), "y": np.arange(10) // 8}).batch(SIZE)
+    model = plain_model()
+    for options in ({}, {"remainder": "mask"}):
+        data, validation = (labelled.to_keras("x", "y", **options) for _ in range(2))
+        history = model.fit(data, validation_data=validation, class_weight={1: 9.0}, verbose=0).history
+        assert history["loss"] + history["val_loss"] == pytest.approx([(8 * 3 + 2 * 2 * 9) / 10, (8 * 3 + 2 * 2) / 10])
+    with pytest.raises(ValueError, match="not both"):
+        model.fit(TABLE.batch(SIZE).to_keras("x", "id", "w"), class_weight={1: 9.0}, verbose=0)
+    with pytest.raises(ValueError, match=r"to_keras\(sample_weight="):
+        model.evaluate(data, sample_weight=np.ones(10), verbose=0)
+
+
+@pytest.mark.skipif(keras.backend.backend() != "jax", reason="only on JAX does one process split its batches")
+def test_masks_under_a_distribution():
+    data = TABLE.transform("id", lambda id: 0).batch(SIZE).to_keras
+    with keras.distribution.DataParallel().scope():
+        results = plain_model(weighted_metrics=["mae"]).evaluate(data("x", "id", remainder="mask"), verbose=0)
+        assert results == pytest.approx([(COUNT - 1) / 2] * 2)
+        with pytest.raises(ValueError, match="weighted_metrics"):
+            plain_model(metrics=["mae"]).evaluate(data("x", "id", remainder="mask"), verbose=0)
+        with pytest.raises(ValueError, match="remainder"):
+            plain_model().evaluate(TABLE.batch(8).to_keras("x", "id", rank=0, world_size=4), verbose=0)
 
 
 def test_steps_per_epoch_of_the_loader_or_of_fit():

@@ -1,6 +1,7 @@
 """Real ranks under torchrun, with gloo on loopback."""
 
 import json
+from pathlib import Path
 
 import pytest
 from support import ids, numbers, torchrun
@@ -22,8 +23,8 @@ steps = 0
 for epoch in range(loader.state_dict()["epoch"], 3):
     loader.set_epoch(epoch)
     for batch in loader:
-        shares = [torch.empty_like(batch) for _ in range(world_size)]
-        dist.all_gather(shares, batch)
+        shares = [None] * world_size
+        dist.all_gather_object(shares, batch)
         if rank == 0:
             with (folder / "batches").open("a") as log:
                 print(torch.cat(shares).tolist(), file=log)
@@ -48,6 +49,11 @@ else:
 """
 
 
+def test_ranks_agree_and_evaluate_exactly(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERAS_BACKEND", "torch")
+    torchrun(2, Path(__file__).with_name("two_rank_cases.py"), cwd=tmp_path)
+
+
 def test_a_job_killed_on_two_ranks_resumes_on_three(tmp_path):
     (tmp_path / "job.py").write_text(JOB)
     with pytest.raises(AssertionError, match="SIGKILL"):
@@ -56,6 +62,8 @@ def test_a_job_killed_on_two_ranks_resumes_on_three(tmp_path):
     torchrun(3, tmp_path / "job.py", tmp_path, 0)
 
     dataset = numbers(50).shuffle().transform("id", lambda id, rng: id * 100 + rng.integers(100))
-    unbroken = dataset.batch(12).to_numpy(remainder="wrap")
+    unbroken = dataset.batch(12).to_numpy(seed=0)
     expected = [ids([batch]) for _ in range(3) for batch in unbroken]
+    for epoch in (1, 2):  # The last step has two samples, so the third rank repeats the epoch's first.
+        expected[5 * epoch + 4].append(expected[5 * epoch][0])
     assert list(map(json.loads, (tmp_path / "batches").read_text().splitlines())) == expected

@@ -64,6 +64,8 @@ def test_global_arrays_across_processes(monkeypatch):
     code = textwrap.dedent("""
         import sys, jax, numpy as np, pytest, headrace as hr
         from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
+        from headrace._frameworks import agreement
+        agreement._PATIENCE_SECONDS = 60  # So that both ranks raise, however busy the machine is.
         address = sys.argv[1]
         jax.config.update("jax_cpu_collectives_implementation", None)  # Nothing here needs them.
         local = {"cluster_detection_method": "deactivate", "coordinator_bind_address": address}
@@ -72,6 +74,10 @@ def test_global_arrays_across_processes(monkeypatch):
         dataset = hr.from_arrays({"id": np.arange(24)}).shuffle().batch(4)
         with pytest.raises(RuntimeError, match="one of 2 processes"):
             iter(dataset.to_jax(sharding=rows))
+        with pytest.raises(ValueError, match="last batch has 3 samples.*remainder"):
+            next(iter(hr.from_arrays({"id": np.arange(11)}).batch(4).to_jax(sharding=rows, rank="auto")))
+        with pytest.raises(ValueError, match="differ in their seed"):
+            next(iter(dataset.to_jax(sharding=rows, rank="auto", seed=jax.process_index())))
         for ids in dataset.to_jax("id", sharding=rows, rank="auto"):
             assert ids.shape == (8,)
             for shard in ids.addressable_shards:

@@ -47,6 +47,33 @@ def test_each_pass_is_a_new_epoch_even_in_a_graph_and_a_peek_is_none():
     assert dataset.loader.state_dict()["epoch"] == 1
 
 
+def test_a_resumed_pass_is_shorter_and_the_cardinality_stays():
+    tf, shuffled = tensorflow(), numbers(12).shuffle()
+    epochs = [ids(shuffled.to_numpy(epoch=epoch)) for epoch in range(2)]
+    pipeline = shuffled.batch(2).to_tensorflow("id")
+    assert len(pipeline) == len(pipeline.prefetch(1)) == 6
+    pipeline.loader.seek(4)
+    assert [np.ravel(list(pipeline)).tolist() for _ in range(2)] == [epochs[0][8:], epochs[1]]
+    pipeline.loader.load_state_dict(pipeline.loader.state_dict() | {"epoch": 0, "delivered": 2})
+    assert tf.function(lambda: pipeline.reduce(0, lambda steps, _: steps + 1))() == 5
+
+
+def test_a_state_that_leaves_a_short_batch_needs_a_signature_for_it():
+    saved = numbers(12).batch(3).to_numpy()
+    saved.seek(3)
+    fixed, varying = (numbers(12).batch(2).to_tensorflow("id", remainder=remainder) for remainder in (None, "short"))
+    for pipeline in (fixed, varying):
+        pipeline.loader.load_state_dict(saved.state_dict())
+    assert [batch.numpy().tolist() for batch in varying] == [[9, 10], [11]]
+    with pytest.raises(tensorflow().errors.OpError, match='remainder="short"'):
+        list(fixed)
+
+
+def test_an_epoch_of_no_steps_is_refused():
+    with pytest.raises(ValueError, match="no steps"):
+        numbers(3).batch(4, drop_last=True).to_tensorflow()
+
+
 def test_an_iterable_keeps_its_form():
     pairs = hr.from_iterable([({"x": np.ones((2, 3))}, np.arange(2))] * 3, batched=True).to_tensorflow()
     assert [(x["x"].shape, y.numpy().tolist()) for x, y in pairs] == [((2, 3), [0, 1])] * 3

@@ -35,13 +35,14 @@ class Recorder(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.1)
 
 
-def fit(checkpoint=None, callbacks=(), **options):
+def fit(checkpoint=None, callbacks=(), training=None, **options):
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
     trainer = lightning.Trainer(
         max_epochs=3, callbacks=list(callbacks), enable_checkpointing=bool(callbacks), **quiet, **options
     )
     model = Recorder()
-    trainer.fit(model, SHUFFLED.batch(4).to_torch(), numbers(9).batch(2).to_torch(), ckpt_path=checkpoint)
+    training = training or SHUFFLED.batch(4).to_torch(seed=0)
+    trainer.fit(model, training, numbers(9).batch(2).to_torch(), ckpt_path=checkpoint)
     return model
 
 
@@ -60,6 +61,32 @@ def checkpoints(tmp_path_factory):
 )
 def test_lightning_resumes_from_any_checkpoint(checkpoints, name, steps):
     assert fit(checkpoints / f"{name}.ckpt").trained == STREAM[samples_in(steps) :]
+
+
+@pytest.mark.parametrize("size", [2, 12])
+@pytest.mark.parametrize(("name", "steps"), [("step=1", 1), ("step=5", 5), ("step=6", 6), ("epoch=0", 6)])
+def test_lightning_resumes_with_steps_of_another_size(checkpoints, name, steps, size):
+    """To Lightning's count of batches, another batch size is the same as another number of ranks."""
+    same, other = (fit(checkpoints / f"{name}.ckpt", training=SHUFFLED.batch(n).to_torch()) for n in (4, size))
+    assert other.trained == STREAM[samples_in(steps) :]
+    assert other.validated == same.validated
+
+
+def test_lightning_refuses_steps_of_another_size_for_several_loaders(tmp_path):
+    def loaders(size):
+        return {name: SHUFFLED.batch(size).to_torch("id", seed=0) for name in ("id", "other")}
+
+    fit(callbacks=[ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=4)], training=loaders(4), max_steps=4)
+    assert fit(tmp_path / "step=4.ckpt", training=loaders(4)).trained == STREAM[16:]
+    with pytest.raises(ValueError, match="same batch size times the number of ranks"):
+        fit(tmp_path / "step=4.ckpt", training=loaders(8))
+
+
+def test_lightning_saves_no_batch_that_it_only_fetched(tmp_path):
+    endless, saver = SHUFFLED.repeat().batch(4), ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=2)
+    first = fit(callbacks=[saver], training=endless.to_torch(seed=0), max_steps=2)
+    second = fit(tmp_path / "step=2.ckpt", training=endless.to_torch(), max_steps=4)
+    assert first.trained + second.trained == ids(endless.take(4).to_numpy(seed=0))
 
 
 def test_lightning_with_limited_epochs_still_reshuffles():
@@ -83,11 +110,11 @@ def test_the_hugging_face_recipe_trains_evaluates_and_resumes(tmp_path, accumula
     trainer_class = runpy.run_path(ROOT / "examples/hugging_face.py")["HeadraceTrainer"]
     dataset = hr.from_arrays({"id": np.arange(22), "labels": np.zeros(22, np.float32)})
 
-    def train(checkpoint=None):
+    def train(checkpoint=None, size=4):
         arguments = TrainingArguments(
             tmp_path,
             num_train_epochs=3,
-            per_device_train_batch_size=4,
+            per_device_train_batch_size=size,
             gradient_accumulation_steps=accumulation,
             save_steps=1,
             report_to="none",
@@ -103,3 +130,5 @@ def test_the_hugging_face_recipe_trains_evaluates_and_resumes(tmp_path, accumula
     assert train() == stream
     for updates in (2, 6, 7):
         assert train(updates) == stream[samples_in(updates * accumulation) :]
+    with pytest.raises(ValueError, match="product of ranks"):
+        train(2, size=12)

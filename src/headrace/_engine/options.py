@@ -31,7 +31,7 @@ class DeliveryOptions(TypedDict, total=False):
     prefetch: int | None
     rank: int | Literal["auto"] | None
     world_size: int | None
-    remainder: Literal["wrap", "mask", "drop"] | None
+    remainder: Literal["short", "wrap", "mask", "drop"] | None
     on_error: Literal["raise", "replace", "mask"]
     max_errors: int | None
     executor: Literal["threads", "processes", "ray"]
@@ -51,13 +51,14 @@ class Options:
     on_error: str = "raise"
     max_errors: int | None = 100
     executor: str = "threads"
+    has_default_seed: bool = False
 
     @classmethod
     def given(cls, columns: Sequence[str] | str | None, options: Mapping[str, Any]) -> "Options":
         for name in options.keys() - DeliveryOptions.__annotations__.keys():
             instead = _INSTEAD.get(name, f"one of {', '.join(DeliveryOptions.__annotations__)}")
             raise TypeError(f"A loader has no option {name!r}. Use {instead}.")
-        return cls(columns, **options)
+        return cls(columns, has_default_seed="seed" not in options, **options)
 
     def __post_init__(self) -> None:
         self.seed = whole_number("seed", self.seed)
@@ -65,7 +66,7 @@ class Options:
             setattr(self, name, optional_whole_number(name, getattr(self, name)))
         for name in ("steps_per_epoch", "world_size"):
             setattr(self, name, optional_whole_number(name, getattr(self, name), 1))
-        require_choice("remainder", self.remainder, (None, "wrap", "mask", "drop"))
+        require_choice("remainder", self.remainder, (None, "short", "wrap", "mask", "drop"))
         require_choice("on_error", self.on_error, ("raise", "replace", "mask"))
         require_choice("executor", self.executor, ("threads", "processes", "ray"))
         if self.threads == 0 and self.executor != "threads":

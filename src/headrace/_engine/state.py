@@ -13,6 +13,8 @@ from headrace._sources.reading import Bookmark, latest_bookmark
 VERSION = 1
 _KEYS = {"version", "seed", "epoch", "delivered", "fingerprint"}
 _FIRST_KEYED_EPOCH = "first_keyed_epoch"
+# The first release filled the last step of several ranks. Its states lack this key, and finish their epoch that way.
+_SHARES_LAST_STEP = "shares_last_step"
 
 
 def encode_state(
@@ -28,6 +30,8 @@ def encode_state(
     }
     if (first := first_keyed_epoch(plan.chain)) is not None:
         state[_FIRST_KEYED_EPOCH] = first
+    if not cursor.wraps:
+        state[_SHARES_LAST_STEP] = True
     if (bookmark := latest_bookmark(bookmarks, *schedule.on_stream(cursor))).mark:
         state["cursor"] = [bookmark.position, *bookmark.mark]
     return state if schedule.steps_per_epoch is None else {**state, "stream_start": cursor.stream_start}
@@ -54,8 +58,8 @@ def decode_state(plan: Plan, schedule: Schedule, state: Mapping[str, Any]) -> tu
         raise ValueError(f"The state was saved {saved} steps_per_epoch, so make this loader {saved} it too.")
 
     names = ("seed", "epoch", "delivered", "stream_start")
-    seed, *numbers = (whole_number(f"The state's {name}", state.get(name, 0)) for name in names)
-    cursor = Cursor(*numbers)
+    seed, epoch, delivered, stream_start = (whole_number(f"The state's {name}", state.get(name, 0)) for name in names)
+    cursor = Cursor(epoch, delivered, stream_start, wraps=not state.get(_SHARES_LAST_STEP))
     if schedule.steps_per_epoch is None and schedule.length is not None and cursor.delivered > schedule.length:
         raise ValueError(f"The state has delivered {cursor.delivered} samples of only {schedule.length}.")
     if not isinstance(noted := state.get("cursor", []), Sequence):

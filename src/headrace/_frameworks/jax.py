@@ -33,16 +33,10 @@ class JaxTarget(Target):
         self._world_size = schedule.world_size
         self._has_64_bits = jax.dtypes.canonicalize_dtype(np.int64) == np.int64
         self._default_device = jax.config.jax_default_device
-        last = schedule.short_batch
         shardings = self._sharding.values() if isinstance(self._sharding, Mapping) else [self._sharding]
-        for pieces in map(_pieces_of_first_axis, shardings if plan.batching and not plan.batching.is_given else ()):
-            if schedule.global_batch % pieces:
-                raise ValueError(f"A global batch of {schedule.global_batch} cannot be split over {pieces} devices.")
-            if last % pieces:
-                raise ValueError(
-                    f"The last batch has {last} samples, which cannot be split over {pieces} devices. Pass "
-                    f'remainder="wrap", "mask" or "drop".'
-                )
+        if self._sharding is not None and plan.batching and not plan.batching.is_given:
+            for sharding in shardings:
+                _require_even_pieces(sharding, schedule)
 
     def send(self, batch: dict[str, Any]) -> Any:
         # Both settings belong to a thread, so the consumer's are repeated here.
@@ -84,6 +78,16 @@ def _device_named(platform: str) -> Any:
     except RuntimeError:
         found = sorted({device.platform for device in jax.local_devices()})
         raise RuntimeError(f"JAX has no {platform!r} device here, only {found}. Leave device out to use it.") from None
+
+
+def _require_even_pieces(sharding: Any, schedule: Schedule) -> None:
+    """It goes by all ranks' batches, so that all ranks raise."""
+    pieces = _pieces_of_first_axis(sharding)
+    if sharding.is_fully_addressable:  # Each rank splits its own batch.
+        pieces *= schedule.world_size
+    if schedule.global_batch % pieces:
+        raise ValueError(f"A global batch of {schedule.global_batch} cannot be split over {pieces} devices.")
+    schedule.require_even_last_step(pieces)
 
 
 def _pieces_of_first_axis(sharding: Any) -> int:

@@ -4,14 +4,14 @@ It is a `DataAdapter`. Keras does not export that class, but it is the only inpu
 read in order, with no conversion and no warning about shuffling.
 """
 
-import inspect
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from headrace._engine.options import asks_for_masks
-from headrace._engine.position import ONLY_A_PEEK
+from headrace._engine.position import ONLY_A_PEEK, Run
 from headrace._engine.producer import VALID
 from headrace._frameworks import missing
+from headrace._frameworks.keras_calls import Call, current_call, is_building_model
 from headrace._ragged import Ragged
 from headrace._storage.paths import PathLike
 from headrace._structure import Structure, arrange, names_in
@@ -22,11 +22,13 @@ try:
 except ImportError as error:
     raise missing("to_keras()", "Keras 3.7 or newer, and the backend that KERAS_BACKEND names", "keras") from error
 
+from headrace._frameworks import keras_masks
+
 if TYPE_CHECKING:
     from headrace._dataset import Dataset
     from headrace._frameworks.keras_callback import SavePosition
 
-_WEIGHT = "sample weight with the mask"
+_WEIGHT = "sample weight with the mask and the class's weight"
 _TENSORFLOW_PREFETCH = 2
 # How many batches TensorFlow may take for one that the trainer looks at.
 _TENSORFLOW_PEEK = 8
@@ -45,10 +47,8 @@ class KerasData(data_adapter.DataAdapter):  # type: ignore[misc]
 
         self._masks = asks_for_masks(options)
         self._weight = self._structure[2] if len(self._structure) > 2 else None
-        if self._masks:
-            if len(self._structure) < 2 or not isinstance(self._weight, str | None):
-                raise ValueError("Masked samples get a weight of 0, which needs y and at most one sample_weight.")
-            self._structure = (*self._structure[:2], _WEIGHT)
+        if self._masks and (len(self._structure) < 2 or not isinstance(self._weight, str | None)):
+            raise ValueError("Masked samples may get a weight of 0, which needs y and at most one sample_weight.")
         self._names = names + [VALID] * (self._masks and VALID not in names)
         self.loader = _loader_for_backend(dataset, self._names, options)
         """The `Loader` behind it, for `state_dict`, `load_state_dict` and `report`."""
@@ -75,27 +75,68 @@ class KerasData(data_adapter.DataAdapter):  # type: ignore[misc]
 
     @property
     def partial_batch_size(self) -> int | None:
-        return self.loader._schedule().short_batch or None
+        return self.loader._next_schedule().short_batch or None
 
     @property
     def has_partial_batch(self) -> bool:
         return self.partial_batch_size is not None
 
-    def _columns(self, peek_steps: int = 1) -> Iterator[dict[str, Any]]:
-        # To build a model, Keras takes as many batches as it runs in one execution, and drops them.
-        for values in self.loader._iterate(ONLY_A_PEEK if _is_building_model() else peek_steps):
-            columns = dict(zip(self._names, values, strict=True))
+    def _checked_call(self) -> Call:
+        call = current_call(self)
+        if call.class_weight is not None:
+            if len(self._structure) < 2 or not isinstance(self._structure[1], str):
+                raise ValueError("class_weight needs one column as y. For several outputs, use columns of weights.")
+            if self._weight is not None:
+                raise ValueError("Pass class_weight to fit() or sample_weight to to_keras(), not both.")
+        if keras_masks.needs_whole_batches():
+            self.loader._next_schedule().require_even_last_step(1)
             if self._masks:
-                columns[_WEIGHT] = columns[VALID] * (1.0 if self._weight is None else columns[self._weight])
-            yield columns
+                keras_masks.require_weighted_metrics(call)
+        return call
+
+    def _makes_weights(self, call: Call) -> bool:
+        return self._masks or call.class_weight is not None
+
+    def _structure_for(self, call: Call) -> Structure:
+        return (*self._structure[:2], _WEIGHT) if self._makes_weights(call) else self._structure
+
+    def _steps(self, call: Call, peek_steps: int, keeps_rows: bool) -> Iterator[tuple[Run, dict[str, Any]]]:
+        for values in self.loader._iterate(peek_steps):
+            run, columns = self.loader._position.latest, dict(zip(self._names, values, strict=True))
+            if self._makes_weights(call):
+                columns[_WEIGHT] = self._weights(columns, call)
+            if self._masks and keeps_rows and call.method == "evaluate":
+                # Keras divides the loss by all rows, so the real ones weigh that much more.
+                columns[_WEIGHT] = columns[_WEIGHT] / keras_masks.share_of_real_rows(run)
+            yield run, columns
+
+    def _weights(self, columns: dict[str, Any], call: Call) -> Any:
+        if call.class_weight is not None:
+            weights = _class_weights(columns[self._structure[1]], call.class_weight)
+            return weights * keras.ops.convert_to_numpy(columns[VALID]) if self._masks else weights
+        if self._weight is None:
+            return columns[VALID] * 1.0
+        weights = columns[self._weight]
+        return columns[VALID].reshape(-1, *[1] * (weights.ndim - 1)) * weights
+
+    def _columns(self, call: Call, peek_steps: int = 1) -> Iterator[dict[str, Any]]:
+        # To build a model, Keras takes as many batches as it runs in one execution, and drops them.
+        is_building = is_building_model()
+        keeps_rows = is_building or keras_masks.needs_whole_batches()
+        steps = self._steps(call, ONLY_A_PEEK if is_building else peek_steps, keeps_rows)
+        if keeps_rows or not self._may_have_masked_rows():
+            yield from (columns for _, columns in steps)
+        else:
+            yield from keras_masks.without_masked_rows(steps, call, self.loader._options.on_error == "mask")
+
+    def _may_have_masked_rows(self) -> bool:
+        return self._masks or self.loader._schedule().world_size > 1
 
     def _batches(self) -> Iterator[Any]:
-        for columns in self._columns():
-            for name, value in columns.items():
-                if isinstance(value, list | Ragged):
-                    fix = "Use batch(pad=...)" if isinstance(value, Ragged) else "Decode it, or turn it into numbers"
-                    raise TypeError(f"Keras on {keras.backend.backend()} cannot take the column {name!r}. {fix}.")
-            yield arrange(self._structure, columns)
+        """The call is looked up at once, as Keras may take the batches from elsewhere."""
+        call = self._checked_call()
+        structure = self._structure_for(call)
+        return (arrange(structure, _dense(columns)) for columns in self._columns(call))
 
     def get_torch_dataloader(self) -> Iterator[Any]:
         return self._batches()
@@ -109,14 +150,30 @@ class KerasData(data_adapter.DataAdapter):  # type: ignore[misc]
         return data_adapter_utils.super_batch_iterator(self._batches(), super_batch, stack_fn=keras.ops.stack)
 
     def get_tf_dataset(self) -> Any:
-        from headrace._frameworks.tensorflow import dataset_from, signature_of
+        from headrace._frameworks.tensorflow import dataset_from, signature_of, weights_spec
 
-        signature = signature_of(self.loader)
-        if self._masks:
-            signature[_WEIGHT] = type(signature[VALID])(signature[VALID].shape, "float32")
+        call = self._checked_call()
+        signature = signature_of(self.loader, rows_vary=self._may_have_masked_rows())
+        if self._makes_weights(call):
+            like = signature[self._weight or self._names[0]]
+            signature[_WEIGHT] = weights_spec(like.shape if self._weight else like.shape[:1])
         # No cardinality is asserted, as a resumed epoch is shorter. Keras takes the length from `num_batches`.
-        dataset = dataset_from(lambda: self._columns(_TENSORFLOW_PEEK), signature, self._structure)
+        dataset = dataset_from(lambda: self._columns(call, _TENSORFLOW_PEEK), signature, self._structure_for(call))
         return dataset.prefetch(_TENSORFLOW_PREFETCH)
+
+
+def _class_weights(labels: Any, class_weight: Any) -> Any:
+    if labels.ndim > 2:
+        raise ValueError("class_weight needs one label for each sample. Pass a column of weights as sample_weight.")
+    return data_adapter_utils.class_weight_to_sample_weights(labels, class_weight)
+
+
+def _dense(columns: dict[str, Any]) -> dict[str, Any]:
+    for name, value in columns.items():
+        if isinstance(value, list | Ragged):
+            fix = "Use batch(pad=...)" if isinstance(value, Ragged) else "Decode it, or turn it into numbers"
+            raise TypeError(f"Keras on {keras.backend.backend()} cannot take the column {name!r}. {fix}.")
+    return columns
 
 
 def _loader_for_backend(dataset: "Dataset", names: list[str], options: Mapping[str, Any]) -> Any:
@@ -126,11 +183,3 @@ def _loader_for_backend(dataset: "Dataset", names: list[str], options: Mapping[s
     if backend == "jax" and keras.distribution.distribution() is None:  # A distribution places batches itself.
         return dataset.to_jax(names, **options)
     return dataset.to_numpy(names, **options)
-
-
-def _is_building_model() -> bool:
-    """No hook tells this peek from the start of an epoch, and it may take any number of batches."""
-    frame = inspect.currentframe()
-    while frame and frame.f_code.co_name != "_symbolic_build":
-        frame = frame.f_back
-    return frame is not None

@@ -26,7 +26,10 @@ class SavePosition(keras.callbacks.Callback):  # type: ignore[misc]
 
     def state_dict(self) -> dict[str, Any]:
         """For `Loader.load_state_dict`. Its `epoch` is the `initial_epoch` to go on with."""
-        return self._loader._state_after(self._run, self._trained)
+        steps = self._trained
+        for skipped in self._run.skipped if self._run else ():
+            steps += skipped <= steps
+        return self._loader._state_after(self._run, steps)
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._run, self._is_first_epoch = None, True
@@ -46,7 +49,7 @@ class SavePosition(keras.callbacks.Callback):  # type: ignore[misc]
         if run is not self._run:
             self._run, self._trained = run, 0
         steps, self._steps_in_epoch = batch + 1 - self._steps_in_epoch, batch + 1
-        self._trained = min(self._trained + steps, run.delivered)
+        self._trained = min(self._trained + steps, run.delivered - len(run.skipped))
         self._steps_unsaved += steps
         if self._every is not None and self._steps_unsaved >= self._every:
             self._save()

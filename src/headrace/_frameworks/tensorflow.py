@@ -31,28 +31,68 @@ def to_tensorflow(dataset: "Dataset", columns: Structure, options: DeliveryOptio
     if (structure := columns or dataset._item_structure()) is None:
         structure = {name: name for name in [*dataset.schema, *[VALID] * asks_for_masks(options)]}
     loader = dataset.to_numpy(list(dict.fromkeys(names_in(structure))), **options)
-    signature = signature_of(loader)
-    pipeline = dataset_from(
-        lambda: (dict(zip(signature, values, strict=True)) for values in loader), signature, structure
-    )
+    if loader._safeguards:  # TensorFlow would not ask for a batch, and so get no error.
+        loader._safeguards.require_steps(loader._schedule())
+    signature, has_fixed_rows = signature_of(loader), not _rows_may_vary(loader)
+
+    def batches() -> Iterable[Mapping[str, Any]]:
+        if has_fixed_rows and _rows_may_vary(loader):
+            raise ValueError(
+                "This epoch ends with a short batch, as its state was saved with another batch size or number of "
+                'ranks, but the signature has full batches only. Pass remainder="short" to to_tensorflow().'
+            )
+        return (dict(zip(signature, values, strict=True)) for values in loader)
+
+    pipeline = dataset_from(batches, signature, structure)
     steps, stream = loader._steps(), loader._plan.stream
     if not stream or loader._options.steps_per_epoch:  # An iterable's own length may be an estimate.
-        pipeline = pipeline.apply(
-            tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY if steps is None else steps)
-        )
+        cardinality = tf.data.INFINITE_CARDINALITY if steps is None else steps
+        pipeline = pipeline.apply(tf.data.experimental.assert_cardinality(cardinality))
+        if steps is not None:
+            pipeline = _ending_with_epoch(pipeline, loader, steps)
     pipeline.loader = loader
     return pipeline
 
 
-def signature_of(loader: Loader) -> dict[str, Any]:
+def _ending_with_epoch(pipeline: Any, loader: Loader, steps: int) -> Any:
+    """Lets a resumed pass end early, which `assert_cardinality` takes for an error, and keeps the cardinality.
+
+    Without one, Keras would cut all later epochs to the length of the first. So the pipeline is zipped with a counter
+    of the pass's steps, whose own cardinality comes from a declared shape, which TensorFlow does not check.
+    """
+
+    def steps_left() -> Any:
+        return np.int64(loader._steps(loader._next_start()) or 0)
+
+    def count(_: Any) -> Any:
+        left = tf.reshape(tf.numpy_function(steps_left, [], tf.int64), [1])
+        ticks = tf.zeros(left, tf.bool)
+        ticks.set_shape([steps])
+        return ticks
+
+    counter = tf.data.Dataset.from_tensors(0).map(count).unbatch()
+    # TensorFlow would make a `map` parallel, which reads ahead and so turns a peek into an epoch.
+    return tf.data.Dataset.zip(counter, pipeline).scan(0, lambda state, pair: (state, pair[1]))
+
+
+def _rows_may_vary(loader: Loader) -> bool:
+    batching = loader._plan.batching
+    if loader._plan.stream or (batching and (batching.calls_functions or batching.is_nested)):
+        return True
+    is_short = loader._schedule().short_batch or loader._next_schedule().short_batch
+    return bool(is_short) or loader._options.remainder == "short"
+
+
+def weights_spec(shape: Any) -> Any:
+    return tf.TensorSpec(shape, tf.float32)
+
+
+def signature_of(loader: Loader, rows_vary: bool = False) -> dict[str, Any]:
     """For each of the loader's columns."""
     schema = {VALID: Feature("bool"), **loader._dataset.schema}
     require_columns(loader._options.names, schema)
-    batching, schedule = loader._plan.batching, loader._schedule()
-    may_vary = (
-        schedule.short_batch or loader._plan.stream or (batching and (batching.calls_functions or batching.is_nested))
-    )
-    rows = None if may_vary else schedule.batch_size
+    batching = loader._plan.batching
+    rows = None if rows_vary or _rows_may_vary(loader) else loader.batch_size
     signature = {name: _spec(name, schema[name], batching, rows) for name in loader._options.names}
     stream = loader._plan.stream
     return _as_the_stream_gives(signature, loader._dataset._plan, stream) if stream and stream.batched else signature

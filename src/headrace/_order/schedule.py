@@ -1,6 +1,7 @@
 """Cuts epochs into steps and steps into ranks."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ class Cursor(NamedTuple):
     delivered: int = 0
     stream_start: int = 0
     """With `steps_per_epoch`, the samples of the stream that came before this epoch."""
+    wraps: bool = False
+    """Whether several ranks fill this epoch's last step, as they did in the release that saved its state."""
 
 
 class Rows(NamedTuple):
@@ -23,6 +26,7 @@ class Rows(NamedTuple):
     epochs: Array
     places: Array
     valid: Array | None
+    """False for the rows that only fill the last step, unless the user asked to wrap."""
 
 
 @dataclass(frozen=True)
@@ -34,16 +38,46 @@ class Schedule:
     rank: int = 0
     world_size: int = 1
     steps_per_epoch: int | None = None
+    resumed_at: int = 0
+    """The samples of the epoch that came before the first step, perhaps in batches of another size."""
+
+    def starting_at(self, cursor: Cursor) -> "Schedule":
+        """The schedule of an iteration that begins there."""
+        wraps = cursor.wraps and self.remainder == "short" and self.world_size > 1
+        return replace(self, remainder="wrap" if wraps else self.remainder, resumed_at=cursor.delivered)
 
     @property
     def global_batch(self) -> int:
         return self.batch_size * self.world_size
 
     @property
+    def short_step(self) -> int:
+        """The samples of a last step that is not full, over all ranks, or 0."""
+        if self.remainder != "short" or self.steps_per_epoch is not None or self.length is None:
+            return 0
+        return (self.length - self.resumed_at) % self.global_batch
+
+    @property
     def short_batch(self) -> int:
-        """The rows of a last batch that is not full, or 0."""
-        is_short = self.remainder == "short" and self.steps_per_epoch is None
-        return (self.length or 0) % self.batch_size if is_short else 0
+        """The rows of this rank's last batch if it is not full, or 0."""
+        if not self.short_step:
+            return 0
+        return max(len(self._share(self.short_step)), 1) % self.batch_size
+
+    def require_even_last_step(self, devices: int) -> None:
+        """For a framework that makes one array of all ranks' batches, and splits it over its devices."""
+        pieces = math.lcm(devices, self.world_size)
+        if self.short_step % pieces:
+            raise ValueError(
+                f"The last batch has {self.short_step} samples, which cannot be split over {pieces} devices. Pass "
+                f'remainder="mask" to evaluate, or "wrap" or "drop" to train.'
+            )
+
+    def _share(self, samples: int) -> range:
+        """This rank's part of a short step. The first ranks take one sample more than the others."""
+        each, extra = divmod(samples, self.world_size)
+        first = self.rank * each + min(self.rank, extra)
+        return range(first, first + each + (self.rank < extra))
 
     def steps_left(self, cursor: Cursor) -> int | None:
         if self.steps_per_epoch is not None:
@@ -89,9 +123,12 @@ class Schedule:
             epochs, places = np.divmod(places, self.length) if self.length else (np.array([0]), places)
             return Rows(epochs, places, None)
         epochs = np.array([cursor.epoch])
-        if self.length is None or places[-1] < self.length:
+        last_step = cursor.delivered + (first_step + steps - 1) * self.global_batch
+        if self.length is None or last_step + self.global_batch <= self.length:
             return Rows(epochs, places, None)
-        valid = places < self.length
         if self.remainder == "short":
-            return Rows(epochs, places[valid], None)
-        return Rows(epochs, places % self.length, valid if self.remainder == "mask" else None)
+            # A rank with no sample would miss the step and hang the others, so it takes one from past the end.
+            share = self._share(self.length - last_step) or range(self.rank, self.rank + 1)
+            places = np.append(places[: -self.batch_size], last_step + np.array(share))
+        valid = None if self.remainder == "wrap" else places < self.length
+        return Rows(epochs, places % self.length, valid)

@@ -1,0 +1,98 @@
+"""Keeps masked samples, and those that only fill a last step, out of Keras's loss and metrics.
+
+A weight of 0 does not do that: the loss is divided by all rows, and `metrics=` ignores weights. So the rows are taken
+out of their batch. Only a distribution that splits whole batches over devices has to make do with weights.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+
+from headrace._engine.position import Run
+from headrace._engine.producer import VALID
+from headrace._frameworks.keras_calls import Call
+from headrace._memory import Array
+from headrace._ragged import Ragged, ragged_from
+
+Batch = dict[str, Any]
+
+
+def needs_whole_batches() -> bool:
+    distribution = keras.distribution.distribution()
+    if keras.backend.backend() == "torch" and isinstance(distribution, keras.distribution.DataParallel):
+        return False  # Each process keeps its batch to itself.
+    return distribution is not None
+
+
+def without_masked_rows(steps: Iterable[tuple[Run, Batch]], call: Call, masks_errors: bool) -> Iterator[Batch]:
+    """Ranks add their metrics up in every step, so a rank must take a step even if it has nothing to count."""
+    held_back: Batch | None = None
+    for run, batch in steps:
+        is_last = run.delivered == run.steps
+        is_shared = run.schedule.world_size > 1
+        # Looking at a mask waits for its device. A prediction that is left out would shift all later ones.
+        may_have_damage = masks_errors and call.method != "predict"
+        if VALID in batch and (may_have_damage or (is_last and not masks_errors)):
+            counted = _rows(batch, np.flatnonzero(keras.ops.convert_to_numpy(batch[VALID])))
+        elif is_last and _ends_with_filling(run):
+            counted = _rows(batch, np.arange(0))
+        else:
+            counted = batch
+
+        if call.method == "fit":
+            if _size(counted):
+                yield counted
+            elif is_shared:
+                yield batch  # An empty batch would spoil a batch normalisation.
+            else:
+                run.skipped.append(run.delivered - 1)
+        elif run.delivered + 1 == run.steps and (size := _size(counted)) > 1 and _ends_with_filling(run):
+            held_back = _rows(counted, np.arange(size - 1, size))  # Not every model can take an empty batch.
+            yield _rows(counted, np.arange(size - 1))
+        elif _size(counted) or is_shared:
+            yield held_back or counted
+
+
+def _ends_with_filling(run: Run) -> bool:
+    """Whether this rank has no sample of its own in the last step."""
+    assert run.steps
+    valid = run.schedule.rows(run.start, run.steps - 1, 1).valid
+    return valid is not None and not valid.any()
+
+
+def _size(batch: Batch) -> int:
+    return len(next(iter(batch.values())))
+
+
+def _rows(batch: Batch, rows: Array) -> Batch:
+    if len(rows) == _size(batch):
+        return batch
+    return {name: _rows_of(column, rows) for name, column in batch.items()}
+
+
+def _rows_of(column: Any, rows: Array) -> Any:
+    if isinstance(column, list):
+        return [column[row] for row in rows]
+    if isinstance(column, Ragged):
+        return ragged_from([column[row] for row in rows.tolist()]) if len(rows) else column[:0]
+    return column[rows]
+
+
+def require_weighted_metrics(call: Call) -> None:
+    """For masked rows that must stay in their batches."""
+    compiled = getattr(call.model, "_compile_metrics", None)
+    if call.method != "predict" and compiled is not None and compiled._user_metrics:
+        raise ValueError(
+            "Under a distribution, masked samples stay in their batches with a weight of 0, which the metrics of "
+            "compile(metrics=...) ignore. Pass them as weighted_metrics instead."
+        )
+
+
+def share_of_real_rows(run: Run) -> float:
+    """Of the rows that an epoch of whole batches has, with the last step filled up."""
+    schedule = run.schedule
+    if schedule.remainder != "mask" or schedule.steps_per_epoch or not schedule.length or not run.steps:
+        return 1.0
+    return (schedule.length - run.start.delivered) / (run.steps * schedule.global_batch)

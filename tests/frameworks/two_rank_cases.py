@@ -1,0 +1,121 @@
+"""test_distributed.py runs this on two ranks. All cases share one job, as starting it takes seconds."""
+
+import runpy
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+
+import headrace as hr
+from headrace._frameworks import agreement
+
+dist.init_process_group("gloo")
+RANK = dist.get_rank()
+NUMBERS = hr.from_arrays({"id": np.arange(40)})
+SHUFFLED = NUMBERS.shuffle().batch(4)
+# With batches of 4, the last step has 3 and 2 samples, or 1 and none. The last count fills no step at all.
+COUNTS = (13, 9, 1)
+
+
+def train(loader):
+    """All ranks' ids. Each step waits for the other rank."""
+    seen = []
+    for batch in loader:
+        dist.all_gather_object(shares := [None, None], batch.tolist())
+        seen += shares[0] + shares[1]
+    return sorted(seen)
+
+
+def ranks_that_differ_are_refused():
+    agreement._PATIENCE_SECONDS = 60  # So that both ranks raise, however busy the machine is.
+    loaders = [
+        ("seed", SHUFFLED.to_numpy(rank="auto", seed=42 + RANK)),
+        ("seed", NUMBERS.resample(np.ones(40)).batch(4).to_numpy(rank=RANK, world_size=2, seed=RANK)),
+        ("data", NUMBERS.shuffle(seed=RANK).batch(4).to_numpy(rank="auto")),
+        ("data", hr.from_arrays({"id": np.arange(40) + RANK}).batch(4).to_numpy(rank="auto")),
+        ("batch size", NUMBERS.batch(4 + RANK).to_numpy(rank="auto")),
+        ("number of steps", SHUFFLED.to_numpy(rank="auto", steps_per_epoch=3 + RANK)),
+    ]
+    for difference, loader in loaders:
+        with pytest.raises(ValueError, match=f"ranks differ in their {difference}"):
+            next(iter(loader))
+
+
+def a_state_that_only_one_rank_loads_is_refused():
+    loader = SHUFFLED.to_numpy(rank="auto")
+    if RANK == 0:
+        loader.load_state_dict(loader.state_dict() | {"epoch": 3})
+    batches = iter(loader)
+    next(batches)
+    if RANK == 0:
+        next(batches)
+    dist.barrier()
+    if RANK == 1:
+        with pytest.raises(ValueError, match=r"position.*epoch 0.*epoch 3.*load_state_dict"):
+            next(batches)
+
+
+def seeds_may_differ_where_the_order_does_not():
+    loader = NUMBERS.shuffle(seed=1).batch(4).to_numpy("id", rank="auto", seed=RANK)
+    assert train(loader) == list(range(40))
+
+
+def one_rank_may_iterate_alone():
+    agreement._PATIENCE_SECONDS = 0.05
+    if RANK == 0:
+        assert len(list(NUMBERS.batch(10).to_numpy(rank="auto"))) == 2
+    loader = SHUFFLED.to_numpy("id", rank="auto")
+    if RANK == 0:
+        assert len(list(islice(loader, 3))) == 3
+    dist.barrier()
+    loader.load_state_dict(loader.state_dict() | {"epoch": 2, "delivered": 0, "seed": 7})
+    assert train(loader) == list(range(40))
+
+
+def keras_counts_each_sample_once():
+    import keras
+
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, kernel_initializer="ones")])
+    model.compile(keras.optimizers.SGD(0.0), "mae", metrics=["mae"])
+    for count in COUNTS:
+        table = hr.from_arrays({"x": np.arange(1, count + 1, dtype=np.float32)[:, None], "y": np.zeros(count)})
+        for options in ({}, {"remainder": "mask"}):
+            data = table.batch(4).to_keras("x", "y", rank="auto", **options)
+            assert model.evaluate(data, verbose=0) == pytest.approx([(count + 1) / 2] * 2)
+
+
+class Mean(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.ones(()))
+
+    def forward(self, labels):
+        return {"loss": labels.mean() * self.weight, "logits": labels * 2}
+
+
+def the_hugging_face_recipe_counts_each_sample_once():
+    from transformers import TrainingArguments
+
+    trainer_class = runpy.run_path(Path(__file__).parents[2] / "examples/hugging_face.py")["HeadraceTrainer"]
+    arguments = TrainingArguments(
+        "runs", per_device_eval_batch_size=4, report_to="none", use_cpu=True, disable_tqdm=True, ddp_backend="gloo"
+    )
+    trainer = trainer_class(Mean(), arguments)
+    for count in COUNTS:
+        labels = np.arange(1, count + 1, dtype=np.float32)
+        result = trainer.predict(hr.from_arrays({"labels": labels}))
+        assert (result.label_ids.tolist(), result.predictions.tolist()) == (labels.tolist(), (labels * 2).tolist())
+        assert result.metrics["test_loss"] == pytest.approx(labels.mean())
+
+
+ranks_that_differ_are_refused()
+a_state_that_only_one_rank_loads_is_refused()
+seeds_may_differ_where_the_order_does_not()
+one_rank_may_iterate_alone()
+keras_counts_each_sample_once()
+the_hugging_face_recipe_counts_each_sample_once()
+dist.barrier()
+dist.destroy_process_group()
