@@ -1,6 +1,7 @@
 """test_distributed.py runs this on two ranks. All cases share one job, as starting it takes seconds."""
 
 import runpy
+import sys
 from itertools import islice
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import torch.distributed as dist
 import headrace as hr
 from headrace._frameworks import agreement
 
+sys.modules["tensorflow"] = None  # Keras would import it, which is slow, and it clashes with Transformers.
 dist.init_process_group("gloo")
 RANK = dist.get_rank()
 NUMBERS = hr.from_arrays({"id": np.arange(40)})
@@ -79,12 +81,13 @@ def keras_counts_each_sample_once():
     import keras
 
     model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, kernel_initializer="ones")])
-    model.compile(keras.optimizers.SGD(0.0), "mae", metrics=["mae"])
+    model.compile(keras.optimizers.SGD(0.0), "mae", metrics=["mae"], weighted_metrics=["mae"])
     for count in COUNTS:
         table = hr.from_arrays({"x": np.arange(1, count + 1, dtype=np.float32)[:, None], "y": np.zeros(count)})
         for options in ({}, {"remainder": "mask"}):
             data = table.batch(4).to_keras("x", "y", rank="auto", **options)
-            assert model.evaluate(data, verbose=0) == pytest.approx([(count + 1) / 2] * 2)
+            results = model.evaluate(data, verbose=0, return_dict=True)
+            assert list(results.values()) == pytest.approx([(count + 1) / 2] * 3), results
 
 
 class Mean(torch.nn.Module):

@@ -129,14 +129,19 @@ class KerasData(data_adapter.DataAdapter):  # type: ignore[misc]
         else:
             yield from keras_masks.without_masked_rows(steps, call, self.loader._options.on_error == "mask")
 
+    @property
+    def _is_shared(self) -> bool:
+        return self.loader._schedule().world_size > 1
+
     def _may_have_masked_rows(self) -> bool:
-        return self._masks or self.loader._schedule().world_size > 1
+        return self._masks or self._is_shared
 
     def _batches(self) -> Iterator[Any]:
         """The call is looked up at once, as Keras may take the batches from elsewhere."""
         call = self._checked_call()
         structure = self._structure_for(call)
-        return (arrange(structure, _dense(columns)) for columns in self._columns(call))
+        batches = (arrange(structure, _dense(columns)) for columns in self._columns(call))
+        return (keras_masks.with_weight_if_empty(batch) for batch in batches) if self._is_shared else batches
 
     def get_torch_dataloader(self) -> Iterator[Any]:
         return self._batches()

@@ -27,32 +27,43 @@ def needs_whole_batches() -> bool:
 
 
 def without_masked_rows(steps: Iterable[tuple[Run, Batch]], call: Call, masks_errors: bool) -> Iterator[Batch]:
-    """Ranks add their metrics up in every step, so a rank must take a step even if it has nothing to count."""
+    """Ranks exchange gradients or metrics in every step, so a rank must take a step even if it has nothing to count."""
     held_back: Batch | None = None
     for run, batch in steps:
-        is_last = run.delivered == run.steps
-        is_shared = run.schedule.world_size > 1
-        # Looking at a mask waits for its device. A prediction that is left out would shift all later ones.
-        may_have_damage = masks_errors and call.method != "predict"
-        if VALID in batch and (may_have_damage or (is_last and not masks_errors)):
-            counted = _rows(batch, np.flatnonzero(keras.ops.convert_to_numpy(batch[VALID])))
-        elif is_last and _ends_with_filling(run):
-            counted = _rows(batch, np.arange(0))
-        else:
-            counted = batch
-
+        counted = _counted(batch, run, call, masks_errors)
+        size, is_shared = _size(counted), run.schedule.world_size > 1
         if call.method == "fit":
-            if _size(counted):
+            if size:
                 yield counted
             elif is_shared:
-                yield batch  # An empty batch would spoil a batch normalisation.
+                yield _rows(batch, np.arange(1))  # An empty batch would spoil a batch normalisation.
             else:
                 run.skipped.append(run.delivered - 1)
-        elif run.delivered + 1 == run.steps and (size := _size(counted)) > 1 and _ends_with_filling(run):
-            held_back = _rows(counted, np.arange(size - 1, size))  # Not every model can take an empty batch.
+        elif size > 1 and run.delivered + 1 == run.steps and _ends_with_filling(run):
+            # One sample is kept for the last step, as not every model can take an empty batch.
+            held_back = _rows(counted, np.arange(size - 1, size))
             yield _rows(counted, np.arange(size - 1))
-        elif _size(counted) or is_shared:
-            yield held_back or counted
+        elif held_back:
+            yield held_back
+        elif size or (is_shared and keras.backend.backend() == "torch"):  # Only there do ranks add metrics up.
+            yield counted
+
+
+def _counted(batch: Batch, run: Run, call: Call, masks_errors: bool) -> Batch:
+    """Looking at a mask waits for its device, so it is done only where a row may be masked."""
+    is_last = run.delivered == run.steps
+    # Leaving out the prediction for a damaged sample would shift all later ones.
+    heeds_mask = call.method != "predict" if masks_errors else is_last
+    if VALID in batch and heeds_mask:
+        return _rows(batch, np.flatnonzero(keras.ops.convert_to_numpy(batch[VALID])))
+    return _rows(batch, np.arange(0)) if is_last and _ends_with_filling(run) else batch
+
+
+def with_weight_if_empty(parts: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Keras's loss of no samples is NaN, unless a weight gives it a second axis. Then it is 0, and counts for none."""
+    if len(parts) < 2 or len(keras.tree.flatten(parts[0])[0]):
+        return parts
+    return (*parts[:2], np.ones((1, 1), np.float32))
 
 
 def _ends_with_filling(run: Run) -> bool:
