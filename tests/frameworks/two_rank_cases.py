@@ -13,7 +13,7 @@ import torch.distributed as dist
 import headrace as hr
 from headrace._frameworks import agreement
 
-sys.modules["tensorflow"] = None  # Keras would import it, which is slow, and it clashes with Transformers.
+sys.modules["tensorflow"] = None  # Keras would import it, which takes seconds.
 dist.init_process_group("gloo")
 RANK = dist.get_rank()
 NUMBERS = hr.from_arrays({"id": np.arange(40)})
@@ -102,7 +102,7 @@ class Mean(torch.nn.Module):
 def the_hugging_face_recipe_counts_each_sample_once():
     from transformers import TrainingArguments
 
-    trainer_class = runpy.run_path(Path(__file__).parents[2] / "examples/hugging_face.py")["HeadraceTrainer"]
+    trainer_class = runpy.run_path(str(Path(__file__).parents[2] / "examples/hugging_face.py"))["HeadraceTrainer"]
     arguments = TrainingArguments(
         "runs", per_device_eval_batch_size=4, report_to="none", use_cpu=True, disable_tqdm=True, ddp_backend="gloo"
     )
