@@ -420,7 +420,7 @@ class Sampler:
         self._loader.set_epoch(epoch)
 
     def __len__(self) -> int:
-        """The samples that this rank gets in an epoch."""
+        """The samples that this rank gets in a whole epoch."""
         loader = self._loader
         size, short = loader.batch_size or 1, loader._schedule().short_batch
         return len(loader) * size - (size - short if short else 0)

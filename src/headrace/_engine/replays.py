@@ -1,7 +1,6 @@
 """Notices a program that makes a new loader for each epoch or step, and so gets the first epoch again and again."""
 
 from collections import Counter
-from contextlib import suppress
 
 from headrace._callers import warn_caller
 from headrace._plan.plan import Plan
@@ -19,7 +18,7 @@ def note_start(plan: Plan, rank: int) -> None:
     """A loader with the default seed begins its first epoch, which is random."""
     key = plan.description, rank
     _starts[key] += 1
-    is_finished = key in _finished and plan.fingerprint in _finished[key]
+    is_finished = key in _finished and _fingerprint(plan) in _finished[key]
     if is_finished or _starts[key] > _MOST_STARTS:
         warn_caller(
             f"This replays an epoch of {plan.description} that this process has had already, with the same order and "
@@ -32,5 +31,13 @@ def note_start(plan: Plan, rank: int) -> None:
 def note_finish(plan: Plan, rank: int) -> None:
     key = plan.description, rank
     del _starts[key]
-    with suppress(OSError):  # The epoch is delivered, so its files are free to go.
-        _finished.setdefault(key, set()).add(plan.fingerprint)
+    if fingerprint := _fingerprint(plan):
+        _finished.setdefault(key, set()).add(fingerprint)
+
+
+def _fingerprint(plan: Plan) -> str | None:
+    """A file that has gone since it was delivered must not fail the epoch for the sake of a warning."""
+    try:
+        return plan.fingerprint
+    except OSError:
+        return None
