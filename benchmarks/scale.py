@@ -46,7 +46,7 @@ class Cost(NamedTuple):
 def loader_of(source: Numbers, chain: str) -> hr.Loader:
     """Without threads, so that nothing is read ahead."""
     batches = CHAINS[chain](hr.from_source(source)).batch(BATCH)
-    return batches.to_numpy("id", rank=RANKS - 1, world_size=RANKS, threads=0)
+    return batches.to_numpy("id", rank=RANKS - 1, world_size=RANKS, threads=0, remainder="wrap")
 
 
 def late_state(size: int, chain: str) -> str:

@@ -37,6 +37,7 @@ def read_some(dataset: hr.Dataset, folder: Path, indexed: bool = True) -> None:
         parts.append(dataset.skip(max(len(dataset) - _ROWS, 1)))
     for part in parts:
         with clear_errors(folder), part.batch(_ROWS).to_numpy(threads=0) as loader:
+            loader._safeguards.allows_no_samples = True  # An empty file is no fault.
             list(loader)
             loader.state_dict()
 

@@ -27,7 +27,7 @@ def test_indexing():
 
 def test_a_last_batch_of_one_keeps_its_axis_or_is_dropped():
     assert [batch["image"].shape for batch in TABLE.batch(2)] == [(2, 4, 4), (2, 4, 4), (1, 4, 4)]
-    assert (len(TABLE.batch(2)), len(TABLE.batch(2, drop_last=True)), len(list(TABLE.batch(9, True)))) == (3, 2, 0)
+    assert (len(TABLE.batch(2)), len(TABLE.batch(2, drop_last=True)), len(TABLE.batch(9, True))) == (3, 2, 0)
 
 
 def test_order_methods_after_batch_count_batches():

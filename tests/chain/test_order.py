@@ -13,7 +13,7 @@ import headrace.transforms as T
 
 
 def order(dataset, **options):
-    return ids(dataset.batch(4096).to_numpy(**options))
+    return ids(dataset.batch(4096).to_numpy(**options)) if dataset else []
 
 
 def many_orders(length, count, **options):
