@@ -6,7 +6,7 @@
 
 namespace headrace {
 
-// Its length and its checksum. Never 0.
+// Its length and its checksum. Never 0. Sidecars store it, so it must never change.
 uint64_t identity_of(Bytes file);
 
 bool is_known_as_sound(uint64_t identity);

@@ -2,6 +2,7 @@
 #include "inflate.h"
 #include "mapped.h"
 #include "recipes.h"
+#include "sound_files.h"
 
 namespace headrace {
 namespace {
@@ -30,6 +31,27 @@ void render_images(nb::handle pixels, OutputBlobs::Arrays output_arrays) {
   for_each_mapped_row(recipes.size(), [&](size_t row) { render(recipes.of(row), stores, into[row]); });
 }
 
+auto check_jpegs(Blobs::Arrays arrays) {
+  const Blobs files(arrays);
+  std::vector<int64_t> verdicts(files.size());
+  for_each_row_without_gil(files.size(), [&](size_t row) {
+    if (detect_format(files[row]) != Format::kJpeg) return;
+    try {
+      decode_jpeg(files[row], Mode::kRgb, 1, std::nullopt);
+      verdicts[row] = identity_of(files[row]);
+    } catch (const BadData&) {
+      verdicts[row] = -1;
+    }
+  });
+  return to_numpy(std::move(verdicts));
+}
+
+void remember_sound_jpegs(Vector<int64_t> identities) {
+  WithoutGil released;
+  for (const int64_t identity : std::span(identities.data(), identities.size()))
+    if (identity > 0 && !is_known_as_sound(identity)) remember_as_sound(identity);
+}
+
 // The file with restart markers, which is itself if it had them, or None.
 nb::object tiled_jpeg(const nb::bytes& file, int64_t tile_width, int64_t fewest_columns, size_t most_bytes) {
   const Bytes bytes = as_span(file);
@@ -50,6 +72,8 @@ void bind_images(nb::module_& module) {
   module.attr("MAX_PIXELS") = kMaxPixels;
   module.attr("HAS_ISAL") = has_isal();
   module.def("image_headers", image_headers);
+  module.def("check_jpegs", check_jpegs);
+  module.def("remember_sound_jpegs", remember_sound_jpegs);
   module.def("tiled_jpeg", tiled_jpeg, "file"_a, nb::kw_only(), "tile_width"_a, "fewest_columns"_a, "most_bytes"_a);
   module.def("render_images", render_images);
 }

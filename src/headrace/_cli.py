@@ -152,6 +152,9 @@ def convert(
     tile_jpeg: Annotated[
         bool, typer.Option("--tile-jpeg", help="Rewrite JPEGs, losslessly, so that crops decode faster.")
     ] = False,
+    check_jpeg: Annotated[
+        bool, typer.Option("--check-jpeg", help="Note which JPEGs are sound, so that a first epoch need not check.")
+    ] = False,
     shuffle: Annotated[bool, typer.Option("--shuffle", help="Store in random order, for shuffle(window=).")] = False,
     shard_size: Annotated[str, typer.Option(metavar="SIZE", help="A new shard is begun past this.")] = "128MB",
     split: Split = None,
@@ -163,17 +166,21 @@ def convert(
     """Write data as standard TFRecord shards, with a sidecar of its columns, classes and offsets."""
     from headrace._commands.coordinates import require_no_pixel_positions
     from headrace._commands.images import Shrink, image_columns
+    from headrace._commands.sound_jpegs import note_sound_jpegs
     from headrace._commands.tiling import Tile
     from headrace._storage.bounded import parse_size
+    from headrace._storage.paths import absolute
 
     shard_bytes, found = parse_size(shard_size, "--shard-size"), _found(sources, storage_options, no_metadata)
     dataset = found.dataset(split)
     dataset = dataset.select_columns(columns.split(",")) if columns else dataset
     tiling = Tile()
+    given = {"--max-side": max_side, "--tile-jpeg": tile_jpeg, "--check-jpeg": check_jpeg}
+    option = next((name for name, value in given.items() if value), None)
+    images = image_columns(dataset, found.format) if option else []
+    if option and not images:
+        raise ValueError(f"{option} was given, but no column holds encoded images.")
     if ops := [*([Shrink(max_side)] if max_side else []), *([tiling] if tile_jpeg else [])]:
-        if not (images := image_columns(dataset, found.format)):
-            option = "--max-side" if max_side else "--tile-jpeg"
-            raise ValueError(f"{option} was given, but no column holds encoded images.")
         if max_side and not keep_positions:
             require_no_pixel_positions(dataset, images)
         dataset = dataset.transform(images, *ops)
@@ -183,6 +190,8 @@ def convert(
     typer.echo(f"Wrote {count:,} samples to {destination}, with the columns {', '.join(dataset.schema)}.")
     if tile_jpeg:
         typer.echo(tiling.summary())
+    if check_jpeg:
+        typer.echo(note_sound_jpegs(Path(absolute(destination)), images))
 
 
 @app.command(epilog=_examples("headrace verify 'shards/train-*.tfrecord'"))

@@ -83,6 +83,10 @@ def repeated_bytes(message: bytes, field: int, /) -> list[bytes]: ...
 def image_headers(files: _Blobs, upright: bool, /) -> _Array:
     """Returns four numbers an image: format (0 if not JPEG or PNG), orientation, height and width."""
 
+def check_jpegs(files: _Blobs, /) -> _Array:
+    """Returns a positive identity for each sound JPEG, -1 for each damaged one, and 0 for other files."""
+
+def remember_sound_jpegs(identities: _Array, /) -> None: ...
 def tiled_jpeg(file: bytes, *, tile_width: int, fewest_columns: int, most_bytes: int) -> bytes | None:
     """Returns the file itself if it is tiled already, and None if it cannot be. Raises ValueError if it is damaged."""
 

@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from headrace import _native
 from headrace._machine import available_cpus
 from headrace._progress import Progress
 from headrace._sources import sidecar
@@ -157,6 +158,8 @@ class Indexes:
             return None
         if not self.indexer.describes(listed.index, file):
             raise unusable(holder, "is damaged")
+        if listed.index.has_arrays({sidecar.SOUND_JPEGS: "<i8"}):
+            _native.remember_sound_jpegs(listed.index.arrays[sidecar.SOUND_JPEGS])
         return Shard(file, listed.index, False)
 
     def _add_dali(self, storage: Storage) -> None:

@@ -14,6 +14,8 @@ from headrace._memory import Array
 
 NAME = "headrace.index"
 VERSION = 1
+SOUND_JPEGS = "sound_jpegs"
+"""An optional array of a shard: the identities that the C++ core gave to its JPEGs that decode."""
 _MAGIC = b"HRSIDE\0"
 _HEADER = struct.Struct("<7sBQQ")
 _ARRAY_DTYPES = ("|u1", "<u4", "<i8")
