@@ -181,7 +181,8 @@ def test_8_leaves_no_thread_and_changes_no_file(dataset, data):
     def files():
         return {path: path.stat().st_mtime_ns for path in data.folder.rglob("*")}
 
-    gc.collect()
+    if worker_threads():
+        gc.collect()  # Another test's loader is still there.
     before, batches = files(), iter(loader_of(dataset.repeat(), 2, threads=3))
     next(batches)
     assert worker_threads()

@@ -155,14 +155,14 @@ def test_a_loader_that_ran_out_of_descriptors_works_and_caches_again(tmp_path, e
 def test_a_glob_never_silently_passes_over_a_folder(tmp_path, monkeypatch):
     for name in "ab":
         written(tmp_path / name, "jsonl")
-    listdir = os.listdir
+    scandir = os.scandir
 
     def failing(folder):
         if os.path.basename(folder) == "b":
             raise OSError(number, os.strerror(number), folder)
-        return listdir(folder)
+        return scandir(folder)
 
-    monkeypatch.setattr(os, "listdir", failing)
+    monkeypatch.setattr(os, "scandir", failing)
     number = errno.EMFILE
     with pytest.raises(OSError, match="Too many open files"):
         hr.read_jsonl(tmp_path / "*" / "*.jsonl")

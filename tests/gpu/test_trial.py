@@ -24,6 +24,7 @@ from headrace._gpu.compiling import Compiled
 JPEGS = [encoded(picture(40 + n, 50, seed=n)) for n in range(6)]
 OPS = T.DecodeImage(), T.RandomResizedCrop(16), T.Normalize(), T.RandomErasing()
 DATASET = hr.from_arrays({"image": JPEGS}).transform("image", *OPS).batch(3)
+EXPECTED = plain(list(DATASET.to_numpy(seed=0)))
 
 
 def spoil_a_pixel(kernel, slots, rows):
@@ -56,7 +57,7 @@ def in_child(tmp_path, monkeypatch):
 def test_a_child_tries_the_kernels_once_for_all_runs(untried, in_child, cache):
     in_child("import simulated_cuda\ngpu = simulated_cuda.SimulatedCuda().installed()\ngpu.__enter__()")
     with warnings.catch_warnings(action="error"):
-        assert plain(list(DATASET.to_torch(device="cuda", decode="gpu"))) == plain(list(DATASET))
+        assert plain(list(DATASET.to_torch(device="cuda", decode="gpu", seed=0))) == EXPECTED
         assert untried.launches.count("read_codes_kernel") == 2
         in_child("import os\nos._exit(9)")
         cuda_trial.trusted_kernels.cache_clear()
@@ -83,8 +84,8 @@ def test_a_loader_says_once_that_it_stays_on_the_cpu(untried, in_child, monkeypa
     in_child(fault) if fault else monkeypatch.setitem(sys.modules, "cuda.bindings", None)
     with warnings.catch_warnings(record=True, action="always") as said:
         for decode in ("auto", "gpu"):
-            loader = DATASET.to_torch(device="cuda", decode=decode)
-            assert plain(list(loader)) == plain(list(DATASET))
+            loader = DATASET.to_torch(device="cuda", decode=decode, seed=0)
+            assert plain(list(loader)) == EXPECTED
             assert "on the device" not in loader.explain()
     assert len(said) == 1
     assert re.search(f"decodes on the CPU.*{cause}", str(said[0].message))

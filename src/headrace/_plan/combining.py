@@ -80,7 +80,9 @@ class Concat(Union):
         self._starts = offsets_from([node.length for node in self.inputs[:-1]])
         last = self.inputs[-1].length
         self.length = None if last is None else int(self._starts[-1]) + last
-        self.schema = common_schema("concat", [node for node in self.inputs if node.length != 0] or self.inputs[:1])
+        # An inner concat has compared its own parts, which is slow for thousands of them.
+        compared = inputs if all(node.schema is not None for node in inputs) else self.inputs
+        self.schema = common_schema("concat", [node for node in compared if node.length != 0] or self.inputs[:1])
         self.classes = common_classes(self.inputs)
 
     def _routed(self, request: Request) -> tuple[Array, Request]:
