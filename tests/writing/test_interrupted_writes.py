@@ -13,7 +13,6 @@ from typer.testing import CliRunner
 
 import headrace as hr
 from headrace._cli import app
-from headrace._writing import publishing
 
 OLD, NEW = list(range(4)), list(range(10, 14))
 SHARD_BYTES = 60
@@ -58,15 +57,13 @@ def command(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
-@pytest.fixture(params=["exchange", "links", "copies"])
+@pytest.fixture(params=["links", "copies"])
 def system(request, monkeypatch):
     """What the file system can do."""
 
     def no_link(*arguments, **options):
         raise OSError(errno.EPERM, "Operation not permitted")
 
-    if request.param != "exchange":
-        monkeypatch.setattr(publishing, "_exchange", lambda first, second: False)
     if request.param == "copies":
         monkeypatch.setattr(os, "link", no_link)
     return request.param
@@ -92,7 +89,7 @@ def assert_is_tidy(folder):
 
 @pytest.mark.parametrize(
     ("system", "shard_bytes"),
-    [("exchange", SHARD_BYTES), ("links", SHARD_BYTES), ("copies", 1e6)],  # The same names as before, or others.
+    [("links", SHARD_BYTES), ("copies", 1e6)],  # The same names as before, or others.
     indirect=["system"],
 )
 def test_a_kill_leaves_the_old_shards_or_the_new(folder, tmp_path, system, shard_bytes):
@@ -109,8 +106,7 @@ def test_a_kill_leaves_the_old_shards_or_the_new(folder, tmp_path, system, shard
     assert_is_tidy(folder)
 
 
-@pytest.mark.parametrize("system", ["links"], indirect=True)
-def test_what_a_kill_leaves_can_be_converted_in_place(folder, tmp_path, system):
+def test_what_a_kill_leaves_can_be_converted_in_place(folder, tmp_path):
     def convert(place):
         return command("convert", place, place, "--overwrite", "--shard-size", "100")
 
@@ -121,8 +117,7 @@ def test_what_a_kill_leaves_can_be_converted_in_place(folder, tmp_path, system):
         assert_is_tidy(left)
 
 
-@pytest.mark.parametrize("system", ["exchange", "links"], indirect=True)
-def test_ctrl_c_leaves_whole_shards_for_any_reader(folder, system):
+def test_ctrl_c_leaves_whole_shards_for_any_reader(folder):
     seen = []
     for moment in count():
         calls = count()
@@ -142,8 +137,7 @@ def test_ctrl_c_leaves_whole_shards_for_any_reader(folder, system):
     assert (seen[0], seen[-1]) == (OLD, NEW)
 
 
-@pytest.mark.parametrize("system", ["exchange", "links"], indirect=True)
-def test_a_first_write_is_absent_or_whole(tmp_path, system):
+def test_a_first_write_is_absent_or_whole(tmp_path):
     (parent := tmp_path / "parent").mkdir()
     outcomes = []
     for state in states_during(lambda: overwrite(parent / "shards"), parent, tmp_path / "states"):
@@ -176,3 +170,33 @@ def test_the_folder_keeps_its_mode_its_links_and_its_subfolders(folder, tmp_path
     monkeypatch.chdir(tmp_path)
     overwrite(write_files(folder, {"notes/a.txt": b"kept"}))
     assert ((folder / "notes/a.txt").read_text(), ids(hr.read_tfrecord(folder))) == ("kept", NEW)
+
+
+def test_what_others_write_to_the_folder_meanwhile_is_kept(folder):
+    """They hold the folder open, as a shell does."""
+    inside, names = os.open(folder, os.O_RDONLY), []
+
+    def write_a_note(call):
+        if call in CHANGING_CALLS:
+            names.append(f"{len(names)}.json")
+            os.close(os.open(names[-1], os.O_CREAT, dir_fd=inside))
+
+    with at_each_system_call(write_a_note):
+        overwrite(folder)
+    os.close(inside)
+    assert {path.name for path in folder.glob("*.json")} == set(names) != set()
+    assert ids(hr.read_tfrecord(folder)) == NEW
+
+
+def test_a_shard_that_another_program_wrote_is_never_removed(folder):
+    theirs = folder / "data-00000-of-00009.tfrecord"
+
+    def write_theirs(sample):
+        theirs.write_bytes(b"theirs")
+        return sample
+
+    with pytest.raises(FileExistsError, match=theirs.name):  # It appears during the write.
+        numbers(2).map(write_theirs, features=numbers(2).schema).write_tfrecord(folder, overwrite=True)
+    with pytest.raises(FileExistsError, match=theirs.name):
+        overwrite(folder)
+    assert theirs.read_bytes() == b"theirs"

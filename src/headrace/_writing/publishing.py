@@ -1,12 +1,10 @@
 """Puts finished shards in a folder, so that a kill at any instant leaves the old data or the new.
 
-Many files cannot be replaced in one step, but a folder can. Where the system allows it, the drafts' folder and the
-destination change places, and every reader sees one whole set of shards. Elsewhere, as on NFS, the one step is to
-rename the drafts' folder to `NEW_SHARDS`. Headrace reads that folder in place of the destination for as long as it
-exists, and its files are linked into the destination meanwhile.
+Many files cannot be replaced in one step, so the one step is to rename the drafts' folder to `NEW_SHARDS`. Headrace
+reads that folder in place of the destination for as long as it exists, and its files are linked into the destination
+meanwhile. Exchanging the destination for a new folder would lose what other programs write there.
 """
 
-import ctypes
 import fcntl
 import os
 import re
@@ -24,8 +22,6 @@ SHARD_NAME = re.compile(r"data-\d{5,}-of-\d{5,}\.tfrecord")
 UNFINISHED = Sidecar("tfrecord", dataset={"unfinished": True})
 _DISCARDED = ".headrace-discarded"
 _SIDECAR_DRAFT = f"{sidecar.NAME}.draft"
-# From Linux's headers.
-_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 @contextmanager
@@ -54,9 +50,30 @@ def write_sidecar(folder: Path, content: Sidecar) -> None:
         draft.unlink(missing_ok=True)
 
 
+def sidecar_of(folder: Path) -> Sidecar | None:
+    path = folder / sidecar.NAME
+    try:
+        return Sidecar.decode(path.read_bytes()) if path.exists() else None
+    except ValueError as error:
+        raise ValueError(f"{path} {error}. Empty the folder, or write to another.") from None
+
+
+def own_shards(folder: Path) -> set[str]:
+    """The names of the shards that Headrace wrote there. No other file may be removed."""
+    names = os.listdir(folder / NEW_SHARDS) if (folder / NEW_SHARDS).is_dir() else []
+    found = sidecar_of(folder)
+    if found and found.dataset:  # Otherwise it only indexes other people's shards.
+        names += [*found.shards, *found.dataset.get("replaced", ())]
+    return set(filter(SHARD_NAME.fullmatch, names))
+
+
+def holds_other_data(folder: Path, name: str) -> FileExistsError:
+    return FileExistsError(f"{folder} holds other data, such as {name}. Write to a folder of its own.")
+
+
 def remove_leftovers(folder: Path) -> None:
     """Removes the drafts and the replaced shards, which no reader looks at."""
-    for leftover in (folder / DRAFTS, folder / _DISCARDED, _beside(folder)):
+    for leftover in (folder / DRAFTS, folder / _DISCARDED):
         shutil.rmtree(leftover, ignore_errors=True)
 
 
@@ -64,8 +81,9 @@ def publish(folder: Path) -> None:
     """Makes the drafts the folder's data. They have their final names, and their sidecar."""
     finish_linking(folder)  # An earlier write may have been killed.
     _flush(folder / DRAFTS)
-    if _exchange_with_drafts(folder):
-        return
+    # Another program may have written here meanwhile.
+    if others := set(filter(SHARD_NAME.fullmatch, os.listdir(folder))) - own_shards(folder):
+        raise holds_other_data(folder, min(others))
     try:
         (folder / DRAFTS).rename(folder / NEW_SHARDS)
         finish_linking(folder)
@@ -80,9 +98,11 @@ def finish_linking(folder: Path) -> None:
     if not new.is_dir():
         return
     _flush(folder)
-    write_sidecar(folder, UNFINISHED)  # Whoever names single shards now gets an error, and not a part of the data.
-    for name in filter(SHARD_NAME.fullmatch, os.listdir(folder)):
-        (folder / name).unlink()
+    replaced = sorted(own_shards(folder))
+    # Whoever names single shards now gets an error, and not a part of the data.
+    write_sidecar(folder, Sidecar("tfrecord", dataset={"unfinished": True, "replaced": replaced}))
+    for name in replaced:
+        (folder / name).unlink(missing_ok=True)
     for name in filter(SHARD_NAME.fullmatch, os.listdir(new)):
         _link_or_copy(new / name, folder / name)
     _link_or_copy(new / sidecar.NAME, folder / _SIDECAR_DRAFT)
@@ -98,41 +118,6 @@ def _link_or_copy(source: Path, target: Path) -> None:
     except OSError:  # FAT and mounted buckets have no links.
         shutil.copyfile(source, target)
         _flush(target)
-
-
-def _beside(folder: Path) -> Path:
-    """A folder cannot change places with one inside it, so the drafts wait here."""
-    real = folder.resolve()
-    return real.parent / f".{real.name}{DRAFTS}"
-
-
-def _exchange_with_drafts(folder: Path) -> bool:
-    """Returns False, with the drafts where they were, if that cannot be done or would change more than the data."""
-    folder, drafts = folder.resolve(), folder / DRAFTS
-    ours, theirs = drafts.stat(), folder.stat()
-    if (ours.st_uid, ours.st_gid) != (theirs.st_uid, theirs.st_gid) or folder.samefile(os.curdir):
-        return False
-    ours_to_replace = (DRAFTS, _DISCARDED, sidecar.NAME, _SIDECAR_DRAFT)
-    kept = [name for name in os.listdir(folder) if name not in ours_to_replace and not SHARD_NAME.fullmatch(name)]
-    waiting = _beside(folder)
-    try:
-        for name in kept:  # Such as a README. A subfolder cannot be linked, and so rules the exchange out.
-            os.link(folder / name, drafts / name, follow_symlinks=False)
-        shutil.copystat(folder, drafts)
-        drafts.rename(waiting)
-    except OSError:  # The folder may also be a mount, or its parent read-only.
-        return False
-    if not _exchange(waiting, folder):
-        waiting.rename(drafts)
-        return False
-    _flush(folder.parent)
-    return True
-
-
-def _exchange(first: Path, second: Path) -> bool:
-    """Python has no call for this."""
-    rename = getattr(ctypes.CDLL(None), "renameat2", None)
-    return rename is not None and rename(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE) == 0
 
 
 def _flush(path: Path) -> None:

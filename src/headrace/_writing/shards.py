@@ -14,7 +14,6 @@ from headrace._dataset import Dataset
 from headrace._plan.nodes import Apply
 from headrace._progress import Progress
 from headrace._ragged import Ragged
-from headrace._sources import sidecar
 from headrace._sources.sidecar import Listed, Sidecar
 from headrace._sources.tfrecord.index import shard_index
 from headrace._storage.bounded import CacheTooSmall
@@ -82,23 +81,21 @@ def _drafts_in(folder: Path, overwrite: bool) -> Iterator[Path]:
         publishing.remove_leftovers(folder)
         drafts = folder / publishing.DRAFTS
         drafts.mkdir()
-        with publishing.sole_writer(drafts):  # It may take the folder's place.
-            try:
-                yield drafts
-            finally:
-                publishing.remove_leftovers(folder)
+        try:
+            yield drafts
+        finally:
+            publishing.remove_leftovers(folder)
 
 
 def _holds_finished_data(folder: Path) -> bool:
     """Raises if it holds files that `read_tfrecord` would take for shards, and that are not ours to replace."""
-    try:
-        noted = Sidecar.decode(path.read_bytes()).dataset if (path := folder / sidecar.NAME).exists() else None
-    except ValueError as error:
-        raise ValueError(f"{path} {error}. Empty the folder, or write to another.") from None
+    ours = publishing.own_shards(folder)
     for name in (entry.name for entry in folder.iterdir() if not entry.is_dir()):
-        if not (is_passed_over(name) or is_companion(name) or (noted and publishing.SHARD_NAME.fullmatch(name))):
-            raise FileExistsError(f"{folder} holds other data, such as {name}. Write to a folder of its own.")
-    return (folder / NEW_SHARDS).is_dir() or bool(noted and not noted.get("unfinished"))
+        if not (is_passed_over(name) or is_companion(name) or name in ours):
+            raise publishing.holds_other_data(folder, name)
+    found = publishing.sidecar_of(folder)
+    is_finished = found is not None and bool(found.dataset and not found.dataset.get("unfinished"))
+    return is_finished or (folder / NEW_SHARDS).is_dir()
 
 
 def _write(dataset: Dataset, stage: Serialize, drafts: Path, shard_bytes: float) -> list[Listed]:
