@@ -30,6 +30,7 @@ app = typer.Typer(
 Paths = Annotated[list[str], typer.Argument(metavar="PATH", help="Files, a folder, a glob or a range; local or URLs.")]
 Split = Annotated[str | None, typer.Option(metavar="NAME", help="For data that has splits: one of them, or all.")]
 NoMetadata = Annotated[bool, typer.Option("--no-metadata", help="Ignore a metadata.csv or the like beside images.")]
+Exclude = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Leave this out of a folder of images.")]
 StorageOptions = Annotated[
     list[str] | None,
     typer.Option("--storage-option", "-o", metavar="NAME=VALUE", help="For URLs, as in -o skip_signature=true."),
@@ -62,13 +63,16 @@ def demo(seconds: Annotated[float, typer.Option(min=0, help="How long to measure
     run_demo(seconds, typer.echo)
 
 
-def _found(paths: list[str], storage_options: list[str] | None, no_metadata: bool = False) -> "Found":
+def _found(
+    paths: list[str], storage_options: list[str] | None, no_metadata: bool = False, exclude: list[str] | None = None
+) -> "Found":
     from headrace._commands.detection import detect
 
     pairs = [option.partition("=") for option in storage_options or ()]
     if not all(sign for _, sign, _ in pairs):
         raise ValueError("A storage option is given as NAME=VALUE.")
     found = detect(paths, {name: value for name, _, value in pairs})
+    found = found.excluding(exclude) if exclude else found
     return found.without_metadata() if no_metadata else found
 
 
@@ -80,12 +84,13 @@ def inspect(
     split: Split = None,
     preview: Annotated[Path | None, typer.Option(metavar="OUT.PNG", help="Draw some of the images.")] = None,
     no_metadata: NoMetadata = False,
+    exclude: Exclude = None,
     storage_options: StorageOptions = None,
 ) -> None:
     """Show the format, size, columns and classes of some data, and the Python that reads it."""
     from headrace._commands.inspection import inspect_data
 
-    inspect_data(_found(paths, storage_options, no_metadata), split, preview)
+    inspect_data(_found(paths, storage_options, no_metadata, exclude), split, preview)
 
 
 @app.command(
@@ -109,6 +114,7 @@ def bench(
     max_size: Annotated[str, typer.Option(metavar="SIZE", help="Use about this much of the data.")] = "2GB",
     split: Split = None,
     columns: Annotated[str | None, typer.Option(metavar="A,B", help="Load these columns.")] = None,
+    exclude: Exclude = None,
     storage_options: StorageOptions = None,
 ) -> None:
     """Race Headrace against the other loaders that are installed, on your data and on the same work."""
@@ -120,7 +126,7 @@ def bench(
     names = columns.split(",") if columns else None
     wishes = Wishes(split, names, batch_size, image_size, parse_size(max_size, "--max-size"))
     timing, chosen = Timing(rounds, seconds, timeout), peers.split(",") if peers else None
-    command.bench(lambda: _found(paths, storage_options), wishes, timing, chosen, as_json, plot)
+    command.bench(lambda: _found(paths, storage_options, exclude=exclude), wishes, timing, chosen, as_json, plot)
 
 
 @app.command(epilog=_examples("headrace index s3://bucket/train"))
@@ -161,6 +167,7 @@ def convert(
     columns: Annotated[str | None, typer.Option(metavar="A,B", help="Keep only these columns.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier conversion.")] = False,
     no_metadata: NoMetadata = False,
+    exclude: Exclude = None,
     storage_options: StorageOptions = None,
 ) -> None:
     """Write data as standard TFRecord shards, with a sidecar of its columns, classes and offsets."""
@@ -171,7 +178,8 @@ def convert(
     from headrace._storage.bounded import parse_size
     from headrace._storage.paths import absolute
 
-    shard_bytes, found = parse_size(shard_size, "--shard-size"), _found(sources, storage_options, no_metadata)
+    shard_bytes = parse_size(shard_size, "--shard-size")
+    found = _found(sources, storage_options, no_metadata, exclude)
     dataset = found.dataset(split)
     dataset = dataset.select_columns(columns.split(",")) if columns else dataset
     tiling = Tile()
@@ -195,11 +203,11 @@ def convert(
 
 
 @app.command(epilog=_examples("headrace verify 'shards/train-*.tfrecord'"))
-def verify(paths: Paths, storage_options: StorageOptions = None) -> None:
+def verify(paths: Paths, exclude: Exclude = None, storage_options: StorageOptions = None) -> None:
     """Read every record, decode every image, and list the damaged ones. Exits with 1 if there are any."""
     from headrace._commands.verify import Verification
 
-    verification, faults = Verification(_found(paths, storage_options, no_metadata=True)), 0
+    verification, faults = Verification(_found(paths, storage_options, no_metadata=True, exclude=exclude)), 0
     for line in verification.damage():
         typer.echo(line)
         faults += 1

@@ -16,6 +16,13 @@ LINES = b'{"id": 0}\n{"id": 1}\n'
 HUB = "data/train-00000-of-00002.parquet data/train-00001-of-00002.parquet data/validation-00000-of-00001.parquet"
 CLUTTER = "$RECYCLE.BIN/old.tar #recycle/old.tar .Trash-1000/old.tar _temporary/0/a.tar __MACOSX/a.tar ._a.tar"
 COMPANIONS = "_SUCCESS _started_7 _committed_7 a.tar.md5 SHA256SUMS a.parquet a_stats.json cover.png README a.idx"
+SUBJECTS = "algebra/test.tar algebra/train.tar unit_test/test.tar unit_test/train.tar"
+GAP = "s-000.tar s-001.tar s-003.tar"
+PARTS = [f"k=1/part-00000-{number:08}-c000.snappy.parquet" for number in range(3)]
+
+
+def batch(path):
+    return b"v1\n" + json.dumps({"path": f"file:///elsewhere/{path}", "action": "add"}).encode()
 
 
 def commit(*, added=(), removed=(), **others):
@@ -94,6 +101,60 @@ CASES = {
     "classes": case("bus.tar car.tar test_tube.tar van.tar", "", "bus.tar car.tar test_tube.tar van.tar"),
     "partitions": case("env=dev/0.tar env=test/0.tar", "", "env=dev/0.tar env=test/0.tar"),
     "partitions by split": case("split=train/0.tar split=test/0.tar", "", (ValueError, "splits train, test")),
+    "a file's name before words in folders": case(SUBJECTS, "", "algebra/test.tar unit_test/test.tar", split="test"),
+    "the other split of those": case(SUBJECTS, "", "algebra/train.tar unit_test/train.tar", split="train"),
+    "a glob for one of those": case(SUBJECTS, "*/train*", "algebra/train.tar unit_test/train.tar"),
+    "two splits in a folder": case(
+        "train_val/train.tar train_val/val.tar test/0.tar", "", "train_val/val.tar", split="val"
+    ),
+    "two splits in train": case("train/train.tar train/val.tar test/0.tar", "", "train/train.tar", split="train"),
+    "a whole folder first": case("train/a.tar train/unit_test.tar test/a.tar", "", "test/a.tar", split="test"),
+    "files that all say train": case("x_train/train.tar x_test/train.tar", "", "x_test/train.tar", split="test"),
+    "the exact name": case("train-0.tar auxiliary_train-0.tar test-0.tar", "", "train-0.tar", split="train"),
+    "the longer name": case("train.tar auxiliary_train.tar", "", "auxiliary_train.tar", split="auxiliary_train"),
+    "no exact name": case(
+        "train_images/0.tar train_masks/0.tar", "", (ValueError, "train_images or train_masks"), split="train"
+    ),
+    "pieces of a split": case("train.tar train_part2.tar val.tar", "", "train.tar train_part2.tar", split="train"),
+    "camel case": case("trainImages.tar testImages.tar", "", (ValueError, "splits train, test")),
+    "validate": case("train0000.tar validate0000.tar", "", (ValueError, "splits train, validate")),
+    "counted with letters": case(
+        "train00.tar trainAb.tar trainab.tar testab.tar", "", "train00.tar trainAb.tar trainab.tar", split="train"
+    ),
+    "nearly the word": case("train.tar trace.tar test.tar", "", "train.tar", split="train"),
+    "topics": case("HumanEval.tar dev.to.tar github.com.tar", "", "HumanEval.tar dev.to.tar github.com.tar"),
+    "dev beside the rest": case("data.tar data_dev.tar", "", (ValueError, "splits dev")),
+    "a split of several folders": case("train/a.tar val/a.tar", ["train", "val"], "train/a.tar", split="train"),
+    "a split that none of them has": case(
+        "train/a.tar val/a.tar", ["train", "val"], (ValueError, "no split"), split="test"
+    ),
+    "a gap without a total": case(GAP, "", (FileNotFoundError, r"s-002\.tar.*brace range")),
+    "that gap, spelled out": case(GAP, "s-00[013].tar", GAP),
+    "that gap, indexed": case(f"{GAP} headrace.index", "", GAP),
+    "that gap, filled elsewhere": case(
+        "a/000.tar a/001.tar a/003.tar b/002.tar", "", "a/000.tar a/001.tar a/003.tar b/002.tar"
+    ),
+    "a few of many": case("000.tar 007.tar 019.tar", "", "000.tar 007.tar 019.tar"),
+    "an unfinished shard": case("a.tar b.tar.part", "", (FileNotFoundError, r"b\.tar\.part is unfinished.*list")),
+    "other unfinished files": case("a.tar notes.txt.part b.zip.part", "", "a.tar"),
+    "a stream of Spark": table(
+        " ".join(PARTS),
+        "",
+        PARTS[:2],
+        {"_spark_metadata/9.compact": batch(PARTS[0]), "_spark_metadata/10": batch(PARTS[1])},
+    ),
+    "other JSON beside JSON Lines": case(
+        "",
+        "",
+        "a.jsonl",
+        format="jsonl",
+        contents={
+            "a.jsonl": LINES,
+            "annotations.json": b'[{"box": 1}]',
+            "raw/export.json": b'[{"id": 0}]',
+            "words.json": b'{"' + b"w" * 2**21 + b'": 0}',
+        },
+    ),
     "tokens": case("train.bin val.bin meta.pkl", "", "train.bin", format="tokens", split="train"),
     "a pointer": case("a.tar", "", (ValueError, r"b\.tar is a pointer of Git LFS"), contents={"b.tar": POINTER}),
     "jobs of Databricks": case(
@@ -160,7 +221,7 @@ def test_a_link_to_a_folder_does_not_repeat_its_shards(tmp_path):
 
 
 def test_what_cannot_be_read_yet_is_pointed_out(tmp_path, monkeypatch):
-    write_files(tmp_path, {"open/a.jsonl": LINES, "open/b.jsonl.part": LINES, "locked/c.jsonl": LINES})
+    write_files(tmp_path, {"open/a.jsonl": LINES, "locked/c.jsonl": LINES})
     scandir = os.scandir
 
     def guarded(path):
@@ -169,6 +230,12 @@ def test_what_cannot_be_read_yet_is_pointed_out(tmp_path, monkeypatch):
         return scandir(path)
 
     monkeypatch.setattr(os, "scandir", guarded)
-    with pytest.warns(UserWarning, match="left out") as caught:
+    with pytest.warns(UserWarning, match="locked may not be listed"):
         assert len(hr.read_jsonl(tmp_path / "**/*.jsonl")) == 2
-    assert {str(warning.message).split()[0].rpartition("/")[2] for warning in caught} == {"locked", "b.jsonl.part"}
+
+
+def test_a_held_out_folder_in_a_bucket_has_the_labels_of_the_training_folder(server):
+    write_files(server.bucket, dict.fromkeys(["train/cat/0.jpg", "train/dog/1.jpg", "val/dog/2.jpg"], b"x"))
+    write_files(server.bucket, {"alone/val/dog/2.jpg": b"x"})
+    found = [hr.read_images(f"s3://bucket/{path}", storage_options=server.s3_options) for path in ("val", "alone/val")]
+    assert [dataset.classes for dataset in found] == [["cat", "dog"], ["dog"]]

@@ -63,13 +63,6 @@ def test_a_folder_without_classes_has_no_labels(tmp_path):
     assert (list(dataset[1]), dataset.classes) == (["image", "path"], None)
 
 
-def test_what_is_left_out_or_empty_is_pointed_out(tmp_path):
-    (make(tmp_path, "cat/1.jpg", "loose.jpg") / "ant").mkdir()
-    with pytest.warns(UserWarning, match=r"\['ant'\] hold no images|loose.jpg") as warnings:
-        assert hr.read_images(tmp_path)[0]["label"] == 1
-    assert [warning.filename for warning in warnings] == [__file__] * 2
-
-
 def test_no_images_is_an_error(tmp_path):
     for folder in (make(tmp_path, "cat/notes.txt"), tmp_path / "missing"):
         with pytest.raises(FileNotFoundError, match=folder.name):

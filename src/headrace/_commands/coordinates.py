@@ -12,7 +12,8 @@ from headrace._commands.images import few_samples
 
 _LOOKED_AT = 64
 _NAME_OF_POSITIONS = re.compile(
-    r"(?<![a-z])((b|bounding)?box(es)?|[xy]_?(min|max)s?|keypoints?|landmarks?|polygons?|segmentations?)(?![a-z])",
+    r"(?<![a-z])((b|bounding)?box(es)?|[xy]_?(min|max)s?|keypoints?|kpts?|kps|joints|landmarks?|polygons?"
+    r"|segmentations?)(?![a-z])",
     re.IGNORECASE,
 )
 # Normalized positions may lie a little outside their image.
@@ -37,7 +38,7 @@ def require_no_pixel_positions(dataset: hr.Dataset, images: list[str]) -> None:
 def _names_positions(name: object) -> bool:
     """The labels of boxes are often stored beside them, as in `bbox/label`."""
     parts = re.split(r"[/.]", str(name))
-    return _NAME_OF_POSITIONS.search(parts[-1]) is not None and not re.search("label|class|id$", parts[-1])
+    return _NAME_OF_POSITIONS.search(parts[-1]) is not None and not re.search("label|class|id$|3[dD]|^num_", parts[-1])
 
 
 def _largest_positions(value: Any, is_named_so: bool) -> Iterator[float]:
@@ -54,6 +55,6 @@ def _largest_positions(value: Any, is_named_so: bool) -> Iterator[float]:
             yield from _largest_positions(inner, is_named_so)
     elif isinstance(value, np.ndarray | np.number | int | float):
         numbers = np.asarray(value)
-        has_shape_of_boxes = numbers.ndim == 2 and numbers.shape[1] == 4
-        if (is_named_so or has_shape_of_boxes) and numbers.size and numbers.dtype.kind in "iuf":
+        has_shape_of_positions = numbers.ndim == 2 and numbers.shape[1] in (2, 4)  # Points or boxes.
+        if (is_named_so or has_shape_of_positions) and numbers.size and numbers.dtype.kind in "iuf":
             yield float(numbers.max())

@@ -50,6 +50,8 @@ class Found(NamedTuple):
     """The reader's `split=`, in a format whose splits are told from names."""
     metadata: bool = True
     """Whether tables beside images are read."""
+    exclude: tuple[str, ...] = ()
+    """What is left out of a folder of images."""
 
     def part(self, split: str | None) -> "Found":
         """The data of one split, or with `"all"`, of all together. Without a name, there must be only one."""
@@ -89,7 +91,14 @@ class Found(NamedTuple):
         keywords: dict[str, Any] = {"split": self.chosen} if self.chosen else {}
         if self.format == "images" and not self.metadata:
             keywords["metadata"] = False
+        if self.exclude:
+            keywords["exclude"] = list(self.exclude)
         return keywords
+
+    def excluding(self, globs: list[str]) -> "Found":
+        if self.format != "images":
+            raise ValueError("--exclude is for folders of images. Pick other files with a glob.")
+        return self._replace(exclude=tuple(globs), splits={name: p.excluding(globs) for name, p in self.splits.items()})
 
     def without_metadata(self) -> "Found":
         return self._replace(metadata=False, splits={name: p.without_metadata() for name, p in self.splits.items()})

@@ -31,6 +31,7 @@ def read_images(
     *,
     split: str | None = None,
     metadata: bool = True,
+    exclude: str | Sequence[str] = (),
     storage_options: StorageOptions = None,
 ) -> Dataset:
     """Images in a subfolder for each class, as the columns `image` (still encoded), `label` and `path`.
@@ -40,9 +41,14 @@ def read_images(
         classes: The subfolders in the order of their labels. By default they are sorted.
         split: For a folder that holds splits such as `train/` and `val/`: one of them, or `"all"`.
         metadata: Whether a `metadata.jsonl`, `.csv` or `.parquet` beside the images gives further columns.
+        exclude: Globs for files and subfolders to leave out, such as `"*.heic"`. They match the end of a path, or
+            with a leading slash, the whole path from `folder`.
         storage_options: Credentials, an endpoint and the like, for a URL. docs/remote.md lists them.
     """
-    return Dataset(Read(ImageFolderSource(folder, classes, bool(metadata), Storage(storage_options, split))))
+    globs = [exclude] if isinstance(exclude, str) else list(exclude)
+    if not all(isinstance(glob, str) and glob for glob in globs):
+        raise TypeError(f"exclude must be globs such as '*.heic'; got {exclude!r}.")
+    return Dataset(Read(ImageFolderSource(folder, classes, bool(metadata), globs, Storage(storage_options, split))))
 
 
 def read_files(

@@ -1,9 +1,9 @@
 """A folder of images, with a subfolder for each class."""
 
 import os
-import warnings
 from array import array
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import PurePath
 from typing import Any
@@ -28,7 +28,8 @@ from headrace._storage.load import Load
 from headrace._storage.names import IMAGE_SUFFIXES
 from headrace._storage.paths import PathLike
 from headrace._storage.pointers import refuse_pointers
-from headrace._storage.urls import is_url, shown
+from headrace._storage.splits import training_names
+from headrace._storage.urls import is_url
 from headrace._storage.whole_files import WholeFiles, WholeObjects
 
 _FINGERPRINTED_NAMES = 1024
@@ -38,11 +39,16 @@ _FINGERPRINTED_SIZES = 16
 class ImageFolderSource(BuiltInSource):
     """Keeps each file's name once, in a flat array, and each folder's path and label once."""
 
-    def __init__(self, folder: PathLike, classes: Sequence[str] | None, metadata: bool, storage: Storage) -> None:
+    def __init__(
+        self, folder: PathLike, classes: Sequence[str] | None, metadata: bool, exclude: Sequence[str], storage: Storage
+    ) -> None:
         self._root = root = located(folder)
         with Progress("Listing images", None) as progress:
-            layout = ImageLayout(storage.tree(root), root, classes, storage.split, progress.advance)
+            layout = ImageLayout(storage.tree(root), root, classes, storage.split, exclude, progress.advance)
+            if classes is None and layout.classes and (training := _training_beside(root, exclude, storage)):
+                layout.number_as(training)
             groups = layout.groups()
+        layout.refuse_unreadable_images()
         if not groups:
             raise FileNotFoundError(f"There are no images under {root} (looked for {', '.join(IMAGE_SUFFIXES)}).")
         self.classes = layout.classes
@@ -51,7 +57,9 @@ class ImageFolderSource(BuiltInSource):
         if classes is None and columns and not _folders_are_classes(groups, columns):
             self.classes = None
         if self.classes is not None:
-            groups = self._in_classes(groups, layout, are_described=bool(tables))
+            if loose := [group for group in groups if group.class_name is None]:
+                raise layout.loose_images(loose, "class")
+            layout.refuse_empty_classes()
         self._keep_names(groups)
 
         objects = map(storage.file, self._paths(np.arange(self.length))) if is_url(root) else None
@@ -67,19 +75,7 @@ class ImageFolderSource(BuiltInSource):
         self._choices = [top for top in layout.tops if top] + [f"{table}{tuple(table.stamp())}" for table in tables]
         if layout.is_partial:
             self._choices.append(str(storage.split))
-
-    def _in_classes(self, groups: list[Group], layout: ImageLayout, are_described: bool) -> list[Group]:
-        """Leaves out a few images that lie beside the class folders, such as a picture for the README."""
-        kept = [group for group in groups if group.class_name is not None]
-        loose = [image for group in groups if group.class_name is None for image in group.images]
-        if loose:
-            found = f"{len(loose)} images in {shown(self._root)}, such as {loose[0]}, are in no class"
-            if are_described or len(loose) > sum(len(group.images) for group in kept):
-                raise ValueError(f"{found}. Move them into one, or read images without labels with read_files.")
-            warnings.warn(f"{found} and are left out.", stacklevel=4)
-        if not layout.is_partial and (empty := layout.empty_classes()):
-            warnings.warn(f"In {shown(self._root)}, {empty} hold no images but still count as classes.", stacklevel=4)
-        return kept
+        self._choices += exclude
 
     def _keep_names(self, groups: list[Group]) -> None:
         labels = {name: label for label, name in enumerate(self.classes or ())}
@@ -148,6 +144,19 @@ class ImageFolderSource(BuiltInSource):
         if self._metadata:
             fetched |= self._metadata._fetch(request, [name for name in columns if name in self._metadata.schema])
         return fetched
+
+
+def _training_beside(root: str, exclude: Sequence[str], storage: Storage) -> ImageLayout | None:
+    """The folder `train` beside a root such as `val`, if there is one that can be read."""
+    parent, name = os.path.split(root.rstrip("/"))
+    if parent.endswith(":"):  # The root is a whole bucket.
+        return None
+    for sibling in (os.path.join(parent, training) for training in training_names(name)):
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError, ValueError):
+            layout = ImageLayout(storage.tree(sibling), sibling, None, None, exclude, lambda count: None)
+            if layout.classes:
+                return layout
+    return None
 
 
 def _tables_for(groups: list[Group], layout: ImageLayout, root: str, storage: Storage) -> list[File]:

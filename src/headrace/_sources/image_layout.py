@@ -1,15 +1,16 @@
 """Which subfolders of a folder of images are classes, which are splits, and which only wrap the rest."""
 
+import glob
 import os
 import re
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import islice
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from headrace._storage import splits
-from headrace._storage.names import IMAGE_SUFFIXES
+from headrace._storage.names import IMAGE_SUFFIXES, finished_name, is_clutter, is_passed_over
 from headrace._storage.urls import shown
 from headrace._storage.wildcards import Tree
 
@@ -27,6 +28,8 @@ class Contents(NamedTuple):
 
     subfolders: list[str]
     images: list[str]
+    unreadable: list[str]
+    """Images in other formats and unfinished downloads, unless an image of the same name stands for them."""
 
 
 class Group(NamedTuple):
@@ -41,12 +44,20 @@ class ImageLayout:
     """Folders are paths below the root. A top is a folder that has the classes as subfolders, or that has none."""
 
     def __init__(
-        self, tree: Tree, root: str, classes: Sequence[str] | None, split: str | None, advance: Callable[[int], None]
+        self,
+        tree: Tree,
+        root: str,
+        classes: Sequence[str] | None,
+        split: str | None,
+        exclude: Sequence[str],
+        advance: Callable[[int], None],
     ) -> None:
         if classes is not None and (isinstance(classes, str | set) or len(set(classes)) != len(classes)):
             raise ValueError(f"classes must be a list of different folder names; got {classes!r}.")
         self._tree, self._root, self._given, self._split = tree, root, classes, split
         self._advance, self._real = advance, cache(tree.real)
+        self._exclude = exclude
+        self._training: ImageLayout | None = None
         self._contents: dict[str, Contents] = {}
         self.metadata_files: set[str] = set()
         """Those that have been met."""
@@ -59,7 +70,15 @@ class ImageLayout:
         chosen = self._chosen(top, names) if names else []
         all_tops = {name: self._unwrapped(os.path.join(top, name)) for name in [*names, *chosen]}
         self.tops = [all_tops[name] for name in chosen] or [top]
-        self.classes = self._class_names(list(all_tops.values()))
+        self._all_tops = list(dict.fromkeys([*self.tops, *all_tops.values()]))
+        self._training_tops = [top for name, top in all_tops.items() if splits.meaning_of(name) == "train"]
+        self.classes = self._class_names()
+
+    def number_as(self, training: "ImageLayout") -> None:
+        """Gives the classes of a held-out split the labels that they have in the training split beside it."""
+        if self.classes and training.classes and not set(self.classes).isdisjoint(training.classes):
+            self.classes = _with_further(training.classes, self.classes)
+            self._training = training
 
     def _where(self, folder: str) -> str:
         return shown(os.path.join(self._root, folder).rstrip("/"))
@@ -67,25 +86,31 @@ class ImageLayout:
     def _listed(self, folder: str) -> Contents:
         """No folder is listed twice."""
         if folder not in self._contents:
-            subfolders, images = [], []
-            for name, is_folder in self._tree.entries(folder):
-                if is_folder:
+            subfolders, images, others = [], [], []
+            for name, is_folder in self._tree.all_entries(folder):
+                if self._exclude and any(map(PurePosixPath("/", folder, name).match, self._exclude)):
+                    continue
+                if is_passed_over(name):
+                    if not is_clutter(name) and (finished_name(name) or "").lower().endswith(IMAGE_SUFFIXES):
+                        others.append(name)
+                elif is_folder:
                     subfolders.append(name)
                 elif name.lower().endswith(IMAGE_SUFFIXES):
                     images.append(name)
                 elif name.lower() in METADATA_NAMES:
                     self.metadata_files.add(os.path.join(folder, name))
-                elif name.lower().endswith(_UNREADABLE_SUFFIXES):  # Python shows each distinct warning once.
-                    suffix = os.path.splitext(name)[1].lower()
-                    warnings.warn(f"read_images leaves out {suffix} files, which it cannot decode.", stacklevel=1)
-            self._contents[folder] = Contents(sorted(subfolders), sorted(images))
+                elif name.lower().endswith(_UNREADABLE_SUFFIXES):
+                    others.append(name)
+            stems = set(map(_stem_of, images)) if others else set()
+            unreadable = [name for name in others if _stem_of(name) not in stems]
+            self._contents[folder] = Contents(sorted(subfolders), sorted(images), sorted(unreadable))
             self._advance(len(images))
         return self._contents[folder]
 
     def _walk(self, folder: str, ancestors: tuple[str, ...]) -> Iterator[tuple[str, list[str]]]:
         if (real := self._real(folder)) in ancestors:  # A link back up the tree.
             return
-        subfolders, images = self._listed(folder)
+        subfolders, images, _ = self._listed(folder)
         if images:
             yield folder, images
         for name in subfolders:
@@ -131,23 +156,22 @@ class ImageLayout:
             raise ValueError(f"{error} If its subfolders are classes, name them in classes=.")
         if self._split is None or self._split == splits.ALL:
             if loose:
-                message = f"{len(loose)} images in {self._where(top)} are in no split and are left out."
-                warnings.warn(message, stacklevel=1)
+                raise self.loose_images([Group(None, top, loose)], "split")
             return splits.in_order(filled)
-        if not (chosen := splits.names_for(self._split, filled)):
+        if not (chosen := splits.names_of_one(self._split, filled, self._where(top))):
             raise splits.no_such_split(self._where(top), self._split, names)
         return chosen
 
     def _class_folders(self, top: str) -> list[str]:
         return self._listed(top).subfolders if any(self._filled(top)) else []
 
-    def _class_names(self, all_tops: list[str]) -> list[str] | None:
+    def _class_names(self) -> list[str] | None:
         own = [self._class_folders(top) for top in self.tops]
         if any(own) and not all(own):
             raise ValueError(f"{self._where(self.tops[own.index([])])} has no classes, but other splits do. Read each.")
         names = {name for folders in own for name in folders}
         if self._given is not None:
-            if unknown := sorted(names - set(self._given)):
+            if unknown := sorted(filter(self._is_filled, names - set(self._given))):
                 where = self._where(self.tops[0])
                 raise ValueError(f"{where} has folders that are not in classes=, so they have no label: {unknown}.")
             if not names:
@@ -156,10 +180,12 @@ class ImageLayout:
         for top in self.tops:
             self._refuse_false_classes(top)
         # A class has one label in all splits, even if some lack it. Splits with classes of their own count from 0.
-        each = [self._class_folders(top) for top in all_tops]
+        each = [self._class_folders(top) for top in self._all_tops]
         everywhere = {name for folders in each for name in folders}
-        are_shared = len(everywhere) < sum(map(len, each))
-        return sorted(everywhere if names and are_shared else names) or None
+        if not names or len(everywhere) == sum(map(len, each)):
+            return sorted(names) or None
+        trained = {name for top in self._training_tops for name in self._class_folders(top)}
+        return _with_further(sorted(trained), everywhere)
 
     def _refuse_false_classes(self, top: str) -> None:
         filled = list(islice(self._filled(top), _FEW_KINDS + 1))
@@ -177,8 +203,44 @@ class ImageLayout:
                 f"Pair them with read_files, or if they are classes, pass classes={filled}."
             )
 
-    def empty_classes(self) -> list[str]:
-        return sorted({name for top in self.tops for name in set(self._class_folders(top)) - set(self._filled(top))})
+    def _is_filled(self, name: str, tops: Sequence[str] = ()) -> bool:
+        """Whether the class has images in the splits that are read, or in these."""
+        return any(name in self._listed(top).subfolders and any(self._below(top, name)) for top in tops or self.tops)
+
+    def refuse_empty_classes(self) -> None:
+        """A folder such as `logs/` would shift the labels after it. One with images in another split is a class."""
+        if self._given is not None or self.classes is None:
+            return
+        layouts = [self, self._training] if self._training else [self]
+        filled = [name for name in self.classes if any(each._is_filled(name, each._all_tops) for each in layouts)]
+        if filled != self.classes[: len(filled)]:
+            empty = min(set(self.classes) - set(filled))
+            raise ValueError(
+                f"In {self._where('')}, the subfolder {empty} holds no images, and would shift the labels of the "
+                f"classes after it. If it is no class, pass exclude=[{empty!r}] (--exclude). If it is, pass classes=."
+            )
+
+    def refuse_unreadable_images(self) -> None:
+        """Call it after `groups`, which lists the folders."""
+        insides = tuple(os.path.join(top, "") for top in self.tops)
+        for folder, contents in self._contents.items():
+            if contents.unreadable and os.path.join(folder, "").startswith(insides):
+                name = contents.unreadable[0]
+                fault = "is an unfinished download" if finished_name(name) else "is in a format that cannot be decoded"
+                raise ValueError(
+                    f"{self._where(os.path.join(folder, name))} {fault}. To read the other images all the same, "
+                    f"pass exclude=['*{os.path.splitext(name)[1]}'] (--exclude)."
+                )
+
+    def loose_images(self, groups: list[Group], lacking: str) -> ValueError:
+        """The error for images that lie beside the folders of the classes or splits."""
+        suffixes = {(group.folder, os.path.splitext(name)[1]) for group in groups for name in group.images}
+        patterns = sorted(os.path.join("/", glob.escape(folder), f"*{suffix}") for folder, suffix in suffixes)
+        count = sum(len(group.images) for group in groups)
+        return ValueError(
+            f"{count} images in {self._where(groups[0].folder)}, such as {groups[0].images[0]}, are in no {lacking}. "
+            f"To leave them out, pass exclude={patterns} (--exclude). To read all without labels, use read_files."
+        )
 
     def groups(self) -> list[Group]:
         """In the order of the records. Images beside class folders have no class, and come first."""
@@ -195,12 +257,26 @@ class ImageLayout:
         return self._of_one_split(groups)
 
     def _of_one_split(self, groups: list[Group]) -> list[Group]:
-        """Splits may also lie inside the classes, or in a folder without classes, in the names of the images."""
+        """Splits may also lie inside the classes, or in the names of the images."""
         where = self._where(self.tops[0])
-        if self.classes is None and groups:
-            chosen = splits.chosen_paths(splits.samples_by_split(groups[0].images), self._split, where)
-            return [groups[0]._replace(images=[name for name in groups[0].images if name in chosen])]
         class_folders = [os.path.join(self.tops[0], group.class_name or "") for group in groups]
         insides = [group.folder[len(folder) :] + "/" for group, folder in zip(groups, class_folders, strict=True)]
-        chosen = splits.chosen_paths(splits.samples_by_split(insides), self._split, where)
+        by_folder = splits.samples_by_split(insides)
+        names = (name for group in groups for name in group.images)
+        classes_are_splits = self.classes is not None and all(map(splits.meaning_of, self.classes))
+        if groups and not (any(by_folder) or classes_are_splits) and all(map(splits.words_in, names)):
+            by_name = splits.samples_by_split([name for group in groups for name in group.images])
+            chosen = splits.chosen_paths(by_name, self._split, where)
+            groups = [group._replace(images=[name for name in group.images if name in chosen]) for group in groups]
+            return [group for group in groups if group.images]
+        chosen = splits.chosen_paths(by_folder, self._split, where)
         return [group for group, inside in zip(groups, insides, strict=True) if inside in chosen]
+
+
+def _with_further(trained: list[str], names: Iterable[str]) -> list[str]:
+    """Classes that only held-out splits have come last, so that they change no label of the training split."""
+    return [*trained, *sorted(set(names) - set(trained))]
+
+
+def _stem_of(name: str) -> str:
+    return os.path.splitext(finished_name(name) or name)[0]

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from headrace._memory import Array
+from headrace._storage.names import SIDECAR
 
-NAME = "headrace.index"
+NAME = SIDECAR
 VERSION = 1
 SOUND_JPEGS = "sound_jpegs"
 """An optional array of a shard: the identities that the C++ core gave to its JPEGs that decode."""

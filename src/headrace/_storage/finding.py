@@ -14,6 +14,7 @@ from headrace._storage.listing import Listing, NothingFound, given_files, search
 from headrace._storage.paths import WILDCARD, PathLike, Paths, absolute, split_root
 from headrace._storage.pointers import refuse_pointer
 from headrace._storage.remote import Remote
+from headrace._storage.splits import NoSuchSplit
 from headrace._storage.transfers import Transfer
 from headrace._storage.wildcards import ListedTree, LocalTree, Tree
 
@@ -123,9 +124,23 @@ class Storage:
         patterns = [expanded for path in given for expanded in with_braces_expanded(located(path))]
         named = [p for p in patterns if urls.is_http(p) or (urls.is_url(p) and not WILDCARD.search(p) and p[-1] != "/")]
         self.expect([*named, *(companions(named[0]) if named else ())])
-        searched = {pattern: self._search(pattern) for pattern in patterns}
-        chosen = given_files([pattern for pattern in patterns if not searched[pattern]], self.split)
-        return [searched[p] or Listing([p]) for p in patterns if searched[p] or p in chosen]
+        # It is enough that one of the paths holds the split.
+        searched: dict[str, Listing | None] = {}
+        chosen: set[str] = set()
+        misses: list[NoSuchSplit] = []
+        for pattern in dict.fromkeys(patterns):
+            try:
+                searched[pattern] = self._search(pattern)
+            except NoSuchSplit as miss:
+                misses.append(miss)
+        try:
+            chosen = given_files([pattern for pattern, listing in searched.items() if not listing], self.split)
+        except NoSuchSplit as miss:
+            misses.append(miss)
+        listings = [searched[p] or Listing([p]) for p in patterns if searched.get(p) or p in chosen]
+        if misses and not listings:
+            raise misses[0]
+        return listings
 
     def files_of(self, listings: list[Listing]) -> list[File]:
         """A file counts as often as it is named. Otherwise it counts once, however many globs or links lead to it."""

@@ -17,7 +17,7 @@ _DESCRIPTION = re.compile(
     re.IGNORECASE,
 )
 _LOOKED_AT_BYTES = 2**20
-_ARRAY_OF_OBJECTS = re.compile(rb"\[\s*\{")
+_FIRST_KEY = re.compile(rb'\{\s*"([^"]*)"')
 
 
 def json_shards(paths: Sequence[str], shards: Sequence[str], file_at: Callable[[str], File]) -> list[str]:
@@ -44,6 +44,7 @@ class _Shards:
 
     def __init__(self, paths: Sequence[str], first: File) -> None:
         self._stems = {name_of(path).partition(".")[0] for path in paths}
+        self._folders = set(map(folder_of, paths))
         self._series = set(map(series_of, self._stems))
         self._keys = _keys_of(_first_lines(first)[0])
         self._glob = f"{shown(folder_of(first.path))}/*.{first.name.rpartition('.')[2]}"
@@ -52,26 +53,42 @@ class _Shards:
         first, *later = _first_lines(file)
         if (keys := _keys_of(first)) is not None:
             return bool(later) or keys == self._keys
-        is_cut = len(first) >= _LOOKED_AT_BYTES
-        # `0.json` beside `0.jsonl` describes it, while `1.json` would be the next shard.
-        is_next = series_of(file.name) in self._series and file.name.partition(".")[0] not in self._stems
-        if is_cut or is_next or _ARRAY_OF_OBJECTS.match(b"".join([first, *later])):
+        # `0.json` beside `0.jsonl` describes it or is its original, while `1.json` would be the next shard.
+        if folder_of(file.path) not in self._folders or file.name.partition(".")[0] in self._stems:
+            return False
+        if series_of(file.name) in self._series or self._starts_like_records(file):
             raise ValueError(
                 f"{file} lies among JSON Lines and may hold records, but does not start as JSON Lines do. "
                 f"Convert it, or leave it out with a glob such as '{self._glob}'."
             )
         return False
 
+    def _starts_like_records(self, file: File) -> bool:
+        """Whether it is an array of objects like those of the shards, or starts with a very long one."""
+        head = _head_of(file).lstrip()
+        if head.startswith(b"["):
+            with suppress(ValueError, RecursionError):
+                value, _ = json.JSONDecoder().raw_decode(head[1:].lstrip().decode(errors="replace"))
+                return isinstance(value, dict) and set(value) == self._keys
+            return False
+        is_cut = b"\n" not in head.rstrip()
+        match = _FIRST_KEY.match(head)
+        return bool(is_cut and match and (self._keys is None or match[1].decode(errors="replace") in self._keys))
 
-def _first_lines(file: File) -> list[bytes]:
-    """Up to two that are not blank. The last may be cut."""
+
+def _head_of(file: File) -> bytes:
     head = b""
     with opened(file) as content, suppress(DamagedStream):
         for piece in inflate(content) if looks_compressed(content.read(16)) else pieces_of(content):
             head += piece
             if len(head) >= _LOOKED_AT_BYTES:
                 break
-    lines = head.removeprefix(b"\xef\xbb\xbf").splitlines()
+    return head.removeprefix(b"\xef\xbb\xbf")
+
+
+def _first_lines(file: File) -> list[bytes]:
+    """Up to two that are not blank. The last may be cut."""
+    lines = _head_of(file).splitlines()
     return [line.strip() for line in lines if line.strip()][:2] or [b""]
 
 

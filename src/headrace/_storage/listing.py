@@ -1,7 +1,6 @@
 """The one lister: which shards a folder or a glob stands for, on a disk or in a bucket."""
 
 import posixpath
-import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, Protocol
@@ -10,8 +9,16 @@ from headrace._storage import splits, tables
 from headrace._storage.commits import committed_files
 from headrace._storage.file import File
 from headrace._storage.json_shards import json_shards
-from headrace._storage.names import NEW_SHARDS, finished_name, format_named, is_companion, series_of, uncompressed
-from headrace._storage.numbering import require_whole_series
+from headrace._storage.names import (
+    NEW_SHARDS,
+    SIDECAR,
+    finished_name,
+    format_named,
+    is_companion,
+    series_of,
+    uncompressed,
+)
+from headrace._storage.numbering import require_no_gaps, require_whole_series
 from headrace._storage.urls import is_url, name_of, shown
 from headrace._storage.wildcards import Tree, matches, would_match
 
@@ -39,15 +46,14 @@ class Listing(NamedTuple):
     root: str = ""
     glob: tuple[str, ...] = ()
     """The parts below the root. There are none if a file was named."""
-    split: str | None = None
+    split_words: frozenset[tuple[str, ...]] | None = None
+    """If one split was chosen, the words such as `train` that each of its paths has."""
 
     def would_take(self, path: str) -> bool:
         """Whether a file that is missing would have been among the paths."""
         below = _below(self.root, path).replace(f"{NEW_SHARDS}/", "")
-        if self.split not in (None, splits.ALL):
-            meanings = {splits.meaning_of(_below(self.root, taken)) for taken in self.paths}
-            if splits.meaning_of(below) not in meanings:
-                return False
+        if self.split_words is not None and splits.words_along(below) not in self.split_words:
+            return False
         return would_match(list(self.glob), below)
 
 
@@ -59,7 +65,7 @@ def search(storage: Finder, root: str, parts: list[str]) -> Listing:
     is_deep = len(glob) > 1 or glob == ["**"]
     tree = storage.tree(root, is_deep)
     matched = sorted({posixpath.join(root, path) for path, _ in matches(tree, glob)})
-    listing = Listing([], root, tuple(glob), storage.split)
+    listing = Listing([], root, tuple(glob))
 
     paths = _shards_among(matched, storage.format, storage.file)
     # Failing shards, the other files are passed on. A reader goes by the content, and so reads or names them.
@@ -72,6 +78,7 @@ def search(storage: Finder, root: str, parts: list[str]) -> Listing:
         raise _nothing_found(where, is_folder=not parts)
     if any(format_named(name_of(path)) == "parquet" for path in paths):
         paths = tables.current_files(root, paths, tree if is_deep else None, storage, listing.would_take)
+    paths = tables.streamed_files(paths, storage)
     paths = committed_files(paths, partial(_names_in, tree, root), storage.file)
     if not paths:
         raise NothingFound(f"No file in {where} is current: all are marked as removed or unfinished.")
@@ -79,13 +86,21 @@ def search(storage: Finder, root: str, parts: list[str]) -> Listing:
     groups = splits.shards_by_split([_below(root, path) for path in paths])
     chosen = splits.chosen_paths(groups, storage.split, where)
     listing = listing._replace(paths=[path for path in paths if _below(root, path) in chosen])
+    if storage.split not in (None, splits.ALL):
+        listing = listing._replace(split_words=frozenset(map(splits.words_along, chosen)))
     if not storage.allows_gaps:
         if not parts:
             _refuse_shards_at_two_levels(root, listing.paths, storage.split)
             _refuse_several_versions(root, listing.paths, matched)
         _refuse_compressed_copies(listing.paths)
         require_whole_series(listing.paths, listing.would_take)
-        _warn_of_unfinished_files(tree, listing)
+        _refuse_unfinished_shards(tree, listing, storage.format)
+        # A sidecar lists the shards, so there a gap may be meant.
+        folders = set(map(posixpath.dirname, listing.paths))
+        indexed = {folder for folder in folders if SIDECAR in _names_in(tree, root, folder)}
+        require_no_gaps(
+            [path for path in listing.paths if posixpath.dirname(path) not in indexed], paths, listing.would_take
+        )
     return listing
 
 
@@ -187,12 +202,17 @@ def _refuse_compressed_copies(paths: list[str]) -> None:
             )
 
 
-def _warn_of_unfinished_files(tree: Tree, listing: Listing) -> None:
+def _refuse_unfinished_shards(tree: Tree, listing: Listing, format: str | None) -> None:
+    taken = set(listing.paths)
     for folder in dict.fromkeys(map(posixpath.dirname, listing.paths)):
         names = set(_names_in(tree, listing.root, folder))
-        for name in names:
-            finished = finished_name(name)
-            if finished and finished not in names and listing.would_take(posixpath.join(folder, finished)):
-                path = posixpath.join(folder, name)
-                if path not in listing.paths:
-                    warnings.warn(f"{shown(path)} is unfinished, and is left out.", stacklevel=1)
+        for name in sorted(names):
+            finished, path = finished_name(name), posixpath.join(folder, name)
+            if not finished or finished in names or path in taken or is_companion(finished):
+                continue
+            is_shard = format is None or format_named(finished) in (format, None)
+            if is_shard and listing.would_take(posixpath.join(folder, finished)):
+                raise FileNotFoundError(
+                    f"{shown(path)} is unfinished, so the shard {finished} is missing. Finish the download, or to "
+                    f"read the others all the same, pass a list or a brace range of them."
+                )

@@ -7,6 +7,8 @@ from headrace._storage.paths import is_clutter
 NEW_SHARDS = ".headrace-new"
 """A folder that `write_tfrecord` may leave if it is killed. While it exists, it stands for the shards beside it."""
 
+SIDECAR = "headrace.index"
+
 IMAGE_SUFFIXES = (
     *(".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm"),
     *(".ppm", ".tif", ".tiff", ".webp"),

@@ -14,6 +14,7 @@ from headrace._preview.samples import first_samples
 from headrace._sources.indexing import Indexes
 from headrace._sources.meta_dataset.folder import MetaDatasetFolder
 from headrace._sources.sampling import spread
+from headrace._sources.tar.columns import with_formats_merged
 from headrace._sources.tfrecord.examples import NOT_AN_EXAMPLE
 from headrace._sources.tfrecord.tfds import TfdsFolder
 from headrace._sources.tokens.layout import index_path, layouts_of
@@ -75,6 +76,8 @@ def _needs_long_scan(found: Found) -> bool:
 def _read(found: Found, **options: Any) -> tuple[hr.Dataset, dict[str, Any]]:
     reader = partial(getattr(hr, f"read_{found.format}"), storage_options=found.options, **found.keywords())
     try:
+        if found.format == "tar":
+            return with_formats_merged(lambda **columns: (reader(*found.arguments(), **options, **columns), columns))
         return reader(*found.arguments(), **options) if options else found.dataset(), {}
     except ValueError as error:
         if found.format != "tfrecord" or NOT_AN_EXAMPLE not in str(error):
