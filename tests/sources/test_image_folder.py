@@ -40,7 +40,7 @@ def test_order_and_labels_match_torchvision(tmp_path):
 
 def test_classes_keep_the_labels_of_another_folder(tmp_path):
     train = hr.read_images(make(tmp_path / "train", *(f"{name}/0.jpg" for name in "abcd")))
-    test = make(tmp_path / "test", "a/0.jpg", "c/0.jpg", "d/0.jpg")
+    test = make(tmp_path / "elsewhere", "a/0.jpg", "c/0.jpg", "d/0.jpg")
     assert [sample["label"] for sample in hr.read_images(test, classes=train.classes)] == [0, 2, 3]
     with pytest.raises(ValueError, match="different classes"):
         hr.concat([train, hr.read_images(test)])

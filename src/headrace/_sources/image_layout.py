@@ -10,7 +10,8 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from headrace._storage import splits
-from headrace._storage.names import IMAGE_SUFFIXES, finished_name, is_clutter, is_passed_over
+from headrace._storage.names import IMAGE_SUFFIXES, finished_name, is_passed_over
+from headrace._storage.paths import is_clutter
 from headrace._storage.urls import shown
 from headrace._storage.wildcards import Tree
 
