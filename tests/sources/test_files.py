@@ -165,3 +165,13 @@ def test_errors_after_read_file_name_its_files():
     assert caught.value.file.endswith("i/c.png")
     with pytest.raises(hr.RecordError, match=r"record 3.*None names no file"):
         dataset[order.index(None)]
+
+
+@pytest.mark.parametrize("pattern", ["clips", "clips/*.wav"])
+def test_an_unfinished_download_is_never_passed_over(pattern):
+    write_files(Path("clips"), dict.fromkeys(["a.wav", "a.wav.part", "README.md.part"], b"a"))
+    assert len(hr.read_files({"sound": pattern})) == 1
+    write_files(Path("clips"), {"b.wav.part": b"b"})
+    with pytest.raises(FileNotFoundError, match=r"b\.wav\.part is unfinished.*pass a list"):
+        hr.read_files({"sound": pattern})
+    assert len(hr.read_files({"sound": ["clips/a.wav"]})) == 1

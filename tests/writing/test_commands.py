@@ -146,7 +146,9 @@ def test_verify_decodes_a_folder_of_images(tmp_path):
 @pytest.mark.parametrize("command", ["index", "verify"])
 def test_mistakes_get_one_line(tmp_path, command):
     (tmp_path / "table.bin").write_text("id,label\n")
-    for path, message in {"nothing": "No file matches", "table.bin": "is not TFRecord, tar, Parquet or .beton"}.items():
+    (tmp_path / "table.csv").write_text("id,label\n")
+    messages = {"nothing": "No file matches", "table.bin": "is not TFRecord, tar, Parquet or", "table.csv": "like CSV"}
+    for path, message in messages.items():
         code, output = headrace_command(command, tmp_path / path)
         assert (code, output.count("\n"), message in output) == (1, 1, True)
 

@@ -15,6 +15,7 @@ from headrace._commands.splits import idx_columns, split_files
 from headrace._sources.indexing import find_shards
 from headrace._sources.meta_dataset.folder import SPEC, MetaDatasetFolder
 from headrace._sources.meta_dataset.spec import split_named
+from headrace._sources.other_formats import other_format
 from headrace._sources.tar.columns import with_formats_merged
 from headrace._sources.tfrecord.tfds import TfdsFolder
 from headrace._sources.tokens.layout import LooksWider, layouts_of
@@ -24,6 +25,7 @@ from headrace._storage.file import File
 from headrace._storage.finding import Storage, StorageOptions, located, with_braces_expanded
 from headrace._storage.listing import NothingFound
 from headrace._storage.names import IMAGE_SUFFIXES, format_named, is_companion
+from headrace._storage.sequential import head_of
 from headrace._storage.splits import ALL, in_order, names_for, split_folders
 from headrace._storage.wildcards import matches
 
@@ -184,6 +186,8 @@ def _detect(paths: list[str], storage: Storage, options: StorageOptions) -> Foun
         return _shards(base, "jsonl")
     if subfolders:
         return base
+    if files and not doubt and (advice := other_format(files[0], head_of(files[0]))):
+        doubt = f" {advice}."
     raise ValueError(
         f"{files[0] if files else urls.shown(first)} is not TFRecord, tar, Parquet or .beton, nor JSON Lines, IDX or a "
         f"folder of images.{doubt}"

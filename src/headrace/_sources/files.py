@@ -31,7 +31,7 @@ from headrace._storage.pointers import refuse_pointers
 from headrace._storage.secrets import Withheld, holds_secret, may_pickle_secrets
 from headrace._storage.splits import chosen_paths, samples_by_split
 from headrace._storage.whole_files import WholeFiles, WholeObjects
-from headrace._storage.wildcards import Match, matches
+from headrace._storage.wildcards import FinishedTree, Match, matches
 
 Key: TypeAlias = Callable[[Path], Hashable]
 
@@ -151,7 +151,8 @@ def _listed(name: str, pattern: Paths, storage: Storage, progress: Progress) -> 
     if is_folder := not parts or os.path.isdir(pattern):
         root, parts = pattern.rstrip("/") or "/", ["**"]
     found: dict[str, tuple[str, ...]] = {}
-    for path, texts in matches(storage.tree(root), parts):
+    tree = FinishedTree(storage.tree(root))
+    for path, texts in matches(tree, parts):
         file_name = os.path.basename(path)
         if not _READ_ME.fullmatch(file_name) and not (parts[-1].endswith("*") and is_marker(file_name)):
             found.setdefault(*(_by_name(path) if is_folder else (path, texts)))
@@ -159,6 +160,11 @@ def _listed(name: str, pattern: Paths, storage: Storage, progress: Progress) -> 
     if not found:
         raise FileNotFoundError(f"No file {'is in' if is_folder else 'matches'} {pattern}, for the column {name!r}.")
     chosen = chosen_paths(samples_by_split(list(found)), storage.split, urls.shown(pattern))
+    if missing := [path for path in tree.unfinished if path in chosen]:
+        raise FileNotFoundError(
+            f"{urls.shown(os.path.join(root, tree.unfinished[missing[0]]))} is unfinished, so a file for {name!r} is "
+            f"missing. Finish the download, or to read the others all the same, pass a list of them."
+        )
     return root, sorted((path, texts) for path, texts in found.items() if path in chosen)
 
 

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
-from headrace._storage.names import NEW_SHARDS, is_passed_over
+from headrace._storage.names import NEW_SHARDS, finished_name, is_passed_over
 
 Match: TypeAlias = tuple[str, tuple[str, ...]]
 """A path below the root, and the text of each wildcard."""
@@ -75,6 +75,30 @@ class ListedTree(Tree):
 
     def real(self, folder: str) -> str:
         return folder
+
+
+class FinishedTree(Tree):
+    """Another tree as it will be once its downloads have ended."""
+
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self.unfinished: dict[str, str] = {}
+        """Each file that was listed but is not there yet, and the download that stands for it."""
+
+    def all_entries(self, folder: str) -> list[tuple[str, bool]]:
+        entries = self._tree.all_entries(folder)
+        downloads = {
+            finished: name for name, is_folder in entries if (finished := finished_name(name)) and not is_folder
+        }
+        missing = sorted(downloads.keys() - (name for name, _ in entries)) if downloads else []
+        self.unfinished |= {os.path.join(folder, name): os.path.join(folder, downloads[name]) for name in missing}
+        return entries + [(name, False) for name in missing]
+
+    def is_folder(self, path: str) -> bool:
+        return self._tree.is_folder(path)
+
+    def real(self, folder: str) -> str:
+        return self._tree.real(folder)
 
 
 def matches(tree: Tree, parts: list[str]) -> Iterator[Match]:
