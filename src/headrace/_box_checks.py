@@ -42,7 +42,7 @@ def require_all_followers(dataset: "Dataset", scene: Scene) -> None:
         if not others or not chain.schema.keys() >= boxes.keys():
             return
         wanted = [*boxes, *others]
-    samples = _few_samples(Plan(chain, None, wanted))
+    samples = few_samples(Plan(chain, None, wanted))
     for name in boxes:
         counts = [_box_count(sample.get(name)) for sample in samples]
         for other in samples[0] if any(counts) else ():
@@ -57,7 +57,7 @@ def _may_follow(feature: Feature) -> bool:
     return feature.shape is None or len(feature.shape) in (1, 2)
 
 
-def _few_samples(plan: Plan) -> list[dict[str, Any]]:
+def few_samples(plan: Plan) -> list[dict[str, Any]]:
     """Damaged records are left for the loader to report."""
     samples: list[dict[str, Any]] = []
     if plan.stream:

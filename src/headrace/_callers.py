@@ -38,8 +38,13 @@ def is_for_own_use() -> bool:
 
 
 def call_site() -> str:
-    """The lines of the user's program that led here. Folders are left out, as they may differ between machines."""
-    callers = islice(dropwhile(_is_ours, frames()), _FRAMES_OF_A_SITE)
+    """The lines of the user's program that led here. Folders are left out, as they may differ between machines.
+
+    So are generators, as often only one rank has a progress bar around its loader.
+    """
+    outside = dropwhile(_is_ours, frames())
+    functions = (frame for frame in outside if not frame.f_code.co_flags & inspect.CO_GENERATOR)
+    callers = islice(functions, _FRAMES_OF_A_SITE)
     return " ".join(f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" for frame in callers)
 
 

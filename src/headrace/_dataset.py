@@ -21,6 +21,7 @@ from headrace._order.split import part_sizes
 from headrace._plan.batching import Batching, as_batch_function, checked_pad, with_ops_on_batches
 from headrace._plan.bucketing import Bucketing
 from headrace._plan.caching import cached
+from headrace._plan.cuts import require_separate_cut
 from headrace._plan.devices import Decode, device_work
 from headrace._plan.explain import explain
 from headrace._plan.grouped import require_few_layouts
@@ -81,20 +82,25 @@ class Dataset:
 
     def take(self, count: int) -> "Dataset":
         """Keeps the first `count` samples. After `batch` it counts batches, of all ranks together."""
-        return self._reordered(Take(whole_number("count", count) * self._samples_per_item))
+        part = self._reordered(Take(whole_number("count", count) * self._samples_per_item))
+        require_separate_cut(part._node)
+        return part
 
     def skip(self, count: int, *, allow_overlap: bool = False) -> "Dataset":
         """Leaves out the first `count` samples, or batches after `batch`. `allow_overlap` is as for `subset`."""
         samples = whole_number("count", count) * self._samples_per_item
+        part = self._reordered(Skip(samples))
         if not allow_overlap:
             require_separate_rest(self._node, samples)
-        return self._reordered(Skip(samples))
+            require_separate_cut(part._node)
+        return part
 
     def shard(self, index: int, count: int) -> "Dataset":
         """Keeps one of `count` consecutive stretches, so that machines download disjoint blocks.
 
-        All are equally long: the last wraps around, and repeats up to `count - 1` samples of the first. Shuffles
-        and mixtures before it ignore the loader's seed, so that all machines cut the same order.
+        All are equally long: the last wraps around, and repeats up to `count - 1` samples of the first. A loader
+        leaves those out of its last batch. Shuffles and mixtures before it ignore the loader's seed, so that all
+        machines cut the same order.
         """
         self._require_indexed_samples("shard")
         if whole_number("index", index) >= whole_number("count", count, 1):
@@ -514,7 +520,7 @@ class Dataset:
     def _whole_batches(self) -> "Dataset":
         """Without the samples that `drop_last` leaves out."""
         drops = self._batching and self._batching.drop_last and self._length is not None
-        return self.take(len(self)) if drops else self
+        return self._reordered(Take(len(self) * self._samples_per_item)) if drops else self
 
     def _require_indexed_samples(self, method: str, reason: str = "") -> None:
         self._require_index(f"{method}()")

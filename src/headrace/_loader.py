@@ -32,6 +32,7 @@ from headrace._machine import available_cpus
 from headrace._order.schedule import Cursor, Schedule
 from headrace._plan.explain import explain
 from headrace._plan.plan import Plan
+from headrace._plan.sharding import filling_at_end, first_shards
 from headrace._sources.reading import Bookmark, Reading
 from headrace._sources.tape import USED_UP, Item, Mark, Tape
 
@@ -285,7 +286,7 @@ class Loader:
             lightning.recount_batches(steps, self._steps(cursor) or 0)
         self._position.restore(cursor)
         if self._safeguards:
-            self._safeguards.on_move(schedule, brings_seed=True)
+            self._safeguards.on_restore()
         self._bookmarks = deque(bookmarks, _KEPT_BOOKMARKS)
         chain = chain_for_state(self._dataset._node, self._schedule(), cursor, state)
         if chain is not self._dataset._node:
@@ -295,17 +296,11 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next iteration's epoch. A position restored within that epoch is kept."""
-        schedule = self._schedule()
-        self._position.set_epoch(schedule, whole_number("epoch", epoch))
-        if self._safeguards:
-            self._safeguards.on_move(schedule)
+        self._position.set_epoch(self._schedule(), whole_number("epoch", epoch))
 
     def seek(self, step: int) -> None:
         """Makes the next iteration begin at this step of the current epoch. Steps past its end carry over."""
-        schedule = self._schedule()
-        self._position.seek(schedule, whole_number("step", step))
-        if self._safeguards:
-            self._safeguards.on_move(schedule)
+        self._position.seek(self._schedule(), whole_number("step", step))
 
     def report(self) -> "Report":
         """Who has waited for whom so far, where the time went, and what a change would gain."""
@@ -387,13 +382,15 @@ class Loader:
             rank, world_size = 0, 1
         if options.world_size not in (None, world_size):
             raise ValueError(f"world_size={options.world_size} was given, but {world_size} processes were found.")
+        remainder = "drop" if batching and batching.drop_last else options.remainder or "short"
         return Schedule(
             self._plan.root.length,
             batching.size if batching else 1,
-            "drop" if batching and batching.drop_last else options.remainder or "short",
+            remainder,
             rank,
             world_size,
             options.steps_per_epoch,
+            filling=filling_at_end(self._plan.chain) if remainder in ("short", "mask") else 0,
         )
 
 
@@ -402,7 +399,7 @@ def iterate_plainly(dataset: "Dataset") -> Iterator[dict[str, Any]]:
     loader = dataset.to_numpy(rank=0, world_size=1)
     if loader._safeguards:
         loader._safeguards.allows_no_samples = True  # Like any collection.
-        if (processes := detect_rank()[1]) > 1:
+        if (processes := detect_rank()[1]) > 1 and not first_shards(dataset._node):
             warn_caller(
                 f"This is one of {processes} processes, and iterating a dataset gives each all of it. To share it out, "
                 f'iterate dataset.to_numpy(rank="auto"). For all of it on each, pass rank=0, world_size=1 instead.'

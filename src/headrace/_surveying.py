@@ -15,7 +15,7 @@ from headrace._order.pools import pools_of
 from headrace._order.protocol import EpisodeProtocol
 from headrace._order.resample import Resample, checked_weights, class_weights
 from headrace._order.survivors import Survivors
-from headrace._plan.copies import repeats_records
+from headrace._plan.copies import has_untraced_copies, repeats_records_in_a_class
 from headrace._plan.derived import Filtered, Regrouped
 from headrace._plan.episodes import Episodes
 from headrace._plan.grouped import Grouped
@@ -30,6 +30,8 @@ from headrace._sources.arrays import ArraySource
 
 if TYPE_CHECKING:
     from headrace._dataset import Dataset
+
+_COPIES_IN_EPISODES = "episodes() of repeated data would have one sample twice in an episode. Call it before that."
 
 
 def filtered(dataset: "Dataset", function: Callable[..., Any], names: tuple[str, ...] | None, concurrent: bool) -> Node:
@@ -92,9 +94,11 @@ def episodes(
         raise TypeError(f"hierarchy must be True, False or None, not {hierarchy!r}.")
     if hierarchy and protocol.ways:
         raise ValueError("A hierarchy decides the number of ways. Leave out ways=, or pass hierarchy=False.")
-    if repeats_records(chain):
-        raise ValueError("episodes() of repeated data would have one sample twice in an episode. Call it before that.")
+    if has_untraced_copies(chain):
+        raise ValueError(_COPIES_IN_EPISODES)
     stable, classes = _classes(chain, by, "episodes()")
+    if repeats_records_in_a_class(stable, classes):
+        raise ValueError(_COPIES_IN_EPISODES)
     related = None if hierarchy is False or protocol.ways else _hierarchy(stable, by, classes)
     if hierarchy and related is None:
         raise ValueError(f"The column {by!r} has no hierarchy. Only read_meta_dataset finds one, in some specs.")

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from headrace import _box_checks
+from headrace import _box_checks, _function_checks
 from headrace._plan.episodes import on_each_example
 from headrace._plan.nodes import Apply, Node
 from headrace._plan.scenes import Scene, Scenes, columns_of, scenes_of
@@ -13,7 +13,7 @@ from headrace._schema import UNKNOWN, Feature
 from headrace.transforms._boxes import NOT_AN_IMAGE
 from headrace.transforms._inputs import MOST_USUAL_CHANNELS, doubt_about_axes
 from headrace.transforms._motion import may_drop_boxes, moves_pixels, only_stretches
-from headrace.transforms._op import Op
+from headrace.transforms._op import Function, Op
 from headrace.transforms._roles import Boxes, Image, Mask, declared_roles
 from headrace.transforms._torchvision import Torchvision
 from headrace.transforms._values import Normalize
@@ -42,6 +42,9 @@ def transformed(
             _require_images(names, dataset._node.features)
         if scene is not None and may_drop_boxes(op):
             _box_checks.require_all_followers(dataset, scene)
+        if declared is None and not alone and isinstance(op, Function):
+            known = scenes_of(dataset._node).around(names)
+            _function_checks.require_nothing_left_behind(dataset._node, names, op, known)
         if _outline(scene) != latest:
             before, shared, latest = dataset, [], _outline(scene)
         shared.append(as_op(op, concurrent))
@@ -76,8 +79,11 @@ def _applied(chain: Node, names: tuple[str, ...], scene: Scene | None, ops: Sequ
 def _scene_for(dataset: "Dataset", names: tuple[str, ...], declared: Scene | None, op: Op, alone: bool) -> Scene | None:
     """The columns that the op gets, with their roles. None stands for the named ones, as plain images."""
     scenes = scenes_of(dataset._node)
-    if moves_pixels(op) and not alone and dataset._node.schema is None and columns_of(scenes.around(names)) - {*names}:
-        scenes = scenes.within(dataset.schema)  # A function may have dropped some.
+    if moves_pixels(op) and not alone:
+        if scenes.around(names).keys() - (declared or {}).keys():  # The op will go by roles that were given earlier.
+            scenes = scenes_of(dataset._node, _function_checks.doubts_after_map)
+        if dataset._node.schema is None and columns_of(scenes.around(names)) - {*names}:
+            scenes = scenes.within(dataset.schema)  # A function may have dropped some.
     known = scenes.around(names)
     if declared is not None:
         scene = _declared_again(declared, known)

@@ -4,6 +4,7 @@ from collections import Counter
 from itertools import islice
 
 import numpy as np
+import PIL.Image
 import pytest
 from support import ids, numbers
 
@@ -104,6 +105,29 @@ def test_replays_that_are_chosen_or_not_random_pass_in_silence():
     for dataset in (numbers(9), numbers(9).shuffle(reshuffle=False)):
         assert ids(dataset) == ids(dataset)
     assert max(ids(hr.from_arrays({"id": -np.arange(40)}).shuffle().batch(4))) == 0
+
+
+def test_only_keyed_draws_of_torchvision_count_as_a_replay(tmp_path):
+    v2 = pytest.importorskip("torchvision.transforms.v2")
+    datasets = pytest.importorskip("torchvision.datasets")
+    (tmp_path / "cat").mkdir()
+    PIL.Image.new("RGB", (8, 8)).save(tmp_path / "cat" / "0.png")
+
+    def folder(*ops):
+        transform = v2.Compose([v2.PILToTensor(), *ops])
+        return hr.from_sequence(datasets.ImageFolder(tmp_path, transform), names=("image", "label"))
+
+    for plain in (folder(), folder().transform("image", v2.Lambda(abs))):
+        assert len([*plain, *plain]) == 2
+    list(folder(v2.RandomCrop(4)))
+    with pytest.warns(UserWarning, match="replays an epoch"):
+        list(folder(v2.RandomCrop(4)))
+
+
+def test_iterating_a_shard_in_a_job_of_several_ranks_passes_in_silence(monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert ids(numbers(4).shard(1, 2)) == [2, 3]
 
 
 def labelled(labels):

@@ -113,6 +113,12 @@ def test_masks_under_a_distribution():
     with keras.distribution.DataParallel().scope():
         results = plain_model(weighted_metrics=["mae"]).evaluate(data("x", "id", remainder="mask"), verbose=0)
         assert results == pytest.approx([(COUNT - 1) / 2] * 2)
+        ones = hr.from_arrays({"x": np.ones((10, 1), np.float32), "y": np.zeros(10), "id": np.arange(10)})
+        damaged = ones.map(lambda sample: {**sample, "id": 1 // (int(sample["id"]) - 3)}).batch(4)
+        masked = damaged.to_keras("x", "y", remainder="mask", on_error="mask")
+        model = plain_model()
+        losses = [model.evaluate(masked, verbose=0), *model.fit(masked, verbose=0).history["loss"]]
+        assert losses == pytest.approx([1, 1])
         with pytest.raises(ValueError, match="weighted_metrics"):
             plain_model(metrics=["mae"]).evaluate(data("x", "id", remainder="mask"), verbose=0)
         with pytest.raises(ValueError, match="remainder"):

@@ -2,6 +2,7 @@
 
 import runpy
 import sys
+from contextlib import nullcontext
 from itertools import islice
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
+from torch.utils.data import TensorDataset, random_split
 
 import headrace as hr
 from headrace._frameworks import agreement
@@ -20,6 +22,26 @@ NUMBERS = hr.from_arrays({"id": np.arange(40)})
 SHUFFLED = NUMBERS.shuffle().batch(4)
 # With batches of 4, the last step has 3 and 2 samples, or 1 and none. The last count fills no step at all.
 COUNTS = (13, 9, 1)
+
+
+class Files:
+    """A user's data set, in the order that the seed gives. Its noise is random, and another on each rank."""
+
+    def __init__(self, seed):
+        self.order = np.random.default_rng(seed).permutation(40)
+        self.rng = np.random.default_rng(RANK)
+
+    def __len__(self):
+        return 40
+
+    def __getitem__(self, index):
+        return {"id": self.order[index], "noise": self.rng.random(), "keyed noise": index + RANK}
+
+
+def random_part(seed):
+    torch.manual_seed(seed)
+    part, _ = random_split(TensorDataset(torch.arange(50)), [40, 10])
+    return hr.from_sequence(part, names="id")
 
 
 def train(loader):
@@ -38,6 +60,10 @@ def ranks_that_differ_are_refused():
         ("seed", NUMBERS.resample(np.ones(40)).batch(4).to_numpy(rank=RANK, world_size=2, seed=RANK)),
         ("data", NUMBERS.shuffle(seed=RANK).batch(4).to_numpy(rank="auto")),
         ("data", hr.from_arrays({"id": np.arange(40) + RANK}).batch(4).to_numpy(rank="auto")),
+        ("data before shard", NUMBERS.shuffle(seed=RANK).shard(RANK, 2).to_numpy(rank=0, world_size=1)),
+        ("data before shard", NUMBERS.shuffle(seed=RANK).shard(RANK, 4).to_numpy(rank=0, world_size=1)),
+        ("subsets", random_part(RANK).batch(4).to_numpy(rank="auto")),
+        ("items", hr.from_sequence(Files(RANK)).batch(4).to_numpy(rank="auto")),
         ("batch size", NUMBERS.batch(4 + RANK).to_numpy(rank="auto")),
         ("number of steps", SHUFFLED.to_numpy(rank="auto", steps_per_epoch=3 + RANK)),
     ]
@@ -46,18 +72,45 @@ def ranks_that_differ_are_refused():
             next(iter(loader))
 
 
+def rank_1_finds_that_it_is_behind(loader, message):
+    batches = iter(loader)
+    next(batches)
+    for rank in (0, 1):
+        if rank == RANK:
+            with pytest.raises(ValueError, match=message) if RANK else nullcontext():
+                next(batches)
+        dist.barrier()
+
+
 def a_state_that_only_one_rank_loads_is_refused():
     loader = SHUFFLED.to_numpy(rank="auto")
     if RANK == 0:
         loader.load_state_dict(loader.state_dict() | {"epoch": 3})
-    batches = iter(loader)
-    next(batches)
+    rank_1_finds_that_it_is_behind(loader, r"position.*epoch 0.*epoch 3.*load_state_dict")
+
+
+def an_epoch_that_only_one_rank_begins_is_refused():
+    loader = SHUFFLED.to_numpy("id", rank="auto")
+    assert train(loader) == list(range(40))
     if RANK == 0:
-        next(batches)
-    dist.barrier()
-    if RANK == 1:
-        with pytest.raises(ValueError, match=r"position.*epoch 0.*epoch 3.*load_state_dict"):
-            next(batches)
+        assert len(list(islice(loader, 2))) == 2
+    rank_1_finds_that_it_is_behind(loader, r"position.*epoch 1.*epoch 2.*set_epoch")
+
+
+def ranks_may_be_in_different_epochs_for_a_while():
+    loader = SHUFFLED.to_numpy("id", rank="auto")
+    next(iter(loader))
+    for rank in (0, 1):
+        if rank == RANK:
+            assert [len(list(loader)) for _ in range(3)] == [5, 5, 5]
+        dist.barrier()
+
+
+def the_same_records_are_accepted():
+    assert train(hr.from_sequence(Files(0)).batch(4).to_numpy("id", rank="auto")) == list(range(40))
+    assert len(set(train(random_part(0).batch(4).to_numpy("id", rank="auto")))) == 40
+    own_part = NUMBERS.shuffle(seed=1).shard(RANK, 2).shuffle(seed=RANK)
+    assert train(own_part.batch(4).to_numpy("id", rank=0, world_size=1)) == list(range(40))
 
 
 def seeds_may_differ_where_the_order_does_not():
@@ -116,6 +169,9 @@ def the_hugging_face_recipe_counts_each_sample_once():
 
 ranks_that_differ_are_refused()
 a_state_that_only_one_rank_loads_is_refused()
+an_epoch_that_only_one_rank_begins_is_refused()
+ranks_may_be_in_different_epochs_for_a_while()
+the_same_records_are_accepted()
 seeds_may_differ_where_the_order_does_not()
 one_rank_may_iterate_alone()
 keras_counts_each_sample_once()

@@ -3,16 +3,20 @@
 Nothing here runs for each batch. The loaders that Headrace makes for itself have no safeguards.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 from headrace._engine import replays
 from headrace._engine.options import Options
 from headrace._engine.position import Position, Run
 from headrace._engine.sorted_data import warn_if_mixed_poorly
-from headrace._frameworks.agreement import Agreement
+from headrace._engine.users_data import item_digests, subset_digests
+from headrace._frameworks.agreement import Agreement, group_size
 from headrace._order.schedule import Cursor, Schedule
+from headrace._plan.nodes import Node, Read
 from headrace._plan.plan import Plan
 from headrace._plan.randomness import changes_each_epoch, order_follows_seed
+from headrace._plan.sharding import first_shards
 
 
 class Safeguards:
@@ -21,8 +25,10 @@ class Safeguards:
         self._plan = plan
         self._epochs_differ = changes_each_epoch(plan)
         self._has_default_seed = options.has_default_seed
-        self._agreement = Agreement() if options.rank is not None and options.world_size != 1 else None
-        self._has_delivered = False
+        self._shards = first_shards(plan.chain)
+        is_shared = options.rank is not None and options.world_size != 1
+        self._agreement = Agreement() if is_shared or self._shards else None
+        self._has_compared_setup = self._has_restored_seed = self._has_delivered = False
 
     def require_steps(self, schedule: Schedule) -> None:
         if schedule.steps_left(Cursor(0)) == 0:
@@ -47,16 +53,32 @@ class Safeguards:
         # An iterable may shuffle by itself.
         position.limit_peeks(run, self._epochs_differ or self._plan.stream is not None)
         run.may_be_replay = self._has_default_seed and self._epochs_differ and position.is_untouched
-        if self._agreement and run.schedule.world_size > 1 and not self._agreement.has_compared_setup:
-            self._agreement.compare_setup(run.schedule, self._setup(run.schedule, seed))
+        if self._agreement and not self._has_compared_setup and group_size() > 1:
+            for topic, terms in self._setups(run.schedule, seed):
+                self._agreement.compare_setup(topic, terms)
+            self._has_compared_setup = True
 
-    def _setup(self, schedule: Schedule, seed: int) -> dict[str, Any]:
+    def _setups(self, schedule: Schedule, seed: int) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Each with a topic. Ranks must agree on the terms of the topics that they have in common."""
+        if self._shards:
+            whole, shard = self._shards[0]
+            terms = {"data before shard()": _fingerprint_term(Plan(whole, None))}
+            if shard.count == group_size():
+                yield "shard", terms | _terms_of_users_data(whole)
+            elif shard.count > 1:  # The ranks of each machine may cut data of that machine's own.
+                yield f"shard of {_source_fingerprints(whole)}", terms
+        if _spans_group(schedule):
+            yield "loader", self._terms_of_loader(schedule, seed)
+
+    def _terms_of_loader(self, schedule: Schedule, seed: int) -> dict[str, Any]:
         terms: dict[str, Any] = {
-            "data": f"data with the fingerprint {self._plan.fingerprint[:12]}",
+            "data": _fingerprint_term(self._plan),
             "batch size": schedule.batch_size,
             "number of steps": schedule.steps_left(Cursor(0)),
+            **_terms_of_users_data(self._plan.chain),
         }
-        if order_follows_seed(self._plan):
+        # A restored seed is left to the position, as a rank may have peeked without it.
+        if order_follows_seed(self._plan) and not self._has_restored_seed:
             terms["seed"] = seed
         return terms
 
@@ -71,17 +93,34 @@ class Safeguards:
 
     def on_commit(self, run: Run, seed: int) -> None:
         """The run is more than a peek."""
-        if self._agreement and run.schedule.world_size > 1 and not self._agreement.has_compared_position:
-            position = f"sample {run.start.stream_start + run.start.delivered} of epoch {run.start.epoch}"
+        if self._agreement and _spans_group(run.schedule):
+            position = f"sample {run.start.stream_start + run.start.delivered}"
+            if self._epochs_differ or self._plan.stream:
+                position += f" of epoch {run.start.epoch}"
             if order_follows_seed(self._plan):
                 position += f" with seed {seed}"
-            self._agreement.compare_position(run.schedule, position)
+            self._agreement.compare_position(position)
 
     def on_whole_epoch(self, run: Run) -> None:
         if run.may_be_replay:
             replays.note_finish(self._plan, run.schedule.rank)
 
-    def on_move(self, schedule: Schedule, brings_seed: bool = False) -> None:
-        """The program has set the position."""
-        if self._agreement:
-            self._agreement.withdraw_position(schedule, brings_seed)
+    def on_restore(self) -> None:
+        self._has_restored_seed = True
+
+
+def _spans_group(schedule: Schedule) -> bool:
+    """Where only some of the processes share a dataset, the others may rightly differ."""
+    return schedule.world_size > 1 and schedule.world_size == group_size()
+
+
+def _fingerprint_term(plan: Plan) -> str:
+    return f"data with the fingerprint {plan.fingerprint[:12]}"
+
+
+def _source_fingerprints(chain: Node) -> list[str]:
+    return [node.source.fingerprint for node in chain.walk() if isinstance(node, Read)]
+
+
+def _terms_of_users_data(chain: Node) -> dict[str, Any]:
+    return {"subsets": subset_digests(chain), "items": item_digests(chain)}

@@ -52,6 +52,7 @@ def decode_state(plan: Plan, schedule: Schedule, state: Mapping[str, Any]) -> tu
         raise ValueError(
             f"The state was saved from a different dataset: {saved}, while this loader reads {ours}. "
             f"To go on with this data, call set_epoch({state['epoch']}) instead of loading the state."
+            f"{_hint_for_split_tokens(saved, ours)}"
         )
     if ("stream_start" in state) != (schedule.steps_per_epoch is not None):
         saved = "with" if "stream_start" in state else "without"
@@ -66,6 +67,14 @@ def decode_state(plan: Plan, schedule: Schedule, state: Mapping[str, Any]) -> tu
         raise ValueError(f"The state's cursor must be a list of numbers, not {noted!r}.")
     mark = tuple(whole_number("The state's cursor", number) for number in noted)
     return seed, cursor, [Bookmark(schedule.on_stream(cursor)[0], mark[0], mark[1:])] if mark else []
+
+
+def _hint_for_split_tokens(saved: object, ours: str) -> str:
+    """The first release split windows of tokens at random."""
+    was_split_at_random = "read_tokens(" in str(saved) and ".split(" in str(saved)
+    if was_split_at_random and ".take(" in ours and ".split(" not in ours:
+        return " For the parts that the state was saved from, which share tokens, pass allow_overlap=True to split()."
+    return ""
 
 
 def chain_for_state(chain: Node, schedule: Schedule, cursor: Cursor, state: Mapping[str, Any]) -> Node:

@@ -14,21 +14,27 @@ from contextlib import suppress
 from typing import Any
 
 from headrace._callers import call_site
-from headrace._frameworks.ranks import Store, group_store
-from headrace._order.schedule import Schedule
+from headrace._frameworks.ranks import detect_rank, group_store
 
 # Ranks wait this long for each other once, so that usually both of two that differ raise, before any step.
 _PATIENCE_SECONDS = 2.0
 _FIRST_PAUSE_SECONDS = 0.005
+# A random item can come out the same twice, and differently on another rank. This many hardly can.
+_LEAST_DIFFERING_ITEMS = 3
 
+_IF_OWN_SHARE = "If each rank's dataset is its own share already, pass rank=0, world_size=1"
 _REMEDIES = {
-    "data": (
-        "Build the same chain on every rank. If each rank's dataset is its own share already, pass rank=0, world_size=1"
-    ),
+    "data": f"Build the same chain on every rank. {_IF_OWN_SHARE}",
+    "data before shard()": "Build the same chain before shard() on every rank, with the same seed in any shuffle()",
+    "subsets": f"Give random_split a generator with the same seed on every rank. {_IF_OWN_SHARE}",
+    "items": f"Sort the data set's files, or shuffle them with the same seed on every rank. {_IF_OWN_SHARE}",
     "seed": "Pass the same seed on every rank. Each sample gets random draws of its own anyway",
     "batch size": "Pass the same size to batch() on every rank",
     "number of steps": "Pass the same steps_per_epoch, drop_last and remainder on every rank",
-    "position": "Call load_state_dict, set_epoch and seek on every rank, with the same values",
+    "position": (
+        "Call load_state_dict, set_epoch and seek on every rank, with the same values. Taking more than one batch "
+        "begins a new epoch, so if one rank looks at several, call set_epoch on every rank afterwards"
+    ),
 }
 
 _loaders_made: Counter[str] = Counter()
@@ -40,66 +46,77 @@ class Agreement:
     def __init__(self) -> None:
         site = call_site()
         _loaders_made[site] += 1
-        self._name = hashlib.sha256(f"{site} {_loaders_made[site]}".encode()).hexdigest()[:16]
-        self._terms: dict[str, Any] = {}
-        self._has_restored_seed = False
-        self.has_compared_setup = False
-        self.has_compared_position = False
+        self._name = f"{site} {_loaders_made[site]}"
+        self._iterations: Counter[str] = Counter()
 
-    def compare_setup(self, schedule: Schedule, terms: dict[str, Any]) -> None:
-        """Before the first batch. A restored seed is left to the position, as a rank may have peeked without it."""
-        self._terms = dict(terms)
-        if self._has_restored_seed:
-            self._terms.pop("seed", None)
-        self._compare(schedule, _PATIENCE_SECONDS)
-        self.has_compared_setup = True
+    def compare_setup(self, topic: str, terms: dict[str, Any]) -> None:
+        """Before the first batch, with the ranks that have the same topic."""
+        for rank, theirs in self._exchange(topic, terms, _PATIENCE_SECONDS).items():
+            _require_same(terms, theirs, rank)
 
-    def compare_position(self, schedule: Schedule, position: str) -> None:
-        """Once an iteration is more than a peek, since one rank may peek before all of them load a state."""
-        self._terms["position"] = position
-        self._compare(schedule, 0)
-        self.has_compared_position = True
+    def compare_position(self, position: str) -> None:
+        """For each iteration that is more than a peek.
 
-    def withdraw_position(self, schedule: Schedule, brings_seed: bool) -> None:
-        """The program has set the position, so a rank that comes later must not be held to the earlier one."""
-        self._has_restored_seed |= brings_seed
-        if self._terms.pop("position", None) and (store := _store_of(schedule)):
-            with suppress(RuntimeError):
-                store.write(self._key(schedule, schedule.rank), json.dumps(self._terms))
+        Ranks need not be in the same epoch at the same time, and one may iterate alone. So the n-th iteration of a
+        loop in the program is compared only with the n-th iteration of that loop.
+        """
+        loop = call_site()
+        self._iterations[loop] += 1
+        terms = {"iteration": self._iterations[loop], "position": position}
+        for rank, theirs in self._exchange(loop, terms, 0).items():
+            if theirs["iteration"] == terms["iteration"]:
+                _require_same(terms, theirs, rank)
 
-    def _compare(self, schedule: Schedule, patience: float) -> None:
-        if (store := _store_of(schedule)) is None:
-            return
-        unheard = {(schedule.rank + step) % schedule.world_size for step in (-1, 1)}
+    def _exchange(self, topic: str, terms: dict[str, Any], patience: float) -> dict[int, dict[str, Any]]:
+        """Returns the terms of the neighbours that have written theirs in time."""
+        heard: dict[int, dict[str, Any]] = {}
+        if (store := group_store()) is None:
+            return heard
+        rank, _ = detect_rank()
+        neighbours = {(rank + step) % store.size for step in (-1, 1)}
         deadline, pause = time.monotonic() + patience, _FIRST_PAUSE_SECONDS
         # The store ends with the rank that serves it, which may have finished its work.
         with suppress(RuntimeError):
-            store.write(self._key(schedule, schedule.rank), json.dumps(self._terms))
+            store.write(self._key(topic, rank), json.dumps(terms))
             while True:
-                for other in sorted(unheard):
-                    if theirs := store.read(self._key(schedule, other)):
-                        _require_same(self._terms, schedule.rank, json.loads(theirs), other)
-                        unheard.remove(other)
-                if not unheard or time.monotonic() + pause > deadline:
-                    return
+                for other in sorted(neighbours - heard.keys()):
+                    if theirs := store.read(self._key(topic, other)):
+                        heard[other] = json.loads(theirs)
+                if heard.keys() == neighbours or time.monotonic() + pause > deadline:
+                    break
                 time.sleep(pause)
                 pause *= 1.5
+        return heard
 
-    def _key(self, schedule: Schedule, rank: int) -> str:
+    def _key(self, topic: str, rank: int) -> str:
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")  # torchrun's store outlives a restart.
-        return f"headrace/{attempt}/{self._name}/{rank}-of-{schedule.world_size}"
+        name = hashlib.sha256(f"{self._name} {topic}".encode()).hexdigest()[:16]
+        return f"headrace/{attempt}/{name}/{rank}"
 
 
-def _store_of(schedule: Schedule) -> Store | None:
-    """Where only some of the processes share a dataset, as with `shard`, the others may rightly differ."""
+def group_size() -> int:
     store = group_store()
-    return store if store and store.size == schedule.world_size else None
+    return store.size if store else 1
 
 
-def _require_same(ours: dict[str, Any], our_rank: int, theirs: dict[str, Any], their_rank: int) -> None:
+def _require_same(ours: dict[str, Any], theirs: dict[str, Any], their_rank: int) -> None:
+    our_rank, _ = detect_rank()
     for name, remedy in _REMEDIES.items():
-        if name in ours and name in theirs and ours[name] != theirs[name]:
+        if name not in ours or name not in theirs:
+            continue
+        if name == "items":
+            differ = _items_differ(ours[name], theirs[name])
+            how = f"the data sets of ranks {our_rank} and {their_rank} give different items for the same indices"
+        else:
+            differ = ours[name] != theirs[name]
+            how = f"rank {our_rank} has {ours[name]}, and rank {their_rank} has {theirs[name]}"
+        if differ:
             raise ValueError(
-                f"The ranks differ in their {name}, so they would repeat some samples and miss others: rank "
-                f"{our_rank} has {ours[name]}, and rank {their_rank} has {theirs[name]}. {remedy}."
+                f"The ranks differ in their {name}, so they would repeat some samples and miss others: {how}. {remedy}."
             )
+
+
+def _items_differ(ours: dict[str, list[str]], theirs: dict[str, list[str]]) -> bool:
+    """Takes digests by column. One column that agrees shows the same records, which each rank may augment its way."""
+    counts = [sum(map(str.__ne__, ours[name], theirs[name])) for name in ours.keys() & theirs.keys()]
+    return bool(counts) and min(counts) > 0 and max(counts) >= _LEAST_DIFFERING_ITEMS

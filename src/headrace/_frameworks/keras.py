@@ -105,9 +105,12 @@ class KerasData(data_adapter.DataAdapter):  # type: ignore[misc]
             run, columns = self.loader._position.latest, dict(zip(self._names, values, strict=True))
             if self._makes_weights(call):
                 columns[_WEIGHT] = self._weights(columns, call)
-            if self._masks and keeps_rows and call.method == "evaluate":
-                # Keras divides the loss by all rows, so the real ones weigh that much more.
-                columns[_WEIGHT] = columns[_WEIGHT] / keras_masks.share_of_real_rows(run)
+            if self._masks and keeps_rows:
+                # Keras divides the loss by all rows, so the valid ones must weigh that much more.
+                share = keras_masks.share_of_real_rows(run)
+                if self.loader._options.on_error == "mask":
+                    share *= keras_masks.share_of_undamaged_rows(run, columns[VALID])
+                columns[_WEIGHT] = columns[_WEIGHT] / share
             yield run, columns
 
     def _weights(self, columns: dict[str, Any], call: Call) -> Any:

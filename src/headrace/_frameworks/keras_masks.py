@@ -106,4 +106,13 @@ def share_of_real_rows(run: Run) -> float:
     schedule = run.schedule
     if schedule.remainder != "mask" or schedule.steps_per_epoch or not schedule.length or not run.steps:
         return 1.0
-    return (schedule.length - run.start.delivered) / (run.steps * schedule.global_batch)
+    real_rows = max(schedule.length - schedule.filling - run.start.delivered, 1)
+    return real_rows / (run.steps * schedule.global_batch)
+
+
+def share_of_undamaged_rows(run: Run, valid: Any) -> float:
+    """Of the real rows of the latest batch. Later damage is not known yet, so each batch makes up for its own."""
+    is_real = run.schedule.rows(run.start, run.delivered - 1, 1).valid
+    real_rows = len(valid) if is_real is None else int(is_real.sum())
+    valid_rows = int(keras.ops.convert_to_numpy(valid).sum())
+    return valid_rows / real_rows if valid_rows else 1.0

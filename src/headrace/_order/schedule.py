@@ -40,11 +40,15 @@ class Schedule:
     steps_per_epoch: int | None = None
     resumed_at: int = 0
     """The samples of the epoch that came before the first step, perhaps in batches of another size."""
+    filling: int = 0
+    """The samples at the end that only make a shard as long as the others. The last step does without them."""
 
     def starting_at(self, cursor: Cursor) -> "Schedule":
         """The schedule of an iteration that begins there."""
         wraps = cursor.wraps and self.remainder == "short" and self.world_size > 1
-        return replace(self, remainder="wrap" if wraps else self.remainder, resumed_at=cursor.delivered)
+        filling = 0 if cursor.wraps else self.filling
+        remainder = "wrap" if wraps else self.remainder
+        return replace(self, remainder=remainder, resumed_at=cursor.delivered, filling=filling)
 
     @property
     def global_batch(self) -> int:
@@ -55,7 +59,8 @@ class Schedule:
         """The samples of a last step that is not full, over all ranks, or 0."""
         if self.remainder != "short" or self.steps_per_epoch is not None or self.length is None:
             return 0
-        return (self.length - self.resumed_at) % self.global_batch
+        last_step = (self.length - self.resumed_at) % self.global_batch or self.global_batch
+        return max(last_step - self.filling, 1) % self.global_batch
 
     @property
     def short_batch(self) -> int:
@@ -124,11 +129,12 @@ class Schedule:
             return Rows(epochs, places, None)
         epochs = np.array([cursor.epoch])
         last_step = cursor.delivered + (first_step + steps - 1) * self.global_batch
-        if self.length is None or last_step + self.global_batch <= self.length:
+        if self.length is None or last_step + self.global_batch <= self.length - self.filling:
             return Rows(epochs, places, None)
-        if self.remainder == "short":
+        own_length = self.length - self.filling
+        if self.remainder == "short" and last_step + self.global_batch >= self.length:
             # A rank with no sample would miss the step and hang the others, so it takes one from past the end.
-            share = self._share(self.length - last_step) or range(self.rank, self.rank + 1)
+            share = self._share(max(own_length - last_step, 0)) or range(self.rank, self.rank + 1)
             places = np.append(places[: -self.batch_size], last_step + np.array(share))
-        valid = None if self.remainder == "wrap" else places < self.length
+        valid = None if self.remainder == "wrap" else places < own_length
         return Rows(epochs, places % self.length, valid)

@@ -64,6 +64,11 @@ class Shard(Order):
     def map(self, request: Request, available: int | None) -> Request:
         return request.at((request.positions + self.index * self.length(available)) % (available or 1))
 
+    def filling(self, available: int) -> int:
+        """How many of its samples have wrapped around."""
+        length = self.length(available)
+        return min(max((self.index + 1) * length - available, 0), length)
+
     def __str__(self) -> str:
         return f"shard({self.index}, {self.count})"
 

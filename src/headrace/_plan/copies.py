@@ -6,6 +6,7 @@ import numpy as np
 
 from headrace._errors import RowError
 from headrace._memory import Array
+from headrace._order.classes import Classes
 from headrace._order.repeat import Repeat
 from headrace._order.request import request_for
 from headrace._order.selection import Subset, Take
@@ -21,22 +22,30 @@ _STAMPED_RECORDS = 4
 
 
 def repeats_records(chain: Node) -> bool:
-    if _has_untraced_copies(chain):
+    if has_untraced_copies(chain):
         return True
     records = _records_if_copied(chain)
     return records is not None and _has_duplicates(records)
 
 
+def repeats_records_in_a_class(chain: Node, classes: Classes) -> bool:
+    """Copies under different labels, such as rotations that count as new classes, are different examples."""
+    if (records := _records_if_copied(chain)) is None:
+        return False
+    in_class_order = records[classes.in_class_order(np.arange(classes.length))]
+    return any(map(_has_duplicates, np.split(in_class_order, classes.sizes.cumsum()[:-1])))
+
+
 def shares_records(chain: Node, positions: Array | slice) -> bool:
     """Whether a record at these positions is at one of the others too."""
-    if _has_untraced_copies(chain):
+    if has_untraced_copies(chain):
         return True
     if (records := _records_if_copied(chain)) is None:
         return False
     return bool(np.isin(records[positions], np.delete(records, positions)).any())
 
 
-def _has_untraced_copies(chain: Node) -> bool:
+def has_untraced_copies(chain: Node) -> bool:
     """Those of a repeat or a draw, and those within the rows of a zip or a pack."""
     for node in chain.walk():
         if node.draws is not None:

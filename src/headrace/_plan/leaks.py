@@ -7,7 +7,9 @@ from headrace._order.repeat import Repeat
 from headrace._order.selection import Skip, Take
 from headrace._order.shuffle import Shuffle
 from headrace._order.split import SplitPart
+from headrace._order.survivors import Survivors
 from headrace._plan.cached import Cache
+from headrace._plan.combining import Concat, Zip
 from headrace._plan.copies import repeats_records, shares_records
 from headrace._plan.derived import Derived
 from headrace._plan.episodes import Episodes
@@ -52,7 +54,9 @@ def _stretches(chain: Node, sizes: tuple[int, ...], gap: int) -> list[Node]:
 
 
 def _keeps_neighbours(node: Node) -> bool:
-    return isinstance(node, Read | Apply | Cache) or (isinstance(node, Reorder) and isinstance(node.order, Take | Skip))
+    if isinstance(node, Reorder):
+        return isinstance(node.order, Take | Skip | Survivors)
+    return isinstance(node, Read | Apply | Cache | Concat | Zip)
 
 
 def require_separate_subset(chain: Node, indices: Array) -> None:
@@ -60,7 +64,8 @@ def require_separate_subset(chain: Node, indices: Array) -> None:
     if len(indices) == 0 or _are_all(indices, chain.length) or _is_stream_of_draws(chain):
         return
     _require_stable_order(chain, "subset")
-    _require_separate_windows(chain, "subset")
+    if _overlapping_neighbours(chain):
+        raise _windows_error("subset")
     if shares_records(chain, indices):
         raise _copies_error("subset")
 
@@ -71,7 +76,9 @@ def require_separate_rest(chain: Node, count: int) -> None:
     repeats = any(isinstance(node, Reorder) and isinstance(node.order, Repeat) for node in chain.walk())
     if count == 0 or repeats or chain.length is None or _is_stream_of_draws(chain):
         return
-    _require_separate_windows(chain, "skip")
+    # One cut between windows of the default stride makes no token a target on both sides.
+    if any(getattr(node.source, "_repeats_targets", False) for node in chain.walk() if isinstance(node, Read)):
+        raise _windows_error("skip")
     if shares_records(chain, slice(count)):
         raise _copies_error("skip")
 
@@ -114,12 +121,11 @@ def _overlapping_neighbours(chain: Node) -> int:
     return max((getattr(source, "_overlapping_neighbours", 0) for source in sources), default=0)
 
 
-def _require_separate_windows(chain: Node, method: str) -> None:
-    if _overlapping_neighbours(chain):
-        raise ValueError(
-            f"The windows of read_tokens overlap, so those that {method}() keeps share tokens with the others. For "
-            f"training and validation parts, use split(), which leaves a gap between them. {_IF_MEANT}"
-        )
+def _windows_error(method: str) -> ValueError:
+    return ValueError(
+        f"The windows of read_tokens overlap, so those that {method}() keeps share tokens with the others. For "
+        f"training and validation parts, use split(), which leaves a gap between them. {_IF_MEANT}"
+    )
 
 
 def _copies_error(method: str) -> ValueError:

@@ -73,15 +73,20 @@ def columns_of(scene: Scene) -> set[str]:
     return {*scene, *followers}
 
 
-def scenes_of(node: Node) -> Scenes:
-    """After a function whose columns are not declared, it may name columns that are gone."""
+def scenes_of(node: Node, doubts_after_map: Callable[[Apply, Scenes], Mapping[str, str]] | None = None) -> Scenes:
+    """After a function whose columns are not declared, it may name columns that are gone.
+
+    Without `doubts_after_map`, which runs the user's code, a `map` is taken to keep all roles.
+    """
     if isinstance(node, ReadStream) and isinstance(node.stream, Filtered):
-        return scenes_of(node.stream.upstream)
+        return scenes_of(node.stream.upstream, doubts_after_map)
+    inputs = [scenes_of(below, doubts_after_map) for below in node.inputs]
     if isinstance(node, Episodes):
-        sides = zip(SIDES, node.inputs, strict=True)
-        return _joined([scenes_of(below).renamed(side.__add__) for side, below in sides])
-    scenes = _joined([scenes_of(below) for below in node.inputs])
-    stage = node.stage if isinstance(node, Apply) else None
+        return _joined([scenes.renamed(side.__add__) for side, scenes in zip(SIDES, inputs, strict=True)])
+    scenes = _joined(inputs)
+    if not isinstance(node, Apply):
+        return scenes
+    stage = node.stage
     if isinstance(stage, Transform):
         for step in stage.steps:
             scenes = _after_step(scenes, stage.names, step)
@@ -91,6 +96,8 @@ def scenes_of(node: Node) -> Scenes:
         scenes = _after_renaming(scenes, stage.new_names)
     elif isinstance(stage, Map | MapRows):  # It may have made masks or boxes that fit the images as they are now.
         scenes = replace(scenes, early_moves=())
+        if doubts_after_map and any(len(scene) > 1 for scene in scenes.each):
+            scenes = replace(scenes, doubts={**scenes.doubts, **doubts_after_map(node, scenes)})
         scenes = scenes if node.schema is None else scenes.within(node.schema)
     return scenes
 

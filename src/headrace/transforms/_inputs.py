@@ -62,12 +62,19 @@ def require_clear_axes_of(row: int, shape: tuple[int, ...]) -> None:
 def doubt_about_axes(shape: tuple[int | None, ...]) -> str | None:
     if len(shape) != 3 or looks_channels_first(shape) or (channels := shape[2] or 0) <= MOST_USUAL_CHANNELS:
         return None
-    if channels <= _MOST_BANDS and (shape[1] is None or channels < shape[1]):
+    if channels <= _MOST_BANDS and _is_wide_beside_bands(shape[0], shape[1], channels):
         return None
     return (
         f"the shape {shape} may be frames x height x width, and not an image of {channels} channels. Move the frames "
         f"or channels to the last axis, and say so with a role: transform({{column: hr.Image()}}, ...)"
     )
+
+
+def _is_wide_beside_bands(height: int | None, width: int | None, bands: int) -> bool:
+    """Small images of many bands are square patches. Otherwise these two axes are more likely a frame's sides."""
+    if width is None:
+        return True
+    return bands < width if height == width else 2 * bands <= width
 
 
 def as_blobs(column: Pending) -> Blobs:

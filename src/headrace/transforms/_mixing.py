@@ -12,7 +12,7 @@ from headrace._errors import RowError, blaming_column, optional_whole_number
 from headrace._memory import Array
 from headrace._order.keys import generators
 from headrace._schema import UNKNOWN, Feature, kind_of
-from headrace.transforms._inputs import has_channels_first
+from headrace.transforms._inputs import doubt_about_axes, has_channels_first
 from headrace.transforms._op import BuiltInOp, Chunk, Op, Pending
 from headrace.transforms._roles import Roles
 
@@ -114,6 +114,12 @@ class CutMix(_Mixing):
         if len(shape) not in (3, 4):
             raise TypeError(f"{self} needs a batch of images, but the shape is {shape}.")
         channels_first = has_channels_first(shape[1:], feature)
+        if not channels_first and doubt_about_axes(shape[1:]):
+            raise TypeError(
+                f"{self} cannot tell whether {shape[1:]} is frames x height x width, or an image of many channels. "
+                f"Move the frames or channels to the last axis, and then apply "
+                f"transform({{column: hr.Image()}}, T.ChannelsFirst())."
+            )
         size = np.array(shape[2:] if channels_first else shape[1:3])
         centre, reach = (place * size).astype(int), (size * math.sqrt(1 - share) / 2).astype(int)
         (top, left), (bottom, right) = np.maximum(centre - reach, 0).tolist(), np.minimum(centre + reach, size).tolist()

@@ -54,15 +54,13 @@ class TokenSource(BuiltInSource):
 
     @property
     def _overlapping_neighbours(self) -> int:
-        """How many of the windows after one share tokens with it.
+        """How many of the windows after one share tokens with it."""
+        return 0 if self._row_windows.max() == 1 else (self._window - 1) // self._stride
 
-        With a stride of a whole length, the last target of a window is the first input of the next. That is no
-        overlap, as no token is a target twice.
-        """
-        length = self._window - 1
-        if self._stride >= length or self._row_windows.max() == 1:
-            return 0
-        return length // self._stride
+    @property
+    def _repeats_targets(self) -> bool:
+        """With the default stride, windows share only one token: the last target of one is the next's first input."""
+        return self._overlapping_neighbours > 0 and self._stride < self._window - 1
 
     def _with_windows(self, files: list[File], layouts: list[Layout]) -> tuple[list[File], list[Layout]]:
         held = {n: layout.row_tokens for n, layout in enumerate(layouts) if layout.rows * layout.row_tokens}
