@@ -78,6 +78,14 @@ def test_a_take_and_a_skip_that_would_share_samples_are_refused(first, rest):
     assert len(train) + len(rest(data).skip(8, allow_overlap=True)) == len(rest(data))
 
 
+def test_parts_of_a_repeat_are_refused_when_used_one_after_the_other():
+    twice = numbers(10).repeat(2)
+    assert len(ids(twice.take(15))) == 15
+    with pytest.raises(ValueError, match="repeated before them"):
+        twice.skip(15)
+    assert ids(twice.skip(18)) == [8, 9]
+
+
 def test_a_take_and_a_skip_of_one_order_are_parts():
     data = numbers(10)
     parts = data.take(8), data.skip(8)

@@ -4,7 +4,7 @@ Either is harmless alone, as for a quick look or a resume. So it takes both, wit
 """
 
 from typing import NamedTuple
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from headrace._order.repeat import Repeat
 from headrace._order.selection import Skip, Take
@@ -22,6 +22,9 @@ class _Arrangement(NamedTuple):
 
 # The latest of each cut that is still in use. It keeps its data alive, so that `id` is not given out again.
 _parts: "WeakValueDictionary[tuple[int, Take | Skip], Reorder]" = WeakValueDictionary()
+# Two such cuts of one repeated chain always overlap, so these are remembered after their parts have gone.
+_cuts_of_repeats: "WeakKeyDictionary[Node, set[Take | Skip]]" = WeakKeyDictionary()
+_REPEATED = "the data is repeated before them"
 
 
 def require_separate_cut(part: Node) -> None:
@@ -30,8 +33,11 @@ def require_separate_cut(part: Node) -> None:
         return
     if not 0 < cut.count < (part.below.length or 0):
         return
-    data = id(_arrangement(part.below).data)
+    arrangement = _arrangement(part.below)
+    data = id(arrangement.data)
     counterpart = Skip(cut.count) if isinstance(cut, Take) else Take(cut.count)
+    if counterpart in _cuts_of_repeats.get(part.below, ()):
+        raise _error(cut.count, _REPEATED)
     other = _parts.get((data, counterpart))
     if other is not None and (cause := _cause_of_overlap(part, other)):
         earlier = _parts.get((data, cut))
@@ -39,6 +45,8 @@ def require_separate_cut(part: Node) -> None:
             raise _error(cut.count, cause)
         return  # The data has its two parts already, so this one is for something else.
     _parts[data, cut] = part
+    if arrangement.repeats:
+        _cuts_of_repeats.setdefault(part.below, set()).add(cut)
 
 
 def _cause_of_overlap(part: Reorder, other: Reorder) -> str | None:
@@ -46,7 +54,7 @@ def _cause_of_overlap(part: Reorder, other: Reorder) -> str | None:
     if ours.shuffles != theirs.shuffles:
         return "they cut different shuffles of the same data"
     if ours.repeats or theirs.repeats:
-        return "the data is repeated before them"
+        return _REPEATED
     return None
 
 
