@@ -16,8 +16,14 @@ from headrace._storage.file import File
 class CommonSchema:
     def __init__(self, files: Sequence[File], footers: Sequence[Any]) -> None:
         self._files, self._footers = files, footers
-        self._own = [_leaves_in(file, footer) for file, footer in zip(files, footers, strict=True)]
-        self._require_one_table()
+        self._schemas = [footer.schema.to_arrow_schema() for footer in footers]
+        self._own: list[dict[str, Leaf]] = []
+        for number, (file, schema) in enumerate(zip(files, self._schemas, strict=True)):
+            is_as_before = number and schema.equals(self._schemas[number - 1], check_metadata=True)
+            self._own.append(self._own[-1] if is_as_before else _leaves_in(file, schema))
+        self.top_names = [{leaf.path[0] for leaf in own.values()} for own in self._own]
+        """The columns of each file, before structs are flattened."""
+        self._require_common_column()
         names = dict.fromkeys(name for leaves in self._own for name in leaves)
         self.leaves = {name: self._common_leaf(name) for name in names}
         structs = {"/".join(leaf.path[:end]) for leaf in self.leaves.values() for end in range(1, len(leaf.path))}
@@ -33,16 +39,28 @@ class CommonSchema:
         """Whether that file has the column in a type that can be read as the common one."""
         return number in self._holders.get(name, ())
 
-    def _require_one_table(self) -> None:
+    def classes(self) -> list[str] | None:
+        classes, *others = map(_classes, self._schemas)
+        for file, other in zip(self._files[1:], others, strict=True):
+            if other != classes:
+                raise ValueError(
+                    f"{self._files[0]} and {file} have different classes, so their labels cannot be mixed."
+                )
+        return classes
+
+    def _require_common_column(self) -> None:
         """Otherwise a stray file would give rows of nothing but nulls."""
-        first = self._own[0]
-        for file, own in zip(self._files, self._own, strict=True):
-            if first and _top_names(own).isdisjoint(_top_names(first)):
-                names = f"{list(first)!s:.200} and {list(own)!s:.200}"
+        first = self.top_names[0]
+        for file, own in zip(self._files, self.top_names, strict=True):
+            if first and own.isdisjoint(first):
+                names = f"{sorted(first)!s:.200} and {sorted(own)!s:.200}"
                 raise ValueError(f"{self._files[0]} and {file} have no column in common: {names}.")
 
     def _common_leaf(self, name: str) -> Leaf:
         found = {number: own[name] for number, own in enumerate(self._own) if name in own}
+        leaf = next(iter(found.values()))
+        if all(other is leaf for other in found.values()):  # Files with one schema share their leaves.
+            return leaf
         # Writers guess the type of a column that has no values: null, a list of nulls, a float or an integer.
         first = max(found, key=lambda number: _knownness(found[number]))
         if all(_can_be_read_as(leaf, found[first]) for leaf in found.values()):
@@ -60,18 +78,13 @@ class CommonSchema:
         return found[first]
 
 
-def _leaves_in(file: File, footer: Any) -> dict[str, Leaf]:
-    schema = footer.schema.to_arrow_schema()
+def _leaves_in(file: File, schema: Any) -> dict[str, Leaf]:
     if len(set(schema.names)) < len(schema.names):
         raise ValueError(f"{file} has two columns with one name: {schema.names}.")
     try:
         return dict(leaf for field in schema for leaf in leaves_of(field))
     except ValueError as error:
         raise ValueError(f"{file}: {error}.") from None
-
-
-def _top_names(leaves: dict[str, Leaf]) -> set[str]:
-    return {leaf.path[0] for leaf in leaves.values()}
 
 
 def _knownness(leaf: Leaf) -> tuple[bool, int]:
@@ -81,6 +94,8 @@ def _knownness(leaf: Leaf) -> tuple[bool, int]:
 
 
 def _can_be_read_as(own: Leaf, common: Leaf) -> bool:
+    if own is common:
+        return True
     if own.path != common.path:
         return False
     values, depth = innermost(own.kind)
@@ -109,14 +124,6 @@ def partition_leaves(partitions: Sequence[Partition]) -> dict[str, Leaf]:
             else:
                 leaves.setdefault(name, Leaf((name,), Feature(str), pa.large_string()))
     return leaves
-
-
-def common_classes(files: Sequence[File], footers: Sequence[Any]) -> list[str] | None:
-    classes, *others = (_classes(footer.schema.to_arrow_schema()) for footer in footers)
-    for file, other in zip(files[1:], others, strict=True):
-        if other != classes:
-            raise ValueError(f"{files[0]} and {file} have different classes, so their labels cannot be mixed.")
-    return classes
 
 
 def _classes(schema: Any) -> list[str] | None:

@@ -19,7 +19,8 @@ from headrace._sources.other_formats import other_format
 from headrace._sources.parquet.arrow import column_of, leaf_array, objects_of
 from headrace._sources.parquet.groups import DecodedGroups
 from headrace._sources.parquet.leaves import OBJECT
-from headrace._sources.parquet.schema import CommonSchema, common_classes, partition_leaves
+from headrace._sources.parquet.schema import CommonSchema, partition_leaves
+from headrace._sources.parquet.tables import require_one_table
 from headrace._sources.partitions import partitions_of
 from headrace._sources.sampling import digest
 from headrace._sources.source import BuiltInSource
@@ -38,22 +39,27 @@ _STORED, _DECODED = 1, 2
 
 class ParquetSource(BuiltInSource):
     def __init__(self, paths: Paths, storage: Storage) -> None:
-        self._shards = storage.shards(paths)
+        listings = storage.listings(paths)
+        self._shards = storage.files_of(listings)
         self._files = Files(self._shards, 0, exact=True)
         footers = [Transfer(lambda _, n=n: self._footer(n)).start() for n in range(len(self._shards))]  # type: ignore[misc]
         self._footers = [footer.result() for footer in footers]
         self._stored = CommonSchema(self._shards, self._footers)
+        columns = {file.path: names for file, names in zip(self._shards, self._stored.top_names, strict=True)}
+        for listing in listings:
+            require_one_table({path: columns[path] for path in listing.paths if path in columns})
         self._partitions = partitions_of(self._shards)
         self._leaves = dict(self._stored.leaves)
         for name, leaf in partition_leaves(self._partitions).items():
             self._leaves.setdefault(name, leaf)
         self.schema = {name: leaf.feature for name, leaf in self._leaves.items()}
-        self.classes = common_classes(self._shards, self._footers)
+        self.classes = self._stored.classes()
 
         self._groups = [(n, group) for n, footer in enumerate(self._footers) for group in range(footer.num_row_groups)]
         self._first_rows = offsets_from([self._footers[n].row_group(group).num_rows for n, group in self._groups])
         self.length = int(self._first_rows[-1])
         self._versions = [f"{file.key}{tuple(file.stamp())}" for file in self._shards]
+        self._column_keys = {name: f"{name!r} {leaf.kind}" for name, leaf in self._leaves.items()}
         self._chunks_of: dict[str, list[Array]] = {}
         self._totals: dict[str, Array] = {}
         decoded = sum(self._footers[n].row_group(group).total_byte_size for n, group in self._groups)
@@ -131,7 +137,7 @@ class ParquetSource(BuiltInSource):
 
     def _key(self, name: str, index: int) -> str:
         number, group = self._groups[index]
-        return f"{self._versions[number]} {group} {name!r} {self._leaves[name].kind}"
+        return f"{self._versions[number]} {group} {self._column_keys[name]}"
 
     def _foresee(self, request: Request, columns: Sequence[str], fits: bool) -> None:
         if self._files.are_in_place:
