@@ -1,6 +1,8 @@
 """Refuses indexed shards whose samples would be wrong. It goes by the index, so stored ones are checked too."""
 
+from collections.abc import Iterator
 from functools import cache
+from itertools import chain
 
 import numpy as np
 
@@ -10,7 +12,7 @@ from headrace._memory import Array
 from headrace._sources.indexing import Shard
 from headrace._sources.tar.columns import ColumnMap
 from headrace._sources.tar.index import BLOCK, is_closed, unclosed
-from headrace._sources.tar.names import JUDGED_MEMBERS, EarlierSamples, complaint_about_dots, middle_of
+from headrace._sources.tar.names import JUDGED_MEMBERS, EarlierSamples, complaint_about_dots, first_samples, middle_of
 
 
 def require_closed(shard: Shard) -> None:
@@ -36,17 +38,19 @@ def require_adjacent_members(shard: Shard) -> None:
 
 
 def require_plain_dots(source: object, shards: list[Shard]) -> None:
-    dotted: list[tuple[str, str]] = []
-    for shard in shards:
-        arrays, names = shard.index.arrays, shard.index.facts["fields"]
-        numbers = [number for number, name in enumerate(names) if middle_of(name)]
-        if numbers and len(dotted) < JUDGED_MEMBERS:
-            members = np.flatnonzero(np.isin(arrays["fields"], numbers))[:JUDGED_MEMBERS]
-            samples = arrays["firsts"].searchsorted(members, side="right") - 1
-            for sample, number in zip(samples, arrays["fields"][members], strict=True):
-                dotted.append((_key_of(shard, sample), names[number]))
-    if complaint := complaint_about_dots(source, dotted):
+    dotted = chain.from_iterable(map(_dotted_members, shards))
+    if complaint := complaint_about_dots(source, first_samples(dotted, JUDGED_MEMBERS)):
         raise ValueError(complaint)
+
+
+def _dotted_members(shard: Shard) -> Iterator[tuple[str, str]]:
+    """Their keys and fields."""
+    arrays, names = shard.index.arrays, shard.index.facts["fields"]
+    if numbers := [number for number, name in enumerate(names) if middle_of(name)]:
+        members = np.flatnonzero(np.isin(arrays["fields"], numbers))
+        samples = arrays["firsts"].searchsorted(members, side="right") - 1
+        for sample, number in zip(samples, arrays["fields"][members], strict=True):
+            yield _key_of(shard, sample), names[number]
 
 
 def require_one_format(

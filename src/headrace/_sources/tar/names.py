@@ -2,17 +2,20 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from headrace._storage.paths import is_clutter
 
 JUDGED_MEMBERS = 1000
-"""So many dotted names are enough to show what their dots mean."""
+"""So many names are enough to show what their dots mean, if they make up several whole samples."""
 
 _METADATA = re.compile(r"(\./)?__[^/]*__(/|$)")
 _DIGIT = re.compile(r"[0-9]")
 # A stream must not grow with its shards. Members that lie apart in a larger shard show among its first keys too.
 _REMEMBERED_KEYS = 100_000
+_JUDGED_SAMPLES = 16
+_MOST_JUDGED_MEMBERS = 200_000
 
 
 def split_name(name: str, at_last_dot: bool = False) -> tuple[str, str] | None:
@@ -33,8 +36,18 @@ def middle_of(field: str) -> str:
     return field.rpartition(".")[0]
 
 
+def first_samples(members: Iterable[tuple[str, str]], fewest_members: int) -> Iterator[tuple[str, str]]:
+    """The keys and fields of some whole samples. Part of a long clip would seem to have other columns than the rest."""
+    keys: set[str] = set()
+    for count, (key, field) in enumerate(islice(members, _MOST_JUDGED_MEMBERS)):
+        if key not in keys and len(keys) >= _JUDGED_SAMPLES and count >= fewest_members:
+            return
+        keys.add(key)
+        yield key, field
+
+
 def complaint_about_dots(source: object, members: Iterable[tuple[str, str]]) -> str | None:
-    """Finds dots that belong to the samples' own names. `members` are the keys and fields of some dotted names.
+    """Finds dots that belong to the samples' own names. `members` are the keys and fields of some samples.
 
     A middle part such as `left` in `0.left.jpg` names a column, so most samples have it. One such as `03.14` in
     `2021.03.14.jpg` does not, and splitting at the first dot would make one sample of a whole year.
@@ -42,9 +55,9 @@ def complaint_about_dots(source: object, members: Iterable[tuple[str, str]]) -> 
     keys_by_middle: dict[str, set[str]] = defaultdict(set)
     examples: dict[str, tuple[str, str]] = {}
     for key, field in members:
-        middle = middle_of(field)
-        keys_by_middle[middle].add(key)
-        examples.setdefault(middle, (key, field))
+        if middle := middle_of(field):
+            keys_by_middle[middle].add(key)
+            examples.setdefault(middle, (key, field))
     if not (doubtful := _unshared(keys_by_middle) or _outnumbering(keys_by_middle)):
         return None
     key, field = examples[doubtful[0]]

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
-from itertools import chain, groupby, islice
+from functools import cached_property, lru_cache
+from itertools import groupby
 from tarfile import TarError
 from typing import Any
 
@@ -13,7 +13,7 @@ from headrace._sources.shard_stream import ShardStream
 from headrace._sources.tar import index
 from headrace._sources.tar.columns import KEY, ColumnMap
 from headrace._sources.tar.fields import Field
-from headrace._sources.tar.names import JUDGED_MEMBERS, EarlierSamples, complaint_about_dots, middle_of
+from headrace._sources.tar.names import JUDGED_MEMBERS, EarlierSamples, complaint_about_dots, first_samples, middle_of
 from headrace._sources.tar.options import TarOptions
 from headrace._storage.compression import DamagedStream, inflate
 from headrace._storage.file import File, in_short
@@ -21,14 +21,14 @@ from headrace._storage.finding import Storage
 from headrace._storage.paths import Paths
 from headrace._storage.sequential import opened, pieces_of
 
-_JUDGED_SAMPLES = 16
-
 
 class TarStream(ShardStream):
     def __init__(self, paths: Paths, options: TarOptions, storage: Storage) -> None:
         files = find_shards(paths, storage)[0]
         super().__init__(files, f"read_tar({in_short(files)}, stream=True)")
         self._options = options
+        self._whole_alone: set[str] = set()
+        """The fields that a shard has shown to be whole samples by themselves. Any other lone member may be a half."""
 
     @property
     def identity(self) -> str:
@@ -62,6 +62,8 @@ class TarStream(ShardStream):
                     contents[member.field] = offset, read()
                 if complaint := earlier.complaint_about(key, frozenset(contents)):
                     raise RowError(0, complaint).naming([Origin(str(self), number, str(file), offset)])
+                if len(contents) == 1 and not self._whole_alone.issuperset(contents):
+                    self._require_no_halves(file)
                 yield {KEY: key, **self._values(contents, file, number)}
                 number += 1
         except (DamagedStream, TarError) as error:
@@ -69,10 +71,10 @@ class TarStream(ShardStream):
 
     def _values(self, contents: dict[str, tuple[int, bytes]], file: File, number: int) -> dict[str, Any]:
         values = {}
-        for name, (field, *_) in self._options.columns.of(contents).items():
+        for name, field, decoder in _columns_of(self._options, tuple(contents)):
             offset, data = contents[field]
             try:
-                values[name] = Field(field, self._options.decodes).decoded(data)
+                values[name] = decoder.decoded(data)
             except ValueError as error:
                 raise RowError(0, str(error), name).naming([Origin(str(self), number, str(file), offset)]) from None
         return values
@@ -86,19 +88,39 @@ class TarStream(ShardStream):
         if self._options.requires_closed and not walk.is_closed:
             raise index.unclosed(file, max(walk.samples - 1, 0), walk.end)
 
+    def _names(self, file: File) -> Iterator[index.Member]:
+        """For a look ahead. It ends quietly at damage, which is reported at its own step."""
+        with suppress(RecordError, DamagedStream, TarError):
+            for member, _ in self._members(file):
+                yield member
+
+    def _require_no_halves(self, file: File) -> None:
+        """Goes through all names of the shard, as the other half of a sample may come at its very end."""
+        earlier, lone_fields = EarlierSamples(), set[str]()
+        for number, (key, run) in enumerate(groupby(self._names(file), lambda member: member.key)):
+            offsets = {member.field: member.offset for member in run}
+            if complaint := earlier.complaint_about(key, frozenset(offsets)):
+                raise RowError(0, complaint).naming([Origin(str(self), number, str(file), max(offsets.values()))])
+            if len(offsets) == 1:
+                lone_fields.update(offsets)
+        self._whole_alone.update(lone_fields)
+
     @cached_property
     def _doubt_about_dots(self) -> str | None:
         """From a look at the names of the first samples. Only shards with dotted names pay for it."""
-        names: list[tuple[str, str]] = []
-        keys: set[str] = set()
-        with suppress(RecordError, DamagedStream):  # Damage is reported at its own step.
-            for member, _ in islice(chain.from_iterable(map(self._members, self._files)), JUDGED_MEMBERS):
-                keys.add(member.key)
-                if len(keys) > _JUDGED_SAMPLES:
-                    break
-                if middle_of(member.field):
-                    names.append((member.key, member.field))
-        return complaint_about_dots(self, names)
+
+        def complaint(fewest_members: int) -> str | None:
+            names = ((member.key, member.field) for file in self._files for member in self._names(file))
+            return complaint_about_dots(self, first_samples(names, fewest_members))
+
+        # A few samples are enough to clear most shards, and looking further may take a long download.
+        return complaint(0) and complaint(JUDGED_MEMBERS)
+
+
+@lru_cache(maxsize=64)
+def _columns_of(options: TarOptions, fields: tuple[str, ...]) -> list[tuple[str, str, Field]]:
+    """Each column of a sample with these fields, with the field that it takes and its decoder."""
+    return [(name, field, Field(field, options.decodes)) for name, (field, *_) in options.columns.of(fields).items()]
 
 
 class _Formats:
