@@ -39,6 +39,10 @@ _OTHER_FORMATS = {
 _FEWEST_JUDGED_BYTES = 64
 # No vocabulary reaches 2**19, so this bounds the upper half of a 32-bit id.
 _SMALL_HALF = 8
+_FEWEST_JUDGED_PAIRS = 256
+_CHUNK_NUMBER = re.compile(r"\d+(?=\.bin$)")
+# A shorter run of one token may well be text.
+_SHORTEST_PADDING = 16
 
 
 class LooksWider(ValueError):
@@ -71,10 +75,34 @@ def layouts_of(files: list[File], given: DType | None, storage: Storage) -> list
     heads.foresee(np.arange(len(files)), np.zeros_like(sizes), sizes, None, False)
     indexes = [index_path(file) for file in files]
     storage.expect(filter(None, indexes))
-    return [
-        _layout(file, heads.read_bytes(n, 0, sizes[n]).tobytes(), storage.optional(index) if index else None, given)
-        for n, (file, index) in enumerate(zip(files, indexes, strict=True))
-    ]
+    paths, layouts = {file.path for file in files}, []
+    for number, (file, index) in enumerate(zip(files, indexes, strict=True)):
+        head = heads.read_bytes(number, 0, sizes[number]).tobytes()
+        layout = _layout(file, head, storage.optional(index) if index else None, given)
+        if head.startswith(_LITGPT) and _next_chunk(file.path) not in paths:
+            layout = _without_padding(file, layout)
+        layouts.append(layout)
+    return layouts
+
+
+def _next_chunk(path: str) -> str | None:
+    following, found = _CHUNK_NUMBER.subn(lambda number: str(int(number[0]) + 1).zfill(len(number[0])), path)
+    return following if found else None
+
+
+def _without_padding(file: File, layout: Layout) -> Layout:
+    """LitGPT fills up its last chunk with the separator. One is kept, as it may be the end of the last document."""
+    stored, count = Files([file], 0, exact=True), min(_SHORTEST_PADDING, layout.row_tokens)
+    while count:
+        size = count * layout.dtype.itemsize
+        tail = stored.read_bytes(0, file.size - size, size).view(layout.dtype)
+        if (differs := tail[::-1] != tail[-1]).any():
+            run = int(differs.argmax())
+            return layout if run < _SHORTEST_PADDING else layout._replace(row_tokens=layout.row_tokens - run + 1)
+        if count == layout.row_tokens:
+            break
+        count = min(16 * count, layout.row_tokens)
+    return layout._replace(row_tokens=0)
 
 
 def _layout(file: File, head: bytes, index: File | None, given: DType | None) -> Layout:
@@ -187,3 +215,20 @@ def _require_default_to_fit(file: File, head: bytes) -> None:
     lower, upper = halves[(halves != 0xFFFF).all(axis=1)].max(axis=0, initial=0)  # Negative ids mark padding.
     if (upper < _SMALL_HALF <= lower) or (upper == 0 < lower) or (lower == 0 < upper):
         raise LooksWider(f"{file} looks like tokens of 32 bits or more, as every second uint16 is tiny. {advice}")
+    if _looks_like_single_bytes(head):
+        raise ValueError(
+            f"{file} looks like tokens of one byte, as its even and odd bytes take the same few values. "
+            "Say what it holds with dtype=, such as 'uint8' or 'uint16'."
+        )
+
+
+def _looks_like_single_bytes(head: bytes) -> bool:
+    """The low bytes of uint16 ids take all values, or other ones than the high bytes do."""
+    pairs = np.frombuffer(head, np.uint8, len(head) // 2 * 2).reshape(-1, 2)
+    pairs = pairs[pairs[:, 0] != pairs[:, 1]]  # Padding with 0 or 0xFFFF would look alike in both bytes.
+    if len(pairs) < _FEWEST_JUDGED_PAIRS:
+        return False
+    even, odd = (np.bincount(column, minlength=256) / len(pairs) for column in pairs.T)
+    share_in_common = np.minimum(even, odd).sum()
+    share_of_commoner_half = np.sort((even + odd) / 2)[128:].sum()
+    return bool(share_in_common > 0.6 and share_of_commoner_half > 0.9)
