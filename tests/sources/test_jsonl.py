@@ -203,8 +203,8 @@ def test_wrong_features(file):
     for feature in (*wrong, hr.Feature("int8", RAGGED, default=1)):
         with pytest.raises(ValueError, match="feature 'id'"):
             hr.read_jsonl(file(TEXT), features={"id": feature})
-    with pytest.warns(UserWarning, match=r"None of 5 lines has \['token'\]; the keys are .*'tokens'"):
-        hr.read_jsonl(file(TEXT), features={"token": hr.Feature("int64", RAGGED)})
+    with pytest.warns(UserWarning, match=r"None of 5 lines has \['words'\]; the keys are .*'tokens'"):
+        hr.read_jsonl(file(TEXT), features={"words": hr.Feature("int64", RAGGED)})
 
 
 MALFORMED = {

@@ -22,6 +22,7 @@ from headrace._sources.jsonl.index import JsonlIndexer, line_number, streamed_bl
 from headrace._sources.jsonl.inference import infer_schema
 from headrace._sources.jsonl.lines import origin_of
 from headrace._sources.jsonl.objects import object_of
+from headrace._sources.misspelling import complaint_about_spelling
 from headrace._sources.partitions import Partition, partitions_of
 from headrace._sources.sampling import one_from_each_stretch, spread
 from headrace._sources.shard_stream import ShardStream, as_samples
@@ -51,7 +52,6 @@ class JsonlSource(BuiltInSource):
         self._starts, self._lengths, self._checksums = (
             np.concatenate([arrays[name] for arrays in each]) for name in ("starts", "lengths", "checksums")
         )
-        self._unvouched = [shard.file for shard in shards if not shard.is_vouched_for]
         self._gaps = [(arrays["gaps"], arrays["gap_lines"]) for arrays in each]
         plain = [shard.plain for shard in shards]
         self._files = Files(plain, self.length)
@@ -192,6 +192,8 @@ def _parser_for(
         if objects and not keys:
             raise ValueError(f"Found only empty objects in {origin(0).file}.")
         return LineParser(dict(sorted((infer_schema(partitions) | infer_schema(objects)).items())), inferred=True)
+    if complaint := complaint_about_spelling(declared.schema, keys):
+        raise ValueError(complaint)
     lacking = [name for name, feature in declared.schema.items() if name not in keys and feature.default is None]
     if lacking and keys - declared.schema.keys():  # A misspelt list would be empty in every sample.
         warnings.warn(

@@ -15,6 +15,7 @@ from headrace._order.request import Request, request_for
 from headrace._schema import UNKNOWN, Feature, Schema, as_schema
 from headrace._sources import sidecar
 from headrace._sources.indexing import Indexes, find_shards, sidecar_in, unusable
+from headrace._sources.misspelling import complaint_about_spelling, may_be_absent
 from headrace._sources.shard_stream import ShardStream, as_samples
 from headrace._sources.source import BuiltInSource
 from headrace._sources.tfrecord.coded import CodedParser, from_sidecar, plain
@@ -70,6 +71,11 @@ class TFRecordSource(RecordSource):
         parser = _given_parser(features, written)
         if parser is None and features is None:
             parser = _inferred_parser(records.surveyed(self._name) if records.length else None, files)
+        elif parser and features is not None and records.length and may_be_absent(parser.schema):
+            # A survey may take many requests, so the first record has to raise the doubt.
+            doubt = _misspelling(parser, records.intact(np.arange(1), self._name))
+            if complaint := doubt and _misspelling(parser, records.surveyed(self._name)):
+                raise ValueError(complaint)
         super().__init__(records, parser)
         self.classes = written["classes"] if written else None
 
@@ -87,8 +93,14 @@ class TFRecordStream(ShardStream):
         super().__init__(files, f"read_tfrecord({in_short(files)}, stream=True)")
         self._parser, self._verify = _given_parser(features, written), verify
         if self._parser is None and features is None:
-            first = next((payloads for file in files for payloads, _ in self._payloads(file)), None)
-            self._parser = _inferred_parser(first, files)
+            self._parser = _inferred_parser(self._first_payloads(), files)
+        elif self._parser and features is not None and may_be_absent(self._parser.schema):
+            first = self._first_payloads()
+            if first is not None and (complaint := _misspelling(self._parser, first)):
+                raise ValueError(complaint)
+
+    def _first_payloads(self) -> Blobs | None:
+        return next((payloads for file in self._files for payloads, _ in self._payloads(file)), None)
 
     def _payloads(self, file: File) -> Iterator[tuple[Blobs, list[Origin]]]:
         scanner = Scanner(file)
@@ -187,6 +199,10 @@ def _given_parser(features: Features, written: Mapping[str, Any] | None) -> Code
         return CodedParser(noted)
     declared = as_schema(features, 'features, unless "raw",').items()
     return CodedParser({n: noted[n] if n in noted and noted[n].feature == f else plain(n, f) for n, f in declared})
+
+
+def _misspelling(parser: CodedParser, payloads: Blobs) -> str | None:
+    return complaint_about_spelling(parser.schema, infer_schema(payloads))
 
 
 def _inferred_parser(payloads: Blobs | None, files: Sequence[File]) -> CodedParser:
