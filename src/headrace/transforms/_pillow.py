@@ -15,6 +15,17 @@ from headrace.transforms._tiff import samples_of_tiff
 # Not all that Pillow knows: it opens EPS, for one, by running Ghostscript on it.
 _FORMATS = ("WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_LFS_POINTER = b"version https://git-lfs"
+# For each EXIF orientation, what takes the upright image back to the stored one.
+_TURNS_BACK = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_90,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_270,
+}
 # As an attribute in either kind of quotes, or as an element.
 _XMP_ORIENTATION = re.compile(rb"""tiff:Orientation\s*(?:=\s*["']|>)\s*([1-8])\s*["'<]""")
 _XMP_IN_GIF = b"\x21\xff\x0bXMP DataXMP"
@@ -28,6 +39,8 @@ def decode(file: bytes, mode: str, dtype: np.dtype[Any], upright: bool) -> Array
     except UnidentifiedImageError:
         if file.startswith(_TIFF_SIGNATURES):
             raise ValueError("the TIFF is damaged, or has bands or samples that Pillow cannot read") from None
+        if file.startswith(_LFS_POINTER):
+            raise ValueError("it is a pointer of Git LFS, and not the image. Run `git lfs pull`") from None
         raise ValueError(f"it is in no known format: {len(file):,} bytes that start with {file[:16]!r}") from None
     _require_unaltered(image, mode, dtype)
     samples = _samples_of(image, file, mode)
@@ -35,6 +48,8 @@ def decode(file: bytes, mode: str, dtype: np.dtype[Any], upright: bool) -> Array
         raise ValueError(f"only 8 of its {samples.bits} bits of colour can be read; save it as PNG")
     if upright:
         _turn_upright(image, file)
+    elif image.format == "TIFF":
+        image = _as_stored(image)
     if mode == "INDEX":
         return _indices(image, samples, dtype)
     # Pillow's own conversion clips deep samples to 255, and knows no range but that of 8 bits.
@@ -71,6 +86,12 @@ def _turn_upright(image: Any, file: bytes) -> None:
     if ExifTags.Base.Orientation not in exif and isinstance(xmp, bytes) and (match := _XMP_ORIENTATION.search(xmp)):
         exif[ExifTags.Base.Orientation] = int(match[1])
     ImageOps.exif_transpose(image, in_place=True)
+
+
+def _as_stored(tiff: Image.Image) -> Image.Image:
+    """Pillow turns a TIFF upright as it loads it, unlike any other format."""
+    orientation = tiff.getexif().get(ExifTags.Base.Orientation)
+    return tiff.transpose(_TURNS_BACK[orientation]) if orientation in _TURNS_BACK else tiff
 
 
 def _require_unaltered(image: Any, mode: str, dtype: np.dtype[Any]) -> None:
