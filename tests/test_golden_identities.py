@@ -10,6 +10,7 @@ from support import ROOT, run_python
 import headrace as hr
 import headrace.transforms as T
 from headrace._sample_cache.stored_names import BUILT_IN_OPS
+from headrace.transforms._renumbering import Renumber
 
 RELEASED = json.loads((ROOT / "tests" / "golden" / "identities_v1.json").read_text())
 
@@ -139,6 +140,6 @@ def test_an_op_without_a_pinned_key_is_refused(name, tmp_path):
 
 
 def test_every_built_in_op_has_a_stored_name_of_its_own():
-    built_in = {getattr(T, name) for name in T.__all__} - {T.Op, T.Torchvision}
+    built_in = {getattr(T, name) for name in T.__all__} - {T.Op, T.Torchvision} | {Renumber}
     assert built_in == BUILT_IN_OPS.keys()
     assert len({stored.name for stored in BUILT_IN_OPS.values()}) == len(built_in)

@@ -80,11 +80,11 @@ def test_rounding_and_values_of_any_kind_pass(where):
 def test_few_samples_are_computed_again(tmp_path):
     calls = []
     chain = xs(1000).transform("x", lambda x: calls.append(x) or x)
-    for computed_anyway in (1000, 0):
+    for expected in (1000 + 245, 15):
         calls.clear()
         loader = chain.cache(tmp_path, version=1).batch(10).to_numpy(threads=0)
         assert plain(list(loader)) == plain(list(loader))
-        assert len(calls) == computed_anyway + 15
+        assert len(calls) == expected
 
 
 @pytest.mark.parametrize("threads", [0, 3])
@@ -103,11 +103,13 @@ def test_the_checks_leave_the_global_generators_as_they_were(tmp_path, threads):
 
 
 class Offset:
+    """Its setting is in a dict, where the name of a cache's file does not see it."""
+
     def __init__(self, amount):
-        self.amount = amount
+        self.settings = {"amount": amount}
 
     def __call__(self, x):
-        return x + self.amount
+        return x + self.settings["amount"]
 
 
 @pytest.mark.parametrize(

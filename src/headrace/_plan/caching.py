@@ -17,6 +17,7 @@ from headrace._plan.passes import find_drafts
 from headrace._plan.stages import Map, MapRows, Rename, Select, Stage
 from headrace._plan.streamed import stream_of
 from headrace._plan.transform import Transform
+from headrace._sample_cache.checking import WHILE_FILLING, SpotChecks
 from headrace._sample_cache.code import visible_parts
 from headrace._sample_cache.code_digest import code_digest
 from headrace._sample_cache.in_memory import MemoryStore
@@ -42,7 +43,7 @@ def cached(
     if obstacle := next(filter(None, map(_obstacle, nodes)), None):
         raise ValueError(obstacle)
     suspects = [str(part) for node in nodes if (part := _users_code(node) or _users_source(node))]
-    checks = CodeChecks(" or ".join(dict.fromkeys(suspects))) if check and suspects else None
+    checks = CodeChecks(" or ".join(dict.fromkeys(suspects)), SpotChecks(WHILE_FILLING)) if check and suspects else None
     if path is None:
         return Cache(chain, MemoryStore(chain.record_count, limit), label, checks)
     if not str(path):

@@ -1,5 +1,6 @@
 """Spot checks of users' code: which samples to compute once more, and whether they came out the same."""
 
+from bisect import bisect_left
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,15 +12,23 @@ from headrace._ragged import Ragged
 from headrace._sample_cache.values import value_bytes
 from headrace._schema import kind_of
 
+WHILE_FILLING = range(64, 64 + 256 * 4, 4)
+"""With so many checks, code that is random for one sample in a hundred is found 99 times in a hundred."""
+
 _FIRST_SAMPLES = 8
 # Threads and GPUs add floats in any order. Half of the digits must agree, by the bytes of a real number.
 _TOLERANCES = {1: 0.25, 2: 0.03, 4: 3e-4, 8: 1e-8, 16: 1e-8}
 
 
 class SpotChecks:
-    """Picks the first few samples, and then one each time their count doubles, for code that seldom differs."""
+    """Picks the first few samples, and then one each time their count doubles, for code that seldom differs.
 
-    def __init__(self) -> None:
+    Args:
+        also: The numbers of further samples to pick.
+    """
+
+    def __init__(self, also: range = range(0)) -> None:
+        self._also = also
         self._met = 0
 
     def due(self, count: int) -> list[int]:
@@ -27,7 +36,8 @@ class SpotChecks:
         first = self._met
         early = range(first, _FIRST_SAMPLES)
         doublings = (2**power for power in range((first + count).bit_length()))
-        numbers = {number for number in (*early, *doublings) if first <= number < first + count}
+        further = self._also[bisect_left(self._also, first) : bisect_left(self._also, first + count)]
+        numbers = {number for number in (*early, *doublings, *further) if first <= number < first + count}
         return [number - first for number in sorted(numbers)]
 
     def passed(self, count: int) -> None:

@@ -22,12 +22,12 @@ def visible_parts(code: Any, depth: int = _DEPTH) -> str:
     return f"{stored_name(code)}({', '.join(parts)})"
 
 
-def closed_over(function: types.FunctionType) -> list[Any]:
-    """The values of the enclosing scope that it uses, and does not assign to."""
+def closed_over(function: types.FunctionType) -> dict[str, Any]:
+    """The variables of the enclosing scope that it uses, and does not assign to."""
     body = function.__code__
     changed = {step.argval for step in dis.get_instructions(body) if step.opname == "STORE_DEREF"}
     cells = zip(body.co_freevars, function.__closure__ or (), strict=True)
-    return [cell.cell_contents for name, cell in cells if name not in changed and cell != types.CellType()]
+    return {name: cell.cell_contents for name, cell in cells if name not in changed and cell != types.CellType()}
 
 
 def _parts_of(code: Any) -> list[Any]:
@@ -40,7 +40,7 @@ def _parts_of(code: Any) -> list[Any]:
     if isinstance(code, types.FunctionType):
         body = code.__code__
         text = (body.co_consts, body.co_names, body.co_code) if code.__name__ == "<lambda>" else ()  # It has no name.
-        settings = [*(code.__defaults__ or ()), *(code.__kwdefaults__ or {}).values(), *closed_over(code)]
+        settings = [*(code.__defaults__ or ()), *(code.__kwdefaults__ or {}).values(), *closed_over(code).values()]
         return [*text, *(value for value in settings if isinstance(value, (*PLAIN, tuple)))]
     if isinstance(code, Function | Torchvision):
         return [code._function if isinstance(code, Function) else code._op]

@@ -1,7 +1,7 @@
 """A digest of users' code and of the arguments bound to it, so that an edit starts a new file of a cache on disk.
 
-The attributes of objects, and the lists and dicts that a function closes over, are left out. They often hold a count,
-a log or a temporary path, and would start a new file in each run. Spot checks notice when those change the samples.
+What the code may change as it runs is left out, as it would start a new file in each run: attributes that it assigns
+to, arrays that it writes to, and the lists and dicts that it holds. Spot checks notice when those change the samples.
 """
 
 import functools
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from headrace._sample_cache.code import PLAIN, closed_over
+from headrace._sample_cache.settings import is_ours, names_in, settings_of, writes_into
 from headrace._sample_cache.stored_names import stored_name
 from headrace._sample_cache.values import native_bytes
 from headrace.transforms._op import Function
@@ -57,33 +58,30 @@ def _parts_of(value: Any) -> Iterable[Any]:
     if isinstance(value, functools.partial):
         return value.func, value.args, value.keywords
     if isinstance(value, types.MethodType):
-        return [value.__func__]
+        return value.__func__, settings_of(value.__self__, [value.__func__])
     if isinstance(value, types.CodeType):
         return value.co_code, value.co_names, value.co_consts
     if isinstance(value, types.FunctionType):
-        held = [item for item in closed_over(value) if isinstance(item, np.ndarray) or callable(item)]
-        return value.__code__, value.__defaults__, value.__kwdefaults__, held, _neighbours_called(value)
+        return value.__code__, value.__defaults__, value.__kwdefaults__, _held(value), _neighbours_called(value)
     if isinstance(value, Function):
         return [value._function]
     if isinstance(value, Torchvision):
         return [value._op]
-    methods = (getattr(type(value), name, None) for name in _METHODS)
-    return [method for method in methods if isinstance(method, types.FunctionType) and not _is_ours(method)]
+    found = (getattr(type(value), name, None) for name in _METHODS)
+    methods = [method for method in found if isinstance(method, types.FunctionType) and not is_ours(method)]
+    return *methods, settings_of(value, [method for method in methods if method.__name__ != "__init__"])
+
+
+def _held(function: types.FunctionType) -> list[Any]:
+    """The functions and the tables that it closes over."""
+    return [
+        item
+        for name, item in closed_over(function).items()
+        if callable(item) or (isinstance(item, np.ndarray) and not writes_into(function, name))
+    ]
 
 
 def _neighbours_called(function: types.FunctionType) -> list[types.FunctionType]:
     """The functions of its own module that it names."""
-    named = (function.__globals__.get(name) for name in _names_in(function.__code__))
+    named = (function.__globals__.get(name) for name in names_in(function.__code__))
     return [item for item in named if isinstance(item, types.FunctionType) and item.__module__ == function.__module__]
-
-
-def _names_in(body: types.CodeType) -> Iterator[str]:
-    yield from body.co_names
-    for constant in body.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names_in(constant)
-
-
-def _is_ours(function: types.FunctionType) -> bool:
-    """Built-in ops have versions instead."""
-    return str(function.__module__).startswith("headrace.")

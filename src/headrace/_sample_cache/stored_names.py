@@ -7,6 +7,7 @@ from headrace._errors import ReadError, RecordError
 from headrace._ragged import Ragged
 from headrace._schema import Feature
 from headrace.transforms._op import Function
+from headrace.transforms._renumbering import Renumber
 from headrace.transforms._roles import Boxes, Follower, Image, Mask
 
 
@@ -43,6 +44,7 @@ BUILT_IN_OPS: dict[type, StoredOp] = {
     T.Resize: StoredOp("Resize", 1),
     T.ToDtype: StoredOp("ToDtype", 1),
     T.TrivialAugmentWide: StoredOp("TrivialAugmentWide", 1),
+    Renumber: StoredOp("with_classes", 1),
 }
 
 _NAMES: dict[type, str] = {
