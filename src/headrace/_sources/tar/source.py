@@ -29,7 +29,6 @@ from headrace._storage.load import Load
 from headrace._storage.paths import Paths
 
 _SIZE_FIELD = slice(124, 136)
-_NO_MEMBER = -1
 
 
 class TarSource(BuiltInSource):
@@ -143,18 +142,17 @@ class TarSource(BuiltInSource):
 
     def _column(self, name: str, contents: Blobs, fields: Array, rows: Array, request: Request) -> Column:
         """`contents`, `fields` and `rows` describe the members that were read, for all columns."""
-        choices = self._choices[name]
-        chosen = np.full(len(request.positions), _NO_MEMBER)
-        for field in reversed(choices):  # The first choice is written last, so it wins.
-            members = np.flatnonzero(fields == self._numbers[field])
-            chosen[rows[members]] = members
-        present = np.flatnonzero(chosen != _NO_MEMBER)
-        if len(present) == len(chosen) and all(self._fields[field].is_plain for field in choices):
-            return contents[chosen]
+        choices, count = self._choices[name], len(request.positions)
+        members = np.flatnonzero(fields == self._numbers[choices[0]])
+        for field in choices[1:]:  # A later choice counts only in the rows that have no earlier one.
+            others = np.flatnonzero(fields == self._numbers[field])
+            members = np.union1d(members, others[~np.isin(rows[others], rows[members])])
+        if len(members) == count and all(self._fields[field].is_plain for field in choices):
+            return contents[members]
 
         decoders = {self._numbers[field]: self._fields[field] for field in choices}
-        members, values = chosen[present], [MISSING] * len(chosen)
-        for row, number, data in zip(present.tolist(), fields[members].tolist(), contents[members], strict=True):
+        values = [MISSING] * count
+        for row, number, data in zip(rows[members].tolist(), fields[members].tolist(), contents[members], strict=True):
             try:
                 values[row] = decoders[number].decoded(data)
             except ValueError as error:
