@@ -75,8 +75,8 @@ def test_deep_colour_in_a_tiff_is_scaled_to_eight_bits():
 
 @pytest.mark.parametrize(
     "file",
-    [pages(0, 1, 1), encoded(Image.fromarray(PHOTO).convert("RGBX"), "TIFF"), encoded(PHOTO, "JPEG2000", no_jp2=True)],
-    ids=["previews", "a fourth band", "a bare codestream"],
+    [pages(0, 1, 1), encoded(Image.fromarray(PHOTO).convert("RGBA"), "TIFF"), encoded(PHOTO, "JPEG2000", no_jp2=True)],
+    ids=["previews", "alpha", "a bare codestream"],
 )
 def test_what_hides_no_colours_is_read(file):
     np.testing.assert_array_equal(applied(file, T.DecodeImage()), PHOTO)
@@ -88,6 +88,7 @@ REFUSED = {
     "a page after a preview": (pages(0, 1, 2), {}, "several pages"),
     "pages of a BigTIFF": (pages(0, 0, big_tiff=True), {}, "several pages"),
     "a fourth band": (tiff(bytes(4), 1, 8, colours=2, bands=4, extra=0), {"mode": "RGBA"}, "4 bands"),
+    "a fourth band under RGB": (encoded(Image.new("RGBX", (4, 4)), "TIFF"), {}, "4 bands"),
     "bands beside grey": (tiff(bytes(2), 1, 8, bands=2, planar=2, extra=0), {}, "bands"),
     "thirteen bands": (tiff(bytes(13), 1, 8, bands=13), {}, "bands"),
     "deep planes": (tiff(bytes(6), 1, 16, colours=2, bands=3, planar=2), {}, "band by band"),

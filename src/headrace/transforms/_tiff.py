@@ -23,8 +23,7 @@ def samples_of_tiff(image: Any, file: bytes, mode: str) -> Samples:
     is_gray = colours in (_WHITE_IS_ZERO, _BLACK_IS_ZERO)
     if _has_more_pages(file, tags.next):
         raise ValueError(f"the TIFF has several pages, and all but the first would be lost; {_YOURSELF}")
-    # Beside colours, such a band is dropped like alpha. Beside grey, it shows that the first band is not the picture.
-    if _UNSPECIFIED_BAND in tags.get(_TAGS.ExtraSamples, ()) and (is_gray or mode == "RGBA"):
+    if _UNSPECIFIED_BAND in tags.get(_TAGS.ExtraSamples, ()):  # Such as infrared. No mode has room for it.
         bands = tags.get(_TAGS.SamplesPerPixel)
         raise ValueError(
             f"the TIFF has {bands} bands, and those that are not colour or alpha would be lost; {_YOURSELF}"
