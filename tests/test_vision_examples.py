@@ -15,7 +15,7 @@ COLOURS = np.array([[120, 120, 120], [220, 30, 30], [30, 30, 220]])
 def last_score(tmp_path, monkeypatch, capsys):
     def run(script, *arguments):
         monkeypatch.setattr("sys.argv", [script, str(tmp_path), "--preview", str(tmp_path / "batch.png"), *arguments])
-        runpy.run_path(ROOT / "examples" / script, run_name="__main__")
+        runpy.run_path(str(ROOT / "examples" / script), run_name="__main__")
         assert np.asarray(Image.open(tmp_path / "batch.png")).std() > 10
         return float(re.findall(r"^epoch .* ([-+\d.]+)(?:%| dB)$", capsys.readouterr().out, re.MULTILINE)[-1])
 
