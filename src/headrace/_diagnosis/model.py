@@ -41,9 +41,9 @@ class Model:
         # Threads that queue for the GIL stand still, though together they keep about one core busy.
         is_parallel = min(setting.threads, setting.cores) > 1 and not setting.has_processes
         self.holds_gil = is_parallel and python.wait > 0.3 * python.cpu and 0.6 < python.cpu / self.period < 1.2
-        turns = sum(self.in_turns(costs).values(), Cost()) if is_parallel else Cost()
-        self.waits_for_turns = sum(turns) > 0.6 * self.period
-        """Whether code that takes turns is running nearly all the time."""
+        turns = sum(sum(self.in_turns(costs).values(), Cost())) if setting.threads else 0
+        self.waits_for_turns = turns > max(0.6 * pace.waited / pace.batches, 0.2 * self.period)
+        """Whether the loop waits much, and mostly for code that takes turns."""
         self.holds_gil &= not self.waits_for_turns
         # Standing still says nothing about storage while a core or the GIL is what threads wait for.
         is_queueing = self.holds_gil or (self.is_saturated and setting.threads > 0)
@@ -74,18 +74,22 @@ class Model:
         return max(self.step, *map(mul, self._slacks, bounds), 1e-9)
 
     def _bounds(self, costs: Mapping[str, Cost], threads: int, cores: float) -> tuple[float, ...]:
-        """Set by the cores, the threads, the GIL, an iterable's one thread, and code that takes turns."""
+        """Set by the cores, the threads, the GIL, an iterable's one thread, and code that takes turns with the step."""
         total, kinds = sum(costs.values(), Cost()), {key: self.figures.stations[key].kind for key in costs}
         python = sum(cost.cpu for key, cost in costs.items() if kinds[key] in RUNS_PYTHON) * self.holds_gil
         iterable = sum(cost.cpu + cost.wait for key, cost in costs.items() if kinds[key] == "iterable")
         turns = sum(sum(self.in_turns(costs).values(), Cost()))
         of_cores, of_threads = (total.cpu + self.other_cpu) / cores, (total.cpu + total.wait - iterable) / threads
-        return of_cores, of_threads, python, iterable, turns
+        return of_cores, of_threads, python, iterable, self.step + turns if turns else 0
 
     def in_turns(self, costs: Mapping[str, Cost]) -> dict[str, Cost]:
-        if self.setting.has_processes:
-            return {}
-        return {key: cost for key, cost in costs.items() if self.figures.stations[key].takes_turns}
+        """An iterable is read here, even if the rest runs in worker processes."""
+        stations, is_all_here = self.figures.stations, not self.setting.has_processes
+        return {
+            key: cost
+            for key, cost in costs.items()
+            if stations[key].takes_turns and (is_all_here or stations[key].kind == "iterable")
+        }
 
     def gain(self, changed: Mapping[str, Cost], threads: int | None = None, cores: int | None = None) -> float:
         """Against the model's own time for things as they are, so that what it cannot explain is no gain."""

@@ -66,6 +66,7 @@ class Producer:
         """What computes its requests, if not this process."""
         self.new_gpu_job: Callable[[], GpuWork] | None = None
         self.most_bytes_ahead = output.target.most_bytes_ahead
+        self.sends_to_device = output.target.receives
         self.plan, self.seed, self._output, self._allocate = plan, seed, output, allocate
         self.batch_size = plan.batching.size if plan.batching else 1
         self._masks_errors = on_error == "mask"

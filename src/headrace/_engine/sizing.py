@@ -1,6 +1,7 @@
 """How much work goes into one task, from what earlier tasks cost. Batches never depend on it."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -39,7 +40,7 @@ class WaitsForTurns:
     in_turns: dict[str, float] = field(default_factory=dict)
     was_told: bool = False
 
-    def add(self, elapsed: float, waited: float, in_turns: dict[str, float]) -> None:
+    def add(self, elapsed: float, waited: float, in_turns: Mapping[str, float]) -> None:
         self.elapsed += elapsed
         self.waited += waited
         for name, seconds in in_turns.items():
@@ -50,6 +51,7 @@ class CostModel:
     """CPU time says how much work a row is. Wall time also sees waits for storage, and for the GIL."""
 
     def __init__(self, crosses_processes: bool = False) -> None:
+        self.crosses_processes = crosses_processes
         self._patience = _PATIENCE_WITH_PROCESSES if crosses_processes else 1
         self._untimed_jobs, self._jobs_to_time = 0, _EXACTLY_TIMED_JOBS
         self._per_row: tuple[float, ...] | None = None

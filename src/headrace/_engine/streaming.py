@@ -1,6 +1,10 @@
-"""The executor for streams: one thread reads ahead, and the workers transform what it read."""
+"""The executor for streams: one thread reads ahead, and the workers transform what it read.
+
+A stream that takes turns is read by the consumer itself, a fixed number of steps ahead.
+"""
 
 import threading
+from collections import deque
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import NamedTuple
@@ -17,6 +21,7 @@ from headrace._order.request import Cancelled, Request
 from headrace._order.schedule import Rows
 from headrace._plan.derived import Derived
 from headrace._plan.nodes import Apply
+from headrace._plan.users_code import is_read_in_turns
 from headrace._sources.stream import Stream
 from headrace._sources.tape import Item, Tape
 from headrace._users_code.floor import FLOOR
@@ -35,7 +40,7 @@ def request_for_items(producer: Producer, items: list[Item], epoch: int, stopped
 def _station_of(stream: Stream | None, has_own_thread: bool) -> Station | None:
     """The chain before a derived stream times itself, so waiting for it, or running it, must not count again."""
     if not isinstance(stream, Derived):
-        return Station(str(stream), "iterable", "iterable")
+        return Station(str(stream), "iterable", "iterable", takes_turns=bool(stream and not stream.concurrent))
     return (
         Station(f"gathering for {stream.upstream}", "gathering", f"gathering {stream.depth}")
         if has_own_thread
@@ -60,16 +65,23 @@ class StreamExecutor:
         self, producer: Producer, run: Run, costs: CostModel, threads: int, prefetch: int | None, tape: Tape, first: int
     ) -> None:
         self._producer, self._run, self._costs, self._tape, self._first = producer, run, costs, tape, first
+        self._turns = Turns.of(producer, costs, threads, prefetch)
         transforms = any(isinstance(node, Apply) for node in producer.plan.root.walk())
-        self.workers = Workers(threads if transforms or producer.outside else 0)
-        self._reads_ahead = threads > 0 and prefetch != 0
-        self._turns = Turns.of(producer, costs, self.workers, threads)
+        has_tasks = transforms or producer.outside or (self._turns and self._turns.has_line)
+        self.workers = Workers(threads if has_tasks else 0)
+        if self._turns:
+            self._turns.start(self.workers)
+        self._is_read_in_turns = is_read_in_turns(producer.plan.stream, costs.crosses_processes)
+        self._reads_ahead = threads > 0 and prefetch != 0 and not self._is_read_in_turns
+        self._lead = self._lead_of_reading(prefetch)
+        self._taken: deque[_Steps | Produced] = deque()
+        """The reads that the consumer has made, or taken from the reader, and has not delivered yet."""
+        self._taken_steps = 0
         self._room = threading.Semaphore(0)
         self._most_ahead = prefetch or max(_STEPS_AHEAD, self.workers.limit)
         self._has_set_prefetch = prefetch is not None
         self._allowed = 0
         """The reads that were allowed, and whose batches the consumer does not have yet."""
-        self._is_over = False
         self._ready: SimpleQueue[_Steps | Produced] = SimpleQueue()
         self._delivered = self._read_steps = 0
         self._station = _station_of(producer.plan.stream, self._reads_ahead)
@@ -77,33 +89,65 @@ class StreamExecutor:
         self._groups_samples = run.peek_steps == NEVER_A_PEEK and producer.plan.is_per_sample
         self._has_reader, self._rows = False, 1
 
+    def _lead_of_reading(self, prefetch: int | None) -> int:
+        """How many reads the consumer must have beyond the one that it delivers."""
+        if not self._turns:
+            return 0
+        if not self._is_read_in_turns:
+            return self._turns.lead
+        if not (self.workers.limit or self._producer.sends_to_device):  # Nothing would go on beside the step.
+            return 0
+        # A worker process takes a whole job, and threads share one.
+        lead = self.workers.limit if self._producer.outside else self._turns.lead + 1
+        return lead if prefetch is None else min(lead, prefetch)
+
     def next(self) -> Produced:
         self.workers.require_running()
         if self._reads_ahead and not self._has_reader:  # Only now is there a caller who will stop it.
             self._has_reader = True
             self.workers.start_thread(self._read_ahead, wake=self._room.release)
-        if self._turns:
-            self._turns.consumer_asks()
-        self._allow_reads(at_least=1)
         produced = self._turns.timed(self._wait) if self._turns else self._wait()
         self._allowed -= 1
         self._allow_reads(at_least=0)
         self._delivered += len(produced.batches)
         is_over = (produced.has_ended or self._delivered == self._run.steps) and self._run.peek_steps != ONLY_A_PEEK
-        self._is_over = is_over
         if is_over or self._delivered > self._run.peek_steps:  # A peek leaves its items on the tape.
             self._tape.release(self._first + self._delivered * self._run.schedule.global_batch)
         return produced
 
     def _wait(self) -> Produced:
-        step = FLOOR.lend_during(self._ready.get) if self._reads_ahead else self._read()
-        self.workers.require_running()
+        due = self._turns.jobs_due(self._lead) if self._turns else 1
+        self._allow_reads(at_least=due)
+        while not self._taken or (len(self._taken) < due and self._has_more_to_take()):
+            self._take()
+        step = self._taken.popleft()
+        if self._turns:
+            self._turns.run_round()
         return step.produced() if isinstance(step, _Steps) else step
 
+    def _has_more_to_take(self) -> bool:
+        return isinstance(self._taken[-1], _Steps) and self._taken_steps != self._run.steps
+
+    def _take(self) -> None:
+        if self._reads_ahead:
+            read = FLOOR.lend_during(self._ready.get)
+        elif self._turns and self._is_read_in_turns:
+            with self._turns.reading_stream():
+                read = self._read()
+        else:
+            read = self._read()
+        self.workers.require_running()
+        if isinstance(read, _Steps):
+            self._taken_steps += len(read.last_items)
+        elif isinstance(read.failure, KeyboardInterrupt):  # It does not wait for its step.
+            raise read.failure
+        self._taken.append(read)
+
     def _allow_reads(self, at_least: int) -> None:
-        wanted = at_least if self._turns and not self._turns.may_run_ahead else self._most_ahead
+        wanted = self._most_ahead
         if not self._has_set_prefetch and (step_bytes := self._costs.bytes_for(self._rows)):
             wanted = int(min(wanted, max(_FEWEST_AHEAD, self._producer.most_bytes_ahead / step_bytes)))
+        wanted = max(wanted, at_least)
         if wanted > self._allowed:
             self._room.release(wanted - self._allowed)
             self._allowed = wanted
@@ -117,16 +161,6 @@ class StreamExecutor:
                 return
 
     def _read(self) -> _Steps | Produced:
-        stream = self._producer.plan.stream
-        if not (self._turns and stream) or stream.shards:
-            return self._read_step()
-        if stream.depth:
-            with self._turns.reading_inner_loader():
-                return self._read_step()
-        self._turns.line.wait_until_idle()  # An iterable may share a generator or a tokenizer with the functions.
-        return self._read_step()
-
-    def _read_step(self) -> _Steps | Produced:
         schedule = self._run.schedule
         start, ours = self._first + self._read_steps * schedule.global_batch, schedule.rank * schedule.batch_size
         weight = 1 if self._producer.outside else self._costs.next_weight(self._rows)
@@ -156,14 +190,12 @@ class StreamExecutor:
         return _Steps(job, last_items)
 
     def _parts(self) -> int:
-        """Jobs that take turns overlap little, so the cores must be used within each."""
-        if not (self._turns and self._turns.line.has_stops and self._producer.plan.is_per_sample):
+        """With turns, few jobs overlap, so the cores must be used within each."""
+        if not (self._turns and self.workers.limit and self._producer.plan.is_per_sample):
             return 1
-        return self._turns.job_size(self._costs.job_size(self._rows, self.workers.limit or 1)).parts
+        return self._turns.parts_for(self._rows)
 
     def stop(self) -> None:
         if self._tape.stop:
             self._tape.stop()
         self.workers.stop()
-        if self._turns and self._reads_ahead and not self._is_over:
-            self._turns.was_left_early()

@@ -23,7 +23,9 @@ class ThreadExecutor:
         self._submitted = 0
         self._jobs: deque[Job] = deque()
         self.workers = Workers(threads)
-        self._turns = Turns.of(producer, costs, self.workers, threads)
+        self._turns = Turns.of(producer, costs, threads, prefetch)
+        if self._turns:
+            self._turns.start(self.workers)
         downloads = producer.plan.load.size and (producer.outside is None or producer.outside.shares_downloads)
         self._read_ahead = (
             ReadAhead(producer.plan.root, run, producer.seed, self.workers.stopped) if downloads else None
@@ -33,13 +35,10 @@ class ThreadExecutor:
         self.workers.require_running()
         if self._producer.outside:  # Nodes may have joined.
             self.workers.limit = self._producer.outside.capacity()
-        if self._turns:
-            self._turns.consumer_asks()
         if not self._jobs:
             self._start(self._job_size())
             self._run_ahead(held=0)
-        job = self._jobs.popleft()
-        produced = self._turns.timed(job.wait) if self._turns else job.wait()
+        produced = self._turns.timed(self._wait_for_round) if self._turns else self._jobs.popleft().wait()
         self.workers.require_running()
         if produced.failure is None:
             self._run_ahead(held=len(produced.batches) - 1)
@@ -47,10 +46,16 @@ class ThreadExecutor:
             self.stop()  # Trainers often take the last batch and never ask for another.
         return produced
 
+    def _wait_for_round(self) -> Produced:
+        assert self._turns
+        while len(self._jobs) < self._turns.jobs_due(self._turns.lead) and self._submitted != self._run.steps:
+            self._start(self._job_size())
+        job = self._jobs.popleft()
+        self._turns.run_round()
+        return job.wait()
+
     def _run_ahead(self, held: int) -> None:
         """Tops up the jobs in flight. `held` batches are ready but not yet delivered."""
-        if self._turns and not self._turns.may_run_ahead:
-            return
         while self._submitted != self._run.steps:
             size = self._job_size()
             if self._prefetch is None:
@@ -71,8 +76,11 @@ class ThreadExecutor:
         if not self._producer.plan.is_per_sample:
             return JobSize(1, 1)
         threads = self.workers.limit
-        cheapest = self._costs.job_size(self._producer.batch_size, threads or 1)
-        steps, parts, _ = self._turns.job_size(cheapest) if self._turns else cheapest
+        if self._turns:
+            steps = self._turns.steps_in_job(is_first=not self._submitted)
+            parts = self._turns.parts_for(steps * self._producer.batch_size)
+        else:
+            steps, parts, _ = self._costs.job_size(self._producer.batch_size, threads or 1)
         if self._prefetch is not None and threads:
             steps = min(steps, max(1, self._prefetch // (threads + 1)))
         if self._run.steps is not None:
@@ -93,6 +101,4 @@ class ThreadExecutor:
 
     def stop(self) -> None:
         self.workers.stop()
-        if self._turns and self._jobs and self._prefetch != 0:
-            self._turns.was_left_early()
         self._jobs.clear()

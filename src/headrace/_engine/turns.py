@@ -2,135 +2,150 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 from headrace._engine.producer import Produced, Producer
-from headrace._engine.sizing import CostModel, JobSize
+from headrace._engine.sizing import CostModel
 from headrace._engine.workers import Workers
-from headrace._plan.users_code import names_taking_turns, on_batches, on_samples
+from headrace._plan.users_code import is_read_in_turns, names_taking_turns, runs_in_turns, stops_of
+from headrace._users_code.floor import FLOOR
+from headrace._users_code.generators import keeping_seeds_inside
 from headrace._users_code.line import Line
 
 # A job for each sample would cost more than most samples do.
-_RECORDS_IN_A_FIXED_JOB = 16
+_FEWEST_RECORDS_IN_A_JOB = 16
+_LONGEST_LEAD = 3
 _SECONDS_WORTH_A_MESSAGE = 1.0
-# Shares of the loop's time.
-_MUCH_WAITING, _MUCH_IN_TURNS = 0.2, 0.7
+_MUCH_WAITING = 0.2
+"""Of the loop's time."""
+_MUCH_IN_TURNS = 0.7
+"""Of its waiting."""
 
 _outermost: "ContextVar[Turns | None]" = ContextVar("outermost", default=None)
 """Set while a filter, a pack or a bucket reads the loader inside it."""
 
 
 class Turns:
-    """For one iteration.
+    """For one iteration. The code runs only while the consumer waits, and no timing affects which calls that are."""
 
-    The first job runs alone, and shows whether the code draws from a global generator. If it does, the draws must not
-    depend on timing. Jobs then have fixed sizes, and nothing runs during the consumer's first step, which shows whether
-    the consumer uses the same generator. If so, the code runs only while the consumer waits.
-
-    The loader inside a filter, a pack or a bucket leaves these findings to the outermost one. If any of their code
-    draws, it runs only while it is being read.
-    """
-
-    def __init__(self, line: Line, producer: Producer, costs: CostModel, workers: Workers, threads: int) -> None:
-        self.line, self._producer, self._workers = line, producer, workers
-        self._waits, self._threads = costs.waits_for_turns, threads
-        self._outer: Turns | None = None
-        self.may_run_ahead = False
+    def __init__(self, producer: Producer, costs: CostModel, threads: int, prefetch: int | None) -> None:
+        self._producer, self._costs, self._threads = producer, costs, threads
+        self._has_set_prefetch = prefetch is not None
+        longest_lead = _LONGEST_LEAD if prefetch is None else min(_LONGEST_LEAD, prefetch)
+        self._stops, self._leads = stops_of(producer.plan, longest_lead)
+        self.has_line = _has_turns_in_tasks(producer)
+        self.line: Line | None = None
+        self._outer = _outermost.get()
+        self._in_turns: defaultdict[str, float] = defaultdict(float)
         self._answers = 0
         self._answered_at = time.perf_counter()
-        self._shared_generators: set[str] = set()
-        workers.wake_on_stop(line.wake_all)
 
     @classmethod
-    def of(cls, producer: Producer, costs: CostModel, workers: Workers, threads: int) -> "Turns | None":
-        """None if the plan has no such code, or if it runs in other processes."""
-        plan = producer.plan
-        if producer.outside or not names_taking_turns(plan):
-            return None
-        samples = [code.owner for code in on_samples(plan) if not code.concurrent]
-        has_batch_stop = not all(code.concurrent for code in on_batches(plan))
-        line = Line(samples, has_batch_stop, producer.replaces, workers.stopped)
-        return cls(line, producer, costs, workers, threads)
+    def of(cls, producer: Producer, costs: CostModel, threads: int, prefetch: int | None) -> "Turns | None":
+        """None if no such code runs in this process, or if the consumer's own thread runs everything."""
+        is_read = is_read_in_turns(producer.plan.stream, costs.crosses_processes)
+        if threads and (is_read or _has_turns_in_tasks(producer)):
+            return cls(producer, costs, threads, prefetch)
+        return None
 
-    def job_size(self, cheapest: JobSize) -> JobSize:
-        """Takes the size that measured costs suggest."""
-        threads, rows = self._workers.limit or 1, self._producer.batch_size
-        steps, parts = cheapest.steps, min(cheapest.parts, threads)
-        if self.line.keeps_one_order:
-            records = rows * self._producer.plan.root.records_per_row
-            steps = math.ceil(_RECORDS_IN_A_FIXED_JOB / max(records, 1)) if self._answers else 1
-            if self.line.order_depends_on_parts:
-                parts = threads
-        return JobSize(steps, parts, cheapest.weight)
+    def start(self, workers: Workers) -> None:
+        if self.has_line:
+            self.line = Line(self._stops, self._leads, self._threads, workers.stopped)
+            workers.spare = self.lead * self._threads
+            workers.wake_on_stop(self.line.wake_all)
+
+    @property
+    def lead(self) -> int:
+        """How many jobs ahead of the consumer the first piece of code runs."""
+        return self._leads[0] if self.has_line else 0
+
+    def jobs_due(self, lead: int) -> int:
+        """How many must be under way now, with the one that the consumer asks for. The line builds a lead up alike."""
+        return 1 + min(lead, self._answers)
+
+    def steps_in_job(self, is_first: bool) -> int:
+        if is_first or self._has_set_prefetch:
+            return 1
+        # The jobs ahead of a filter should hold what the next batches need.
+        wanted = max(_FEWEST_RECORDS_IN_A_JOB, self._outer._producer.batch_size if self._outer else 0)
+        return math.ceil(wanted / max(self._producer.batch_size * self._producer.plan.root.records_per_row, 1))
+
+    def parts_for(self, rows: int) -> int:
+        """Costs decide only where the parts leave the order of the calls alone."""
+        # Rows are fetched again a part at a time, and a part cannot tell two stops of one object apart.
+        if self.line and (self._producer.replaces or self.line.repeats_code):
+            return self._threads
+        return min(self._costs.job_size(rows, self._threads).parts, self._threads)
+
+    def run_round(self) -> None:
+        if self.line:
+            with keeping_seeds_inside():
+                self.line.run_round()
+            self._add_turns(self.line.take_busy_seconds())
+
+    def _add_turns(self, seconds_by_name: Mapping[str, float]) -> None:
+        for name, seconds in seconds_by_name.items():
+            self._in_turns[name] += seconds
 
     @contextmanager
-    def reading_inner_loader(self) -> Iterator[None]:
-        if self.line.draws.may_draw:
-            self.line.wait_until_idle()
+    def reading_stream(self) -> Iterator[None]:
+        """The loader inside a filter, a pack or a bucket times its own turns."""
+        stream, began_at = self._producer.plan.stream, time.perf_counter()
+        if not (stream and stream.depth):
+            yield
+            self._in_turns[str(stream)] += time.perf_counter() - began_at
+            return
         token = _outermost.set(self._outer or self)
         try:
             yield
         finally:
             _outermost.reset(token)
 
-    def consumer_asks(self) -> None:
-        if outer := _outermost.get():
-            self._outer, self.line.draws = outer, outer.line.draws
-            self.may_run_ahead = not self.line.draws.may_draw
-        elif self._answers == 1 and not self.may_run_ahead:
-            self._shared_generators = self.line.draws.drawn_by_others()
-            self.may_run_ahead = not self._shared_generators
-
     def timed(self, wait: Callable[[], Produced]) -> Produced:
         """Waits for the consumer's next job."""
-        asked_at = time.perf_counter()
-        produced = wait()
-        now, in_turns = time.perf_counter(), self.line.take_busy_seconds()
+        asked_at, waits = time.perf_counter(), self._costs.waits_for_turns
+        produced = FLOOR.lend_during(wait)
+        now, in_turns, self._in_turns = time.perf_counter(), self._in_turns, defaultdict(float)
         self._answers += 1
         if self._outer:
-            self._outer.line.add_busy_seconds(in_turns)
-        elif self._answers == 1:  # Its time says little, as it may open files and import modules.
-            self.line.draws.first_job_ends()
-            self.may_run_ahead = not self.line.draws.may_draw
-        elif not self._waits.was_told:
-            self._waits.add(now - self._answered_at, now - asked_at, in_turns)
+            self._outer._add_turns(in_turns)
+        elif self._answers > 1 and not waits.was_told:  # The first job may open files and import modules.
+            waits.add(now - self._answered_at, now - asked_at, in_turns)
             if self._are_turns_the_limit():
                 self._tell()
         self._answered_at = now
         return produced
 
-    def was_left_early(self) -> None:
-        if self.may_run_ahead and not self._outer and self._workers.are_in_this_process:
-            self.line.draws.forget_draws_ahead()
-            self.may_run_ahead = False
-
     def _are_turns_the_limit(self) -> bool:
-        waits = self._waits
-        if self._threads < 2 or waits.waited <= max(_SECONDS_WORTH_A_MESSAGE, _MUCH_WAITING * waits.elapsed):
+        waits = self._costs.waits_for_turns
+        if waits.waited <= max(_SECONDS_WORTH_A_MESSAGE, _MUCH_WAITING * waits.elapsed):
             return False
-        # Code that cannot run ahead has only the time that the consumer waits.
-        available = waits.waited if self._shared_generators else waits.elapsed
-        return sum(waits.in_turns.values()) > _MUCH_IN_TURNS * available
+        return sum(waits.in_turns.values()) > _MUCH_IN_TURNS * waits.waited
 
     def _tell(self) -> None:
         import logging  # Slow to import, and rarely needed.
 
-        self._waits.was_told = True
-        name = max(self._waits.in_turns, key=self._waits.in_turns.__getitem__)
-        if self._shared_generators:
-            libraries = " and ".join(sorted(self._shared_generators))
-            message = (
-                f"The loop waits for {name}, which takes turns with it, as both draw from the global generator of "
-                f'{libraries}. Pass executor="processes" to the loader.'
-            )
-        else:
-            message = f"The loop waits for {name}, whose calls take turns. {what_ends_turns(name)}"
-        logging.getLogger("headrace").warning(message)
+        waits = self._costs.waits_for_turns
+        waits.was_told = True
+        name = max(waits.in_turns, key=waits.in_turns.__getitem__)
+        logging.getLogger("headrace").warning(
+            "The loop waits for %s, whose calls take turns with it. %s", name, what_ends_turns(name)
+        )
+
+
+def _has_turns_in_tasks(producer: Producer) -> bool:
+    """A stand-in for a damaged record goes through the chain before a filter too."""
+    if producer.outside:
+        return False
+    return runs_in_turns(producer.plan) or (producer.replaces and bool(names_taking_turns(producer.plan)))
 
 
 def what_ends_turns(name: str) -> str:
+    if name.startswith("from_iterable"):
+        return "If it shares nothing with the loop or with other loaders, pass concurrent=True to from_iterable."
     processes = 'Pass executor="processes" to the loader'
     if name.startswith("collate"):
         return f"{processes}."

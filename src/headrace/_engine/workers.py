@@ -75,10 +75,11 @@ class Job:
             return self._run_outside(self._producer.outside)
         if not (self._weight or self._tickets):  # Only a stopwatch leaves the wait for a turn out of the costs.
             return self._run_untimed()
+        if ticket := self._tickets.get(part.start):
+            ticket.begin()
         stopwatch, request = Stopwatch(self._weight), self._request
         if len(self.parts) > 1 and isinstance(request.memory, BatchMemory):
             request = request.rows(part)._replace(memory=request.memory.part(part))
-        ticket = self._tickets.get(part.start)
         fetched = self._producer.fetch(request._replace(stopwatch=stopwatch, ticket=ticket))
         if ticket:
             ticket.hand_back()
@@ -142,12 +143,19 @@ class Workers:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.stopped = threading.Event()
-        self.started = 0
+        self.spare = 0
+        """Threads beyond the limit, for tasks that wait for their turn."""
+        self._working_threads = 0
         self._threads: list[threading.Thread] = []
         self._tasks: SimpleQueue[tuple[Job, slice] | None] = SimpleQueue()
         self._wake_others: list[Callable[[], None]] = []
         self._process = os.getpid()
         _running.add(self)
+
+    @property
+    def started(self) -> int:
+        """Without the spare ones."""
+        return min(self._working_threads, self.limit) if self.spare else self._working_threads
 
     def submit(self, job: Job) -> None:
         for part in job.parts:
@@ -155,8 +163,8 @@ class Workers:
                 job.run(part)
                 continue
             self._tasks.put((job, part))
-            if self.started < self.limit:
-                self.started += 1
+            if self._working_threads < self.limit + self.spare:
+                self._working_threads += 1
                 self.start_thread(partial(_work, self._tasks))
 
     def start_thread(self, work: Callable[[], None], wake: Callable[[], None] | None = None) -> None:
@@ -170,10 +178,6 @@ class Workers:
     def wake_on_stop(self, wake: Callable[[], None]) -> None:
         self._wake_others.append(wake)
 
-    @property
-    def are_in_this_process(self) -> bool:
-        return os.getpid() == self._process and not self._is_finalizing()
-
     def require_running(self) -> None:
         if os.getpid() != self._process:
             raise RuntimeError("This iterator's threads did not survive a fork. Call iter(loader) in the child.")
@@ -182,7 +186,8 @@ class Workers:
 
     def stop(self) -> None:
         """Tasks that have not begun end at once, and loops over users' functions at their next sample."""
-        if not self.are_in_this_process:  # At exit, `_stop_all` came first.
+        # At exit, `_stop_all` came first, and this module's names may be gone.
+        if self._is_finalizing() or os.getpid() != self._process:
             return
         self.stopped.set()
         self._tasks.put(None)

@@ -13,8 +13,7 @@ from headrace._order.request import Request
 from headrace._plan.nodes import Node
 from headrace._sample_cache.checking import SpotChecks, differing_column
 from headrace._sample_cache.store import Found, Store
-from headrace._users_code.calling import on_the_floor
-from headrace._users_code.floor import Speaker
+from headrace._users_code.calling import turn_in_line
 from headrace._users_code.generators import other_draws
 
 
@@ -86,11 +85,13 @@ def _computed_alone(below: Node, request: Request, row: int) -> Columns:
 @contextmanager
 def _taking_no_draws(request: Request) -> Iterator[None]:
     """Restoring a generator that another thread uses meanwhile would make that thread repeat its draws."""
-    if not (request.ticket or threading.current_thread() is threading.main_thread()):
-        yield
-        return
-    draws = request.ticket.line.draws.taking_no_draws() if request.ticket else other_draws()
-    with on_the_floor(Speaker("the check of cache()", request.stopped)), draws:
+    if request.ticket:
+        with turn_in_line(request, None, "the check of cache()"), other_draws():
+            yield
+    elif threading.current_thread() is threading.main_thread():
+        with other_draws():
+            yield
+    else:
         yield
 
 

@@ -1,8 +1,12 @@
 """Finds users' code in a plan."""
 
+from collections.abc import Iterator
+
 from headrace._plan.derived import Derived
 from headrace._plan.nodes import Apply, Node, Read
 from headrace._plan.plan import Plan
+from headrace._plan.transform import ConcurrentStep, Transform
+from headrace._sources.stream import Stream
 from headrace._users_code.calling import UsersCode
 
 
@@ -22,7 +26,53 @@ def on_batches(plan: Plan) -> list[UsersCode]:
     return plan.batching.users_code if plan.batching else []
 
 
+def runs_in_turns(plan: Plan) -> bool:
+    """Whether any code of the plan itself takes turns, apart from its stream."""
+    return not all(code.concurrent for code in (*on_samples(plan), *on_batches(plan)))
+
+
+def is_read_in_turns(stream: Stream | None, has_processes: bool) -> bool:
+    """Whether reading it runs code in this process that takes turns."""
+    if not isinstance(stream, Derived):
+        return stream is not None and not stream.concurrent
+    return takes_turns_here(stream.iterable._plan, has_processes)
+
+
+def takes_turns_here(plan: Plan, has_processes: bool) -> bool:
+    """What follows a filter, a pack or a bucket with no index never goes to worker processes."""
+    stays_here = not has_processes or isinstance(plan.stream, Derived)
+    return (stays_here and runs_in_turns(plan)) or is_read_in_turns(plan.stream, has_processes)
+
+
 def names_taking_turns(plan: Plan) -> list[str]:
     """Also of the code before a filter, a pack or a bucket with no index."""
-    upstream = names_taking_turns(plan.stream.iterable._plan) if isinstance(plan.stream, Derived) else []
-    return upstream + [code.name for code in (*on_samples(plan), *on_batches(plan)) if not code.concurrent]
+    names = [code.name for code in (*on_samples(plan), *on_batches(plan)) if not code.concurrent]
+    if isinstance(plan.stream, Derived):
+        return names_taking_turns(plan.stream.iterable._plan) + names
+    return [str(plan.stream), *names] if plan.stream and not plan.stream.concurrent else names
+
+
+def stops_of(plan: Plan, longest_lead: int) -> tuple[list[object], list[int]]:
+    """The code on samples and the leads of a `Line`. Each stretch of other work adds one to the leads before it."""
+    lead = 0 if all(code.concurrent for code in on_batches(plan)) else 1
+    owners, leads, is_work_next = [], [lead], True  # Making the batch is work too.
+    for code in reversed([*_code_and_work(plan)]):
+        if code is None or code.concurrent:
+            is_work_next = True
+            continue
+        lead, is_work_next = lead + is_work_next, False
+        owners.append(code.owner)
+        leads.append(lead)
+    return owners[::-1], [min(lead, longest_lead) for lead in reversed(leads)]
+
+
+def _code_and_work(plan: Plan) -> Iterator[UsersCode | None]:
+    """In the order in which a request meets them. None stands for a built-in source or op."""
+    for node in plan.root.walk():
+        if isinstance(node, Apply) and isinstance(node.stage, Transform):
+            for step in node.stage.steps:
+                yield from step.op._users_code(isinstance(step, ConcurrentStep)) or [None]
+        elif isinstance(node, Read):
+            yield from code_of(node) or [None]
+        else:
+            yield from code_of(node)

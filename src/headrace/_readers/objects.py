@@ -5,15 +5,18 @@ from typing import Any
 
 from headrace._dataset import Dataset
 from headrace._errors import whole_number
+from headrace._loader import Loader
 from headrace._plan.batching import Batching
 from headrace._plan.nodes import Read
 from headrace._plan.streamed import ReadStream
+from headrace._plan.users_code import names_taking_turns, takes_turns_here
 from headrace._schema import as_schema
 from headrace._sources.arrays import ArraySource
 from headrace._sources.sequence import SequenceSource
 from headrace._sources.source import Source
 from headrace._sources.stream import Stream
 from headrace._sources.tables import columns_of_table, values_of_column
+from headrace._users_code.known_safe import is_safe_iterable
 
 
 def from_arrays(mapping: Mapping[str, Any]) -> Dataset:
@@ -35,18 +38,31 @@ def from_sequence(obj: Any, names: Sequence[str] | str | None = None, *, concurr
     return Dataset(Read(SequenceSource(values_of_column(obj), names, concurrent)))
 
 
-def from_iterable(obj: Any, batched: bool = False, *, names: Sequence[str] | None = None) -> Dataset:
-    """A `tf.data.Dataset`, a DataLoader, a generator or any other iterable, read ahead in the background.
+def from_iterable(
+    obj: Any, batched: bool = False, *, names: Sequence[str] | None = None, concurrent: bool | None = None
+) -> Dataset:
+    """A `tf.data.Dataset`, a DataLoader, a generator or any other iterable.
 
     Args:
         obj: An iterable, or a function that returns one. A generator object lasts for one pass only.
         batched: Whether its items are batches already.
         names: A column for each value of an item. Without them, batches keep the form of the items.
+        concurrent: Whether a thread may read `obj` in the background. By default it takes turns with the loop, unless
+            it is known to be safe: a list, an array, a `tf.data.Dataset`, or a DataLoader with workers.
     """
     if not isinstance(obj, Iterable) and not callable(obj):
         raise TypeError(f"from_iterable takes an iterable, or a function that returns one; got {obj!r}.")
-    stream = Stream(obj, bool(batched), None if names is None else (names,) if isinstance(names, str) else tuple(names))
+    columns = None if names is None else (names,) if isinstance(names, str) else tuple(names)
+    stream = Stream(obj, bool(batched), columns, concurrent=_is_safe_to_read(obj) if concurrent is None else concurrent)
     return Dataset(ReadStream(stream), Batching(1, is_given=True) if batched else None)
+
+
+def _is_safe_to_read(iterable: Any) -> bool:
+    if isinstance(iterable, Dataset):
+        return not names_taking_turns(iterable._plan)
+    if isinstance(iterable, Loader):
+        return not takes_turns_here(iterable._plan, iterable._options.executor != "threads")
+    return is_safe_iterable(iterable)
 
 
 def from_source(source: Source) -> Dataset:

@@ -46,6 +46,8 @@ class Stream:
     edits: tuple[Edit, ...] = ()
     """Calls of `take`, `skip` and `repeat`, in order."""
     _tapes: Tapes = field(default_factory=Tapes)
+    concurrent: bool = True
+    """Whether a thread may read `iterable` while the consumer runs."""
 
     def __str__(self) -> str:
         return self._name + "".join(f".{name}({'' if amount is None else amount})" for name, amount in self.edits)

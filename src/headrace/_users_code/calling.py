@@ -1,11 +1,13 @@
 """What every call of users' code goes through."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
+from headrace._errors import RowError
 from headrace._order.keys import Purpose
 from headrace._order.request import Request
 from headrace._users_code.floor import FLOOR, Speaker
@@ -13,6 +15,8 @@ from headrace._users_code.lazy_files import noting_first_call
 
 # Apart from the ordinals of all ops.
 _ORDINAL_OF_WORKER_SEEDS = 1 << 60
+# What sqlite3 and signal say.
+_THREAD_FAULTS = ("can only be used in that same thread", "only works in main thread")
 
 BeforeCall = Callable[[int], None]
 """Takes the row that the next call is for. It raises `Cancelled` if nobody waits for that row any more."""
@@ -33,13 +37,12 @@ def calling(request: Request, code: UsersCode) -> Iterator[BeforeCall]:
     if request.worker_seeds:
         keys = request.keys(Purpose.AUGMENT, _ORDINAL_OF_WORKER_SEEDS).tolist()
         yield partial(_seed_for_row, request, keys, code.name)
-    elif code.concurrent:
-        with noting_first_call(code.owner):
+    elif code.concurrent or not request.ticket:  # With no ticket, it runs in the thread that wants its result.
+        with noting_first_call(code.owner), _naming_thread_faults(code.name):
             yield lambda row: request.raise_if_stopped()
     else:
-        speaker = Speaker(code.name, request.stopped)
-        turn = _turn_in_line(request, code.owner, speaker) if request.ticket else on_the_floor(speaker)
-        with turn, noting_first_call(code.owner):
+        turn = turn_in_line(request, code.owner, code.name)
+        with turn as speaker, noting_first_call(code.owner), _naming_thread_faults(code.name):
             yield partial(_note_progress, request, speaker)
 
 
@@ -53,23 +56,37 @@ def on_the_floor(speaker: Speaker) -> Iterator[None]:
 
 
 @contextmanager
-def _turn_in_line(request: Request, code: object, speaker: Speaker) -> Iterator[None]:
-    ticket, line = request.ticket, request.ticket.line
+def turn_in_line(request: Request, code: object, name: str) -> Iterator[Speaker]:
+    ticket, line, speaker = request.ticket, request.ticket.line, Speaker(name, request.stopped)
+    paused = request.stopwatch.paused if request.stopwatch else nullcontext
     try:
-        with request.stopwatch.paused() if request.stopwatch else nullcontext():
+        with paused():
             line.enter(ticket, code)
             if line.shares_floor:
                 FLOOR.take(speaker)
-        line.draws.turn_begins()
-        try:
-            yield
-        finally:
-            line.draws.turn_ends()
+        yield speaker
     finally:
         FLOOR.leave(speaker)
         if speaker.was_passed_over:  # Or each of its calls could hold the other loaders up as long again.
             line.shares_floor = False
-        line.leave(ticket, code, speaker.name)
+        with paused():
+            line.leave(ticket, code, name)
+
+
+@contextmanager
+def _naming_thread_faults(name: str) -> Iterator[None]:
+    """They are no damage of one record, so `on_error` must not see them."""
+    try:
+        yield
+    except Exception as error:
+        cause = error.cause if isinstance(error, RowError) else error.__cause__ or error
+        is_on_our_thread = threading.current_thread().name == "headrace"
+        if is_on_our_thread and isinstance(cause, Exception) and any(text in str(cause) for text in _THREAD_FAULTS):
+            raise RuntimeError(
+                f"{name} uses something that works in one thread only ({cause}). Pass threads=0 to the loader, which "
+                f"then runs everything in your thread."
+            ) from cause
+        raise
 
 
 def _seed_for_row(request: Request, keys: list[int], name: str, row: int) -> None:

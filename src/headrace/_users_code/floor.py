@@ -1,6 +1,6 @@
-"""Lets one piece of users' code run at a time in the whole process.
+"""Keeps the turns of two loaders apart if two threads wait for them at once, as those of TensorFlow may.
 
-Two loaders often share something, such as a tokenizer or a global generator, that nothing here can see.
+Two loaders often share something, such as a tokenizer or an open file, that nothing here can see.
 """
 
 import os
@@ -49,10 +49,9 @@ class _Floor:
         self._holder: Speaker | None = None
 
     def take(self, speaker: Speaker) -> None:
-        """Code that indexes another dataset holds the floor already, and goes on holding it."""
         with self._changed:
             while (holder := self._holder) is not None:
-                if holder.thread == speaker.thread:
+                if holder.thread == speaker.thread:  # Code that runs a loader of its own.
                     return
                 if speaker.is_stopped:
                     raise Cancelled

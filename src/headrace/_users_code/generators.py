@@ -4,6 +4,7 @@ import hashlib
 import os
 import pickle
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -58,9 +59,9 @@ def seed_globals(key: bytes, names: Iterable[str] = _GLOBALS) -> None:
 
 
 @contextmanager
-def other_draws(names: Iterable[str] = _GLOBALS) -> Iterator[None]:
-    """Inside it, these generators give other numbers. Afterwards they go on as if nothing had drawn."""
-    modules = _loaded(names)
+def other_draws() -> Iterator[None]:
+    """Inside it, the generators give other numbers. Afterwards they go on as if nothing had drawn."""
+    modules = _loaded(_GLOBALS)
     states = {name: _GLOBALS[name].state(module) for name, module in modules.items()}
     try:
         seed_globals(os.urandom(16), modules)  # Or the next call would get the same numbers.
@@ -78,58 +79,30 @@ def _changed_since(states: dict[str, bytes]) -> set[str]:
     return {name for name, state in _states(states).items() if state != states[name]}
 
 
-class DrawWatch:
-    """Finds the global generators that users' code draws from, by their states around the turns of the first job.
+@contextmanager
+def keeping_seeds_inside() -> Iterator[None]:
+    """For code that may seed a generator, as with `torch.manual_seed(index)`, while the script waits for it.
 
-    The consumer is waiting for that job, so the changes are not its own.
+    The script's draws would then be the same after each such sample. So a generator that the code has used goes on
+    from a seed that follows from its state before. Restoring that state would repeat the code's own draws instead.
     """
+    if threading.current_thread() is not threading.main_thread():  # The script may be drawing, or seeding.
+        yield
+        return
+    before, on_gpus = _states(_GLOBALS), _states_on_gpus()
+    yield
+    for name in _changed_since(before):
+        seed_globals(before[name], [name])
+    for generator, state in on_gpus:
+        if _state_of(generator) != state:
+            generator.manual_seed(seed_from(state))
 
-    def __init__(self) -> None:
-        self._is_watching = True
-        self._drawn: set[str] = set()
-        self._drawn_in_extra_calls: set[str] = set()
-        self._before_turn: dict[str, bytes] = {}
-        self._after_turn: dict[str, bytes] = {}
-        self._after_first_job: dict[str, bytes] = {}
 
-    @property
-    def may_draw(self) -> bool:
-        return self._is_watching or bool(self._drawn)
+def _states_on_gpus() -> list[tuple[Any, bytes]]:
+    """`torch.manual_seed` seeds these too. There are none until the script has used CUDA."""
+    generators = getattr(sys.modules.get("torch.cuda"), "default_generators", ())
+    return [(generator, _state_of(generator)) for generator in generators]
 
-    @contextmanager
-    def taking_no_draws(self) -> Iterator[None]:
-        """For an extra call. Once the consumer runs, only the generators that such code has used are restored."""
-        if not self._is_watching:
-            with other_draws(self._drawn | self._drawn_in_extra_calls):
-                yield
-            return
-        with other_draws():
-            before = _states(_GLOBALS)
-            yield
-            self._drawn_in_extra_calls |= _changed_since(before)
 
-    def turn_begins(self) -> None:
-        if self._is_watching:
-            self._before_turn = _states(_GLOBALS)
-
-    def turn_ends(self) -> None:
-        if self._is_watching:
-            self._drawn |= _changed_since(self._before_turn)
-        if self._drawn:
-            self._after_turn = _states(self._drawn)
-
-    def first_job_ends(self) -> None:
-        self._is_watching = False
-        self._after_first_job = _states(self._drawn)
-
-    def drawn_by_others(self) -> set[str]:
-        """Those of its generators that something else has used since the first job."""
-        return _changed_since(self._after_first_job)
-
-    def forget_draws_ahead(self) -> None:
-        """For an iteration that is left early, and has taken as many draws as time allowed.
-
-        Each generator gets a state that follows from the script's seed alone, unless the script has used it since.
-        """
-        for name in self._drawn - _changed_since(self._after_turn):
-            seed_globals(self._after_first_job.get(name, b""), [name])
+def _state_of(generator: Any) -> bytes:
+    return bytes(generator.get_state().numpy())

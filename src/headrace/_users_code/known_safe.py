@@ -9,6 +9,10 @@ _WITHOUT_CODE = {
     *("torch.Tensor", "torch.utils.data.dataset.TensorDataset"),
 }
 TORCH_SUBSET, _TORCH_CONCAT = "torch.utils.data.dataset.Subset", "torch.utils.data.dataset.ConcatDataset"
+_DATA_LOADERS = {
+    "torch.utils.data.dataloader.DataLoader",
+    "torchdata.stateful_dataloader.stateful_dataloader.StatefulDataLoader",
+}
 _TORCH_CONTAINERS = {"torch.nn.modules.container.Sequential", "torch.nn.modules.container.ModuleList"}
 _OF_TORCHVISION = ("torchvision.transforms.", "torchvision.datasets.", "torchvision.io.")
 # These use Python's global generator, or seed torch's.
@@ -27,6 +31,14 @@ def full_name(kind: Any) -> str:
 
 def is_safe_sequence(items: Any) -> bool:
     return all(map(_is_safe_alone, _innermost(items)))
+
+
+def is_safe_iterable(items: Any) -> bool:
+    """Whether reading it runs no code of the user's in the reader's thread, apart from a DataLoader's sampler."""
+    kind = type(items)
+    if full_name(kind) in _DATA_LOADERS:
+        return bool(items.num_workers)
+    return full_name(kind) in _WITHOUT_CODE or kind.__module__.startswith("tensorflow.python.data.")
 
 
 def holds_torchvision_transforms(items: Any) -> bool:

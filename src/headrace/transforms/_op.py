@@ -120,7 +120,20 @@ class Op:
         return run_per_sample(self, transform, columns, chunk, self._is_random)
 
 
-class BuiltInOp(Op):
+class UnchangeableOp(Op):
+    """Keeps its settings under private names, so any other would be ignored. A user's subclass has its own."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_users_subclass = not type(self).__module__.startswith("headrace.")
+        if not (name.startswith("_") or is_users_subclass):
+            raise AttributeError(
+                f"{self} cannot be changed, so setting {name!r} would have no effect. Make a new op with that "
+                f"argument, and a new chain and loader with it."
+            )
+        super().__setattr__(name, value)
+
+
+class BuiltInOp(UnchangeableOp):
     """Works on a whole column at a time."""
 
     _fuses_as = "array"
@@ -151,16 +164,6 @@ class BuiltInOp(Op):
 
     def _users_code(self, concurrent: bool) -> list[UsersCode]:
         return [code for op in self._inner_ops() for code in op._users_code(concurrent)]
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        """The ops keep their settings under private names, so any other would be ignored. A subclass has its own."""
-        is_users_subclass = not type(self).__module__.startswith("headrace.")
-        if not (name.startswith("_") or is_users_subclass):
-            raise AttributeError(
-                f"{self} cannot be changed, so setting {name!r} would have no effect. Make a new op with that "
-                f"argument, and a new chain and loader with it."
-            )
-        super().__setattr__(name, value)
 
     def __new__(cls, *arguments: Any, **options: Any) -> Any:
         op = super().__new__(cls)

@@ -10,7 +10,7 @@ from headrace._users_code.calling import UsersCode
 from headrace._users_code.known_safe import is_all_torchvisions
 from headrace.transforms._boxes import boxes_feature, follower_feature
 from headrace.transforms._inputs import looks_channels_first, require_clear_axes, require_numbers
-from headrace.transforms._op import Chunk, Op, Pending, run_per_sample, settle
+from headrace.transforms._op import Chunk, Op, Pending, UnchangeableOp, run_per_sample, settle
 from headrace.transforms._roles import Boxes, Mask, Roles
 from headrace.transforms._scene import box_columns, box_sets_in, shared_sizes
 
@@ -20,6 +20,11 @@ _DETERMINISTIC = (
     *(*_TENSOR_MAKERS, "CenterCrop", "Compose", "ConvertImageDtype", "Grayscale", "Identity"),
     *("LinearTransformation", "Normalize", "Pad", "RGB", "Resize", "ToDtype", "ToPILImage", "ToPureTensor"),
 )
+_ON_EACH_VALUE = (
+    *("ConvertImageDtype", "GaussianNoise", "Identity", "ToDtype", "ToPureTensor"),
+    *("RandomInvert", "RandomPosterize", "RandomSolarize"),
+)
+_CONTAINERS = ("Compose", "RandomApply", "RandomChoice", "RandomOrder")
 
 
 def is_torchvision(op: Any) -> bool:
@@ -28,7 +33,7 @@ def is_torchvision(op: Any) -> bool:
     return any(base.__module__.startswith("torchvision.transforms") for part in parts for base in type(part).__mro__)
 
 
-class Torchvision(Op):
+class Torchvision(UnchangeableOp):
     """Runs a torchvision transform on each image. `transform` wraps them in this by itself.
 
     The transform gets a tensor and the result keeps the column's layout. If it holds `ToTensor`,
@@ -43,6 +48,7 @@ class Torchvision(Op):
         if any(isinstance(step, Op) for step in getattr(op, "transforms", ())):
             raise TypeError(f"{type(op).__name__} cannot hold Headrace's ops. Give them to transform() one by one.")
         self._op, self._makes_tensor = op, _makes_tensor(op)
+        self._minds_axes = not _ignores_axes(op)
         self._takes_pil = type(_first_step(op)).__name__ != "ToPILImage"
 
     def __repr__(self) -> str:
@@ -77,7 +83,8 @@ class Torchvision(Op):
 
     def _output_as(self, feature: Feature, roles: Roles, index: int) -> Feature:
         if index in roles.zooms:
-            require_clear_axes(feature, roles)
+            if self._minds_axes:
+                require_clear_axes(feature, roles)
             return self.output(feature)
         return boxes_feature(feature) if isinstance(roles.each[index], Boxes) else follower_feature(feature)
 
@@ -90,7 +97,7 @@ class Torchvision(Op):
         is_seeded = (in_worker or has_own_draws) and len(chunk.keys) > 0
 
         def transform(values: tuple[Any, ...], rng: Any) -> list[Any]:
-            for index in chunk.roles.zooms:  # A shape may be known only now.
+            for index in chunk.roles.zooms if self._minds_axes else ():  # A shape may be known only now.
                 require_clear_axes(replace(chunk.features[index], shape=np.shape(values[index])), chunk.roles)
             op = seeded(self._op, int(rng.integers(2**63)), globally=in_worker) if rng else self._op
             if self._makes_tensor:
@@ -130,6 +137,13 @@ def _height_and_width(image: Any, feature: Feature) -> tuple[int, ...]:
 
 def _may_draw(op: Any) -> bool:
     return type(op).__name__ not in _DETERMINISTIC or any(map(_may_draw, getattr(op, "transforms", ())))
+
+
+def _ignores_axes(op: Any) -> bool:
+    name = type(op).__name__
+    if not type(op).__module__.startswith("torchvision."):
+        return False
+    return all(map(_ignores_axes, op.transforms)) if name in _CONTAINERS else name in _ON_EACH_VALUE
 
 
 def _makes_tensor(op: Any) -> bool:
