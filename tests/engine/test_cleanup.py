@@ -67,7 +67,7 @@ def test_stopping_does_not_finish_a_chunk_of_slow_samples():
             proceed.wait(60)
         return id
 
-    loader = numbers(500).transform("id", slow).batch(50).to_numpy(threads=1)
+    loader = numbers(500).transform("id", slow, concurrent=True).batch(50).to_numpy(threads=1)
     batches = iter(loader)
     next(batches)
     inside.wait(60)

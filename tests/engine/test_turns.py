@@ -2,9 +2,14 @@
 
 import logging
 import random
+import sqlite3
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
 from itertools import islice
+from queue import SimpleQueue
 
 import numpy as np
 import pytest
@@ -75,6 +80,7 @@ MAY_BE_DECLARED = {
     "filter": lambda f, **given: numbers(48).filter(lambda sample: f(sample["id"]) >= 0, **given).batch(4),
     "on rows": lambda f, **given: numbers(48).map_batches(on_id(f), **given).batch(4),
     "on batches": lambda f, **given: numbers(48).batch(4).map_batches(on_id(f), **given),
+    "iterable": lambda f, **given: hr.from_iterable(lambda: map(f, range(48)), names="id", **given).batch(4),
     "stream": lambda f, **given: hr.from_iterable(range(48), names="id").map(on_id(f), **given).batch(4),
 }
 KINDS = {
@@ -125,6 +131,97 @@ def test_stages_loaders_and_an_iterable_do_not_overlap():
     assert log.overlaps == 0
 
 
+@pytest.mark.parametrize("chain", KINDS.values(), ids=KINDS)
+def test_no_call_runs_beside_the_loop(chain):
+    log = Log()
+    for _ in chain(log).to_numpy(threads=3):
+        calls = len(log.calls)
+        time.sleep(0.0005)
+        assert len(log.calls) == calls
+
+
+def test_a_stand_in_meets_a_filter_only_while_the_loop_waits():
+    def damaged(sample):
+        time.sleep(0.0002)
+        return sample if sample["id"] % 8 else {}["id"]
+
+    log = Log()
+    kept = numbers(48).map(dict, concurrent=True).filter(lambda sample: log(sample["id"]) >= 0)
+    for _ in kept.map(damaged, concurrent=True).batch(4).to_numpy(threads=2, on_error="replace", max_errors=None):
+        calls = len(log.calls)
+        time.sleep(0.002)
+        assert len(log.calls) == calls
+    assert len(log.calls) > 48
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+def test_each_piece_of_code_is_a_fixed_number_of_batches_ahead(threads):
+    first, second, on_batches = Log(), Log(), Log()
+    dataset = hr.from_sequence(Items(first, 128), "id").map(dict, concurrent=True).map(on_id(second))
+    loader = dataset.batch(16).map_batches(on_id(on_batches)).to_numpy(threads=threads)
+    done = [tuple(len(log.calls) // 16 for log in (first, second, on_batches)) for _ in loader]
+    assert done[:5] == [(1, 1, 1), (3, 3, 3), (5, 5, 4), (7, 6, 5), (8, 7, 6)]
+
+
+@pytest.mark.parametrize("source", [hr.from_sequence(Items(int, 64), "id"), hr.from_iterable(iter(range(64)), names="id")])
+def test_work_after_the_code_goes_on_beside_the_step(source):
+    has_begun, is_done = threading.Event(), threading.Event()
+
+    def work(id):
+        if id == 47:  # In the third batch.
+            assert has_begun.wait(10)
+            is_done.set()
+        return id
+
+    batches = iter(source.transform("id", work, concurrent=True).batch(16).to_numpy(threads=2))
+    assert ids(islice(batches, 2)) == list(range(32))
+    has_begun.set()
+    assert is_done.wait(10)
+
+
+def test_waiting_tasks_add_no_cores():
+    log = Log()
+    dataset = numbers(96).map(on_id(log), concurrent=True).map(dict).map(on_id(log), concurrent=True).map(on_id(int))
+    assert (ids(dataset.batch(16).to_numpy(threads=1)), log.overlaps) == (list(range(96)), 0)
+
+
+def test_an_iterable_may_wait_for_the_loop():
+    fed = SimpleQueue()
+    fed.put(0)
+    for batch in hr.from_iterable(iter(partial(fed.get, timeout=10), 5), names="id").batch(1).to_numpy():
+        fed.put(batch["id"].item() + 1)
+    assert batch["id"].item() == 4
+
+
+def test_an_object_of_one_thread_names_the_way_out():
+    with closing(sqlite3.connect(":memory:")) as table:
+        dataset = hr.from_sequence(Items(lambda id: table.execute("select ?", (id,)).fetchone()[0], 4), "id").batch(2)
+        with pytest.raises(RuntimeError, match=r"from_sequence.*threads=0"):
+            list(dataset.to_numpy(on_error="replace"))
+        assert ids(dataset.to_numpy(threads=0)) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("module", [np.random, random])
+def test_code_that_seeds_leaves_the_loop_fresh_draws(module):
+    def seeding(id):
+        drawn = module.random()
+        module.seed(0)
+        return drawn
+
+    module.seed(0)
+    loader = hr.from_sequence(Items(seeding, 16), "x").batch(16).to_numpy("x", threads=2)
+    assert len({module.random() for _ in range(4) for _ in loader}) == 4
+    assert len({batch[0] for _ in range(4) for batch in loader}) == 4
+
+
+def test_seeds_stay_off_the_generators_of_gpus(monkeypatch):
+    torch = pytest.importorskip("torch")
+    generator = torch.Generator()
+    monkeypatch.setattr(torch.cuda, "default_generators", (generator,))
+    loader = numbers(1).map(lambda sample: generator.manual_seed(0) and sample).batch(1).to_numpy(threads=1)
+    assert len({torch.rand(1, generator=generator).item() for _ in range(4) for _ in loader}) == 4
+
+
 def drawing(module, fails_at=()):
     def draw(sample):
         time.sleep(random.SystemRandom().random() / 1e4)
@@ -141,7 +238,7 @@ def plainly(loader, module):
 
 
 def beside_a_model(loader, module):
-    return [(batch["x"].tolist(), module.random()) for batch in loader]
+    return [(batch["x"].tolist(), step % 2 and module.random()) for step, batch in enumerate(loader)]
 
 
 def after_a_peek_and_a_break(loader, module):
@@ -162,6 +259,15 @@ def test_a_seeded_script_repeats(source, module, script, is_filtered):
         return script(dataset.map(drawing(module)).batch(8).to_numpy(threads=threads), module)
 
     assert run(0, 4) == run(0, 2) != run(1, 4)
+
+
+def test_draws_repeat_with_no_threads_and_with_a_loader_inside_the_epoch():
+    def run(threads):
+        np.random.seed(0)
+        loader, inner = (numbers(n).map(drawing(np.random)).batch(4).to_numpy(threads=threads) for n in (64, 8))
+        return [(batch["x"].tolist(), plainly(inner, np.random)) for batch in islice(loader, 7)]
+
+    assert (run(0), run(3)) == (run(0), run(3))
 
 
 def test_draws_repeat_with_replacements_and_retries():
@@ -195,16 +301,25 @@ def test_code_may_use_other_datasets_and_loaders():
     assert ids(nested.batch(2).to_numpy(threads=2)) == [6, 7, 8, 9]
 
 
-def test_code_that_waits_for_a_loader_in_its_own_thread_goes_on(monkeypatch, caplog):
+def in_another_thread(function):
     def by_way_of_a_thread(id):
-        found = []
-        thread = threading.Thread(target=lambda: found.append(numbers(4).map(dict)[int(id)]["id"]))
-        thread.start()
-        thread.join()
-        return found[0]
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(function, int(id)).result()
 
+    return by_way_of_a_thread
+
+
+def test_code_may_index_a_dataset_in_a_thread_of_its_own(monkeypatch, caplog):
     monkeypatch.setattr(floor, "_PATIENCE_SECONDS", 0.05)
-    assert ids(numbers(4).transform("id", by_way_of_a_thread).batch(2).to_numpy(threads=2)) == [0, 1, 2, 3]
+    look_up = in_another_thread(lambda id: numbers(4).map(dict)[id]["id"])
+    assert ids(numbers(4).transform("id", look_up).batch(2).to_numpy(threads=2)) == [0, 1, 2, 3]
+    assert not caplog.text
+
+
+def test_code_that_waits_for_a_loader_in_its_own_thread_goes_on(monkeypatch, caplog):
+    monkeypatch.setattr(floor, "_PATIENCE_SECONDS", 0.05)
+    load = in_another_thread(lambda id: ids(numbers(4).map(dict).batch(4).to_numpy(threads=1))[id])
+    assert ids(numbers(4).transform("id", load).batch(2).to_numpy(threads=2)) == [0, 1, 2, 3]
     assert caplog.text.count("no longer waits") == 1
 
 

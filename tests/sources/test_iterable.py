@@ -71,11 +71,21 @@ def test_it_reads_ahead_but_not_without_bound():
                 ahead.set()
             yield {"id": np.array([id])}
 
-    batches = iter(hr.from_iterable(generate, batched=True).to_numpy(prefetch=3))
+    batches = iter(hr.from_iterable(generate, batched=True, concurrent=True).to_numpy(prefetch=3))
     next(batches)
     assert ahead.wait(60)
     del batches
     assert (len(pulled), worker_threads()) == (4, [])
+
+
+def test_only_iterables_that_are_known_to_be_safe_take_no_turns():
+    def takes_turns(iterable):
+        return "take turns" in hr.from_iterable(iterable).explain()
+
+    ours, theirs = hr.from_arrays({"id": np.arange(4)}), torch.utils.data.DataLoader
+    safe = [[1], ours, ours.to_numpy(), ours.map(dict).to_numpy(executor="processes"), theirs([1], num_workers=1)]
+    assert not any(map(takes_turns, [*safe, tensorflow().data.Dataset.range(4).batch(2)]))
+    assert all(map(takes_turns, [counting, counting(), ours.map(dict), ours.map(dict).to_numpy(), theirs([1])]))
 
 
 def test_a_generator_may_reuse_its_buffer():

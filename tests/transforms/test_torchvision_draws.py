@@ -106,6 +106,13 @@ def test_a_conversion_of_boxes_is_refused(wrap):
         boxed.transform({"x": hr.Image(), "boxes": hr.Boxes("xywh")}, wrap(v2.ConvertBoundingBoxFormat("XYXY")))
 
 
+def test_a_transform_of_single_values_takes_a_volume():
+    volume = np.arange(40**3).reshape(40, 40, 40).astype(np.uint8)
+    assert np.array_equal(applied(volume, v2.Compose([v2.RandomInvert(1), v2.ToDtype(torch.float32)])), 255 - volume)
+    with pytest.raises(TypeError, match="may be frames"):
+        applied(volume, v2.Compose([v2.CenterCrop(4), v2.ToDtype(torch.float32)]))
+
+
 def test_a_setting_of_a_built_in_op_cannot_be_changed():
     class Named(T.RandomCrop):
         def __init__(self, name):
@@ -114,4 +121,6 @@ def test_a_setting_of_a_built_in_op_cannot_be_changed():
 
     with pytest.raises(AttributeError, match=r"RandomCrop\(8\) cannot be changed.*'size'"):
         T.RandomCrop(8).size = 4
+    with pytest.raises(AttributeError, match="cannot be changed"):
+        T.Torchvision(v2.RandomHorizontalFlip(0)).p = 1
     assert applied(picture(16, 16), Named("mine")).shape == (8, 8, 3)

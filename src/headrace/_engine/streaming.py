@@ -73,7 +73,7 @@ class StreamExecutor:
             self._turns.start(self.workers)
         self._is_read_in_turns = is_read_in_turns(producer.plan.stream, costs.crosses_processes)
         self._reads_ahead = threads > 0 and prefetch != 0 and not self._is_read_in_turns
-        self._lead = self._lead_of_reading(prefetch)
+        self._lead = self._lead_of_reading(prefetch) if threads else 0
         self._taken: deque[_Steps | Produced] = deque()
         """The reads that the consumer has made, or taken from the reader, and has not delivered yet."""
         self._taken_steps = 0

@@ -36,7 +36,8 @@ class Turns:
         self._has_set_prefetch = prefetch is not None
         longest_lead = _LONGEST_LEAD if prefetch is None else min(_LONGEST_LEAD, prefetch)
         self._stops, self._leads = stops_of(producer.plan, longest_lead)
-        self.has_line = _has_turns_in_tasks(producer)
+        self.has_line = threads > 0 and _has_turns_in_tasks(producer)
+        """With no threads, the consumer runs each job itself, and only their sizes must be fixed."""
         self.line: Line | None = None
         self._outer = _outermost.get()
         self._in_turns: defaultdict[str, float] = defaultdict(float)
@@ -45,9 +46,9 @@ class Turns:
 
     @classmethod
     def of(cls, producer: Producer, costs: CostModel, threads: int, prefetch: int | None) -> "Turns | None":
-        """None if no such code runs in this process, or if the consumer's own thread runs everything."""
+        """None if no such code runs in this process."""
         is_read = is_read_in_turns(producer.plan.stream, costs.crosses_processes)
-        if threads and (is_read or _has_turns_in_tasks(producer)):
+        if is_read or _has_turns_in_tasks(producer):
             return cls(producer, costs, threads, prefetch)
         return None
 
@@ -78,7 +79,7 @@ class Turns:
         # Rows are fetched again a part at a time, and a part cannot tell two stops of one object apart.
         if self.line and (self._producer.replaces or self.line.repeats_code):
             return self._threads
-        return min(self._costs.job_size(rows, self._threads).parts, self._threads)
+        return min(self._costs.job_size(rows, self._threads or 1).parts, self._threads)
 
     def run_round(self) -> None:
         if self.line:
@@ -121,7 +122,7 @@ class Turns:
 
     def _are_turns_the_limit(self) -> bool:
         waits = self._costs.waits_for_turns
-        if waits.waited <= max(_SECONDS_WORTH_A_MESSAGE, _MUCH_WAITING * waits.elapsed):
+        if not self._threads or waits.waited <= max(_SECONDS_WORTH_A_MESSAGE, _MUCH_WAITING * waits.elapsed):
             return False
         return sum(waits.in_turns.values()) > _MUCH_IN_TURNS * waits.waited
 
