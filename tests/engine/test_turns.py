@@ -163,7 +163,9 @@ def test_each_piece_of_code_is_a_fixed_number_of_batches_ahead(threads):
     assert done[:5] == [(1, 1, 1), (3, 3, 3), (5, 5, 4), (7, 6, 5), (8, 7, 6)]
 
 
-@pytest.mark.parametrize("source", [hr.from_sequence(Items(int, 64), "id"), hr.from_iterable(iter(range(64)), names="id")])
+@pytest.mark.parametrize(
+    "source", [hr.from_sequence(Items(int, 64), "id"), hr.from_iterable(iter(range(64)), names="id")]
+)
 def test_work_after_the_code_goes_on_beside_the_step(source):
     has_begun, is_done = threading.Event(), threading.Event()
 

@@ -135,7 +135,8 @@ def test_threads_stop_even_inside_a_filter_that_finds_nothing():
     def only_the_first(sample):
         return sample["id"] == 0 or is_searching.set() or False
 
-    batches = iter(numbers(10**6).filter(only_the_first).filter(bool).to_numpy(threads=2))
+    kept = numbers(10**6).filter(only_the_first, concurrent=True).filter(bool, concurrent=True)
+    batches = iter(kept.to_numpy(threads=2))
     next(batches)
     assert is_searching.wait(60)
     del batches

@@ -10,7 +10,14 @@ from contextvars import ContextVar
 from headrace._engine.producer import Produced, Producer
 from headrace._engine.sizing import CostModel
 from headrace._engine.workers import Workers
-from headrace._plan.users_code import is_read_in_turns, names_taking_turns, runs_in_turns, stops_of
+from headrace._plan.users_code import (
+    calls_depend_on_parts,
+    has_work_to_share,
+    is_read_in_turns,
+    names_taking_turns,
+    runs_in_turns,
+    stops_of,
+)
 from headrace._users_code.floor import FLOOR
 from headrace._users_code.generators import keeping_seeds_inside
 from headrace._users_code.line import Line
@@ -39,6 +46,9 @@ class Turns:
         self.has_line = threads > 0 and _has_turns_in_tasks(producer)
         """With no threads, the consumer runs each job itself, and only their sizes must be fixed."""
         self.line: Line | None = None
+        self._has_work_to_share = has_work_to_share(producer.plan)
+        # Rows are fetched again a part at a time.
+        self._are_parts_fixed = self.has_line and (producer.replaces or calls_depend_on_parts(producer.plan))
         self._outer = _outermost.get()
         self._in_turns: defaultdict[str, float] = defaultdict(float)
         self._answers = 0
@@ -68,7 +78,7 @@ class Turns:
         return 1 + min(lead, self._answers)
 
     def steps_in_job(self, is_first: bool) -> int:
-        if is_first or self._has_set_prefetch:
+        if is_first or self._has_set_prefetch or (self._producer.plan.batching and not self._threads):
             return 1
         # The jobs ahead of a filter should hold what the next batches need.
         wanted = max(_FEWEST_RECORDS_IN_A_JOB, self._outer._producer.batch_size if self._outer else 0)
@@ -76,8 +86,9 @@ class Turns:
 
     def parts_for(self, rows: int) -> int:
         """Costs decide only where the parts leave the order of the calls alone."""
-        # Rows are fetched again a part at a time, and a part cannot tell two stops of one object apart.
-        if self.line and (self._producer.replaces or self.line.repeats_code):
+        if not self._has_work_to_share:
+            return 1
+        if self._are_parts_fixed:
             return self._threads
         return min(self._costs.job_size(rows, self._threads or 1).parts, self._threads)
 

@@ -66,6 +66,17 @@ def stops_of(plan: Plan, longest_lead: int) -> tuple[list[object], list[int]]:
     return owners[::-1], [min(lead, longest_lead) for lead in reversed(leads)]
 
 
+def has_work_to_share(plan: Plan) -> bool:
+    """Whether several threads could speed one job up."""
+    return any(code is None or code.concurrent for code in _code_and_work(plan))
+
+
+def calls_depend_on_parts(plan: Plan) -> bool:
+    """One call may get all rows of a part. And a part cannot tell two stops of one object apart."""
+    codes = [code for code in on_samples(plan) if not code.concurrent]
+    return any(code.gets_many_rows for code in codes) or len({id(code.owner) for code in codes}) < len(codes)
+
+
 def _code_and_work(plan: Plan) -> Iterator[UsersCode | None]:
     """In the order in which a request meets them. None stands for a built-in source or op."""
     for node in plan.root.walk():

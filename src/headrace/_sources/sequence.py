@@ -81,7 +81,8 @@ class SequenceSource(BuiltInSource):
         if not self._is_users_code:
             return []
         concurrent = is_safe_sequence(self._items) if self._concurrent is None else self._concurrent
-        return [UsersCode(self._items, str(self), bool(concurrent))]
+        gets_many_rows = not concurrent and batched_getter(self._items) is not None
+        return [UsersCode(self._items, str(self), bool(concurrent), gets_many_rows)]
 
     def _numbered(self, ordinals: Iterator[int]) -> "SequenceSource":
         if not self._has_keyed_draws:

@@ -50,7 +50,7 @@ class Source(ABC):
 
     @property
     def _code(self) -> list[UsersCode]:
-        return [UsersCode(self, f"from_source({type(self).__name__})", bool(self.concurrent))]
+        return [UsersCode(self, f"from_source({type(self).__name__})", bool(self.concurrent), gets_many_rows=True)]
 
     def _numbered(self, ordinals: Iterator[int]) -> "Source":
         """Takes an ordinal, if its draws are keyed."""

@@ -29,6 +29,7 @@ class UsersCode(NamedTuple):
     """For messages."""
     concurrent: bool
     """Whether several threads may run it at once."""
+    gets_many_rows: bool = False
 
 
 @contextmanager

@@ -73,10 +73,6 @@ class Line:
         self._without_core: set[Ticket] = set()
         self._jobs = count()
 
-    @property
-    def repeats_code(self) -> bool:
-        return len(set(self._on_samples)) < len(self._on_samples)
-
     def tickets(self, parts: int) -> tuple[list[Ticket], Ticket]:
         """For the next job: one for each part, and one for cutting it into batches."""
         job, last_stop = next(self._jobs), len(self._on_samples)
