@@ -181,6 +181,12 @@ def test_work_after_the_code_goes_on_beside_the_step(source):
     assert is_done.wait(10)
 
 
+def test_large_samples_are_not_computed_far_ahead():
+    log = Log()
+    large = numbers(64).map(lambda sample: {"x": np.empty(2**23 + log(sample["id"]) * 0, np.uint8)})
+    assert (len(list(islice(large.to_numpy(threads=2), 2))), log.calls) == (2, [0, 1, 2])
+
+
 def test_waiting_tasks_add_no_cores():
     log = Log()
     dataset = numbers(96).map(on_id(log), concurrent=True).map(dict).map(on_id(log), concurrent=True).map(on_id(int))

@@ -37,7 +37,8 @@ class ThreadExecutor:
             self.workers.limit = self._producer.outside.capacity()
         if not self._jobs:
             self._start(self._job_size())
-            self._run_ahead(held=0)
+            if not self._turns:  # With turns, the first job sets the size of the others.
+                self._run_ahead(held=0)
         produced = self._turns.timed(self._wait_for_round) if self._turns else self._jobs.popleft().wait()
         self.workers.require_running()
         if produced.failure is None:
@@ -77,7 +78,7 @@ class ThreadExecutor:
             return JobSize(1, 1)
         threads = self.workers.limit
         if self._turns:
-            steps = self._turns.steps_in_job(is_first=not self._submitted)
+            steps = self._turns.steps_in_job()
             parts = self._turns.parts_for(steps * self._producer.batch_size)
         else:
             steps, parts, _ = self._costs.job_size(self._producer.batch_size, threads or 1)

@@ -23,7 +23,8 @@ from headrace._users_code.generators import keeping_seeds_inside
 from headrace._users_code.line import Line
 
 # A job for each sample would cost more than most samples do.
-_FEWEST_RECORDS_IN_A_JOB = 16
+_RECORDS_IN_A_JOB = 16
+_MOST_BYTES_IN_A_JOB = 8 * 2**20
 _LONGEST_LEAD = 3
 _SECONDS_WORTH_A_MESSAGE = 1.0
 _MUCH_WAITING = 0.2
@@ -51,7 +52,7 @@ class Turns:
         self._are_parts_fixed = self.has_line and (producer.replaces or calls_depend_on_parts(producer.plan))
         self._outer = _outermost.get()
         self._in_turns: defaultdict[str, float] = defaultdict(float)
-        self._answers = 0
+        self._answers = self._first_bytes = 0
         self._answered_at = time.perf_counter()
 
     @classmethod
@@ -77,12 +78,15 @@ class Turns:
         """How many must be under way now, with the one that the consumer asks for. The line builds a lead up alike."""
         return 1 + min(lead, self._answers)
 
-    def steps_in_job(self, is_first: bool) -> int:
-        if is_first or self._has_set_prefetch or (self._producer.plan.batching and not self._threads):
+    def steps_in_job(self) -> int:
+        """The size of the first step counts, as it is the same in every run. The time that steps take is not."""
+        producer = self._producer
+        if not self._answers or self._has_set_prefetch or (producer.plan.batching and not self._threads):
             return 1
+        records = max(producer.batch_size * producer.plan.root.records_per_row, 1)
+        steps = min(math.ceil(_RECORDS_IN_A_JOB / records), _MOST_BYTES_IN_A_JOB // max(self._first_bytes, 1))
         # The jobs ahead of a filter should hold what the next batches need.
-        wanted = max(_FEWEST_RECORDS_IN_A_JOB, self._outer._producer.batch_size if self._outer else 0)
-        return math.ceil(wanted / max(self._producer.batch_size * self._producer.plan.root.records_per_row, 1))
+        return max(steps, math.ceil(self._outer._producer.batch_size / records) if self._outer else 1)
 
     def parts_for(self, rows: int) -> int:
         """Costs decide only where the parts leave the order of the calls alone."""
@@ -121,6 +125,8 @@ class Turns:
         asked_at, waits = time.perf_counter(), self._costs.waits_for_turns
         produced = FLOOR.lend_during(wait)
         now, in_turns, self._in_turns = time.perf_counter(), self._in_turns, defaultdict(float)
+        if not self._answers:
+            self._first_bytes = produced.size
         self._answers += 1
         if self._outer:
             self._outer._add_turns(in_turns)
