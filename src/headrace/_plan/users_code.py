@@ -79,11 +79,12 @@ def calls_depend_on_parts(plan: Plan) -> bool:
 
 def _code_and_work(plan: Plan) -> Iterator[UsersCode | None]:
     """In the order in which a request meets them. None stands for a built-in source or op."""
+    work = (None,)
     for node in plan.root.walk():
         if isinstance(node, Apply) and isinstance(node.stage, Transform):
             for step in node.stage.steps:
-                yield from step.op._users_code(isinstance(step, ConcurrentStep)) or [None]
+                yield from step.op._users_code(isinstance(step, ConcurrentStep)) or work
         elif isinstance(node, Read):
-            yield from code_of(node) or [None]
+            yield from code_of(node) or work
         else:
             yield from code_of(node)
