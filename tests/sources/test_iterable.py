@@ -2,6 +2,7 @@
 
 import gc
 import threading
+import time
 from itertools import count, islice
 
 import numpy as np
@@ -218,3 +219,21 @@ def test_a_generator_may_reuse_the_values_of_a_ragged():
             yield hr.Ragged(values, [0, 2])
 
     assert [batch.tolist() for batch in list(hr.from_iterable(generate, True))] == [[[id, id]] for id in range(5)]
+
+
+@pytest.mark.parametrize(("prefetch", "warnings"), [(None, 1), (0, 0)])
+def test_an_iterable_that_waits_for_the_loop_is_explained(monkeypatch, caplog, prefetch, warnings):
+    monkeypatch.setattr("headrace._engine.stalls._PATIENCE_SECONDS", 0.05)
+    steps = []
+
+    def fed_by_the_loop():
+        for step in range(3):
+            while len(steps) < step and not caplog.records:
+                time.sleep(0.01)
+            yield {"x": np.array([step])}
+
+    dataset = hr.from_iterable(fed_by_the_loop(), batched=True).transform("x", T.ToDtype("float32"))
+    for batch in dataset.to_numpy(prefetch=prefetch):
+        steps.append(batch["x"].item())
+    assert steps == [0, 1, 2]
+    assert sum("wait for ever: pass concurrent=True" in message for message in caplog.messages) == warnings

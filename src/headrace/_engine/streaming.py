@@ -15,6 +15,7 @@ from headrace._engine.meter import Station, Stopwatch
 from headrace._engine.position import NEVER_A_PEEK, ONLY_A_PEEK, Run
 from headrace._engine.producer import Produced, Producer
 from headrace._engine.sizing import CostModel, JobSize
+from headrace._engine.stalls import StallWatch
 from headrace._engine.turns import Turns
 from headrace._engine.workers import Job, Workers
 from headrace._order.request import Cancelled, Request
@@ -88,6 +89,7 @@ class StreamExecutor:
         # A job for each sample would cost more than most samples do.
         self._groups_samples = run.peek_steps == NEVER_A_PEEK and producer.plan.is_per_sample
         self._has_reader, self._rows = False, 1
+        self._stall_watch: StallWatch | None = None
 
     def _lead_of_reading(self, prefetch: int | None) -> int:
         """How many reads the consumer must have beyond the one that it delivers."""
@@ -118,8 +120,10 @@ class StreamExecutor:
     def _wait(self) -> Produced:
         due = self._turns.jobs_due(self._lead) if self._turns else 1
         self._allow_reads(at_least=due)
-        while not self._taken or (len(self._taken) < due and self._has_more_to_take()):
+        if not self._taken:
             self._take()
+        while len(self._taken) < due and self._has_more_to_take():
+            self._take_ahead()
         step = self._taken.popleft()
         if self._turns:
             self._turns.run_round()
@@ -127,6 +131,11 @@ class StreamExecutor:
 
     def _has_more_to_take(self) -> bool:
         return isinstance(self._taken[-1], _Steps) and self._taken_steps != self._run.steps
+
+    def _take_ahead(self) -> None:
+        self._stall_watch = self._stall_watch or StallWatch(str(self._producer.plan.stream), self.workers)
+        with self._stall_watch.reading_ahead():
+            self._take()
 
     def _take(self) -> None:
         if self._reads_ahead:
