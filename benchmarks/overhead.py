@@ -61,7 +61,7 @@ def run(rounds: int) -> None:
     for name, (dataset, options) in chains.items():
         timing, shares = [], []
         for _ in range(rounds):
-            loader = dataset.to_numpy(**options)
+            loader = dataset.to_numpy(seed=0, **options)
             while loader._costs._jobs_to_time:  # A loader's first jobs are all timed.
                 sum(1 for _ in loader)
             loader._meter, start = type(loader._meter)(), time.process_time()
