@@ -167,5 +167,5 @@ def test_a_glob_never_silently_passes_over_a_folder(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="Too many open files"):
         hr.read_jsonl(tmp_path / "*" / "*.jsonl")
     number = errno.EACCES
-    with pytest.warns(UserWarning, match="b may not be listed"):
-        assert len(hr.read_jsonl(tmp_path / "**" / "*.jsonl")) == 80
+    with pytest.raises(PermissionError, match="b may not be listed"):
+        hr.read_jsonl(tmp_path / "**" / "*.jsonl")

@@ -230,8 +230,9 @@ def test_what_cannot_be_read_yet_is_pointed_out(tmp_path, monkeypatch):
         return scandir(path)
 
     monkeypatch.setattr(os, "scandir", guarded)
-    with pytest.warns(UserWarning, match="locked may not be listed"):
-        assert len(hr.read_jsonl(tmp_path / "**/*.jsonl")) == 2
+    with pytest.raises(PermissionError, match=r"locked may not be listed.*narrower glob"):
+        hr.read_jsonl(tmp_path / "**/*.jsonl")
+    assert len(hr.read_jsonl(tmp_path / "op*/*.jsonl")) == 2
 
 
 def test_a_held_out_folder_in_a_bucket_has_the_labels_of_the_training_folder(server):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from PIL import Image, ImageFilter, ImageOps
 
 import headrace as hr
 import headrace.transforms as T
@@ -50,6 +51,31 @@ def test_a_function_that_moves_only_the_image_is_refused(move):
 )
 def test_functions_on_values_are_accepted(name, function):
     assert np.array_equal(SCENES.transform(name, function)[0][name], function(COLUMNS[name][0]))
+
+
+def with_pillow(function):
+    blobs = [Image.fromarray(image[:9, :12]).resize((120, 90), Image.BICUBIC) for image in COLUMNS["image"]]
+    scenes = hr.from_arrays({"image": np.stack(blobs), "boxes": COLUMNS["boxes"]})
+    scenes = scenes.transform({"image": hr.Image(), "boxes": ROLES["boxes"]}, T.Pad(0))
+    return scenes.transform("image", lambda a: np.asarray(function(Image.fromarray(a))))
+
+
+@pytest.mark.parametrize(
+    "warp",
+    [
+        lambda image: image.rotate(0, translate=(9, -5)),
+        lambda image: image.rotate(25, translate=(3, 3)),
+        lambda image: image.resize(image.size, box=(20, 10, 110, 78)),
+    ],
+)
+def test_a_warp_that_keeps_the_size_is_refused(warp):
+    with pytest.raises(ValueError, match="moves the pixels of 'image' without 'boxes'"):
+        with_pillow(warp)
+
+
+@pytest.mark.parametrize("function", [ImageOps.solarize, lambda image: image.filter(ImageFilter.FIND_EDGES)])
+def test_a_harsh_function_on_values_is_no_warp(function):
+    assert with_pillow(function)[0]["boxes"].tolist() == COLUMNS["boxes"][0].tolist()
 
 
 def test_boxes_in_pixels_fit_an_image_that_is_padded_at_its_end():

@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
@@ -136,11 +135,13 @@ def would_match(parts: list[str], path: str) -> bool:
 def _listable_entries(tree: Tree, folder: str) -> list[tuple[str, bool]]:
     try:
         return tree.all_entries(folder)
-    except PermissionError:  # A wide glob may well meet other people's folders.
+    except PermissionError as error:
         if not folder:
             raise
-        warnings.warn(f"{tree.real(folder)} may not be listed, so any files in it are left out.", stacklevel=1)
-        return []
+        raise PermissionError(
+            f"{tree.real(folder)} may not be listed, so files in it could be missed. To read the others all the "
+            f"same, pass a narrower glob, or a list of folders or files."
+        ) from error
 
 
 def _folders_in(tree: Tree, top: str, below: str = "", ancestors: tuple[str, ...] = ()) -> Iterator[str]:

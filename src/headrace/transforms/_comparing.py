@@ -1,4 +1,4 @@
-"""Compares an image before and after a function. It finds new sizes, flips and quarter turns, and no other moves."""
+"""Compares an image before and after a function. It finds new sizes, flips, shifts, rotations and zooms."""
 
 from enum import Enum, auto
 from typing import Any
@@ -8,16 +8,20 @@ import numpy as np
 from headrace._columns import is_numbers
 from headrace._memory import Array
 from headrace.transforms._inputs import looks_channels_first
+from headrace.transforms._matching import LEAST_SIDE, best_correlations
 
 # Among fewer pixels, a function on values may give a mirror image by chance.
 _FEWEST_PIXELS = 16
 _ALIKE, _UNLIKE = 0.95, 0.7
+# With these, about half of all warped photos are found, so one of a few samples will be. A streak of blur passes,
+# though it fits a little better a few pixels away.
+_ALIKE_AFTER_WARP, _GAIN_OF_WARP, _EDGES_IN_PLACE = 0.9, 0.25, 0.5
 
 
 class Change(Enum):
     NONE_SEEN = auto()
     TURNED = auto()
-    """Flipped, transposed or rotated."""
+    """Flipped, transposed or rotated, or shifted or zoomed within its frame."""
     RESIZED = auto()
     """Cropped, padded or stretched."""
     EXTENDED = auto()
@@ -28,14 +32,15 @@ def change_between(before: Any, after: Any) -> Change:
     if not (_is_picture(before) and _is_picture(after)):
         return Change.NONE_SEEN
     old, new = _planes_last(before), _planes_last(after)
-    if _is_turned(_grey(old), _grey(new)):
+    old_grey, new_grey = _grey(old), _grey(new)
+    if _is_turned(old_grey, new_grey) or _is_warped(old_grey, new_grey):
         return Change.TURNED
     size = old.shape[:2]
     # With other channels it may be no image any more, but patches or features.
     if size in (after.shape[:2], after.shape[-2:]) or old.shape[2] != new.shape[2]:
         return Change.NONE_SEEN
     corner = new[: size[0], : size[1]]
-    if corner.shape == old.shape and _is_alike(_grey(old), _grey(corner)):
+    if corner.shape == old.shape and _is_alike(old_grey, _grey(corner)):
         return Change.EXTENDED
     return Change.RESIZED
 
@@ -65,6 +70,15 @@ def _is_turned(old: Array, new: Array) -> bool:
     if is_in_place and abs(_correlation(old, new)) > _UNLIKE:
         return False
     return any(_correlation(turn, new) > _ALIKE for turn in turns)
+
+
+def _is_warped(old: Array, new: Array) -> bool:
+    if old.shape != new.shape or min(old.shape) < LEAST_SIDE:
+        return False
+    if abs(_correlation(np.diff(old), np.diff(new))) > _EDGES_IN_PLACE:
+        return False
+    in_place, moved = best_correlations(old, new)
+    return moved > _ALIKE_AFTER_WARP and moved - abs(in_place) > _GAIN_OF_WARP
 
 
 def _is_alike(first: Array, second: Array) -> bool:
