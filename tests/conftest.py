@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from collections import Counter
@@ -25,6 +26,10 @@ def pytest_collection_modifyitems(config, items):
     if hasattr(config, "workerinput"):
         counts = Counter(item.path for item in items)
         items.sort(key=lambda item: counts[item.path])
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each collection of garbage would walk through all objects of the frameworks.
 
 
 @pytest.fixture(autouse=True, scope="session")
