@@ -236,4 +236,4 @@ def test_an_iterable_that_waits_for_the_loop_is_explained(monkeypatch, caplog, p
     for batch in dataset.to_numpy(prefetch=prefetch):
         steps.append(batch["x"].item())
     assert steps == [0, 1, 2]
-    assert sum("wait for ever: pass concurrent=True" in message for message in caplog.messages) == warnings
+    assert sum("wait for ever: pass prefetch=0" in message for message in caplog.messages) == warnings

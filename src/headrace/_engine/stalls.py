@@ -37,7 +37,7 @@ class StallWatch:
 
         logging.getLogger("headrace").warning(
             "Reading ahead in %s has held the loop up for %.0f s. If the iterable waits for something that the loop "
-            "does, it will wait for ever: pass concurrent=True to from_iterable, or prefetch=0 to the loader.",
+            "does, it will wait for ever: pass prefetch=0 to the loader.",
             self._name,
             _PATIENCE_SECONDS,
         )
