@@ -21,10 +21,10 @@ from comparison_checks import Crops, crops_of, look_of, write_probe
 from comparison_entries import PACKAGES, Entry
 from harness import in_new_process
 
-from headrace._bench.figures import describe_machine, median_ratio
-from headrace._bench.processes import Runner, RunnerFailed, workspace
-from headrace._bench.turns import prepare_process, turn
-from headrace._machine import available_cpus
+from headrace._cli.bench.figures import describe_machine, median_ratio
+from headrace._cli.bench.processes import Runner, RunnerFailed, workspace
+from headrace._cli.bench.turns import prepare_process, turn
+from headrace._core.machine import available_cpus
 
 CHART = Path(__file__).parent.parent / "docs" / "comparison.png"
 MOST_PHOTOS, CHECKED_BATCHES, TIMEOUT = 2000, 15, 300

@@ -29,7 +29,7 @@ def headrace_records(folder: Path, scratch: Path) -> Any:
 def tf_data_records(folder: Path, scratch: Path, buffer: int, readers: int | None = None, parsed: int = BATCH) -> Any:
     import tensorflow as tf
 
-    from headrace._bench.loaders.tf_data import batched_then_mapped
+    from headrace._cli.bench.loaders.tf_data import batched_then_mapped
 
     # Repeating first keeps the buffer full, where it would otherwise be drained and refilled in each epoch.
     records = tf.data.TFRecordDataset(_shards(folder), num_parallel_reads=readers).repeat().shuffle(buffer)
@@ -39,7 +39,7 @@ def tf_data_records(folder: Path, scratch: Path, buffer: int, readers: int | Non
 
 def headrace(folder: Path, scratch: Path, is_tiled: bool = False) -> Any:
     import headrace as hr
-    from headrace._bench.loaders.ours import random_crops
+    from headrace._cli.bench.loaders.ours import random_crops
 
     if is_tiled:
         command = [sys.executable, "-m", "headrace", "convert", folder, scratch, "--tile-jpeg"]

@@ -16,10 +16,10 @@ from typing import Any
 from fashion_mnist import decoded_records
 from photos import BATCH, SIZE
 
-from headrace._bench.figures import median_ratio
-from headrace._bench.processes import Runner
-from headrace._bench.turns import turn
-from headrace._machine import available_cpus
+from headrace._cli.bench.figures import median_ratio
+from headrace._cli.bench.processes import Runner
+from headrace._cli.bench.turns import turn
+from headrace._core.machine import available_cpus
 
 COUNTS = (1, 2, 4, 8, 16)
 Chain = Callable[[], Any]
@@ -27,7 +27,7 @@ Chain = Callable[[], Any]
 
 def _photos(folder: Path) -> Any:
     import headrace as hr
-    from headrace._bench.loaders.ours import random_crops
+    from headrace._cli.bench.loaders.ours import random_crops
 
     return random_crops(hr.read_images(folder).shuffle().repeat(), "image", SIZE)
 

@@ -11,7 +11,7 @@ from charts import draw_bars
 from deblur_loaders import Frames
 from harness import Contender, Output, in_new_process, race
 
-from headrace._bench.figures import median_ratio
+from headrace._cli.bench.figures import median_ratio
 
 IN_MEMORY = "The model's step alone"
 Rates = Mapping[str, list[float]]

@@ -64,7 +64,7 @@ def headrace_tfrecords(paths: list[str]) -> Any:
 def tf_data_arrays(folder: Path, gathers: bool, rows: int = BATCH) -> Any:
     import tensorflow as tf
 
-    from headrace._bench.loaders.tf_data import batched_then_mapped
+    from headrace._cli.bench.loaders.tf_data import batched_then_mapped
 
     images, labels = map(tf.constant, load_arrays(folder))
 
@@ -91,7 +91,7 @@ def tf_parse(records: Any) -> Any:
 def tf_data_tfrecords(paths: list[str], buffer: int) -> Any:
     import tensorflow as tf
 
-    from headrace._bench.loaders.tf_data import batched_then_mapped
+    from headrace._cli.bench.loaders.tf_data import batched_then_mapped
 
     records = tf.data.TFRecordDataset(paths, num_parallel_reads=tf.data.AUTOTUNE if buffer < 60_000 else None)
     return batched_then_mapped(records.shuffle(buffer), tf_parse, BATCH)

@@ -14,7 +14,7 @@ from typing import Any
 
 import gpu_feeds
 
-from headrace._bench.figures import median_ratio
+from headrace._cli.bench.figures import median_ratio
 
 BATCH = 256
 # Enough copies of a small folder that the files do not stay in the CPU's cache.

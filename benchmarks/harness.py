@@ -9,8 +9,8 @@ from contextlib import ExitStack
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
-from headrace._bench.figures import median_ratio
-from headrace._bench.processes import Runner
+from headrace._cli.bench.figures import median_ratio
+from headrace._cli.bench.processes import Runner
 
 Contender = Callable[[], Iterable[tuple[Any, Any]]]
 """Builds something that yields one epoch of (images, labels) each time that it is iterated."""

@@ -21,7 +21,7 @@ def listing(folder: Path) -> tuple[list[str], list[int], int]:
 
 def headrace(folder: Path) -> Any:
     import headrace as hr
-    from headrace._bench.loaders.ours import random_crops
+    from headrace._cli.bench.loaders.ours import random_crops
 
     photos = random_crops(hr.read_images(folder).repeat(listing(folder)[2]).shuffle(), "image", SIZE)
     return photos.batch(BATCH).to_torch(("image", "label"))
@@ -37,7 +37,7 @@ def tf_data(
     """By default TensorFlow draws smaller crops, uses the fast, less exact DCT, and does not antialias."""
     import tensorflow as tf
 
-    from headrace._bench.loaders.tf_data import cropped_jpeg, mapped_then_batched, resized
+    from headrace._cli.bench.loaders.tf_data import cropped_jpeg, mapped_then_batched, resized
 
     def load(path: Any, label: Any, crop: Any = None) -> Any:
         image = cropped_jpeg(tf.io.read_file(path), crop, is_exact=same_pixels)

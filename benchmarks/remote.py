@@ -21,7 +21,7 @@ from harness import in_new_process, race
 from memory import drain, peak_during
 from slow_server import SlowServer
 
-from headrace._bench.figures import median_ratio
+from headrace._cli.bench.figures import median_ratio
 
 LATENCY = 0.02
 WINDOW_SHARE_OF_CACHE = 0.4

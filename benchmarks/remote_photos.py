@@ -63,7 +63,7 @@ def write_chunks(folder: Path, destination: Path, chunk_bytes: int) -> None:
 
 def headrace(bucket: str, options: dict[str, str], cache: Path, limit: int) -> Any:
     import headrace as hr
-    from headrace._bench.loaders.ours import random_crops
+    from headrace._cli.bench.loaders.ours import random_crops
 
     use_cache(cache, limit)
     photos = hr.read_tar(f"s3://{bucket}/", storage_options=options).shuffle(window=WINDOW)

@@ -7,9 +7,9 @@ from pathlib import Path
 import fashion_mnist
 from harness import in_new_process, print_rates, race
 
-from headrace._bench.figures import describe_machine
-from headrace._bench.processes import workspace
-from headrace._machine import available_cpus
+from headrace._cli.bench.figures import describe_machine
+from headrace._cli.bench.processes import workspace
+from headrace._core.machine import available_cpus
 
 # Whether each needs --photos. A benchmark is imported only if it is run.
 BENCHMARKS = {

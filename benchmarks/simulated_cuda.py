@@ -18,8 +18,8 @@ import torch
 from cuda.bindings import driver
 
 from headrace import _native
+from headrace._core.memory import aligned_block
 from headrace._frameworks import cuda_device, cuda_trial
-from headrace._memory import aligned_block
 
 _SUCCESS = driver.CUresult.CUDA_SUCCESS
 _empty, _to, _copy = torch.empty, torch.Tensor.to, torch.Tensor.copy_

@@ -22,7 +22,7 @@ from PIL import Image
 
 import headrace as hr
 import headrace.transforms as T
-from headrace._bench.processes import workspace
+from headrace._cli.bench.processes import workspace
 
 EXECUTORS = ("threads", "processes")
 EPOCHS, RECORDS, CLASSES = 3, 240, 8

@@ -10,8 +10,8 @@ WIDTHS = (8, 16, 32, 64, 128)
 
 def run(folder: Path, rounds: int) -> None:
     import headrace as hr
-    from headrace._bench.loaders.ours import random_crops
-    from headrace._commands.tiling import Tile
+    from headrace._cli.bench.loaders.ours import random_crops
+    from headrace._cli.commands.tiling import Tile
 
     originals = [sample["image"] for sample in hr.read_images(folder).shuffle().take(500)]
     copies = {"None": originals} | {str(w): [Tile(w).apply(file, None) for file in originals] for w in WIDTHS}

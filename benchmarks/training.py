@@ -15,7 +15,7 @@ import fashion_mnist
 from fashion_mnist import BATCH
 from harness import in_new_process
 
-from headrace._bench.figures import median_ratio
+from headrace._cli.bench.figures import median_ratio
 
 TRAINERS = ("torch", "keras-torch", "keras-jax", "keras-tensorflow")
 STEPS = 200

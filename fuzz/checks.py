@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import headrace as hr
-from headrace._errors import RowError
-from headrace.transforms import _decode_tensor
+from headrace._core.errors import RowError
+from headrace._ops import decode_tensor as _decode_tensor
 
 _ROWS = 8
 

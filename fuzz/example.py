@@ -8,8 +8,8 @@ import numpy as np
 from fuzz.checks import clear_errors
 from fuzz.encoding import example, feature_lists, field
 from headrace import Feature
-from headrace._blobs import Blobs
-from headrace._memory import HEAP
+from headrace._core.blobs import Blobs
+from headrace._core.memory import HEAP
 from headrace._sources.tfrecord.examples import ExampleParser
 from headrace._sources.tfrecord.inference import infer_schema
 

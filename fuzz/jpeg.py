@@ -17,7 +17,7 @@ import headrace as hr
 import headrace.transforms as T
 from fuzz import checks
 from headrace import _native
-from headrace._blobs import Blobs
+from headrace._core.blobs import Blobs
 from headrace._gpu.comparison import DIFFERENT, Comparer
 from headrace._gpu.device import EmulatedDevice
 from headrace._gpu.renderer import Renderer

@@ -8,9 +8,9 @@ import numpy as np
 from fuzz.checks import clear_errors
 from fuzz.encoding import field, tensor
 from fuzz.example import _BETWEEN, blobs_of
+from headrace._ops.decode_tensor import _TENSOR_TYPES, DecodeTensor
 from headrace._order.request import request_for
 from headrace._sources.tfrecord.coded import by_op
-from headrace.transforms._decode_tensor import _TENSOR_TYPES, DecodeTensor
 
 
 def seeds() -> Iterator[bytes]:

@@ -7,7 +7,7 @@ import sys
 import pytest
 from support import headrace_command, run_python
 
-from headrace import _cli
+from headrace._cli import app as _cli
 
 
 @pytest.mark.parametrize(
@@ -19,7 +19,7 @@ def test_help_has_an_example(name, capsys):
 
 
 def test_help_loads_no_numpy():
-    assert "numpy" not in run_python("import sys, headrace._cli as c; c._run(['-h']); print(*sys.modules)").stdout
+    assert "numpy" not in run_python("import sys, headrace._cli.app as c; c._run(['-h']); print(*sys.modules)").stdout
 
 
 def test_a_wrong_option_is_one_line():
@@ -29,7 +29,7 @@ def test_a_wrong_option_is_one_line():
 
 def test_a_surprise_is_one_line_unless_its_traceback_is_asked_for():
     def failing(*arguments):
-        code = "import headrace._cli as c; c.app.command('fail')(lambda: {}['a\\nb']); c.main()"
+        code = "import headrace._cli.app as c; c.app.command('fail')(lambda: {}['a\\nb']); c.main()"
         return subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)
 
     plain, traced = failing("fail"), failing("--traceback", "fail")

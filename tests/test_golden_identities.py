@@ -9,8 +9,8 @@ from support import ROOT, run_python
 
 import headrace as hr
 import headrace.transforms as T
+from headrace._ops.renumbering import Renumber
 from headrace._sample_cache.stored_names import BUILT_IN_OPS
-from headrace.transforms._renumbering import Renumber
 
 RELEASED = json.loads((ROOT / "tests" / "golden" / "identities_v1.json").read_text())
 

@@ -12,12 +12,12 @@ from support import ROOT
 
 import headrace as hr
 import headrace.transforms as T
-from headrace._cli import app
+from headrace._api.loader import Sampler
+from headrace._cli.app import app
 from headrace._diagnosis.advice import Advice
 from headrace._diagnosis.report import Report, StageTime
 from headrace._diagnosis.verdict import Diagnosis
 from headrace._engine.options import DeliveryOptions, Options
-from headrace._loader import Sampler
 from headrace._order.protocol import EpisodeLimits, EpisodeProtocol
 
 SOURCE = ROOT / "src/headrace"

@@ -18,7 +18,7 @@ void translate_failures(const std::exception_ptr& thrown, void*) {
     // Decoders may quote damaged bytes in their messages.
     const nb::object message = nb::bytes(failure.message.c_str()).attr("decode")("utf-8", "replace");
     const nb::object cause = failure.code ? nb::handle(PyExc_OSError)(failure.code, message) : message;
-    const nb::object row_error = nb::module_::import_("headrace._errors").attr("RowError");
+    const nb::object row_error = nb::module_::import_("headrace._core.errors").attr("RowError");
     PyErr_SetObject(row_error.ptr(), row_error(failure.row, cause).ptr());
   } catch (const IoFailure& failure) {
     PyErr_SetObject(PyExc_OSError, nb::make_tuple(failure.code, failure.what()).ptr());

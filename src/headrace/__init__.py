@@ -9,13 +9,13 @@ import typing
 __version__ = "0.1.0"
 
 if typing.TYPE_CHECKING:
-    from headrace._public import *  # noqa: F403
+    from headrace._api.public import *  # noqa: F403
 else:
     del typing
 
     def __getattr__(name: str) -> object:
         if name == "__all__" or not name.startswith("_"):
-            import headrace._public as public
+            import headrace._api.public as public
 
             globals().update({name: getattr(public, name) for name in ("__all__", *public.__all__)})
         if name not in globals():

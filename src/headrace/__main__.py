@@ -1,3 +1,3 @@
-from headrace._cli import main
+from headrace._cli.app import main
 
 main()

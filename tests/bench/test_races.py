@@ -14,11 +14,11 @@ import pytest
 from support import example, write_records
 
 import headrace as hr
-from headrace import _cli
-from headrace._bench.peers import Entry
-from headrace._bench.processes import Runner, RunnerFailed
-from headrace._bench.turns import Timing, _serve, race, turn
-from headrace._bench.work import Work
+from headrace._cli import app as _cli
+from headrace._cli.bench.peers import Entry
+from headrace._cli.bench.processes import Runner, RunnerFailed
+from headrace._cli.bench.turns import Timing, _serve, race, turn
+from headrace._cli.bench.work import Work
 
 WORK = Work("tfrecord", [], {"id": hr.Feature("int64")}, (), 4, 4, 4, 8)
 
@@ -87,7 +87,7 @@ def start(tmp_path):
 
 
 def test_json_is_all_of_the_output_and_makes_a_table_and_a_plot(start, tmp_path, capsys):
-    from headrace._commands.bench_report import print_report
+    from headrace._cli.commands.bench_report import print_report
 
     output, errors = start("--json", "--seconds", "0", "--rounds", "2").communicate()
     report = json.loads(output)
@@ -95,7 +95,7 @@ def test_json_is_all_of_the_output_and_makes_a_table_and_a_plot(start, tmp_path,
     print_report(report)
     text = capsys.readouterr().out
     assert ("DataLoader: no reader for this format\n" in text, text.isascii(), "\x1b" in text) == (True, True, False)
-    pytest.importorskip("headrace._commands.bench_plot").draw(report, tmp_path / "rates.png")
+    pytest.importorskip("headrace._cli.commands.bench_plot").draw(report, tmp_path / "rates.png")
     assert (tmp_path / "rates.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -13,7 +13,7 @@ from torchvision.transforms import v2
 import headrace as hr
 import headrace.transforms as T
 from headrace import _native
-from headrace._machine import memory_state
+from headrace._core.machine import memory_state
 from headrace._sample_cache import in_memory
 
 

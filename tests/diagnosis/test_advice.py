@@ -4,11 +4,11 @@ import pytest
 
 from headrace._diagnosis.advice import advise
 from headrace._diagnosis.model import Setting
-from headrace._engine.meter import Figures, Pace, Spent, Station
+from headrace._engine.meter import Figures, Pace, Spent, TimedStage
 
-READ = Station("read_images", "read", "read", (), 1000)
-CROP = Station("image: DecodeImage() + RandomCrop(9)", "native", "crop", (READ,), 0, ("DecodeImage()",))
-FUNCTION = Station("image: jitter", "python", "jitter", (CROP,))
+READ = TimedStage("read_images", "read", "read", (), 1000)
+CROP = TimedStage("image: DecodeImage() + RandomCrop(9)", "native", "crop", (READ,), 0, ("DecodeImage()",))
+FUNCTION = TimedStage("image: jitter", "python", "jitter", (CROP,))
 
 
 def spent(cpu, wall=None, decoding=0, megabytes=0):
@@ -77,14 +77,14 @@ def test_options_that_hold_the_loader_back():
 
 
 def test_a_cache_that_is_filling_or_full():
-    stages = {READ: spent(80), Station("cache", "cache", "cache", (READ,), 1000): spent(1)}
+    stages = {READ: spent(80), TimedStage("cache", "cache", "cache", (READ,), 1000): spent(1)}
     assert "still filling" in advice_on(stages, 20, 5)["cache"].text
     assert "is full" in advice_on(stages, 20, 5, are_caches_full=True)["cache"].text
-    assert "cache" not in advice_on({Station("cache", "cache", "cache", (READ,), 1000): spent(80)}, 20, 5)
+    assert "cache" not in advice_on({TimedStage("cache", "cache", "cache", (READ,), 1000): spent(80)}, 20, 5)
 
 
 def test_a_cache_after_the_users_code_comes_with_a_warning():
-    found = advice_on({Station("from_sequence(Photos)", "own source", "photos", (), 9): spent(80)}, 20, 1)
+    found = advice_on({TimedStage("from_sequence(Photos)", "own source", "photos", (), 9): spent(80)}, 20, 1)
     assert found["cache"].text.endswith("only if your code before it draws nothing at random.")
 
 
@@ -94,5 +94,5 @@ def test_waiting_for_a_core_that_others_use_is_not_waiting_for_storage():
 
 
 def test_an_iterable_has_one_thread():
-    found = advice_on({Station("from_iterable(rows)", "iterable", "rows"): spent(40)}, 40, 1)
+    found = advice_on({TimedStage("from_iterable(rows)", "iterable", "rows"): spent(40)}, 40, 1)
     assert (list(found), found["iterable"].gain) == (["iterable"], pytest.approx(4))

@@ -4,7 +4,7 @@ import pytest
 from support import example, ids, numbers, write_records
 
 import headrace as hr
-from headrace._machine import available_cpus
+from headrace._core.machine import available_cpus
 
 
 def steps_of(dataset, world_size, state=None, **options):

@@ -10,7 +10,7 @@ from support import ids, numbers
 
 import headrace as hr
 import headrace.transforms as T
-from headrace._engine import replays
+from headrace._api.safeguards import replays
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

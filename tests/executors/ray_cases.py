@@ -9,7 +9,7 @@ from executor_cases import *  # noqa: F403
 from executor_cases import TABLE, ids_in
 from ray.cluster_utils import Cluster
 
-from headrace._executors import on_ray
+from headrace._engine.backends import on_ray
 
 NODE = {"num_cpus": 1, "object_store_memory": 80 * 2**20, "node_ip_address": "127.0.0.1"}
 

@@ -16,9 +16,10 @@ from executor_cases import TABLE, comparable, ids_in
 from support import run_python, worker_threads
 
 import headrace as hr
-from headrace._executors import outside, parcel, processes
-from headrace._executors.task import Result, Work, run_task
-from headrace._memory import HEAP
+from headrace._core.memory import HEAP
+from headrace._engine.backends import backend as outside
+from headrace._engine.backends import parcel, processes
+from headrace._engine.backends.task import Result, Work, run_task
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
@@ -108,7 +109,7 @@ def test_a_mapped_array_is_sent_by_name(tmp_path):
         parcel.unpacked(parts)
 
 
-class Simulated(outside.Outside):
+class Simulated(outside.WorkerBackend):
     """Its worker dies where `dies` says, which takes no new process."""
 
     def __init__(self, work, dies):
@@ -119,7 +120,7 @@ class Simulated(outside.Outside):
     cores = capacity = lambda self: 1
 
     def _call(self, task, stopped, allocate) -> Result:
-        rows = list(np.broadcast(task.rows.epochs, task.rows.places))[task.probe or slice(None)]
+        rows = list(np.broadcast(task.rows.epochs, task.rows.final_positions))[task.probe or slice(None)]
         if self.dies({epoch * len(TABLE) + place for epoch, place in set(rows) - task.fatal.keys()}):
             self.deaths += 1
             raise outside.WorkerDied("simulated")
@@ -128,7 +129,7 @@ class Simulated(outside.Outside):
 
 def simulated(dies, size=40, **options):
     loader = TABLE.batch(size).to_numpy(executor="processes", **options)
-    executor = loader._outsides[loader._plan.chain] = Simulated(
+    executor = loader._backends[loader._plan.chain] = Simulated(
         Work(loader._plan, loader._options.on_error, False), dies
     )
     return loader, executor

@@ -17,7 +17,7 @@ from support import encoded, headrace_command, picture, plain, write_files
 
 import headrace as hr
 import headrace.transforms as T
-from headrace._commands.check_gpu import check_gpu
+from headrace._cli.commands.check_gpu import check_gpu
 from headrace._frameworks import cuda_trial
 from headrace._gpu.compiling import Compiled
 
@@ -152,7 +152,7 @@ def test_check_gpu_on_a_device_that_passes_the_trial(untried, monkeypatch, folde
         untried.after_launch = fault or untried.after_launch
 
     monkeypatch.setattr(cuda_trial, "compiled", lambda architecture: Compiled(b"code", ""))
-    monkeypatch.setattr("headrace._commands.check_gpu.require_agreement", pass_the_trial)
+    monkeypatch.setattr("headrace._cli.commands.check_gpu.require_agreement", pass_the_trial)
     lines = []
     assert check_gpu(str(folder), False, 5, lines.append) == (fault is None)
     assert line in "\n".join(lines)

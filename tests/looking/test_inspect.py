@@ -14,8 +14,8 @@ from support import SHARED, encoded, needs_shared, picture, write_files, write_i
 from typer.testing import CliRunner
 
 import headrace as hr
-from headrace._cli import app
-from headrace._commands.inspecting import opening, sampling
+from headrace._cli.app import app
+from headrace._cli.commands.inspecting import opening, sampling
 
 PNG = encoded(picture(12, 20), "PNG")
 

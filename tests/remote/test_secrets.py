@@ -13,7 +13,7 @@ from support import example, numbers, plain, write_files, write_records, write_t
 
 import headrace as hr
 import headrace.transforms as T
-from headrace._failures import one_line
+from headrace._core.failures import one_line
 from headrace._storage import secrets
 from headrace._storage.urls import shown
 

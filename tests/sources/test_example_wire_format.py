@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from support import example, sequence_example, tensorflow
 
 import headrace as hr
-from headrace._blobs import Blobs
-from headrace._errors import RowError
-from headrace._memory import HEAP
+from headrace._core.blobs import Blobs
+from headrace._core.errors import RowError
+from headrace._core.memory import HEAP
 from headrace._sources.tfrecord.examples import ExampleParser
 from headrace._sources.tfrecord.inference import infer_schema
 

@@ -15,7 +15,7 @@ from support import encoded, picture, plain, write_files, write_tar
 from typer.testing import CliRunner
 
 import headrace as hr
-from headrace._cli import app
+from headrace._cli.app import app
 from headrace._sources.jsonl import lines, source
 from headrace._sources.jsonl.index import JsonlIndexer
 from headrace._sources.jsonl.token_lists import with_lists_apart

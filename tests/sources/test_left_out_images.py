@@ -9,7 +9,7 @@ from support import encoded, picture, write_files, write_tar
 from typer.testing import CliRunner
 
 import headrace as hr
-from headrace._cli import app
+from headrace._cli.app import app
 from headrace._storage import splits
 
 JPEG = encoded(picture(8, 8))

@@ -10,7 +10,7 @@ from support import encoded, ids, numbers, picture, write_files, write_tar
 from typer.testing import CliRunner
 
 import headrace as hr
-from headrace._cli import app
+from headrace._cli.app import app
 
 JPEG = encoded(picture(8, 8))
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"5e" * 32 + b"\nsize 52428800\n"

@@ -205,8 +205,8 @@ def test_scanning_in_steps_gives_the_same_index(tmp_path, cache, monkeypatch):
 
 def test_a_slow_index_shows_a_bar_only_on_a_terminal(tmp_path, cache):
     code = """
-        import sys, headrace, headrace._progress
-        headrace._progress._PATIENCE_SECONDS = 0
+        import sys, headrace, headrace._core.progress
+        headrace._core.progress._PATIENCE_SECONDS = 0
         headrace.read_tfrecord(sys.argv[1])
     """
     assert run_python(code, numbered(tmp_path / "a")).stderr == ""

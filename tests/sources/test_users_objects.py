@@ -10,8 +10,8 @@ import pytest
 from support import ids
 
 import headrace as hr
-from headrace._executors.parcel import unpacked
-from headrace._executors.task import Work
+from headrace._engine.backends.parcel import unpacked
+from headrace._engine.backends.task import Work
 
 COLUMNS = {"id": [2**60 + 1, 5, 7], "text": ["a", None, "c"], "score": [0.5, None, 1.0]}
 

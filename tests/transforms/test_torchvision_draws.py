@@ -10,7 +10,7 @@ from torchvision.transforms import v2
 
 import headrace as hr
 import headrace.transforms as T
-from headrace._frameworks.torch_draws import OwnDraws
+from headrace._users_code.torch_draws import OwnDraws
 
 IMAGES = hr.from_arrays({"x": np.stack([picture(16, 16)] * 24)})
 ARGUMENTS = {

@@ -12,7 +12,7 @@ from support import ids, numbers, write_files, write_tar
 from typer.testing import CliRunner
 
 import headrace as hr
-from headrace._cli import app
+from headrace._cli.app import app
 
 OLD, NEW = list(range(4)), list(range(10, 14))
 SHARD_BYTES = 60

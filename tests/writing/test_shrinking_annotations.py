@@ -7,8 +7,8 @@ import pytest
 from support import encoded, picture, pillow_pixels
 
 import headrace as hr
-from headrace._cli import convert
-from headrace._commands.coordinates import require_no_pixel_positions
+from headrace._cli.app import convert
+from headrace._cli.commands.coordinates import require_no_pixel_positions
 
 PHOTO = encoded(picture(128, 128), "PNG")
 

@@ -22,7 +22,7 @@ from support import (
 
 import headrace as hr
 import headrace.transforms as T
-from headrace._commands.tiling import Tile
+from headrace._cli.commands.tiling import Tile
 
 PHOTO = picture(120, 190)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from headrace._diagnosis.costs import Cost
-from headrace._engine.meter import RUNS_PYTHON, Figures, Spent, Station
+from headrace._engine.meter import RUNS_PYTHON, Figures, Spent, TimedStage
 
 # Cached samples come from memory, and no longer from the CPU's own cache, where a decoder had just left them.
 _BYTES_A_SECOND = 1e10
@@ -34,7 +34,7 @@ def cache_points(figures: Figures, costs: Mapping[str, Cost]) -> list[CachePoint
     return list(merged.values())
 
 
-def _points_of(station: Station, spent: Spent, costs: Mapping[str, Cost], steps: int) -> Iterator[CachePoint]:
+def _points_of(station: TimedStage, spent: Spent, costs: Mapping[str, Cost], steps: int) -> Iterator[CachePoint]:
     saved, cpu = dict.fromkeys(_before(station) & costs.keys(), Cost()), costs[station.key].cpu
     is_python = _follows_python(station)
     if station.cacheable and (saved or station.kind != "cache"):
@@ -52,9 +52,9 @@ def _points_of(station: Station, spent: Spent, costs: Mapping[str, Cost], steps:
             )
 
 
-def _before(station: Station) -> set[str]:
+def _before(station: TimedStage) -> set[str]:
     return {key for below in station.inputs for key in (below.key, *_before(below))}
 
 
-def _follows_python(station: Station) -> bool:
+def _follows_python(station: TimedStage) -> bool:
     return station.kind in RUNS_PYTHON or any(map(_follows_python, station.inputs))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from headrace._core.machine import available_cpus, memory_state
 from headrace._diagnosis.advice import Advice, advise
 from headrace._diagnosis.model import Setting
 from headrace._diagnosis.timeline import trace
@@ -14,14 +15,13 @@ from headrace._diagnosis.words import figure, wrapped
 from headrace._engine.meter import BATCHING, Figures, Snapshot
 from headrace._engine.options import Options
 from headrace._engine.tally import Tally
-from headrace._machine import available_cpus, memory_state
-from headrace._plan.cached import Cache
+from headrace._plan.cache_node import Cache
 from headrace._plan.nodes import Node
 from headrace._storage.bounded import size_text
 from headrace._storage.paths import PathLike
 
 if TYPE_CHECKING:
-    from headrace._executors.outside import Outside
+    from headrace._engine.backends.backend import WorkerBackend
 
 _NAME_WIDTH = 64
 _SHOWN_STAGES = 12
@@ -79,7 +79,7 @@ class Report:
         """Writes the latest tasks of each thread, and the loop's steps and waits, as JSON that Perfetto opens."""
         Path(path).write_text(json.dumps(trace(self._snapshot.spans, self._snapshot.turns)))
 
-    def _advice_for(self, step_seconds: float) -> tuple[Advice, ...]:
+    def advice_for(self, step_seconds: float) -> tuple[Advice, ...]:
         return advise(self._snapshot.recent, self._setting, step_seconds)
 
     @property
@@ -143,11 +143,11 @@ def gpu_summary(figures: Figures) -> list[str]:
 
 
 def report_of(
-    tally: Tally, snapshot: Snapshot, root: Node, options: Options, threads: int, outside: "Outside | None"
+    tally: Tally, snapshot: Snapshot, root: Node, options: Options, threads: int, backend: "WorkerBackend | None"
 ) -> Report:
     are_full = any(node.store.is_full for node in root.walk() if isinstance(node, Cache))
-    threads, cores = (outside.capacity(), outside.cores()) if outside else (threads, available_cpus())
-    setting = Setting(threads, options.prefetch, cores, memory_state()[0], are_full, outside is not None)
+    threads, cores = (backend.capacity(), backend.cores()) if backend else (threads, available_cpus())
+    setting = Setting(threads, options.prefetch, cores, memory_state()[0], are_full, backend is not None)
     total, pace = snapshot.total, snapshot.total.pace
     caches = [station for station in total.stations.values() if station.kind == "cache"]
     asked = sum(total.spent[cache.key].rows for cache in caches)

@@ -11,7 +11,7 @@ from operator import add
 from typing import Literal, NamedTuple
 
 from headrace import _native
-from headrace._machine import newly_queued_seconds
+from headrace._core.machine import newly_queued_seconds
 
 _KEPT_TASKS = 2048
 _KEPT_STEPS = 16
@@ -24,14 +24,14 @@ _WORTH_ASKING_SECONDS = 0.02
 READS, RUNS_PYTHON = ("read", "own source"), ("python", "own source")
 
 
-class Station(NamedTuple):
+class TimedStage(NamedTuple):
     """A part of a plan that is timed as one."""
 
     name: str
     kind: Literal["read", "own source", "iterable", "gathering", "python", "native", "cache"]
     key: str
     """The same for the same work on the same data, as in an episode's support and query."""
-    inputs: tuple["Station", ...] = ()
+    inputs: tuple["TimedStage", ...] = ()
     cacheable: int = 0
     """The records that a `cache()` after it would keep, or 0 if none can go there."""
     cacheable_ops: tuple[str, ...] = ()
@@ -59,11 +59,11 @@ class Spent(NamedTuple):
         return Spent._make(map(add, self, other))
 
 
-BATCHING = Station("batching and hand-over", "native", "batching")
-SHIPPING = Station("copying from the workers", "gathering", "shipping")
+BATCHING = TimedStage("batching and hand-over", "native", "batching")
+SHIPPING = TimedStage("copying from the workers", "gathering", "shipping")
 
 
-Laps = list[tuple[Station, tuple[float, ...]]]
+Laps = list[tuple[TimedStage, tuple[float, ...]]]
 
 
 class Stopwatch:
@@ -78,7 +78,7 @@ class Stopwatch:
         self.start = self._wall = time.perf_counter()
         self._cpu = time.thread_time()
 
-    def lap(self, station: Station, rows: int, made_bytes: int = 0) -> None:
+    def lap(self, station: TimedStage, rows: int, made_bytes: int = 0) -> None:
         wall, cpu = time.perf_counter(), time.thread_time()
         self.laps.append((station, (rows, wall - self._wall, cpu - self._cpu, made_bytes, *_native.take_counters(), 0)))
         self._wall, self._cpu = wall, cpu
@@ -92,7 +92,7 @@ class Stopwatch:
         self._wall += seconds
         self.start += seconds
 
-    def finish(self, station: Station, rows: int) -> None:
+    def finish(self, station: TimedStage, rows: int) -> None:
         self.lap(station, rows)
         if self._wall - self.start > _WORTH_ASKING_SECONDS:
             self.laps[-1] = station, (*self.laps[-1][1][:-1], min(newly_queued_seconds(), self._wall - self.start))
@@ -143,13 +143,13 @@ class Figures:
     """Of one iteration."""
 
     pace: Pace = field(default_factory=Pace)
-    stations: dict[str, Station] = field(default_factory=dict)
+    stations: dict[str, TimedStage] = field(default_factory=dict)
     spent: dict[str, Spent] = field(default_factory=dict)
     steps: int = 0
     """Those that were computed, delivered or not."""
     gpu: GpuUse = field(default_factory=GpuUse)
 
-    def add(self, station: Station, lap: tuple[float, ...]) -> None:
+    def add(self, station: TimedStage, lap: tuple[float, ...]) -> None:
         self.stations[station.key] = station
         self.spent[station.key] = self.spent.get(station.key, _NOTHING).plus(lap)
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
+from headrace._core.errors import optional_whole_number, require_choice, whole_number
 from headrace._engine.producer import VALID
-from headrace._errors import optional_whole_number, require_choice, whole_number
 
 _INSTEAD = {
     "batch_size": "dataset.batch(size)",

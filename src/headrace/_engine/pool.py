@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace._memory import ALIGNMENT, Allocate, aligned_block
+from headrace._core.memory import ALIGNMENT, Allocate, aligned_block
 
 # malloc reuses smaller blocks by itself.
 _SMALLEST_POOLED = 32 * 1024

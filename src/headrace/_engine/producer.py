@@ -10,25 +10,25 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from headrace._columns import Columns, approximate_bytes, join, samples_from
+from headrace._core.columns import Columns, approximate_bytes, join, samples_from
+from headrace._core.errors import RecordError, RowError, require_columns
+from headrace._core.memory import Allocate, Array
+from headrace._core.schema import UNKNOWN
+from headrace._core.structure import Structure, arrange, arrange_each, names_in
 from headrace._engine.meter import Record
 from headrace._engine.recovery import Fetched, Fetcher, name_record
 from headrace._engine.shared_rows import BatchMemory
 from headrace._engine.target import GpuWork, Target
-from headrace._errors import RecordError, RowError, require_columns
-from headrace._memory import Allocate, Array
+from headrace._ops.mixing import Unmixed
 from headrace._order.request import Request
 from headrace._order.schedule import Rows
 from headrace._plan.collation import is_ready
 from headrace._plan.plan import Plan
 from headrace._plan.whole_samples import with_whole_samples
-from headrace._schema import UNKNOWN
 from headrace._sources.tape import Item
-from headrace._structure import Structure, arrange, arrange_each, names_in
-from headrace.transforms._mixing import Unmixed
 
 if TYPE_CHECKING:
-    from headrace._executors.outside import Outside
+    from headrace._engine.backends.backend import WorkerBackend
 
 VALID = "valid"
 
@@ -62,7 +62,7 @@ class Producer:
         self, plan: Plan, seed: int, on_error: str, output: Output, allocate: Allocate, record: Record | None = None
     ) -> None:
         self.record = record
-        self.outside: Outside | None = None
+        self.backend: WorkerBackend | None = None
         """What computes its requests, if not this process."""
         self.new_gpu_job: Callable[[], GpuWork] | None = None
         self.most_bytes_ahead = output.target.most_bytes_ahead
@@ -77,9 +77,11 @@ class Producer:
         self.fetch = self._fetcher.fetch
 
     def request(self, rows: Rows, stopped: threading.Event | None = None) -> Request:
-        memory = BatchMemory(self._allocate, self._output.target.allocate_columns, len(rows.places))
+        memory = BatchMemory(self._allocate, self._output.target.allocate_columns, len(rows.final_positions))
         gpu = self.new_gpu_job() if self.new_gpu_job else None
-        return Request(self.seed, rows.epochs, rows.places, rows.places, memory=memory, stopped=stopped, gpu=gpu)
+        return Request(
+            self.seed, rows.epochs, rows.final_positions, rows.final_positions, memory=memory, stopped=stopped, gpu=gpu
+        )
 
     def finish(self, request: Request, valid: Array | None, parts: Sequence[Fetched]) -> Produced:
         """Cuts the fetched parts of a request into batches."""
@@ -88,11 +90,11 @@ class Producer:
         except BaseException as failure:
             return Produced(failure=failure)
         produced = Produced(failure=whole.failure)
-        size = len(request.places) if request.supplied and self.plan.batching else self.batch_size
-        valid = np.ones(len(request.places), bool) if valid is None else valid
+        size = len(request.final_positions) if request.supplied and self.plan.batching else self.batch_size
+        valid = np.ones(len(request.final_positions), bool) if valid is None else valid
         for row, error in whole.replaced:
             produced.replaced.setdefault(row // size, []).append(error)
-            valid[row] &= not (self._masks_errors and error._spoils_its_row)
+            valid[row] &= not (self._masks_errors and error.spoils_its_row)
 
         rows = sum(whole.sizes)
         rows -= rows % size if produced.failure is not None else 0

@@ -8,13 +8,13 @@ from itertools import islice, pairwise
 
 import numpy as np
 
-from headrace._columns import Columns
-from headrace._errors import Origin, RecordError, RowError
-from headrace._memory import Array
+from headrace._core.columns import Columns
+from headrace._core.errors import Origin, RecordError, RowError
+from headrace._core.memory import Array
 from headrace._order.keys import Purpose, uniform
 from headrace._order.request import Cancelled, Request, request_for
-from headrace._plan.derived import on_another_sample
 from headrace._plan.nodes import Node
+from headrace._plan.unindexed import on_another_sample
 from headrace._sources.source import UnknownRow
 
 _RETRY_PAUSES = (0.02, 0.1, 0.5)
@@ -148,7 +148,7 @@ class Fetcher:
             row = row._replace(damaged=(*row.damaged, error.member))
             if not isinstance(outcome := self._retried(row, self._attempt(row)), RowError):
                 for damage in damages:
-                    damage._spoils_its_row = not error.member_is_left_out
+                    damage.spoils_its_row = not error.member_is_left_out
                 return outcome
             if (error := outcome).member is not None:
                 damages.append(self._damage(row, error))

@@ -4,19 +4,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from headrace._core.machine import available_cpus
+from headrace._core.memory import HEAP, Array
+from headrace._core.progress import Progress
+from headrace._core.ragged import Ragged
 from headrace._engine.position import Run
 from headrace._engine.producer import Output, Producer
 from headrace._engine.sizing import CostModel
 from headrace._engine.threads import ThreadExecutor
-from headrace._machine import available_cpus
-from headrace._memory import HEAP, Array
 from headrace._order.request import request_for
 from headrace._order.schedule import Cursor, Schedule
 from headrace._plan.batching import Batching
 from headrace._plan.nodes import Node
 from headrace._plan.plan import Plan
-from headrace._progress import Progress
-from headrace._ragged import Ragged
 
 # Whole records may be read for the column, and may be large. Cheap batches are grouped anyway.
 _BATCH = 512

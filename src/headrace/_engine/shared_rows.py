@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace._memory import Allocate, Array, Memory
+from headrace._core.memory import Allocate, Array, Memory
 
 
 class BatchMemory(Memory):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from headrace._errors import whole_number
+from headrace._core.errors import whole_number
 from headrace._order.schedule import Cursor, Schedule
 from headrace._plan.keyed_orders import first_epoch_after, first_keyed_epoch, keyed_from
 from headrace._plan.nodes import Node

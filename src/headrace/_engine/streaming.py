@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from headrace._engine.meter import Station, Stopwatch
+from headrace._engine.meter import Stopwatch, TimedStage
 from headrace._engine.position import NEVER_A_PEEK, ONLY_A_PEEK, Run
 from headrace._engine.producer import Produced, Producer
 from headrace._engine.sizing import CostModel, JobSize
@@ -20,8 +20,8 @@ from headrace._engine.turns import Turns
 from headrace._engine.workers import Job, Workers
 from headrace._order.request import Cancelled, Request
 from headrace._order.schedule import Rows
-from headrace._plan.derived import Derived
 from headrace._plan.nodes import Apply
+from headrace._plan.unindexed import UnindexedStream
 from headrace._plan.users_code import is_read_in_turns
 from headrace._sources.stream import Stream
 from headrace._sources.tape import Item, Tape
@@ -38,12 +38,12 @@ def request_for_items(producer: Producer, items: list[Item], epoch: int, stopped
     return producer.request(Rows(np.array([epoch]), places, None), stopped)._replace(supplied=items)
 
 
-def _station_of(stream: Stream | None, has_own_thread: bool) -> Station | None:
+def _station_of(stream: Stream | None, has_own_thread: bool) -> TimedStage | None:
     """The chain before a derived stream times itself, so waiting for it, or running it, must not count again."""
-    if not isinstance(stream, Derived):
-        return Station(str(stream), "iterable", "iterable", takes_turns=bool(stream and not stream.concurrent))
+    if not isinstance(stream, UnindexedStream):
+        return TimedStage(str(stream), "iterable", "iterable", takes_turns=bool(stream and not stream.concurrent))
     return (
-        Station(f"gathering for {stream.upstream}", "gathering", f"gathering {stream.depth}")
+        TimedStage(f"gathering for {stream.upstream}", "gathering", f"gathering {stream.depth}")
         if has_own_thread
         else None
     )
@@ -68,7 +68,7 @@ class StreamExecutor:
         self._producer, self._run, self._costs, self._tape, self._first = producer, run, costs, tape, first
         self._turns = Turns.of(producer, costs, threads, prefetch)
         transforms = any(isinstance(node, Apply) for node in producer.plan.root.walk())
-        has_tasks = transforms or producer.outside or (self._turns and self._turns.has_line)
+        has_tasks = transforms or producer.backend or (self._turns and self._turns.has_line)
         self.workers = Workers(threads if has_tasks else 0)
         if self._turns:
             self._turns.start(self.workers)
@@ -100,7 +100,7 @@ class StreamExecutor:
         if not (self.workers.limit or self._producer.sends_to_device):  # Nothing would go on beside the step.
             return 0
         # A worker process takes a whole job, and threads share one.
-        lead = self.workers.limit if self._producer.outside else self._turns.lead + 1
+        lead = self.workers.limit if self._producer.backend else self._turns.lead + 1
         return lead if prefetch is None else min(lead, prefetch)
 
     def next(self) -> Produced:
@@ -172,7 +172,7 @@ class StreamExecutor:
     def _read(self) -> _Steps | Produced:
         schedule = self._run.schedule
         start, ours = self._first + self._read_steps * schedule.global_batch, schedule.rank * schedule.batch_size
-        weight = 1 if self._producer.outside else self._costs.next_weight(self._rows)
+        weight = 1 if self._producer.backend else self._costs.next_weight(self._rows)
         stopwatch = Stopwatch(weight) if weight and self._station else None
         try:
             # To the end of the last rank's share, so that all ranks have the same mark, and fail alike.

@@ -6,9 +6,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from headrace._columns import Columns
+from headrace._core.columns import Columns
+from headrace._core.memory import Allocate, Array
 from headrace._engine.meter import Meter
-from headrace._memory import Allocate, Array
 from headrace._order.schedule import Schedule
 from headrace._plan.devices import DeviceWork
 from headrace._plan.plan import Plan

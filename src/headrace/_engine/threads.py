@@ -26,15 +26,15 @@ class ThreadExecutor:
         self._turns = Turns.of(producer, costs, threads, prefetch)
         if self._turns:
             self._turns.start(self.workers)
-        downloads = producer.plan.load.size and (producer.outside is None or producer.outside.shares_downloads)
+        downloads = producer.plan.cache_demand.size and (producer.backend is None or producer.backend.shares_downloads)
         self._read_ahead = (
             ReadAhead(producer.plan.root, run, producer.seed, self.workers.stopped) if downloads else None
         )
 
     def next(self) -> Produced:
         self.workers.require_running()
-        if self._producer.outside:  # Nodes may have joined.
-            self.workers.limit = self._producer.outside.capacity()
+        if self._producer.backend:  # Nodes may have joined.
+            self.workers.limit = self._producer.backend.capacity()
         if not self._jobs:
             self._start(self._job_size())
             if not self._turns:  # With turns, the first job sets the size of the others.
@@ -92,8 +92,8 @@ class ThreadExecutor:
         if self._read_ahead:
             self._read_ahead.keep_ahead_of(self._submitted + size.steps)
         rows = self._run.schedule.rows(self._run.start, self._submitted, size.steps)
-        if size.parts == 1 and not self._producer.outside:
-            size = JobSize(size.steps, 1, self._costs.next_weight(len(rows.places)))
+        if size.parts == 1 and not self._producer.backend:
+            size = JobSize(size.steps, 1, self._costs.next_weight(len(rows.final_positions)))
         request, line = self._producer.request(rows, self.workers.stopped), self._turns.line if self._turns else None
         job = Job(self._producer, self._costs, request, rows.valid, size, line)
         self._jobs.append(job)

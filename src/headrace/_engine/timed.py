@@ -7,26 +7,27 @@ from functools import reduce
 from itertools import groupby, takewhile
 from typing import Any
 
-from headrace._columns import Columns, approximate_bytes
-from headrace._engine.meter import Station
-from headrace._errors import Origin
+from headrace._core.columns import Columns, approximate_bytes
+from headrace._core.errors import Origin
+from headrace._core.schema import Schema
+from headrace._engine.meter import TimedStage
+from headrace._ops import op_traits
+from headrace._ops.read_file import ReadFile
+from headrace._ops.step import Step
 from headrace._order.request import Request
-from headrace._plan.cached import Cache
-from headrace._plan.caching import may_be_cached
-from headrace._plan.measuring import Judge
+from headrace._plan.cache_keys import may_be_cached
+from headrace._plan.cache_node import Cache
+from headrace._plan.measuring import EvaluateFilter
 from headrace._plan.nodes import Apply, Node, Read, Reorder
 from headrace._plan.stages import Keep, Map, MapRows, Rename, Select
 from headrace._plan.streamed import ReadStream
-from headrace._plan.transform import Step, Transform
+from headrace._plan.transform import Transform
 from headrace._plan.users_code import code_of
-from headrace._schema import Schema
 from headrace._sources.arrays import ArraySource
-from headrace._sources.source import BuiltInSource
-from headrace.transforms._read_file import ReadFile
 
 
 class Timed(Node):
-    def __init__(self, below: Node, station: Station) -> None:
+    def __init__(self, below: Node, station: TimedStage) -> None:
         self.below, self.station = below, station
         self.inputs, self.length, self.schema, self.classes = (below,), below.length, below.schema, below.classes
 
@@ -55,7 +56,7 @@ def timed(root: Node) -> Node:
     return _timed(root)[0]
 
 
-def _timed(node: Node) -> tuple[Node, tuple[Station, ...]]:
+def _timed(node: Node) -> tuple[Node, tuple[TimedStage, ...]]:
     """Also returns the last stations before its output. Work that is too slight to have one counts towards the next."""
     pairs = [_timed(below) for below in node.inputs]
     inputs, stations = [below for below, _ in pairs], tuple(station for _, last in pairs for station in last)
@@ -79,17 +80,17 @@ def _timed(node: Node) -> tuple[Node, tuple[Station, ...]]:
     return Timed(node.over(inputs), station), (station,)
 
 
-def _station(node: Node, name: str, kind: Any, inputs: tuple[Station, ...], ops: tuple[str, ...]) -> Station:
+def _station(node: Node, name: str, kind: Any, inputs: tuple[TimedStage, ...], ops: tuple[str, ...]) -> TimedStage:
     key = f"{name} {zlib.crc32(str([below.key for below in inputs]).encode())}"
     records = min(node.record_count, node.length or node.record_count) if may_be_cached(node) else 0
     takes_turns = not all(code.concurrent for code in code_of(node))
-    return Station(name, kind, key, inputs, records, ops, takes_turns)
+    return TimedStage(name, kind, key, inputs, records, ops, takes_turns)
 
 
 def _kind_of(node: Node) -> str:
     if isinstance(node, Read) and not isinstance(node.source, ArraySource):
-        return "read" if isinstance(node.source, BuiltInSource) and not node.source._is_users_code else "own source"
-    if isinstance(node, Apply) and isinstance(node.stage, Map | MapRows | Judge):
+        return "own source" if node.source.is_users_code or node.source.users_code else "read"
+    if isinstance(node, Apply) and isinstance(node.stage, Map | MapRows | EvaluateFilter):
         return "python"
     return "cache" if isinstance(node, Cache) else "native"
 
@@ -97,10 +98,10 @@ def _kind_of(node: Node) -> str:
 def _kind_of_step(step: Step) -> str:
     ops = [step.op]
     for op in ops:
-        ops += op._inner_ops()
+        ops += op_traits.inner_ops(op)
     return (
         "python"
-        if any(op._fuses_as == "python" for op in ops)
+        if any(op_traits.fuses_as(op) == "python" for op in ops)
         else "read"
         if isinstance(step.op, ReadFile)
         else "native"
@@ -108,6 +109,6 @@ def _kind_of_step(step: Step) -> str:
 
 
 def _cacheable_ops(transform: Transform) -> tuple[str, ...]:
-    fixed = list(takewhile(lambda op: not op._is_random, (step.op for step in transform.steps)))
-    decoders, resizes = ([repr(op) for op in fixed if op._fuses_as == part] for part in ("decode", "resize"))
+    fixed = list(takewhile(lambda op: not op_traits.is_random(op), (step.op for step in transform.steps)))
+    decoders, resizes = ([repr(op) for op in fixed if op_traits.fuses_as(op) == part] for part in ("decode", "resize"))
     return (decoders[0], *resizes[-1:]) if decoders else ()

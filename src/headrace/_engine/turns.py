@@ -156,7 +156,7 @@ class Turns:
 
 def _has_turns_in_tasks(producer: Producer) -> bool:
     """A stand-in for a damaged record goes through the chain before a filter too."""
-    if producer.outside:
+    if producer.backend:
         return False
     return runs_in_turns(producer.plan) or (producer.replaces and bool(names_taking_turns(producer.plan)))
 

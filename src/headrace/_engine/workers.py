@@ -12,19 +12,19 @@ from itertools import pairwise
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Protocol
 
-from headrace._engine.meter import BATCHING, SHIPPING, Station, Stopwatch
+from headrace._core.memory import Array
+from headrace._engine.meter import BATCHING, SHIPPING, Stopwatch, TimedStage
 from headrace._engine.producer import Produced, Producer
 from headrace._engine.recovery import Fetched
 from headrace._engine.shared_rows import BatchMemory
 from headrace._engine.sizing import CostModel, JobSize
-from headrace._memory import Array
 from headrace._order.request import Cancelled, Request
 from headrace._order.schedule import Rows
 from headrace._users_code.floor import FLOOR
 from headrace._users_code.line import Line, Ticket
 
 if TYPE_CHECKING:
-    from headrace._executors.outside import Outside
+    from headrace._engine.backends.backend import WorkerBackend
 
 # A user's function may block for ever. Its thread is then left behind, and ends when the function does.
 _JOIN_SECONDS = 2.0
@@ -54,7 +54,10 @@ class Job:
         line: Line | None = None,
     ) -> None:
         self._producer, self._costs, self._request, self._valid = producer, costs, request, valid
-        rows, parts = len(request.places), 1 if producer.outside else min(size.parts, len(request.places))
+        rows, parts = (
+            len(request.final_positions),
+            1 if producer.backend else min(size.parts, len(request.final_positions)),
+        )
         self.steps, self._weight = size.steps, size.weight
         self.parts = [slice(*ends) for ends in pairwise(rows * part // parts for part in range(parts + 1))]
         self._fetched: dict[int, Fetched] = {}
@@ -71,8 +74,8 @@ class Job:
         return FLOOR.lend_during(self.result.get)
 
     def run(self, part: slice) -> None:
-        if self._producer.outside:
-            return self._run_outside(self._producer.outside)
+        if self._producer.backend:
+            return self._run_on_backend(self._producer.backend)
         if not (self._weight or self._tickets):  # Only a stopwatch leaves the wait for a turn out of the costs.
             return self._run_untimed()
         if ticket := self._tickets.get(part.start):
@@ -90,7 +93,7 @@ class Job:
                 return
         parts = [self._fetched.pop(part.start) for part in self.parts]
         produced = self._finish(parts, stopwatch)
-        self._account_for(stopwatch, len(self._request.places), len(produced.batches))
+        self._account_for(stopwatch, len(self._request.final_positions), len(produced.batches))
         self._hand_in(produced, self._cpu_seconds, self._wall_seconds)
 
     def _finish(self, parts: list[Fetched], stopwatch: Stopwatch) -> Produced:
@@ -106,28 +109,28 @@ class Job:
         self._hand_in(produced, time.thread_time() - cpu, time.perf_counter() - wall)
 
     def _hand_in(self, produced: Produced, cpu_seconds: float, wall_seconds: float) -> None:
-        self._costs.record(len(self._request.places), cpu_seconds, wall_seconds, produced.size)
+        self._costs.record(len(self._request.final_positions), cpu_seconds, wall_seconds, produced.size)
         if self._request.gpu:
             self._request.gpu.account_for(len(produced.batches), cpu_seconds, wall_seconds)
         self.result.put(produced)
 
-    def _run_outside(self, outside: "Outside") -> None:
+    def _run_on_backend(self, backend: "WorkerBackend") -> None:
         """In one part, so that functions on whole batches run there too."""
         stopwatch, request, producer = Stopwatch(), self._request, self._producer
         try:
-            rows = Rows(request.epochs, request.places, self._valid)
-            produced, laps = outside.produce(request, rows, producer.allocate_batches)
+            rows = Rows(request.epochs, request.final_positions, self._valid)
+            produced, laps = backend.produce(request, rows, producer.allocate_batches)
         except Cancelled:
             return self.result.put(Produced(failure=Cancelled()))
         except BaseException as failure:
             return self.result.put(Produced(failure=failure))
         producer.hand_over(produced, request)
         stopwatch.absorb(laps)
-        self._costs.record(len(request.places), *stopwatch.seconds(), produced.size)
-        self._account_for(stopwatch, len(request.places), len(produced.batches), SHIPPING)
+        self._costs.record(len(request.final_positions), *stopwatch.seconds(), produced.size)
+        self._account_for(stopwatch, len(request.final_positions), len(produced.batches), SHIPPING)
         self.result.put(produced)
 
-    def _account_for(self, stopwatch: Stopwatch, rows: int, steps: int, station: Station = BATCHING) -> None:
+    def _account_for(self, stopwatch: Stopwatch, rows: int, steps: int, station: TimedStage = BATCHING) -> None:
         stopwatch.finish(station, rows)
         cpu, wall = stopwatch.seconds()
         self._cpu_seconds, self._wall_seconds = self._cpu_seconds + cpu, self._wall_seconds + wall

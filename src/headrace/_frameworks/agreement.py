@@ -13,7 +13,7 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any
 
-from headrace._callers import call_site
+from headrace._core.callers import call_site
 from headrace._frameworks.ranks import detect_rank, group_store
 
 # Ranks wait this long for each other once, so that usually both of two that differ raise, before any step.

@@ -15,6 +15,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from headrace._core.machine import available_cpus
+from headrace._core.memory import Array
+from headrace._core.ragged import map_arrays
 from headrace._engine.meter import Meter
 from headrace._engine.target import GpuWork
 from headrace._frameworks.cuda_device import CudaDevice, SideStream
@@ -24,13 +27,10 @@ from headrace._frameworks.torch_ops import TorchLookup, as_tensor, mix
 from headrace._gpu.balance import Balance
 from headrace._gpu.job import GpuJob, Sharing
 from headrace._gpu.renderer import Rendered, Renderer
-from headrace._machine import available_cpus
-from headrace._memory import Array
+from headrace._ops.mixing import Unmixed
 from headrace._order.schedule import Schedule
 from headrace._plan.devices import Decode, DeviceWork
 from headrace._plan.plan import Plan
-from headrace._ragged import map_arrays
-from headrace.transforms._mixing import Unmixed
 
 
 @dataclass

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 
 from headrace import _native
+from headrace._core.memory import Array
 from headrace._engine.pool import BufferPool
 from headrace._gpu.compiling import checked
-from headrace._memory import Array
 
 _MAX_IDLE_BLOCKS = 64
 

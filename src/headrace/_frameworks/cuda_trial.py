@@ -18,7 +18,7 @@ from pathlib import Path
 import torch
 
 from headrace import __version__, _native
-from headrace._failures import one_line
+from headrace._core.failures import one_line
 from headrace._frameworks.cuda_device import CudaDevice, Kernels, SideStream, loaded_kernels
 from headrace._gpu.compiling import OPTIONS, checked, compiled
 from headrace._gpu.renderer import Renderer

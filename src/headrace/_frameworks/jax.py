@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from headrace._core.memory import Array
+from headrace._core.ragged import Ragged, map_arrays
 from headrace._engine.target import Target
 from headrace._frameworks import missing
-from headrace._memory import Array
 from headrace._order.schedule import Schedule
 from headrace._plan.plan import Plan
-from headrace._ragged import Ragged, map_arrays
 
 try:
     import jax

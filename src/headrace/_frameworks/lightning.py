@@ -7,7 +7,7 @@ run, whose batches were of another size if the number of ranks has changed. No h
 import sys
 from typing import Any
 
-from headrace._callers import frames, module_of
+from headrace._core.callers import frames, module_of
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 _FIT_LOOPS = tuple(f"{package}.loops.fit_loop" for package in _PACKAGES)

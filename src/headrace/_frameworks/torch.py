@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from headrace._core.memory import Array
+from headrace._core.ragged import map_arrays
 from headrace._engine.target import Target
 from headrace._frameworks import missing
-from headrace._memory import Array
 from headrace._plan.devices import Decode, device_work
 from headrace._plan.stages import call_on_batch
-from headrace._ragged import map_arrays
 
 try:
     import torch

@@ -7,8 +7,8 @@ import torch
 
 from headrace._frameworks.torch import to_tensor
 from headrace._gpu.renderer import Rendered
-from headrace.transforms._endings import Lookup
-from headrace.transforms._mixing import Mixture
+from headrace._ops.endings import Lookup
+from headrace._ops.mixing import Mixture
 
 # Mixing computes in float32, on a few images at a time.
 _MIXED_VALUES = 2**23

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from headrace._memory import Array
+from headrace._core.memory import Array
 
 # The loader should be a little faster than the step, so that a queue of batches builds up again after a hiccup.
 _MOST_LOAD = 0.85

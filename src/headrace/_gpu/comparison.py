@@ -6,19 +6,19 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from headrace._blobs import bytes_of
-from headrace._errors import RowError
+from headrace._core.blobs import bytes_of
+from headrace._core.errors import RowError
+from headrace._core.memory import Array
 from headrace._gpu.renderer import Rendered, Renderer, Verdict
 from headrace._gpu.staging import REFUSALS, Staged, Stager
-from headrace._memory import Array
+from headrace._ops.endings import Ending
+from headrace._ops.pixels import Pixels
 from headrace._order.request import request_for
 from headrace._plan.batching import Batching
 from headrace._plan.devices import DeviceWork
 from headrace._plan.nodes import Apply, Node
 from headrace._plan.plan import Plan
 from headrace._plan.transform import Transform
-from headrace.transforms._endings import Ending
-from headrace.transforms._pixels import Pixels
 
 SAME, DIFFERENT, DAMAGED = "the same", "other pixels than the CPU's", "damaged, as the CPU finds too"
 REJECTIONS = {

@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from headrace import _native
-from headrace._memory import Array, aligned_block
+from headrace._core.memory import Array, aligned_block
 
 Buffer: TypeAlias = Any
 """Bytes on a device. A slice of it is a buffer too."""

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from headrace._columns import Columns
+from headrace._core.columns import Columns
+from headrace._core.memory import Array
 from headrace._gpu.balance import Balance, Seconds
 from headrace._gpu.renderer import Renderer
 from headrace._gpu.staging import Staged, Stager
-from headrace._memory import Array
-from headrace.transforms._endings import Ending
-from headrace.transforms._pixels import Pixels
+from headrace._ops.endings import Ending
+from headrace._ops.pixels import Pixels
 
 # Its multiples spread evenly between two whole numbers.
 _GOLDEN_RATIO = (1 + 5**0.5) / 2

@@ -9,12 +9,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from headrace._blobs import bytes_of
-from headrace._columns import DeviceColumn
+from headrace._core.blobs import bytes_of
+from headrace._core.columns import DeviceColumn
+from headrace._core.memory import Array
+from headrace._core.ragged import offsets_from
 from headrace._gpu.device import Buffer, Device
 from headrace._gpu.staging import Form, Staged
-from headrace._memory import Array
-from headrace._ragged import offsets_from
 
 DEFAULT_SCRATCH_BYTES = 512_000_000
 

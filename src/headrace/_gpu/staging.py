@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from headrace import _native
-from headrace._columns import DeviceColumn
-from headrace._memory import Allocate, Array
-from headrace.transforms._endings import Ending
-from headrace.transforms._pixels import Pixels
+from headrace._core.columns import DeviceColumn
+from headrace._core.memory import Allocate, Array
+from headrace._ops.endings import Ending
+from headrace._ops.pixels import Pixels
 
 _FACTS = ("start", "length", "scratch_bytes", "steps", "most_pixels", "has_photo", "refusal")
 PROGRAM = np.dtype([(name, np.int64) for name in (*_FACTS, "block", "height", "width", "is_rendered")])

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from headrace._memory import Array
+from headrace._core.memory import Array
+from headrace._core.ragged import offsets_from
 from headrace._order.order import hash_of
-from headrace._ragged import offsets_from
 
 
 class Classes:

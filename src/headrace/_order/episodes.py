@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from headrace import _native
-from headrace._errors import RowError
-from headrace._memory import Array
+from headrace._core.errors import RowError
+from headrace._core.memory import Array
+from headrace._core.ragged import numbered_within, offsets_from
 from headrace._order.classes import Classes
 from headrace._order.keys import Purpose, fold, integers_below, uniform
 from headrace._order.order import hash_of
 from headrace._order.pools import Pools
 from headrace._order.protocol import EpisodeProtocol
 from headrace._order.request import Request
-from headrace._ragged import numbered_within, offsets_from
 
 _DESCRIPTION, _CHOICE, _WEIGHT, _EXAMPLES = (np.array([part]) for part in range(4))
 

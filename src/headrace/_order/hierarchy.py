@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from headrace._memory import Array
+from headrace._core.memory import Array
 
 
 class Hierarchy(NamedTuple):

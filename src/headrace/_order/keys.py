@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from headrace import _native
-from headrace._memory import Array
+from headrace._core.memory import Array
 
 fold = _native.fold
 permute = _native.permute

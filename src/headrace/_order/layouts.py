@@ -7,8 +7,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from headrace._columns import rows_by_group
-from headrace._memory import Array
+from headrace._core.columns import rows_by_group
+from headrace._core.memory import Array
 from headrace._order.keys import fold
 from headrace._order.request import Request
 

@@ -14,7 +14,7 @@ from functools import cached_property
 
 import numpy as np
 
-from headrace._memory import Array
+from headrace._core.memory import Array
 from headrace._order.keying import Keying
 from headrace._order.keys import Purpose, fold, integers_below, permute, uniform
 from headrace._order.request import Request

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from headrace._memory import Array
+from headrace._core.memory import Array
 from headrace._order.layouts import Input
 from headrace._order.request import Request
 

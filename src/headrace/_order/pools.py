@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from headrace._memory import Array
+from headrace._core.memory import Array
+from headrace._core.ragged import offsets_from
 from headrace._order.classes import Classes
 from headrace._order.hierarchy import Hierarchy
 from headrace._order.protocol import EpisodeProtocol
-from headrace._ragged import offsets_from
 
 
 class Pools(NamedTuple):

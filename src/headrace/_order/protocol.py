@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from numbers import Real
 from typing import TypedDict
 
-from headrace._errors import optional_whole_number, whole_number
+from headrace._core.errors import optional_whole_number, whole_number
 
 
 class EpisodeLimits(TypedDict, total=False):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace._memory import HEAP, Array, Memory
+from headrace._core.memory import HEAP, Array, Memory
 from headrace._order.keys import Purpose, fold, key_of
 
 _FIRST_CYCLE = np.zeros(1, np.int64)
@@ -21,7 +21,7 @@ class Request(NamedTuple):
 
     seed: int
     epochs: Array
-    places: Array
+    final_positions: Array
     """Each row's final position in its epoch, which keys its random ops."""
     positions: Array
     """Each row's position in the node that is being asked. Order nodes rewrite it; sources see record ids."""
@@ -55,7 +55,7 @@ class Request(NamedTuple):
         """A request for some of these rows."""
         return self._replace(
             epochs=self.epochs if len(self.epochs) == 1 else self.epochs[rows],
-            places=self.places[rows],
+            final_positions=self.final_positions[rows],
             positions=self.positions[rows],
             cycles=self.cycles if len(self.cycles) == 1 else self.cycles[rows],
             slots=None if self.slots is None else self.slots[rows],
@@ -67,7 +67,7 @@ class Request(NamedTuple):
 
     def keys(self, purpose: Purpose, ordinal: int) -> Array:
         """A key for each row that depends on its final position, and on nothing about the machinery."""
-        keys = fold(fold(key_of(purpose, self.seed, ordinal), self.epochs), self.places)
+        keys = fold(fold(key_of(purpose, self.seed, ordinal), self.epochs), self.final_positions)
         return keys if self.slots is None else fold(keys, self.slots)
 
     def order_keys(self, purpose: Purpose, ordinal: int, seed: int | None = None, varies: bool = True) -> Array:

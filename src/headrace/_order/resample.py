@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace._memory import Array
+from headrace._core.memory import Array
 from headrace._order.classes import Classes
 from headrace._order.keys import Purpose, fold, integers_below, permute, uniform
 from headrace._order.order import Order, hash_of

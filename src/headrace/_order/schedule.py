@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from headrace._memory import Array
+from headrace._core.memory import Array
 
 
 class Cursor(NamedTuple):
@@ -24,7 +24,7 @@ class Rows(NamedTuple):
     """One rank's rows of some consecutive steps. Only the last step can be short."""
 
     epochs: Array
-    places: Array
+    final_positions: Array
     valid: Array | None
     """False for the rows that only fill the last step, unless the user asked to wrap."""
 
@@ -120,21 +120,23 @@ class Schedule:
     def rows(self, cursor: Cursor, first_step: int, steps: int) -> Rows:
         """This rank's rows for `steps` steps, beginning `first_step` steps after the cursor."""
         first = cursor.delivered + first_step * self.global_batch + self.rank * self.batch_size
-        places = np.arange(first, first + steps * self.batch_size)
+        final_positions = np.arange(first, first + steps * self.batch_size)
         if self.world_size > 1:  # Each step passes over the other ranks' rows.
-            places += (places - first) // self.batch_size * (self.global_batch - self.batch_size)
+            final_positions += (final_positions - first) // self.batch_size * (self.global_batch - self.batch_size)
         if self.steps_per_epoch is not None:
-            places += cursor.stream_start
-            epochs, places = np.divmod(places, self.length) if self.length else (np.array([0]), places)
-            return Rows(epochs, places, None)
+            final_positions += cursor.stream_start
+            epochs, final_positions = (
+                np.divmod(final_positions, self.length) if self.length else (np.array([0]), final_positions)
+            )
+            return Rows(epochs, final_positions, None)
         epochs = np.array([cursor.epoch])
         last_step = cursor.delivered + (first_step + steps - 1) * self.global_batch
         if self.length is None or last_step + self.global_batch <= self.length - self.filling:
-            return Rows(epochs, places, None)
+            return Rows(epochs, final_positions, None)
         own_length = self.length - self.filling
         if self.remainder == "short" and last_step + self.global_batch >= self.length:
             # A rank with no sample would miss the step and hang the others, so it takes one from past the end.
             share = self._share(max(own_length - last_step, 0)) or range(self.rank, self.rank + 1)
-            places = np.append(places[: -self.batch_size], last_step + np.array(share))
-        valid = None if self.remainder == "wrap" else places < own_length
-        return Rows(epochs, places % self.length, valid)
+            final_positions = np.append(final_positions[: -self.batch_size], last_step + np.array(share))
+        valid = None if self.remainder == "wrap" else final_positions < own_length
+        return Rows(epochs, final_positions % self.length, valid)

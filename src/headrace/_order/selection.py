@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace._memory import Array
+from headrace._core.memory import Array
 from headrace._order.order import Order, require_finite
 from headrace._order.request import Request
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from headrace._memory import Array
+from headrace._core.memory import Array
 from headrace._order.keys import Purpose, fold, integers_below, permute, permute_within_blocks, uniform
 from headrace._order.order import Order, require_finite
 from headrace._order.request import Request

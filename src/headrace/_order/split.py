@@ -12,7 +12,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from headrace._memory import Array
+from headrace._core.memory import Array
 from headrace._order.keys import Purpose, key_of, permute_within_blocks
 from headrace._order.order import Order
 from headrace._order.request import Request

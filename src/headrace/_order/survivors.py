@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from headrace._memory import Array
+from headrace._core.memory import Array
 from headrace._order.layouts import Input, Layouts
 from headrace._order.order import Order, hash_of
 from headrace._order.request import Request

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from headrace._columns import Columns, as_numpy, samples_from
-from headrace._errors import require_columns
+from headrace._core.columns import Columns, as_numpy, samples_from
+from headrace._core.errors import require_columns
+from headrace._core.schema import Schema
+from headrace._ops.op import name_of, works_on_batches
+from headrace._ops.roles import Roles
 from headrace._order.request import Request, request_for
 from headrace._plan.collation import collate
 from headrace._plan.nodes import Node
 from headrace._plan.stages import Rename, Select, Stage, call_on_batch
 from headrace._plan.transform import Transform
-from headrace._schema import Schema
 from headrace._users_code.calling import UsersCode, calling
-from headrace.transforms._op import name_of, works_on_batches
-from headrace.transforms._roles import Roles
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from headrace._columns import Columns
-from headrace._errors import RowError, optional_whole_number, require_columns, whole_number
-from headrace._memory import Array, Memory
+from headrace._core.columns import Columns
+from headrace._core.errors import RowError, optional_whole_number, require_columns, whole_number
+from headrace._core.memory import Array, Memory
+from headrace._core.ragged import offsets_from
+from headrace._core.schema import Feature, Schema, Shape, is_numeric
 from headrace._plan.collation import collate, require_fitting_pad
 from headrace._plan.grouping import SEQUENCE_LENGTHS, Grouping, Groups, lengths_of
 from headrace._plan.members import each_group
-from headrace._ragged import offsets_from
-from headrace._schema import Feature, Schema, Shape, is_numeric
 
 _BATCHES_PER_WINDOW = 64
 _WINDOW_WITHOUT_SIZE = 4096

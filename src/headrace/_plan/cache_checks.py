@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from headrace._columns import Columns
-from headrace._errors import blaming_rows
-from headrace._memory import HEAP, Array
+from headrace._core.columns import Columns
+from headrace._core.errors import blaming_rows
+from headrace._core.memory import HEAP, Array
 from headrace._order.request import Request
 from headrace._plan.nodes import Node
 from headrace._sample_cache.checking import SpotChecks, differing_column

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from headrace._blobs import Blobs
-from headrace._columns import MISSING, Column, Columns, DeviceColumn, RaggedRow, exact_array, is_numbers
-from headrace._errors import RowError
-from headrace._memory import Array
-from headrace._ragged import Ragged, ragged_from
-from headrace._schema import UNKNOWN, Feature, Schema, is_numeric, is_ragged
+from headrace._core.blobs import Blobs
+from headrace._core.columns import MISSING, Column, Columns, DeviceColumn, RaggedRow, exact_array, is_numbers
+from headrace._core.errors import RowError
+from headrace._core.memory import Array
+from headrace._core.ragged import Ragged, ragged_from
+from headrace._core.schema import UNKNOWN, Feature, Schema, is_numeric, is_ragged
 
 
 def collate(columns: Columns, schema: Schema | None, pad: Any = None) -> dict[str, Any]:

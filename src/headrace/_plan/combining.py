@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from headrace._columns import Columns, in_groups, rows_by_group
-from headrace._errors import Origin
-from headrace._memory import HEAP, Array
+from headrace._core.columns import Columns, in_groups, rows_by_group
+from headrace._core.errors import Origin
+from headrace._core.memory import HEAP, Array
+from headrace._core.ragged import offsets_from
+from headrace._core.schema import Schema, common_feature
 from headrace._order.keys import fold
 from headrace._order.request import Request
 from headrace._plan.nodes import Apply, Node
 from headrace._plan.stages import Keep, Wanted
-from headrace._ragged import offsets_from
-from headrace._schema import Schema, common_feature
 
 
 class Union(Node):
@@ -54,10 +54,10 @@ class Union(Node):
     def stamps(self, request: Request) -> Array:
         return self._of_each_row(request, lambda i, part: self.inputs[i].stamps(part))
 
-    def foresee(self, request: Request, fits: bool) -> None:
+    def start_downloads(self, request: Request, fits: bool) -> None:
         owners, request = self._routed(request)
         for rows in rows_by_group(owners)[1]:
-            self.inputs[owners[rows[0]]].foresee(request.rows(rows), fits)
+            self.inputs[owners[rows[0]]].start_downloads(request.rows(rows), fits)
 
     def pruned(self, wanted: Wanted) -> Node:
         inputs = [below.pruned(wanted) for below in self.inputs]

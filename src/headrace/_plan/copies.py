@@ -4,8 +4,9 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from headrace._errors import RowError
-from headrace._memory import Array
+from headrace._core.errors import RowError
+from headrace._core.memory import Array
+from headrace._core.ragged import offsets_from
 from headrace._order.classes import Classes
 from headrace._order.repeat import Repeat
 from headrace._order.request import request_for
@@ -14,9 +15,9 @@ from headrace._plan import passes
 from headrace._plan.combining import Zip
 from headrace._plan.members import MadeOfMembers
 from headrace._plan.nodes import Node, Read, Reorder
-from headrace._ragged import offsets_from
 from headrace._sources.sampling import spread
 from headrace._sources.source import UnknownRow
+from headrace._sources.users_source import UsersSource
 
 _STAMPED_RECORDS = 4
 
@@ -95,12 +96,14 @@ def _outline(holder: Node) -> Hashable:
     if not isinstance(holder, Read):
         return id(holder)
     source = holder.source
-    return id(source) if source._is_users_code else (type(source), str(source), source.length)
+    if isinstance(source, UsersSource):
+        return source.kind, str(source), source.length
+    return id(source) if source.is_users_code else (type(source), str(source), source.length)
 
 
 def _content(holder: Node) -> Hashable:
     """Folders with the same names in them have one fingerprint, but the stamps of their files differ."""
-    if not isinstance(holder, Read) or holder.source._is_users_code or not holder.length:
+    if not isinstance(holder, Read) or holder.source.is_users_code or not holder.length:
         return None
     try:
         stamps = holder.stamps(request_for(spread(holder.length, _STAMPED_RECORDS))).tobytes()

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from headrace._order.repeat import Repeat
 from headrace._order.selection import Skip, Take
 from headrace._order.shuffle import Shuffle
-from headrace._plan.cached import Cache
+from headrace._plan.cache_node import Cache
 from headrace._plan.nodes import Apply, Node, Reorder
 
 

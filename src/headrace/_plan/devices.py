@@ -5,18 +5,20 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Literal, TypeAlias, get_args
 
-from headrace._errors import require_choice
+from headrace._core.errors import require_choice
+from headrace._core.schema import Feature, is_numeric, is_ragged
+from headrace._ops import op_traits
+from headrace._ops.endings import Lookup, ToPlanes, ValueMap
+from headrace._ops.inputs import is_image_shape
+from headrace._ops.on_gpu import OnGpu, kernel_ops
+from headrace._ops.op import Op
+from headrace._ops.roles import Image
+from headrace._ops.step import Step
 from headrace._plan.combining import Union, Zip
 from headrace._plan.nodes import Apply, Node, Reorder
-from headrace._plan.on_gpu import OnGpu, kernel_ops
 from headrace._plan.rehearsal import rehearsed
 from headrace._plan.stages import Keep, Rename, Select
-from headrace._plan.transform import Step, Transform
-from headrace._schema import Feature, is_numeric, is_ragged
-from headrace.transforms._endings import Lookup, ToPlanes, ValueMap
-from headrace.transforms._inputs import is_image_shape
-from headrace.transforms._op import Op
-from headrace.transforms._roles import Image
+from headrace._plan.transform import Transform
 
 # Past a renaming, damage would be blamed on another column than on the CPU.
 _PASSES_RECIPES = (Transform, Select, Keep)
@@ -123,13 +125,13 @@ def _lookup_ops(steps: Sequence[Step], index: int) -> list[ValueMap | ToPlanes] 
     ops: list[ValueMap | ToPlanes] = []
     for step in steps:
         feature, role = step.inputs[index], step.roles.each[index]
-        if step.op._fuses_as not in ("value", "layout"):
+        if op_traits.fuses_as(step.op) not in ("value", "layout"):
             return None
         # `ChannelsFirst` leaves a mask without channels as it is.
-        if isinstance(role, Image) or (isinstance(role, step.op._acts_on) and len(feature.shape or ()) != 2):
+        if isinstance(role, Image) or (isinstance(role, op_traits.acts_on(step.op)) and len(feature.shape or ()) != 2):
             if not (is_numeric(feature) if ops else _is_plain_uint8(feature)):
                 return None
-            if (op := step.op._on_device(feature)) is None:
+            if (op := op_traits.on_device(step.op, feature)) is None:
                 return None
             ops.append(op)
     # A table has one axis of channels. After `ChannelsFirst` the first axis is the one that was last.
@@ -164,7 +166,7 @@ def _with_kernels(below: Node, stage: Transform, final_names: Mapping[str, str])
 
     first = Apply(below, replace(stage, steps=stage.steps[:cut], results=features))
     rehearsals = {stage.names[index]: rehearsed(_steps_of(first, stage.names[index])) for index in images}
-    erases = any(step.op._fuses_as == "erase" for step in last)
+    erases = any(op_traits.fuses_as(step.op) == "erase" for step in last)
     if not images or not (
         erases or any(each.pixels and each.pixels.is_more_than_a_copy for each in rehearsals.values())
     ):

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from headrace._columns import Columns
+from headrace._core.columns import Columns
+from headrace._core.schema import Feature, Schema, feature_of
+from headrace._ops.roles import Roles
 from headrace._order.episodes import Drawn, Sampler
 from headrace._order.request import Request
 from headrace._plan.combining import Union
@@ -11,9 +13,7 @@ from headrace._plan.members import MadeOfMembers, Members, feature_of_group, nes
 from headrace._plan.nodes import Apply, Node, Reorder
 from headrace._plan.stages import Keep, Rename, Select, Wanted
 from headrace._plan.transform import Transform
-from headrace._schema import Feature, Schema, feature_of
-from headrace._storage.load import Load
-from headrace.transforms._roles import Roles
+from headrace._storage.demand import CacheDemand
 
 SIDES = ("support_", "query_")
 _LABEL, _CLASS_IDS = "label", "class_ids"
@@ -55,12 +55,12 @@ class Episodes(MadeOfMembers):
             Members(self.inputs[1], request, query.positions, query.sizes, support.sizes.repeat(query.sizes)),
         ]
 
-    def foresee(self, request: Request, fits: bool) -> None:
+    def start_downloads(self, request: Request, fits: bool) -> None:
         for below, members in zip(self.inputs, self._members(request, self.draws.draw(request)), strict=True):
-            below.foresee(members.request, fits)
+            below.start_downloads(members.request, fits)
 
-    def load(self) -> Load:
-        return max(below.load() for below in self.inputs)
+    def cache_demand(self) -> CacheDemand:
+        return max(below.cache_demand() for below in self.inputs)
 
     @property
     def records_per_row(self) -> float:

@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from headrace._ops import op_traits
+from headrace._ops.op import Op, name_of
+from headrace._ops.torchvision import Torchvision
 from headrace._order.shuffle import Shuffle
-from headrace._plan.cached import Cache
-from headrace._plan.derived import Derived
+from headrace._plan.cache_node import Cache
 from headrace._plan.episodes import Episodes
 from headrace._plan.grouped import Grouped
-from headrace._plan.measuring import Judge, Measuring
+from headrace._plan.measuring import EvaluateFilter, Measuring
 from headrace._plan.mix import Mix
 from headrace._plan.nodes import Apply, Node, Read, Reorder
 from headrace._plan.plan import Plan
@@ -16,10 +18,9 @@ from headrace._plan.rehearsal import rehearsed
 from headrace._plan.stages import Keep, Map, MapRows, Select
 from headrace._plan.streamed import ReadStream
 from headrace._plan.transform import Transform
+from headrace._plan.unindexed import UnindexedStream
 from headrace._plan.users_code import names_taking_turns
 from headrace._users_code.known_safe import is_all_torchvisions
-from headrace.transforms._op import Op, name_of
-from headrace.transforms._torchvision import Torchvision
 
 _PYTHON = "Python, for each sample; holds the GIL"
 
@@ -71,7 +72,7 @@ def _lines(node: Node) -> Iterator[str]:
         unread = [name for name in node.source.schema if name not in node.columns]
         skips = f"; skips {', '.join(unread)}" if unread else ""
         yield f"{node}: {node.length:,} records; reads {', '.join(node.columns) or 'nothing'}{skips}"
-    elif isinstance(node, ReadStream) and isinstance(node.stream, Derived):
+    elif isinstance(node, ReadStream) and isinstance(node.stream, UnindexedStream):
         yield from _lines(node.stream.iterable._plan.root)
         yield from (f"{name}({'' if amount is None else amount})" for name, amount in node.stream.edits)
     elif isinstance(node, ReadStream):
@@ -118,15 +119,17 @@ def _stage_lines(node: Apply) -> Iterator[str]:
         yield f"{stage}:"
         # The lines on the device tell of the rest.
         steps = [
-            (step.op, step.inputs[next(iter(step.roles.zooms))]) for step in stage.steps if step.op._fuses_as != "gpu"
+            (step.op, step.inputs[next(iter(step.roles.zooms))])
+            for step in stage.steps
+            if op_traits.fuses_as(step.op) != "gpu"
         ]
         for ops in rehearsed(steps).passes:
-            yield f"  {_sum_of(ops)}: {_describe_pass([op._fuses_as for op in ops])}"
-        yield from (_draft_line(op._drafted) for op in stage.ops if op._drafted is not None)
+            yield f"  {_sum_of(ops)}: {_describe_pass([op_traits.fuses_as(op) for op in ops])}"
+        yield from (_draft_line(names) for names in map(op_traits.drafted, stage.ops) if names is not None)
     elif isinstance(stage, Map | MapRows):
         yield f"{stage}: {_PYTHON if isinstance(stage, Map) else 'Python, for each batch'}"
     elif isinstance(stage, Measuring):
-        yield f"{stage}: {_PYTHON if isinstance(stage, Judge) else 'a window of samples at a time'}"
+        yield f"{stage}: {_PYTHON if isinstance(stage, EvaluateFilter) else 'a window of samples at a time'}"
     elif not isinstance(stage, Keep | Select):  # The source's line says which columns are read.
         yield str(stage)
 
@@ -166,7 +169,7 @@ def _guarantees(plan: Plan) -> Iterator[str]:
     yield "Indexed: resumes at once, and on any number of ranks, so it is elastic."
     stages = [node.stage for node in plan.root.walk() if isinstance(node, Apply)]
     ops = [op for stage in stages if isinstance(stage, Transform) for op in stage.ops]
-    outside = [repr(op) for op in ops if isinstance(op, Torchvision) and not is_all_torchvisions(op._op)]
+    outside = [repr(op) for op in ops if isinstance(op, Torchvision) and not is_all_torchvisions(op_traits.wrapped(op))]
     functions = [plan.batching.collate, *plan.batching.functions] if plan.batching else []
     outside += [repr(step.op) for function in functions if isinstance(function, Transform) for step in function.steps]
     outside += ["map_batches"] * (not plan.is_per_sample or any(map(callable, functions)))

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from headrace._columns import Columns
-from headrace._errors import RowError
-from headrace._memory import Array
+from headrace._core.columns import Columns
+from headrace._core.errors import RowError
+from headrace._core.memory import Array
+from headrace._core.ragged import offsets_from
+from headrace._core.schema import Schema
 from headrace._order.layouts import Layouts, room_for_layouts
 from headrace._order.order import hash_of
 from headrace._order.repeat import Repeat
@@ -16,8 +18,6 @@ from headrace._plan.grouping import Grouping, Groups
 from headrace._plan.members import MadeOfMembers, Members
 from headrace._plan.nodes import Node, Reorder
 from headrace._plan.stages import Wanted
-from headrace._ragged import offsets_from
-from headrace._schema import Schema
 
 
 class Grouped(MadeOfMembers):
@@ -57,8 +57,8 @@ class Grouped(MadeOfMembers):
             error.member_is_left_out = True  # A stand-in might not fit.
             raise
 
-    def foresee(self, request: Request, fits: bool) -> None:
-        self.below.foresee(self._members(request)[0].request, fits)
+    def start_downloads(self, request: Request, fits: bool) -> None:
+        self.below.start_downloads(self._members(request)[0].request, fits)
 
     @property
     def records_per_row(self) -> float:

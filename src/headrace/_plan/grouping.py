@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from headrace._blobs import Blobs
-from headrace._columns import Column, Columns
-from headrace._errors import RowError
-from headrace._memory import Array, Memory
+from headrace._core.blobs import Blobs
+from headrace._core.columns import Column, Columns
+from headrace._core.errors import RowError
+from headrace._core.memory import Array, Memory
+from headrace._core.ragged import Ragged, numbered_within, offsets_from
+from headrace._core.schema import Schema
 from headrace._order.keys import permute
-from headrace._ragged import Ragged, numbered_within, offsets_from
-from headrace._schema import Schema
 
 SEQUENCE_LENGTHS = "sequence_lengths"
 

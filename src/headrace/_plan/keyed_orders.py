@@ -11,10 +11,10 @@ from headrace._order.repeat import Repeat
 from headrace._order.schedule import Cursor, Schedule
 from headrace._order.selection import Shard
 from headrace._order.shuffle import Shuffle
-from headrace._plan.derived import Derived
 from headrace._plan.mix import Mix
 from headrace._plan.nodes import Node, Reorder
 from headrace._plan.streamed import over_stream, stream_of
+from headrace._plan.unindexed import UnindexedStream
 from headrace._sources.stream import Tapes, epoch_of_round
 
 # A prime, so that the epochs of an endless repeat do not start at the same place of an input.
@@ -55,7 +55,7 @@ def _keyed_mix(node: Mix, keying: Keying, rounds: int) -> Node:
 
 def first_keyed_epoch(chain: Node) -> int | None:
     """For a saved state. None if the pass changes nothing in this chain."""
-    if isinstance(stream := stream_of(chain), Derived):
+    if isinstance(stream := stream_of(chain), UnindexedStream):
         return first_keyed_epoch(stream.upstream)
     for node in chain.walk():
         if isinstance(node, Mix) and node.draws.count:
@@ -74,7 +74,7 @@ def _follows_loaders_seed(chain: Node) -> bool:
 
 def keyed_from(chain: Node, epoch: int) -> Node:
     """The same chain, with the first version of the order before this epoch."""
-    if isinstance(stream := stream_of(chain), Derived):
+    if isinstance(stream := stream_of(chain), UnindexedStream):
         upstream = stream.iterable._with_chain(keyed_from(stream.upstream, epoch))
         return over_stream(chain, replace(stream, iterable=upstream, _tapes=Tapes()))
     inputs = [keyed_from(below, epoch) for below in chain.inputs]
@@ -93,7 +93,7 @@ def first_epoch_after(chain: Node, schedule: Schedule, cursor: Cursor) -> int:
         end = schedule.start_of(cursor.epoch + 1, cursor).stream_start
         return -(-end // schedule.length)
     epoch = cursor.epoch + 1
-    while isinstance(stream := stream_of(chain), Derived):
+    while isinstance(stream := stream_of(chain), UnindexedStream):
         for name, count in reversed(stream.edits):
             if name == "repeat":
                 epoch = epoch_of_round(epoch, 0, count)

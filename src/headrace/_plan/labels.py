@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from headrace._ops.op import BuiltInOp
+from headrace._ops.renumbering import Renumber
 from headrace._plan.episodes import holds_episodes
 from headrace._plan.nodes import Apply, Node
 from headrace._plan.stages import Rename, Select
 from headrace._plan.transform import Transform
-from headrace.transforms._op import BuiltInOp
-from headrace.transforms._renumbering import Renumber
 
 
 def label_column(node: Node) -> str | None:

@@ -2,19 +2,19 @@
 
 import numpy as np
 
-from headrace._memory import Array
+from headrace._core.memory import Array
 from headrace._order.repeat import Repeat
 from headrace._order.selection import Skip, Take
 from headrace._order.shuffle import Shuffle
 from headrace._order.split import SplitPart
 from headrace._order.survivors import Survivors
-from headrace._plan.cached import Cache
+from headrace._plan.cache_node import Cache
 from headrace._plan.combining import Concat, Zip
 from headrace._plan.copies import repeats_records, shares_records
-from headrace._plan.derived import Derived
 from headrace._plan.episodes import Episodes
 from headrace._plan.nodes import Apply, Node, Read, Reorder
 from headrace._plan.streamed import stream_of
+from headrace._plan.unindexed import UnindexedStream
 
 _IF_MEANT = "If that is meant, pass allow_overlap=True."
 
@@ -27,7 +27,7 @@ def separate_parts(chain: Node, sizes: tuple[int, ...], seed: int) -> list[Node]
     _require_stable_order(chain, "split")
     if repeats_records(chain):
         raise _copies_error("split")
-    if gap := _overlapping_neighbours(chain):
+    if gap := overlapping_neighbours(chain):
         return _stretches(chain, sizes, gap)
     return random_parts(chain, sizes, seed)
 
@@ -64,7 +64,7 @@ def require_separate_subset(chain: Node, indices: Array) -> None:
     if len(indices) == 0 or _are_all(indices, chain.length) or _is_stream_of_draws(chain):
         return
     _require_stable_order(chain, "subset")
-    if _overlapping_neighbours(chain):
+    if overlapping_neighbours(chain):
         raise _windows_error("subset")
     if shares_records(chain, indices):
         raise _copies_error("subset")
@@ -77,7 +77,7 @@ def require_separate_rest(chain: Node, count: int) -> None:
     if count == 0 or repeats or chain.length is None or _is_stream_of_draws(chain):
         return
     # One cut between windows of the default stride makes no token a target on both sides.
-    if any(getattr(node.source, "_repeats_targets", False) for node in chain.walk() if isinstance(node, Read)):
+    if any(node.source.repeats_targets for node in chain.walk() if isinstance(node, Read)):
         raise _windows_error("skip")
     if shares_records(chain, slice(count)):
         raise _copies_error("skip")
@@ -112,13 +112,13 @@ def _changing_part(chain: Node, content_matters: bool) -> object:
             return node
         if content_matters and isinstance(node, Apply) and (random := node.stage.random_part):
             return random
-    return isinstance(stream := stream_of(chain), Derived) and _changing_part(stream.upstream, True)
+    return isinstance(stream := stream_of(chain), UnindexedStream) and _changing_part(stream.upstream, True)
 
 
-def _overlapping_neighbours(chain: Node) -> int:
+def overlapping_neighbours(chain: Node) -> int:
     """How many of the records after one hold some of its data. Only windows of tokens have any."""
     sources = [node.source for node in chain.walk() if isinstance(node, Read)]
-    return max((getattr(source, "_overlapping_neighbours", 0) for source in sources), default=0)
+    return max((source.overlapping_neighbours for source in sources), default=0)
 
 
 def _windows_error(method: str) -> ValueError:

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from headrace._columns import Columns, samples_from
-from headrace._errors import RowError, require_columns
-from headrace._memory import Array
+from headrace._core.columns import Columns, samples_from
+from headrace._core.errors import RowError, require_columns
+from headrace._core.memory import Array
+from headrace._core.schema import UNKNOWN, Schema
+from headrace._ops.op import name_of
 from headrace._order.request import Request
 from headrace._plan.grouping import Grouping
 from headrace._plan.stages import Stage, Wanted
-from headrace._schema import UNKNOWN, Schema
 from headrace._users_code.calling import UsersCode, calling
-from headrace.transforms._op import name_of
 
 MEASURE = "\0measure"
 
@@ -43,7 +43,7 @@ class Measuring(Stage):
 
 
 @dataclass(frozen=True, eq=False)
-class Judge(Measuring):
+class EvaluateFilter(Measuring):
     function: Callable[..., Any]
     concurrent: bool = False
 

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from headrace._columns import MISSING, Column, Columns
-from headrace._errors import Origin, RowError, blaming_rows
-from headrace._memory import Array
+from headrace._core.columns import MISSING, Column, Columns
+from headrace._core.errors import Origin, RowError, blaming_rows
+from headrace._core.memory import Array
+from headrace._core.ragged import Ragged, numbered_within, offsets_from
+from headrace._core.schema import UNKNOWN, Feature, Schema, is_ragged
 from headrace._order.keys import fold
 from headrace._order.request import Request
 from headrace._plan.collation import collate, is_ready
 from headrace._plan.nodes import Node
-from headrace._ragged import Ragged, numbered_within, offsets_from
-from headrace._schema import UNKNOWN, Feature, Schema, is_ragged
 from headrace._sources.source import UnknownRow
 
 

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from headrace._columns import Columns
-from headrace._memory import Array
+from headrace._core.columns import Columns
+from headrace._core.memory import Array
+from headrace._core.schema import Feature, Schema
 from headrace._order.mixture import Mixture
 from headrace._order.repeat import Repeat
 from headrace._order.request import Request
 from headrace._plan.combining import Union, common_classes, common_schema
 from headrace._plan.nodes import Node, Reorder
 from headrace._plan.stages import Wanted
-from headrace._schema import Feature, Schema
 
 _SOURCE_ID = "source_id"
 

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from functools import cached_property, reduce
 from typing import Any
 
-from headrace._columns import Columns
-from headrace._errors import Origin, RowError
-from headrace._memory import Array
+from headrace._core.columns import Columns
+from headrace._core.errors import Origin, RowError
+from headrace._core.memory import Array
+from headrace._core.schema import Schema
+from headrace._ops.renumbering import Renumber
 from headrace._order.keys import fold
 from headrace._order.layouts import Input
 from headrace._order.order import Order
@@ -16,11 +18,9 @@ from headrace._order.selection import Shard
 from headrace._order.shuffle import Shuffle
 from headrace._plan.stages import Keep, Rename, Stage, Wanted
 from headrace._plan.transform import Transform
-from headrace._schema import Schema
-from headrace._sources.source import Source
-from headrace._storage.load import Load
+from headrace._sources.source import IndexedSource
+from headrace._storage.demand import CacheDemand
 from headrace._storage.whole_files import file_stamps
-from headrace.transforms._renumbering import Renumber
 
 
 class Node(ABC):
@@ -94,14 +94,14 @@ class Node(ABC):
         """A hash for each row that changes when its files or its data in memory do."""
         return self.inputs[0].stamps(request)
 
-    def load(self) -> Load:
+    def cache_demand(self) -> CacheDemand:
         """What reading each of its records once asks of the cache folder."""
-        return reduce(Load.plus, (below.load() for below in self.inputs), Load())
+        return reduce(CacheDemand.plus, (below.cache_demand() for below in self.inputs), CacheDemand())
 
-    def foresee(self, request: Request, fits: bool) -> None:
+    def start_downloads(self, request: Request, fits: bool) -> None:
         """Starts the downloads that the request will need. `fits` is whether all that is read stays cached."""
         for below in self.inputs:
-            below.foresee(request, fits)
+            below.start_downloads(request, fits)
 
     def walk(self) -> list["Node"]:
         """All nodes of the tree, each after its inputs."""
@@ -109,16 +109,16 @@ class Node(ABC):
 
 
 class Read(Node):
-    def __init__(self, source: Source, columns: Sequence[str] | None = None) -> None:
+    def __init__(self, source: IndexedSource, columns: Sequence[str] | None = None) -> None:
         self.source, self.columns = source, list(source.schema if columns is None else columns)
         self.inputs, self.length, self.classes = (), source.length, source.classes
         self.schema = {name: source.schema[name] for name in self.columns}
 
     def fetch(self, request: Request) -> Columns:
-        return self.source._fetch(request, self.columns) if self.columns else {}
+        return self.source.fetch(request, self.columns) if self.columns else {}
 
     def origins(self, request: Request, column: str | None) -> list[Origin]:
-        return self.source._origins(int(request.positions[0]), column)
+        return self.source.origins(int(request.positions[0]), column)
 
     def pruned(self, wanted: Wanted) -> Node:
         return Read(self.source, [name for name in self.columns if wanted is None or name in wanted])
@@ -131,14 +131,14 @@ class Read(Node):
         return request.positions
 
     def stamps(self, request: Request) -> Array:
-        return self.source._stamps(request, self.columns)
+        return self.source.stamps(request, self.columns)
 
-    def load(self) -> Load:
-        return self.source._load(self.columns) if self.columns else Load()
+    def cache_demand(self) -> CacheDemand:
+        return self.source.cache_demand(self.columns) if self.columns else CacheDemand()
 
-    def foresee(self, request: Request, fits: bool) -> None:
+    def start_downloads(self, request: Request, fits: bool) -> None:
         if self.columns:
-            self.source._foresee(request, self.columns, fits)
+            self.source.start_downloads(request, self.columns, fits)
 
     def over(self, inputs: Sequence[Node]) -> Node:
         return self
@@ -173,17 +173,19 @@ class Reorder(Node):
     def stamps(self, request: Request) -> Array:
         return self.below.stamps(self._bound.map(request, self.below.length))
 
-    def load(self) -> Load:
-        load, available = self.below.load(), self.below.length
+    def cache_demand(self) -> CacheDemand:
+        demand, available = self.below.cache_demand(), self.below.length
         if self.length is None or available is None or self.length >= available:
-            return load
-        return load.part(self.length / available, any(isinstance(n, Reorder) and n.order.scatters for n in self.walk()))
+            return demand
+        return demand.part(
+            self.length / available, any(isinstance(n, Reorder) and n.order.scatters for n in self.walk())
+        )
 
-    def foresee(self, request: Request, fits: bool) -> None:
+    def start_downloads(self, request: Request, fits: bool) -> None:
         # Machines would meet in the blocks of storage, which are larger than those of a shuffle.
         is_divided = isinstance(self.order, Shard) and any(is_windowed(node) for node in self.walk())
         if len((request := self._bound.map_with_neighbours(request, self.below.length)).positions):
-            self.below.foresee(request, fits and not is_divided)
+            self.below.start_downloads(request, fits and not is_divided)
 
     def over(self, inputs: Sequence[Node]) -> Node:
         return Reorder(inputs[0], self.order)

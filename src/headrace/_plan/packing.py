@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from headrace import _native
-from headrace._columns import Column, Columns, is_numbers
-from headrace._errors import RowError, require_columns, whole_number
-from headrace._memory import Array, Memory
+from headrace._core.columns import Column, Columns, is_numbers
+from headrace._core.errors import RowError, require_columns, whole_number
+from headrace._core.memory import Array, Memory
+from headrace._core.ragged import Ragged, numbered_within, offsets_from
+from headrace._core.schema import Feature, Schema, is_numeric, is_ragged
 from headrace._plan.collation import require_fitting_pad
 from headrace._plan.grouping import SEQUENCE_LENGTHS, Grouping, Groups, lengths_of
 from headrace._plan.members import feature_of_group, nested
-from headrace._ragged import Ragged, numbered_within, offsets_from
-from headrace._schema import Feature, Schema, is_numeric, is_ragged
 
 _POSITION_IDS, _SEGMENT_IDS = "position_ids", "segment_ids"
 _MAX_LENGTH = 2**28

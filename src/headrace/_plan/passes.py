@@ -4,9 +4,10 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
+from headrace._ops import op_traits
 from headrace._order.order import Order
 from headrace._order.shuffle import Shuffle
-from headrace._plan.cached import Cache
+from headrace._plan.cache_node import Cache
 from headrace._plan.episodes import Episodes
 from headrace._plan.keyed_orders import with_keyed_orders
 from headrace._plan.members import MadeOfMembers
@@ -62,7 +63,7 @@ def number(root: Node) -> Node:
 
     def with_numbered_inputs(node: Node, is_selected_from: bool, wanted: Wanted) -> Node:
         if isinstance(node, Read):
-            source = node.source._numbered(source_ordinals)
+            source = node.source.numbered(source_ordinals)
             return node if source is node.source else Read(source, node.columns)
         if isinstance(node, Reorder):
             below = visit(node.below, is_selected_from or node.order.selects, wanted)
@@ -120,7 +121,9 @@ def lend(node: Node, names: frozenset[str] = frozenset()) -> Node:
         return node.lending(names).over([lend(node.below)])
     if isinstance(node, Apply) and isinstance(stage := node.stage, Transform):
         op, _, roles, _ = stage.steps[0]
-        names = names.difference(stage.names).union(stage.names[i] for i in roles.zooms if op._only_views_input)
+        names = names.difference(stage.names).union(
+            stage.names[i] for i in roles.zooms if op_traits.only_views_input(op)
+        )
     elif isinstance(node, Apply) and isinstance(stage := node.stage, Rename):
         # An old name may belong to another input of a zip by now.
         names = names.difference(stage.new_names).union(old for old, new in stage.new_names.items() if new in names)

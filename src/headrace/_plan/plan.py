@@ -4,17 +4,17 @@ import hashlib
 from collections.abc import Sequence
 from functools import cached_property
 
-from headrace._errors import require_columns
+from headrace._core.errors import require_columns
 from headrace._plan import passes
 from headrace._plan.batching import Batching
-from headrace._plan.cached import Cache
+from headrace._plan.cache_node import Cache
 from headrace._plan.devices import DeviceWork, Moved, moved_to_device
 from headrace._plan.grouped import Grouped
 from headrace._plan.members import MadeOfMembers
 from headrace._plan.nodes import Apply, Node, Read, Reorder
 from headrace._plan.stages import Select
 from headrace._plan.streamed import ReadStream, stream_of
-from headrace._storage.load import Load
+from headrace._storage.demand import CacheDemand
 
 
 class Plan:
@@ -26,7 +26,7 @@ class Plan:
         device: DeviceWork = DeviceWork.NOTHING,
     ) -> None:
         self.chain, self.batching = chain, batching
-        self._numbered = root = passes.number(chain)
+        self.numbered = root = passes.number(chain)
         # A function on batches may use any column, and make new ones.
         if columns and not (batching and batching.calls_functions):
             require_columns(columns, columns if root.schema is None else root.schema)
@@ -43,15 +43,15 @@ class Plan:
     @cached_property
     def fingerprint(self) -> str:
         """Of the sources and the order. Transforms are left out, so a run may change them when it resumes."""
-        return hashlib.sha256(_identity(self._numbered).encode()).hexdigest()[:32]
+        return hashlib.sha256(_identity(self.numbered).encode()).hexdigest()[:32]
 
     @cached_property
-    def load(self) -> Load:
-        return self.root.load()
+    def cache_demand(self) -> CacheDemand:
+        return self.root.cache_demand()
 
     @cached_property
     def description(self) -> str:
-        return _describe(self._numbered)
+        return _describe(self.numbered)
 
 
 def _identity(node: Node) -> str:

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from headrace._columns import samples_from
+from headrace._core.columns import samples_from
 from headrace._order.request import request_for
 from headrace._plan import passes
-from headrace._plan.cached import Cache
+from headrace._plan.cache_node import Cache
 from headrace._plan.nodes import Apply, Node
 from headrace._plan.transform import Transform
 

@@ -6,14 +6,15 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from headrace._errors import RowError
-from headrace._memory import Memory
+from headrace._core.errors import RowError
+from headrace._core.memory import Memory
+from headrace._core.schema import Feature, is_numeric
+from headrace._ops import op_traits
+from headrace._ops.inputs import is_image_shape
+from headrace._ops.op import Chunk, Op
+from headrace._ops.pixels import Pixels
+from headrace._ops.roles import Image, Roles
 from headrace._order.request import request_for
-from headrace._schema import Feature, is_numeric
-from headrace.transforms._inputs import is_image_shape
-from headrace.transforms._op import Chunk, Op
-from headrace.transforms._pixels import Pixels
-from headrace.transforms._roles import Image, Roles
 
 # Where a size is unknown. It is large enough that no usual crop needs padding.
 _SIDE = 4096
@@ -45,7 +46,7 @@ def rehearsed(steps: Iterable[tuple[Op, Feature]]) -> Rehearsal:
     recipe: list[Op] = []
     pixels = None
     for op, feature in steps:
-        before = None if op._fuses_as in ("decode", "view") else pixels
+        before = None if op_traits.fuses_as(op) in ("decode", "view") else pixels
         pixels = _noted(op, feature, before)
         if before is None or pixels is None:
             recipe = []
@@ -58,16 +59,22 @@ def rehearsed(steps: Iterable[tuple[Op, Feature]]) -> Rehearsal:
 
 def _noted(op: Op, feature: Feature, pixels: Pixels | None) -> Pixels | None:
     """None if the op needs its images rendered."""
-    if op._fuses_as in ("decode", "view"):
+    if op_traits.fuses_as(op) in ("decode", "view"):
         blank = _blank(op.output(feature))
-        return replace(blank, source=blank.source._replace(mode=0)) if blank and op._fuses_as == "decode" else blank
-    if op._fuses_as in ("python", "array", "erase") or (op._fuses_as == "choice" and not op._can_skip_rows([feature])):
+        return (
+            replace(blank, source=blank.source._replace(mode=0))
+            if blank and op_traits.fuses_as(op) == "decode"
+            else blank
+        )
+    if op_traits.fuses_as(op) in ("python", "array", "erase") or (
+        op_traits.fuses_as(op) == "choice" and not op_traits.can_skip_rows(op, [feature])
+    ):
         return None
     if (pixels := pixels or _blank(feature)) is None:
         return None
     request = request_for(np.arange(1))._replace(memory=_NO_MEMORY)
     try:
-        (result,) = op._run([pixels], Chunk(request, ("",), (feature,), _ONE_IMAGE, request.places))
+        (result,) = op_traits.run(op, [pixels], Chunk(request, ("",), (feature,), _ONE_IMAGE, request.final_positions))
     except (_WouldRender, RowError):
         return None
     return result if isinstance(result, Pixels) else None

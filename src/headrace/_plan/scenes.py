@@ -4,15 +4,16 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
-from headrace._plan.derived import Filtered
+from headrace._ops.motion import moves_pixels
+from headrace._ops.op import BuiltInOp, Op
+from headrace._ops.roles import Boxes, Follower, Image, Mask
+from headrace._ops.step import Step
 from headrace._plan.episodes import SIDES, Episodes
 from headrace._plan.nodes import Apply, Node
 from headrace._plan.stages import Map, MapRows, Rename, Select
 from headrace._plan.streamed import ReadStream
-from headrace._plan.transform import Step, Transform
-from headrace.transforms._motion import moves_pixels
-from headrace.transforms._op import BuiltInOp, Op
-from headrace.transforms._roles import Boxes, Follower, Image, Mask
+from headrace._plan.transform import Transform
+from headrace._plan.unindexed import Filtered
 
 Declared: TypeAlias = Image | Mask | Boxes
 Scene: TypeAlias = dict[str, Declared]
@@ -52,7 +53,7 @@ class Scenes:
 
         def new_role(role: Declared) -> Declared:
             if isinstance(role, Boxes):
-                return role._with_columns(new_names(role.follow), new_names(role.unrelated))
+                return role.with_columns(new_names(role.follow), new_names(role.unrelated))
             return role
 
         each = [
@@ -127,7 +128,7 @@ def _after_step(scenes: Scenes, names: tuple[str, ...], step: Step) -> Scenes:
         scene: Scene = {}
         for name, role in zip(names, step.roles.each, strict=True):
             if not isinstance(role, Follower):
-                scene[name] = role._with_trusted_units() if moves and isinstance(role, Boxes) else role
+                scene[name] = role.with_trusted_units() if moves and isinstance(role, Boxes) else role
         return scenes.with_scene(scene)
     if moves:
         return replace(scenes, early_moves=(*scenes.early_moves, EarlyMove(frozenset(names), step.op)))

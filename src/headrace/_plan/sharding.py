@@ -1,15 +1,15 @@
 """Finds the `shard` of a chain, with which a program divides the data among its machines by itself."""
 
 from headrace._order.selection import Shard
-from headrace._plan.cached import Cache
-from headrace._plan.derived import Derived
+from headrace._plan.cache_node import Cache
 from headrace._plan.nodes import Apply, Node, Reorder
 from headrace._plan.streamed import stream_of
+from headrace._plan.unindexed import UnindexedStream
 
 
 def first_shards(chain: Node) -> list[tuple[Node, Shard]]:
     """Each `shard` that follows no other, with the chain that it cuts."""
-    if isinstance(stream := stream_of(chain), Derived):
+    if isinstance(stream := stream_of(chain), UnindexedStream):
         return first_shards(stream.upstream)
     earlier = [found for below in chain.inputs for found in first_shards(below)]
     if not earlier and isinstance(chain, Reorder) and isinstance(chain.order, Shard):

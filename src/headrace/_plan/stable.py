@@ -3,7 +3,7 @@
 from types import UnionType
 
 from headrace._order.shuffle import Shuffle
-from headrace._plan.cached import Cache
+from headrace._plan.cache_node import Cache
 from headrace._plan.combining import Zip
 from headrace._plan.grouped import Grouped
 from headrace._plan.nodes import Apply, Node, Reorder

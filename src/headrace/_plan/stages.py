@@ -7,14 +7,14 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from headrace._columns import Column, Columns, RaggedRow, columns_from, copy_of, detached, samples_from
-from headrace._errors import RowError, require_columns
+from headrace._core.columns import Column, Columns, RaggedRow, columns_from, copy_of, detached, samples_from
+from headrace._core.errors import RowError, require_columns
+from headrace._core.schema import UNKNOWN, Feature, Schema, conformed, is_numeric, is_ragged
+from headrace._ops.op import name_of, takes_rng
 from headrace._order.keys import Purpose, generators
 from headrace._order.request import Request
 from headrace._plan.collation import collate
-from headrace._schema import UNKNOWN, Feature, Schema, conformed, is_numeric, is_ragged
 from headrace._users_code.calling import UsersCode, calling
-from headrace.transforms._op import name_of, takes_rng
 
 Wanted: TypeAlias = frozenset[str] | None
 """The columns that something further down the chain uses. None means all."""

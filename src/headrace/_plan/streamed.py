@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from headrace._columns import Columns, column_from, columns_from, is_numbers, take
-from headrace._errors import Origin
+from headrace._core.columns import Columns, column_from, columns_from, is_numbers, take
+from headrace._core.errors import Origin
+from headrace._core.ragged import Ragged
+from headrace._core.schema import Schema
 from headrace._order.request import Request
 from headrace._plan.nodes import Node
-from headrace._ragged import Ragged
-from headrace._schema import Schema
 from headrace._sources.stream import Stream
 
 

@@ -2,32 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-from headrace._columns import Columns
-from headrace._errors import blaming_column, require_columns
+from headrace._core.columns import Columns
+from headrace._core.errors import blaming_column, require_columns
+from headrace._core.schema import UNKNOWN, Feature, Schema
+from headrace._ops import op_traits
+from headrace._ops.op import Chunk, Op, Pending, rendered
+from headrace._ops.pixels import Pixels
+from headrace._ops.read_file import ReadFile
+from headrace._ops.roles import Image, Roles
+from headrace._ops.step import ConcurrentStep, Step
+from headrace._ops.torchvision import Torchvision
+from headrace._ops.wrapping import Concurrently, as_op, outputs_of
 from headrace._order.keys import Purpose
 from headrace._order.request import Request
 from headrace._plan.stages import Stage, Wanted
-from headrace._schema import UNKNOWN, Feature, Schema
 from headrace._users_code.calling import UsersCode
-from headrace.transforms._op import Chunk, Op, Pending, settle
-from headrace.transforms._pixels import Pixels
-from headrace.transforms._read_file import ReadFile
-from headrace.transforms._roles import Image, Roles
-from headrace.transforms._torchvision import Torchvision
-from headrace.transforms._wrapping import Concurrently, as_op, outputs_of
-
-
-class Step(NamedTuple):
-    op: Op
-    inputs: tuple[Feature, ...]
-    roles: Roles
-    ordinal: int | None = None
-
-
-class ConcurrentStep(Step):
-    """Users' code in its op was declared safe on several threads."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +54,7 @@ class Transform(Stage):
         return {**known, **dict(zip(self.names, self.results, strict=True))}
 
     def numbered(self, ordinals: Iterator[int]) -> Self:
-        steps = (step._replace(ordinal=next(ordinals)) if step.op._is_random else step for step in self.steps)
+        steps = (step._replace(ordinal=next(ordinals)) if op_traits.is_random(step.op) else step for step in self.steps)
         return replace(self, steps=tuple(steps))
 
     def with_seeds_for_torch(self, ordinals: Iterator[int]) -> Self:
@@ -82,10 +73,10 @@ class Transform(Stage):
             op = step.op
             images = [name for name, role in zip(self.names, step.roles.each, strict=True) if isinstance(role, Image)]
             ahead = tuple(name for name in images if name in resized)
-            steps.append(step if op._drafted is None else step._replace(op=op._drafting(ahead)))
-            kept = {"resize": images, "crop and resize": images, "crop": ahead}.get(op._fuses_as, ())
+            steps.append(step if op_traits.drafted(op) is None else step._replace(op=op_traits.drafting(op, ahead)))
+            kept = {"resize": images, "crop and resize": images, "crop": ahead}.get(op_traits.fuses_as(op), ())
             resized = resized.difference(self.names).union(kept)
-        if self.drafts_are_final or all(step.op._drafted is None for step in steps):
+        if self.drafts_are_final or all(op_traits.drafted(step.op) is None for step in steps):
             return self, resized
         return replace(self, steps=tuple(reversed(steps)), drafts_are_final=final), resized
 
@@ -108,14 +99,14 @@ class Transform(Stage):
         pending: list[Pending] = [columns[name] for name in self.names]
         for step in self.steps:
             op, inputs, roles, ordinal = step
-            keys = request.places[:0] if ordinal is None else request.keys(Purpose.AUGMENT, ordinal)
-            pending = op._run(
-                pending, Chunk(request, self.names, inputs, roles, keys, None, type(step) is ConcurrentStep)
+            keys = request.final_positions[:0] if ordinal is None else request.keys(Purpose.AUGMENT, ordinal)
+            pending = op_traits.run(
+                op, pending, Chunk(request, self.names, inputs, roles, keys, None, type(step) is ConcurrentStep)
             )
         transformed: dict[str, Any] = dict(columns)  # Some columns stay `Pixels` until a later stage.
         for name, column in zip(self.names, pending, strict=True):
             with blaming_column(name):
-                transformed[name] = column if self._hands_on(name, column) else settle(column)
+                transformed[name] = column if self._hands_on(name, column) else rendered(column)
         return transformed
 
     def _hands_on(self, name: str, column: Pending) -> bool:
@@ -128,16 +119,16 @@ class Transform(Stage):
         """With the ops inside them."""
         ops = [step.op for step in self.steps]
         for op in ops:
-            ops += op._inner_ops()
+            ops += op_traits.inner_ops(op)
         return ops
 
     @property
     def users_code(self) -> list[UsersCode]:
-        return [code for step in self.steps for code in step.op._users_code(type(step) is ConcurrentStep)]
+        return [code for step in self.steps for code in op_traits.users_code(step.op, type(step) is ConcurrentStep)]
 
     @property
     def random_part(self) -> object:
-        return next((op for op in self.ops if op._is_random or (isinstance(op, Torchvision) and op._may_draw)), None)
+        return next((op for op in self.ops if op_traits.may_draw(op)), None)
 
     @property
     def reads_files(self) -> bool:
@@ -149,7 +140,7 @@ class Transform(Stage):
         for cut, (op, inputs, roles, _) in enumerate(self.steps):
             if isinstance(op, ReadFile):
                 values = Transform(self.names, self.steps[:cut], inputs).run(columns, None, request)
-                files += [(self.names[index], op._paths(values[self.names[index]])) for index in roles.zooms]
+                files += [(self.names[index], op_traits.paths(op, values[self.names[index]])) for index in roles.zooms]
         return files
 
     def __str__(self) -> str:

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
-from headrace._plan.derived import Derived
+from headrace._ops import op_traits
+from headrace._ops.step import ConcurrentStep
 from headrace._plan.nodes import Apply, Node, Read
 from headrace._plan.plan import Plan
-from headrace._plan.transform import ConcurrentStep, Transform
+from headrace._plan.transform import Transform
+from headrace._plan.unindexed import UnindexedStream
 from headrace._sources.stream import Stream
 from headrace._users_code.calling import UsersCode
 
@@ -13,7 +15,7 @@ from headrace._users_code.calling import UsersCode
 def code_of(node: Node) -> list[UsersCode]:
     """That of the node itself, without its inputs."""
     if isinstance(node, Read):
-        return node.source._code if node.columns else []
+        return node.source.users_code if node.columns else []
     return node.stage.users_code if isinstance(node, Apply) else []
 
 
@@ -33,21 +35,21 @@ def runs_in_turns(plan: Plan) -> bool:
 
 def is_read_in_turns(stream: Stream | None, has_processes: bool) -> bool:
     """Whether reading it runs code in this process that takes turns."""
-    if not isinstance(stream, Derived):
+    if not isinstance(stream, UnindexedStream):
         return stream is not None and not stream.concurrent
     return takes_turns_here(stream.iterable._plan, has_processes)
 
 
 def takes_turns_here(plan: Plan, has_processes: bool) -> bool:
     """What follows a filter, a pack or a bucket with no index never goes to worker processes."""
-    stays_here = not has_processes or isinstance(plan.stream, Derived)
+    stays_here = not has_processes or isinstance(plan.stream, UnindexedStream)
     return (stays_here and runs_in_turns(plan)) or is_read_in_turns(plan.stream, has_processes)
 
 
 def names_taking_turns(plan: Plan) -> list[str]:
     """Also of the code before a filter, a pack or a bucket with no index."""
     names = [code.name for code in (*on_samples(plan), *on_batches(plan)) if not code.concurrent]
-    if isinstance(plan.stream, Derived):
+    if isinstance(plan.stream, UnindexedStream):
         return names_taking_turns(plan.stream.iterable._plan) + names
     return [str(plan.stream), *names] if plan.stream and not plan.stream.concurrent else names
 
@@ -83,7 +85,7 @@ def _code_and_work(plan: Plan) -> Iterator[UsersCode | None]:
     for node in plan.root.walk():
         if isinstance(node, Apply) and isinstance(node.stage, Transform):
             for step in node.stage.steps:
-                yield from step.op._users_code(isinstance(step, ConcurrentStep)) or work
+                yield from op_traits.users_code(step.op, isinstance(step, ConcurrentStep)) or work
         elif isinstance(node, Read):
             yield from code_of(node) or work
         else:

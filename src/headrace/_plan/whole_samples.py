@@ -1,13 +1,13 @@
 """Finds the samples that no batch could take while they can still be replaced or masked."""
 
-from headrace._columns import MISSING, Columns
-from headrace._errors import RowError
+from headrace._core.columns import MISSING, Columns
+from headrace._core.errors import RowError
+from headrace._core.schema import Schema
 from headrace._order.request import Request
 from headrace._plan.batching import Batching
 from headrace._plan.collation import require_numbers
 from headrace._plan.nodes import Apply, Node
 from headrace._plan.stages import Stage
-from headrace._schema import Schema
 
 
 def with_whole_samples(root: Node, batching: Batching | None) -> Node:

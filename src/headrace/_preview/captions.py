@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace._schema import kind_of
+from headrace._core.schema import kind_of
 
 _SOFT_CLASSES = 3
 _LISTED_VALUES = 8

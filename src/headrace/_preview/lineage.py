@@ -6,17 +6,19 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from headrace._core.schema import Feature
+from headrace._ops import op_traits
+from headrace._ops.op import BuiltInOp
+from headrace._ops.roles import Boxes, Follower, Image, Mask
+from headrace._ops.step import Step
 from headrace._plan.batching import Batching
-from headrace._plan.derived import Derived
 from headrace._plan.episodes import SIDES, Episodes
 from headrace._plan.nodes import Apply, Node
 from headrace._plan.stages import Map, MapRows, Rename, Select
 from headrace._plan.streamed import ReadStream
-from headrace._plan.transform import Step, Transform
-from headrace._schema import Feature
+from headrace._plan.transform import Transform
+from headrace._plan.unindexed import UnindexedStream
 from headrace.transforms import ChannelsFirst, DecodeImage, Normalize, ToDtype, Torchvision
-from headrace.transforms._op import BuiltInOp
-from headrace.transforms._roles import Boxes, Follower, Image, Mask
 
 _WHITE = {"uint8": 255.0, "uint16": 65535.0}
 
@@ -54,7 +56,7 @@ def lineage(node: Node, batching: Batching | None = None) -> Lineage:
 
 
 def _of_node(node: Node) -> Lineage:
-    if isinstance(node, ReadStream) and isinstance(node.stream, Derived):
+    if isinstance(node, ReadStream) and isinstance(node.stream, UnindexedStream):
         return _of_node(node.stream.upstream.inputs[0])
     if not node.inputs:
         return {"label": Traits(is_label=True)}
@@ -123,13 +125,13 @@ def _after_op(op: Any, feature: Feature, traits: Traits) -> Traits:
     if isinstance(op, DecodeImage):
         return Traits(traits.role or Image(), traits.partners)
     if isinstance(op, Normalize):
-        return _normalized(replace(traits, white=1.0) if stored_white else traits, op._mean, 1 / op._gain)
+        return _normalized(replace(traits, white=1.0) if stored_white else traits, *op_traits.mean_and_std(op))
     if isinstance(op, ToDtype):
-        return replace(traits, white=1.0) if op._scale and stored_white else traits
+        return replace(traits, white=1.0) if op_traits.scales(op) and stored_white else traits
     if isinstance(op, Torchvision):
-        for inner in _torchvision_steps(op._op):
+        for inner in _torchvision_steps(op_traits.wrapped(op)):
             traits = _normalized(traits, inner.mean, inner.std) if type(inner).__name__ == "Normalize" else traits
-    is_understood = isinstance(op, BuiltInOp) and not isinstance(op, Torchvision) and not op._inner_ops()
+    is_understood = isinstance(op, BuiltInOp) and not isinstance(op, Torchvision) and not op_traits.inner_ops(op)
     return traits if is_understood else replace(traits, white=None)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from headrace._memory import Array
+from headrace._core.memory import Array
 from headrace._preview.text import LINE_HEIGHT, width_of, write
 
 Colour = tuple[int, int, int]

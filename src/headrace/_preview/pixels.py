@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from headrace._memory import Array
+from headrace._core.memory import Array
+from headrace._core.schema import kind_of
+from headrace._ops.inputs import looks_channels_first
 from headrace._preview.encoded import UNREADABLE, is_image, open_image
 from headrace._preview.lineage import Traits
-from headrace._schema import kind_of
 from headrace._sources.sampling import spread
-from headrace.transforms._inputs import looks_channels_first
 
 LARGEST_SIDE = 384
 _SMALLEST_UNDECLARED_SIDE = 5  # Anything narrower is more likely boxes or points.

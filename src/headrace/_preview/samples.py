@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from headrace._columns import as_numpy
+from headrace._core.columns import as_numpy
+from headrace._core.memory import HEAP
+from headrace._core.ragged import Ragged
 from headrace._engine.producer import Output, Producer
 from headrace._engine.streaming import request_for_items
-from headrace._memory import HEAP
-from headrace._plan.derived import Derived
 from headrace._plan.plan import Plan
-from headrace._ragged import Ragged
+from headrace._plan.unindexed import UnindexedStream
 from headrace._sources.stream import Stream
 
 if TYPE_CHECKING:
-    from headrace._dataset import Dataset
+    from headrace._api.dataset import Dataset
 
 Sample: TypeAlias = dict[str, Any]
 
@@ -49,7 +49,7 @@ def _has_rows(value: Any) -> bool:
 
 
 def _rests_on_iterable(stream: Stream | None) -> bool:
-    while isinstance(stream, Derived):
+    while isinstance(stream, UnindexedStream):
         stream = stream._below
     return bool(stream and not stream.shards)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from PIL import Image
 
-from headrace._errors import require_columns, whole_number
+from headrace._core.errors import require_columns, whole_number
 from headrace._plan.episodes import SIDES, Episodes
 from headrace._preview.episodes import episode_rows, is_episode
 from headrace._preview.layout import Legend, Row, draw_sheet, in_grid
@@ -19,7 +19,7 @@ from headrace._storage.cache import written_whole
 from headrace._storage.paths import PathLike, absolute
 
 if TYPE_CHECKING:
-    from headrace._dataset import Dataset
+    from headrace._api.dataset import Dataset
 
 _MOST_SAMPLES = 256
 _SMALLEST_SIDE, _SMALLEST_EPISODE_SIDE = 128, 64

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace._memory import Array
+from headrace._core.memory import Array
+from headrace._core.schema import feature_of
+from headrace._ops.boxes import TO_CORNERS
+from headrace._ops.roles import Boxes, Image, Mask
 from headrace._preview.captions import is_small, label_lines, line_for, text_of
 from headrace._preview.encoded import UNREADABLE, open_image
 from headrace._preview.lineage import Lineage, Traits
 from headrace._preview.overlays import BoxOverlay, MaskOverlay
 from headrace._preview.pixels import Developer, Picture, blank, channels_last, frames_of
 from headrace._preview.samples import Sample
-from headrace._schema import feature_of
-from headrace.transforms._boxes import TO_CORNERS
-from headrace.transforms._roles import Boxes, Image, Mask
 
 _MOST_PANELS, _MOST_LINES = 6, 4
 _UNASKED_CAPTIONS = 2

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from headrace._columns import Columns, is_numbers, samples_from
-from headrace._memory import Array
-from headrace._ragged import Ragged
+from headrace._core.columns import Columns, is_numbers, samples_from
+from headrace._core.memory import Array
+from headrace._core.ragged import Ragged
+from headrace._core.schema import kind_of
 from headrace._sample_cache.values import value_bytes
-from headrace._schema import kind_of
 
 WHILE_FILLING = range(64, 64 + 256 * 4, 4)
 """With so many checks, code that is random for one sample in a hundred is found 99 times in a hundred."""

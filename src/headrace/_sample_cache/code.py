@@ -6,9 +6,10 @@ import functools
 import types
 from typing import Any
 
+from headrace._ops import op_traits
+from headrace._ops.op import Function
+from headrace._ops.torchvision import Torchvision
 from headrace._sample_cache.stored_names import stored_name
-from headrace.transforms._op import Function
-from headrace.transforms._torchvision import Torchvision
 
 _DEPTH = 6
 PLAIN = (type(None), bool, int, float, complex, str, bytes, enum.Enum)
@@ -43,7 +44,7 @@ def _parts_of(code: Any) -> list[Any]:
         settings = [*(code.__defaults__ or ()), *(code.__kwdefaults__ or {}).values(), *closed_over(code).values()]
         return [*text, *(value for value in settings if isinstance(value, (*PLAIN, tuple)))]
     if isinstance(code, Function | Torchvision):
-        return [code._function if isinstance(code, Function) else code._op]
+        return [op_traits.wrapped(code)]
     if type(code).__module__.startswith("torchvision."):
         public = (value for name, value in vars(code).items() if not name.startswith("_"))
         return [tuple(value) if isinstance(value, list) else value for value in public]

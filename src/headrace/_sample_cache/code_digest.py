@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from headrace._ops import op_traits
+from headrace._ops.op import Function
+from headrace._ops.torchvision import Torchvision
 from headrace._sample_cache.code import PLAIN, closed_over
 from headrace._sample_cache.settings import is_ours, names_in, settings_of, writes_into
 from headrace._sample_cache.stored_names import stored_name
 from headrace._sample_cache.values import native_bytes
-from headrace.transforms._op import Function
-from headrace.transforms._torchvision import Torchvision
 
 _DEPTH = 16
 _METHODS = ("__init__", "__call__", "forward", "transform", "apply")
@@ -64,9 +65,9 @@ def _parts_of(value: Any) -> Iterable[Any]:
     if isinstance(value, types.FunctionType):
         return value.__code__, value.__defaults__, value.__kwdefaults__, _held(value), _neighbours_called(value)
     if isinstance(value, Function):
-        return [value._function]
+        return [op_traits.wrapped(value)]
     if isinstance(value, Torchvision):
-        return [value._op]
+        return [op_traits.wrapped(value)]
     found = (getattr(type(value), name, None) for name in _METHODS)
     methods = [method for method in found if isinstance(method, types.FunctionType) and not is_ours(method)]
     return *methods, settings_of(value, [method for method in methods if method.__name__ != "__init__"])

@@ -16,8 +16,8 @@ from pathlib import Path
 import numpy as np
 
 from headrace import _native
-from headrace._blobs import Blobs, bytes_of
-from headrace._memory import Array
+from headrace._core.blobs import Blobs, bytes_of
+from headrace._core.memory import Array
 from headrace._storage import privacy, seals
 from headrace._storage.cache import building, written_whole
 

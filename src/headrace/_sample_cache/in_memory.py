@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from headrace._blobs import Blobs
-from headrace._machine import free_address_space, memory_state, ranks_on_node
-from headrace._memory import Array, Memory
+from headrace._core.blobs import Blobs
+from headrace._core.machine import free_address_space, memory_state, ranks_on_node
+from headrace._core.memory import Array, Memory
 from headrace._sample_cache.records import Encoded
 from headrace._sample_cache.store import Store, rows_that_fit
 

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from headrace import _native
-from headrace._blobs import Blobs
-from headrace._errors import RowError
-from headrace._memory import Array, Memory
+from headrace._core.blobs import Blobs
+from headrace._core.errors import RowError
+from headrace._core.memory import Array, Memory
 from headrace._sample_cache.file import CacheFile, Writer
 from headrace._sample_cache.records import HEADER, LENT_BYTES, Encoded, Field, Layout, checked_lengths, headers_at
 from headrace._sample_cache.store import NOTHING_FOUND, Found, Store, rows_that_fit

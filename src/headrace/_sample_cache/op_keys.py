@@ -3,11 +3,12 @@
 import inspect
 from typing import Any
 
+from headrace._ops import op_traits
+from headrace._ops.op import BuiltInOp, Function, Op
+from headrace._ops.roles import Boxes, Image, Mask, Role, Roles
+from headrace._ops.torchvision import Torchvision
 from headrace._sample_cache.code import visible_parts
 from headrace._sample_cache.stored_names import BUILT_IN_OPS, stored_class_name, stored_name
-from headrace.transforms._op import BuiltInOp, Function, Op
-from headrace.transforms._roles import Boxes, Image, Mask, Role, Roles
-from headrace.transforms._torchvision import Torchvision
 
 # An argument that is left out stands for the default below. Any other default is written into the key.
 _UNWRITTEN_DEFAULTS: dict[str, dict[str, Any]] = {
@@ -32,7 +33,7 @@ def is_built_in(op: Op) -> bool:
 def op_key(op: Op) -> str:
     call = _call(op) + _version(op) + _defaults(op)
     if is_built_in(op):
-        return f"{call}{op._drafted or ''}"
+        return f"{call}{op_traits.drafted(op) or ''}"
     return call + visible_parts(op)
 
 
@@ -40,10 +41,10 @@ def _call(op: Op) -> str:
     if _has_users_repr(op):  # It may show settings that nothing else does.
         return repr(op)
     if isinstance(op, Function):
-        return stored_name(op._function)
+        return stored_name(op_traits.wrapped(op))
     if isinstance(op, Torchvision):
-        return f"Torchvision({stored_class_name(type(op._op))})"
-    arguments = op._call if isinstance(op, BuiltInOp) else []
+        return f"Torchvision({stored_class_name(type(op_traits.wrapped(op)))})"
+    arguments = op_traits.arguments_as_typed(op) if isinstance(op, BuiltInOp) else []
     return f"{stored_class_name(type(op))}({', '.join(arguments)})"
 
 

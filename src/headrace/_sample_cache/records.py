@@ -11,12 +11,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from headrace import _native
-from headrace._blobs import Blobs
-from headrace._columns import Column, Columns, RaggedRow, is_numbers
-from headrace._memory import Array, Memory
-from headrace._ragged import Ragged, offsets_from
+from headrace._core.blobs import Blobs
+from headrace._core.columns import Column, Columns, RaggedRow, is_numbers
+from headrace._core.memory import Array, Memory
+from headrace._core.ragged import Ragged, offsets_from
+from headrace._core.schema import as_dtype
 from headrace._sample_cache.values import native_bytes, value_bytes, value_from
-from headrace._schema import as_dtype
 
 HEADER = np.dtype([("checksum", "<u4"), ("stamp", "<u4"), ("layout", "<i8")])
 _SIZE = np.dtype("<u4")

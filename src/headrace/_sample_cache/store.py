@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from headrace._columns import Columns, in_groups
-from headrace._memory import Array, Memory
+from headrace._core.columns import Columns, in_groups
+from headrace._core.memory import Array, Memory
 from headrace._sample_cache.records import Encoded, Layout, decode, encode, headers_at
 
 

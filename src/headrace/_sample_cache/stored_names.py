@@ -3,12 +3,12 @@
 from typing import Any, NamedTuple
 
 import headrace.transforms as T
-from headrace._errors import ReadError, RecordError
-from headrace._ragged import Ragged
-from headrace._schema import Feature
-from headrace.transforms._op import Function
-from headrace.transforms._renumbering import Renumber
-from headrace.transforms._roles import Boxes, Follower, Image, Mask
+from headrace._core.errors import ReadError, RecordError
+from headrace._core.ragged import Ragged
+from headrace._core.schema import Feature
+from headrace._ops.op import Function
+from headrace._ops.renumbering import Renumber
+from headrace._ops.roles import Boxes, Follower, Image, Mask
 
 
 class StoredOp(NamedTuple):

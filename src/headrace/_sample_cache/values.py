@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from headrace._blobs import bytes_of
-from headrace._columns import MISSING, RaggedRow, is_numbers
-from headrace._memory import Array
-from headrace._ragged import Ragged
-from headrace._schema import as_dtype
+from headrace._core.blobs import bytes_of
+from headrace._core.columns import MISSING, RaggedRow, is_numbers
+from headrace._core.memory import Array
+from headrace._core.ragged import Ragged
+from headrace._core.schema import as_dtype
 
 _DATES: dict[str, Any] = {"date": datetime.date, "time": datetime.time, "datetime": datetime.datetime}
 _SEQUENCES = {"list": list, "tuple": tuple}

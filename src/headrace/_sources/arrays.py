@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from headrace._columns import Column, Columns, copy_of, exact_array, is_numbers, take
-from headrace._errors import blaming_column
+from headrace._core.columns import Column, Columns, copy_of, exact_array, is_numbers, take
+from headrace._core.errors import blaming_column
+from headrace._core.ragged import Ragged
+from headrace._core.schema import Feature, feature_of_ragged
 from headrace._order.request import Request
-from headrace._ragged import Ragged
-from headrace._schema import Feature, feature_of_ragged
 from headrace._sources.sampling import digest, feature_for, spread
-from headrace._sources.source import BuiltInSource
+from headrace._sources.source import IndexedSource
 
 _FINGERPRINTED_ROWS = 256
 
 
-class ArraySource(BuiltInSource):
+class ArraySource(IndexedSource):
     def __init__(self, arrays: Mapping[str, Any]) -> None:
         if not isinstance(arrays, Mapping) or not arrays:
             raise TypeError("from_arrays takes a mapping of column names to their data, such as {'x': ...}.")
@@ -38,7 +38,7 @@ class ArraySource(BuiltInSource):
     def __str__(self) -> str:
         return f"from_arrays({', '.join(self._columns)})"
 
-    def _fetch(self, request: Request, columns: Sequence[str]) -> Columns:
+    def fetch(self, request: Request, columns: Sequence[str]) -> Columns:
         return {name: self._fetch_column(name, request) for name in columns}
 
     def _fetch_column(self, name: str, request: Request) -> Column:

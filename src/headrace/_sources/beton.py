@@ -10,21 +10,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from headrace import _native
-from headrace._blobs import Blobs
-from headrace._columns import Column, Columns, take
-from headrace._errors import Origin, RowError, blaming_column
-from headrace._memory import Array
+from headrace._core.blobs import Blobs
+from headrace._core.columns import Column, Columns, take
+from headrace._core.errors import Origin, RowError, blaming_column
+from headrace._core.memory import Array
+from headrace._core.progress import Progress
+from headrace._core.schema import Feature
 from headrace._order.request import Request
-from headrace._progress import Progress
-from headrace._schema import Feature
 from headrace._sources.inflating import inflated_copy, size_up_to
 from headrace._sources.sampling import digest
 from headrace._sources.shapes import is_within_limits
-from headrace._sources.source import BuiltInSource
+from headrace._sources.source import IndexedSource
 from headrace._storage.compression import DamagedStream, looks_compressed
+from headrace._storage.demand import CacheDemand
 from headrace._storage.file import File
 from headrace._storage.files import Files
-from headrace._storage.load import Load
 from headrace._storage.sequential import head_of, inflated_head_of
 from headrace._storage.whole_files import MAX_FILE_BYTES
 
@@ -82,7 +82,7 @@ def _require_an_end(file: File, head: bytes, pieces: Iterator[bytes]) -> None:
         raise ValueError(f"{file} does not end where its header says, so it is truncated or damaged.")
 
 
-class BetonSource(BuiltInSource):
+class BetonSource(IndexedSource):
     def __init__(self, file: File) -> None:
         self._file, self._plain = file, _plain_version(file)
         self._files = Files([self._plain], 0)
@@ -153,32 +153,34 @@ class BetonSource(BuiltInSource):
     def __str__(self) -> str:
         return f"read_beton({self._file.name})"
 
-    def _origin(self, record: int) -> Origin:
+    def origin(self, record: int) -> Origin:
         return Origin(str(self), record, str(self._file))
 
-    def _cache_key(self) -> str:
-        return f"{super()._cache_key()} {tuple(self._file.stamp())}"
+    def cache_key(self) -> str:
+        return f"{super().cache_key()} {tuple(self._file.stamp())}"
 
-    def _stamps(self, request: Request, columns: Sequence[str]) -> Array:
+    def stamps(self, request: Request, columns: Sequence[str]) -> Array:
         return request.positions
 
     def _paged(self, columns: Sequence[str]) -> list[_Field]:
         return [self._fields[name] for name in columns if self._fields[name].kind not in (_FLOAT, _INT)]
 
-    def _load(self, columns: Sequence[str]) -> Load:
-        return self._files.load if self._paged(columns) else Load()
+    def cache_demand(self, columns: Sequence[str]) -> CacheDemand:
+        return self._files.cache_demand if self._paged(columns) else CacheDemand()
 
     def _are_inside(self, spans: Array) -> Array:
         pointers, sizes = spans["pointer"], spans["size"]
         return (pointers >= 0) & (sizes >= 0) & (sizes <= MAX_FILE_BYTES) & (pointers <= self._plain.size - sizes)
 
-    def _foresee(self, request: Request, columns: Sequence[str], fits: bool) -> None:
+    def start_downloads(self, request: Request, columns: Sequence[str], fits: bool) -> None:
         if not self._files.is_all_here and (fields := self._paged(columns)):
             spans = np.column_stack([field.values[request.positions] for field in fields]).ravel()
             spans = spans[self._are_inside(spans)]
-            self._files.foresee(np.zeros(len(spans), np.int64), spans["pointer"], spans["size"], request.stopped, fits)
+            self._files.start_downloads(
+                np.zeros(len(spans), np.int64), spans["pointer"], spans["size"], request.stopped, fits
+            )
 
-    def _fetch(self, request: Request, columns: Sequence[str]) -> Columns:
+    def fetch(self, request: Request, columns: Sequence[str]) -> Columns:
         fetched = {}
         for name in columns:
             with blaming_column(name):

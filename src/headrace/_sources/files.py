@@ -11,20 +11,20 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from headrace._blobs import Blobs
-from headrace._columns import Columns
-from headrace._errors import Origin, blaming_column, require_columns
-from headrace._memory import Array
+from headrace._core.blobs import Blobs
+from headrace._core.columns import Columns
+from headrace._core.errors import Origin, blaming_column, require_columns
+from headrace._core.memory import Array
+from headrace._core.progress import Progress
+from headrace._core.schema import Feature
 from headrace._order.keys import fold
 from headrace._order.request import Request
-from headrace._progress import Progress
-from headrace._schema import Feature
 from headrace._sources.sampling import digest, spread
-from headrace._sources.source import BuiltInSource
+from headrace._sources.source import IndexedSource
 from headrace._storage import urls
+from headrace._storage.demand import CacheDemand
 from headrace._storage.finding import Storage, located, with_braces_expanded
 from headrace._storage.listing import given_files
-from headrace._storage.load import Load
 from headrace._storage.names import is_marker
 from headrace._storage.paths import PathLike, Paths, split_root
 from headrace._storage.pointers import refuse_pointers
@@ -40,7 +40,7 @@ _NAMED_ORPHANS = 5
 _READ_ME = re.compile(r"(readme|licen[cs]e)(\.(txt|md|rst|html))?", re.IGNORECASE)
 
 
-class FilesSource(BuiltInSource):
+class FilesSource(IndexedSource):
     """Keeps each column's paths in one flat array, below a root. Records are in the first column's order."""
 
     def __init__(
@@ -105,29 +105,31 @@ class FilesSource(BuiltInSource):
     def _paths(self, name: str, ids: Array) -> list[str]:
         return [self._roots[name] + os.fsdecode(path) for path in self._names[name][ids]]
 
-    def _origins(self, record: int, column: str | None) -> list[Origin]:
+    def origins(self, record: int, column: str | None) -> list[Origin]:
         """All partners, since a function may have moved values between columns. The likeliest is first."""
         names = sorted(self._names, key=lambda name: name != column)
         return [Origin(str(self), record, urls.shown(self._paths(name, np.array([record]))[0])) for name in names]
 
-    def _cache_key(self) -> str:
+    def cache_key(self) -> str:
         """Without the fingerprint, which has files' sizes: stamps tell which ones changed."""
         firsts = [self._paths(name, np.array([0]))[0] for name in self._names]
         return f"read_files {firsts} {self.length} {list(self.schema)}"
 
-    def _stamps(self, request: Request, columns: Sequence[str]) -> Array:
+    def stamps(self, request: Request, columns: Sequence[str]) -> Array:
         ids = request.positions
         return reduce(fold, (files.stamps(ids, self._paths(name, ids)) for name, files in self._files.items()))
 
-    def _load(self, columns: Sequence[str]) -> Load:
-        return reduce(Load.plus, (self._files[name].load for name in columns if name in self._files), Load())
+    def cache_demand(self, columns: Sequence[str]) -> CacheDemand:
+        return reduce(
+            CacheDemand.plus, (self._files[name].cache_demand for name in columns if name in self._files), CacheDemand()
+        )
 
-    def _foresee(self, request: Request, columns: Sequence[str], fits: bool) -> None:
+    def start_downloads(self, request: Request, columns: Sequence[str], fits: bool) -> None:
         for name in columns:
-            if self._load([name]).size:
-                self._files[name].foresee(request, self._paths(name, request.positions))
+            if self.cache_demand([name]).size:
+                self._files[name].start_downloads(request, self._paths(name, request.positions))
 
-    def _fetch(self, request: Request, columns: Sequence[str]) -> Columns:
+    def fetch(self, request: Request, columns: Sequence[str]) -> Columns:
         fetched: Columns = {}
         for name in columns:
             paths = self._paths(self._path_columns.get(name, name), request.positions)

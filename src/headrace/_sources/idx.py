@@ -8,22 +8,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace._blobs import Blobs
-from headrace._columns import Columns
-from headrace._errors import Origin, blaming_column
-from headrace._memory import Array
+from headrace._core.blobs import Blobs
+from headrace._core.columns import Columns
+from headrace._core.errors import Origin, blaming_column
+from headrace._core.memory import Array
+from headrace._core.progress import Progress
+from headrace._core.schema import Feature
 from headrace._order.request import Request, request_for
-from headrace._progress import Progress
-from headrace._schema import Feature
 from headrace._sources.inflating import inflated_copy, size_up_to
 from headrace._sources.sampling import digest, spread
 from headrace._sources.shapes import MAX_RANK, is_within_limits
-from headrace._sources.source import BuiltInSource
+from headrace._sources.source import IndexedSource
 from headrace._storage.compression import DamagedStream, looks_compressed
+from headrace._storage.demand import CacheDemand
 from headrace._storage.file import File
 from headrace._storage.files import Files
 from headrace._storage.finding import Storage, located
-from headrace._storage.load import Load
 from headrace._storage.paths import PathLike
 from headrace._storage.sequential import head_of, inflated_head_of
 
@@ -48,7 +48,7 @@ class Header(NamedTuple):
         return self.data_start + self.shape[0] * self.row_bytes
 
 
-class IdxSource(BuiltInSource):
+class IdxSource(IndexedSource):
     def __init__(self, paths: Mapping[str, PathLike], storage: Storage) -> None:
         if not isinstance(paths, Mapping) or not paths:
             raise TypeError("read_idx takes a mapping of column names to files, such as {'image': path}.")
@@ -70,19 +70,19 @@ class IdxSource(BuiltInSource):
     def __str__(self) -> str:
         return f"read_idx({', '.join(file.name for file in self._given.values())})"
 
-    def _origin(self, record: int) -> Origin:
+    def origin(self, record: int) -> Origin:
         return Origin(str(self), record, " and ".join(map(str, self._given.values())))
 
-    def _load(self, columns: Sequence[str]) -> Load:
-        return reduce(Load.plus, (self._files[name].load for name in columns), Load())
+    def cache_demand(self, columns: Sequence[str]) -> CacheDemand:
+        return reduce(CacheDemand.plus, (self._files[name].cache_demand for name in columns), CacheDemand())
 
-    def _foresee(self, request: Request, columns: Sequence[str], fits: bool) -> None:
+    def start_downloads(self, request: Request, columns: Sequence[str], fits: bool) -> None:
         for name in columns:
             header, ids = self._headers[name], request.positions
             offsets, lengths = header.data_start + ids * header.row_bytes, np.full(len(ids), header.row_bytes)
-            self._files[name].foresee(np.zeros_like(ids), offsets, lengths, request.stopped, fits)
+            self._files[name].start_downloads(np.zeros_like(ids), offsets, lengths, request.stopped, fits)
 
-    def _fetch(self, request: Request, columns: Sequence[str]) -> Columns:
+    def fetch(self, request: Request, columns: Sequence[str]) -> Columns:
         return {name: self._fetch_column(name, request) for name in columns}
 
     def _fetch_column(self, name: str, request: Request) -> Array:

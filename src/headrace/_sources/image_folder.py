@@ -10,21 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from headrace._blobs import Blobs
-from headrace._columns import Columns
-from headrace._errors import Origin, blaming_column
-from headrace._memory import Array
+from headrace._core.blobs import Blobs
+from headrace._core.columns import Columns
+from headrace._core.errors import Origin, blaming_column
+from headrace._core.memory import Array
+from headrace._core.progress import Progress
+from headrace._core.ragged import offsets_from
+from headrace._core.schema import Feature
 from headrace._order.request import Request
-from headrace._progress import Progress
-from headrace._ragged import offsets_from
-from headrace._schema import Feature
 from headrace._sources.image_layout import Group, ImageLayout
 from headrace._sources.image_metadata import MetadataSource, metadata_columns
 from headrace._sources.sampling import digest, spread
-from headrace._sources.source import BuiltInSource
+from headrace._sources.source import IndexedSource
+from headrace._storage.demand import CacheDemand
 from headrace._storage.file import File
 from headrace._storage.finding import Storage, located
-from headrace._storage.load import Load
 from headrace._storage.names import IMAGE_SUFFIXES
 from headrace._storage.paths import PathLike
 from headrace._storage.pointers import refuse_pointers
@@ -36,7 +36,7 @@ _FINGERPRINTED_NAMES = 1024
 _FINGERPRINTED_SIZES = 16
 
 
-class ImageFolderSource(BuiltInSource):
+class ImageFolderSource(IndexedSource):
     """Keeps each file's name once, in a flat array, and each folder's path and label once."""
 
     def __init__(
@@ -103,22 +103,22 @@ class ImageFolderSource(BuiltInSource):
         first = self._paths(np.array([0]))[0]
         return f"read_images({first.removeprefix(self._root).lstrip('/')}, ...)"
 
-    def _origin(self, record: int) -> Origin:
+    def origin(self, record: int) -> Origin:
         return Origin(str(self), record, self._paths(np.array([record]))[0])
 
-    def _cache_key(self) -> str:
+    def cache_key(self) -> str:
         """Without the fingerprint, which has files' sizes: stamps tell which ones changed."""
         return " ".join([f"read_images {self._root} {self.length} {self.classes}", *self._choices])
 
-    def _stamps(self, request: Request, columns: Sequence[str]) -> Array:
+    def stamps(self, request: Request, columns: Sequence[str]) -> Array:
         return self._files.stamps(request.positions, self._paths(request.positions))
 
-    def _load(self, columns: Sequence[str]) -> Load:
-        return self._files.load if "image" in columns else Load()
+    def cache_demand(self, columns: Sequence[str]) -> CacheDemand:
+        return self._files.cache_demand if "image" in columns else CacheDemand()
 
-    def _foresee(self, request: Request, columns: Sequence[str], fits: bool) -> None:
-        if self._load(columns).size:
-            self._files.foresee(request, self._paths(request.positions))
+    def start_downloads(self, request: Request, columns: Sequence[str], fits: bool) -> None:
+        if self.cache_demand(columns).size:
+            self._files.start_downloads(request, self._paths(request.positions))
 
     def _folder_of(self, ids: Array) -> Array:
         return self._first_records.searchsorted(ids, side="right") - 1
@@ -129,7 +129,7 @@ class ImageFolderSource(BuiltInSource):
         folders = self._folder_of(ids).tolist()
         return [self._folders[folder] + os.fsdecode(name) for folder, name in zip(folders, names, strict=True)]
 
-    def _fetch(self, request: Request, columns: Sequence[str]) -> Columns:
+    def fetch(self, request: Request, columns: Sequence[str]) -> Columns:
         ids = request.positions
         fetched: Columns = {}
         paths = self._paths(ids) if "image" in columns or "path" in columns else []
@@ -142,7 +142,7 @@ class ImageFolderSource(BuiltInSource):
         if "path" in columns:
             fetched["path"] = paths
         if self._metadata:
-            fetched |= self._metadata._fetch(request, [name for name in columns if name in self._metadata.schema])
+            fetched |= self._metadata.fetch(request, [name for name in columns if name in self._metadata.schema])
         return fetched
 
 

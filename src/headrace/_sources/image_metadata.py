@@ -10,7 +10,7 @@ import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from headrace._schema import Feature
+from headrace._core.schema import Feature
 from headrace._sources.arrays import ArraySource
 from headrace._sources.text import text_of
 from headrace._storage.file import File

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from headrace import _native
-from headrace._machine import available_cpus
-from headrace._progress import Progress
+from headrace._core.machine import available_cpus
+from headrace._core.progress import Progress
 from headrace._sources import sidecar
 from headrace._sources.sidecar import Listed, ShardIndex, Sidecar
 from headrace._storage import cache, urls

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from headrace._columns import detached
-from headrace._ragged import Ragged
-from headrace._schema import as_dtype
-from headrace._structure import Structure
+from headrace._core.columns import detached
+from headrace._core.ragged import Ragged
+from headrace._core.schema import as_dtype
+from headrace._core.structure import Structure
 
 _IMMUTABLE_TENSORS = ("tensorflow", "jax", "jaxlib")
 

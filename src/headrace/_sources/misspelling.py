@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from headrace._schema import Schema, is_fixed
+from headrace._core.schema import Schema, is_fixed
 
 _SEPARATORS = re.compile(r"[\W_]+")
 # Shorter names, such as `id` and `uid`, differ by one letter on purpose.

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from headrace._columns import as_numpy, is_numbers
-from headrace._memory import Array
+from headrace._core.columns import as_numpy, is_numbers
+from headrace._core.memory import Array
+from headrace._core.schema import UNKNOWN, Feature, common_feature, feature_of
 from headrace._order.keys import integers_below, uniform
-from headrace._schema import UNKNOWN, Feature, common_feature, feature_of
 
 _HASHED_VALUES = 256
 

@@ -8,23 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from headrace._columns import Columns, columns_from, detached
-from headrace._errors import RowError, require_columns
-from headrace._memory import Array
+from headrace._core.columns import Columns, columns_from, detached
+from headrace._core.errors import RowError, require_columns
+from headrace._core.memory import Array
+from headrace._core.schema import UNKNOWN
 from headrace._order.keys import Purpose
 from headrace._order.request import Request, request_for
 from headrace._sample_cache.stored_names import stored_class_name
-from headrace._schema import UNKNOWN
 from headrace._sources.getters import adapted, batched_getter
 from headrace._sources.sampling import digest, feature_for, spread
-from headrace._sources.source import BuiltInSource
+from headrace._sources.source import IndexedSource
 from headrace._users_code.calling import BeforeCall, UsersCode, calling
 from headrace._users_code.known_safe import holds_torchvision_transforms, is_safe_sequence
 
 _INSPECTED_ITEMS = 1024
 
 
-class SequenceSource(BuiltInSource):
+class SequenceSource(IndexedSource):
     _ordinal: int | None = None
     """Keys the draws of the transforms in a data set of torchvision's."""
 
@@ -34,9 +34,9 @@ class SequenceSource(BuiltInSource):
         if isinstance(items, Mapping) and 0 not in items:
             raise TypeError("from_sequence takes items that are numbered from 0. For columns, use from_arrays.")
         items = adapted(items)
-        self._items, self._concurrent, self._names_are_all = items, concurrent, names is None
+        self.items, self._concurrent, self._names_are_all = items, concurrent, names is None
         self.length = len(items)
-        self._is_users_code = type(items) not in (list, tuple, range, np.ndarray)
+        self.is_users_code = type(items) not in (list, tuple, range, np.ndarray)
         if names is None:
             names = _default_names(self._first_item()) if self.length else ()
         self._names = (names,) if isinstance(names, str) else tuple(names)
@@ -48,19 +48,19 @@ class SequenceSource(BuiltInSource):
         }
 
     def _first_item(self) -> Any:
-        if not self._is_users_code:
-            return self._items[0]
-        with calling(request_for(np.arange(1)), *self._code):
-            return self._items[0]
+        if not self.is_users_code:
+            return self.items[0]
+        with calling(request_for(np.arange(1)), *self.users_code):
+            return self.items[0]
 
     def _free_samples(self) -> list[Mapping[str, Any]]:
         """Some samples, if looking costs nothing. Another object's items may be slow, or random."""
-        if self._is_users_code:
+        if self.is_users_code:
             return []
         samples = []
         for index in spread(self.length, _INSPECTED_ITEMS).tolist():
             try:
-                samples.append(self._as_sample(self._items[index]))
+                samples.append(self._as_sample(self.items[index]))
             except ValueError:  # Reported, with its number, when it is read.
                 continue
         return samples
@@ -68,38 +68,38 @@ class SequenceSource(BuiltInSource):
     @cached_property
     def fingerprint(self) -> str:  # type: ignore[override]
         values = (sample[name] for sample in self._free_samples() for name in self._names)
-        return digest([stored_class_name(type(self._items)), *self._names, *values])
+        return digest([stored_class_name(type(self.items)), *self._names, *values])
 
     def __str__(self) -> str:
-        return f"from_sequence({type(self._items).__name__})"
+        return f"from_sequence({type(self.items).__name__})"
 
-    def _stamps(self, request: Request, columns: Sequence[str]) -> Array:
-        return request.positions if self._is_users_code else super()._stamps(request, columns)
+    def stamps(self, request: Request, columns: Sequence[str]) -> Array:
+        return request.positions if self.is_users_code else super().stamps(request, columns)
 
     @property
-    def _code(self) -> list[UsersCode]:
-        if not self._is_users_code:
+    def users_code(self) -> list[UsersCode]:
+        if not self.is_users_code:
             return []
-        concurrent = is_safe_sequence(self._items) if self._concurrent is None else self._concurrent
-        gets_many_rows = not concurrent and batched_getter(self._items) is not None
-        return [UsersCode(self._items, str(self), bool(concurrent), gets_many_rows)]
+        concurrent = is_safe_sequence(self.items) if self._concurrent is None else self._concurrent
+        gets_many_rows = not concurrent and batched_getter(self.items) is not None
+        return [UsersCode(self.items, str(self), bool(concurrent), gets_many_rows)]
 
-    def _numbered(self, ordinals: Iterator[int]) -> "SequenceSource":
-        if not self._has_keyed_draws:
+    def numbered(self, ordinals: Iterator[int]) -> "SequenceSource":
+        if not self.has_keyed_draws:
             return self
         numbered = copy.copy(self)
         numbered._ordinal = next(ordinals)
         return numbered
 
     @property
-    def _has_keyed_draws(self) -> bool:
-        return is_safe_sequence(self._items) and holds_torchvision_transforms(self._items)
+    def has_keyed_draws(self) -> bool:
+        return is_safe_sequence(self.items) and holds_torchvision_transforms(self.items)
 
-    def _fetch(self, request: Request, columns: Sequence[str]) -> Columns:
-        if not self._is_users_code:
+    def fetch(self, request: Request, columns: Sequence[str]) -> Columns:
+        if not self.is_users_code:
             samples = self._read_each(request, columns, lambda row: request.raise_if_stopped())
         else:
-            with calling(request, *self._code) as before_call:
+            with calling(request, *self.users_code) as before_call:
                 samples = self._read_together(request, columns, before_call)
                 samples = samples or self._read_each(request, columns, before_call)
         return columns_from(samples, request.memory, self.schema)
@@ -109,7 +109,7 @@ class SequenceSource(BuiltInSource):
         for row, index in enumerate(request.positions.tolist()):
             before_call(row)
             try:
-                item = self._seeded_item(index, seeds[row]) if seeds else self._items[index]
+                item = self._seeded_item(index, seeds[row]) if seeds else self.items[index]
                 samples.append(self._copied(item, columns))
             except Exception as error:
                 raise RowError(row, error) from None
@@ -117,20 +117,20 @@ class SequenceSource(BuiltInSource):
 
     def _seeds_for_torch(self, request: Request) -> list[int]:
         """None for a look, which must be able to tell that the items are random."""
-        if self._ordinal is None or not request.is_for_loader or not self._has_keyed_draws:
+        if self._ordinal is None or not request.is_for_loader or not self.has_keyed_draws:
             return []
         return request.keys(Purpose.AUGMENT, self._ordinal).tolist()
 
     def _seeded_item(self, index: int, seed: int) -> Any:
-        from headrace._frameworks.torch_draws import OwnDraws
+        from headrace._users_code.torch_draws import OwnDraws
 
         with OwnDraws(seed):
-            return self._items[index]
+            return self.items[index]
 
     def _read_together(self, request: Request, columns: Sequence[str], before_call: BeforeCall) -> list[dict[str, Any]]:
         """Nothing, if the object has no getter for many items that fits. One by one, a failure then finds its row."""
         indices = request.positions.tolist()
-        if len(indices) > 1 and (getter := batched_getter(self._items)):
+        if len(indices) > 1 and (getter := batched_getter(self.items)):
             before_call(0)
             with suppress(Exception):
                 samples = [self._copied(item, columns) for item in getter(indices)]

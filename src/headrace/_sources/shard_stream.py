@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from headrace._columns import Columns, RaggedRow, detached, is_numbers, samples_from
+from headrace._core.columns import Columns, RaggedRow, detached, is_numbers, samples_from
+from headrace._core.schema import Schema, is_ragged
 from headrace._order.keys import Purpose, fold, integers_below, key_of, permute, uniform
 from headrace._order.shuffle import Shuffle
-from headrace._schema import Schema, is_ragged
 from headrace._sources.sampling import digest
 from headrace._storage.file import File
 

@@ -1,99 +1,77 @@
-"""The interface of a source."""
+"""What a plan needs of a source whose records can be read by number."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from headrace._columns import Columns, copy_of
-from headrace._errors import Origin, RowError
-from headrace._memory import HEAP, Array
+from headrace._core.columns import Columns
+from headrace._core.errors import Origin, RowError
+from headrace._core.memory import HEAP, Array
+from headrace._core.schema import Feature
 from headrace._order.hierarchy import Hierarchy
-from headrace._order.request import Request, request_for
+from headrace._order.request import Request
 from headrace._sample_cache.records import content_stamps
-from headrace._schema import Feature
-from headrace._storage.load import Load
-from headrace._users_code.calling import UsersCode, calling
+from headrace._storage.demand import CacheDemand
+from headrace._users_code.calling import UsersCode
 
 
-class Source(ABC):
-    """Records that can be read by number. Subclass it, and pass an instance to `hr.from_source`."""
-
+class IndexedSource(ABC):
     schema: Mapping[str, Feature]
-    """The columns."""
     length: int
-    """The number of records."""
     fingerprint: str
-    """Identifies the data in saved states. It should be the same wherever the data is mounted."""
+    """Identifies the data in saved states."""
     classes: Sequence[str] | None = None
-    """The names that the column `label` counts through, if any."""
-    concurrent: bool = True
-    """Whether several threads may call `read` at once. If not, the calls take turns, in the order of the samples."""
-
-    _is_users_code = False
-    """Whether records come from code that could change while the fingerprint does not."""
-    _hierarchy: Hierarchy | None = None
+    hierarchy: Hierarchy | None = None
     """Of the values of the column `label`."""
-    _stored_name = "Source"
+    is_users_code = False
+    """Whether records come from code that could change while the fingerprint does not."""
 
     @abstractmethod
-    def read(self, ids: NDArray[np.int64], columns: Sequence[str]) -> Mapping[str, Any]:
-        """Returns, for each named column, an array, a `Ragged` or a list with one row for each id.
+    def fetch(self, request: Request, columns: Sequence[str]) -> Columns:
+        """Writes the records at `request.positions` into the request's memory. Raises `RowError` or `UnknownRow`."""
 
-        An `OSError` is retried; any other exception is a damaged record.
-        """
-
-    def __str__(self) -> str:
-        return type(self).__name__
+    @abstractmethod
+    def __str__(self) -> str: ...
 
     @property
-    def _code(self) -> list[UsersCode]:
-        return [UsersCode(self, f"from_source({type(self).__name__})", bool(self.concurrent), gets_many_rows=True)]
+    def overlapping_neighbours(self) -> int:
+        """How many of the records after it a record shares data with, as windows of tokens do."""
+        return 0
 
-    def _numbered(self, ordinals: Iterator[int]) -> "Source":
+    @property
+    def repeats_targets(self) -> bool:
+        """Whether two records may hold the same target of a language model."""
+        return False
+
+    @property
+    def users_code(self) -> list[UsersCode]:
+        return []
+
+    def numbered(self, ordinals: Iterator[int]) -> "IndexedSource":
         """Takes an ordinal, if its draws are keyed."""
         return self
 
-    def _origin(self, record: int) -> Origin:
+    def origin(self, record: int) -> Origin:
         return Origin(str(self), record)
 
-    def _origins(self, record: int, column: str | None) -> list[Origin]:
-        return [self._origin(record)]
+    def origins(self, record: int, column: str | None) -> list[Origin]:
+        return [self.origin(record)]
 
-    def _cache_key(self) -> str:
+    def cache_key(self) -> str:
         """Tells this data from other data in a cache on disk."""
         columns = [f"({name!r}, {_feature_key(feature)})" for name, feature in self.schema.items()]
         return f"{self.fingerprint} {self.length} [{', '.join(columns)}]"
 
-    def _stamps(self, request: Request, columns: Sequence[str]) -> Array:
+    def stamps(self, request: Request, columns: Sequence[str]) -> Array:
         """A hash for each record of whatever could change without the fingerprint changing."""
-        return request.positions
+        fetched = self.fetch(request._replace(memory=HEAP), columns)
+        return content_stamps(fetched, len(request.positions))
 
-    def _load(self, columns: Sequence[str]) -> Load:
-        return Load()
+    def cache_demand(self, columns: Sequence[str]) -> CacheDemand:
+        return CacheDemand()
 
-    def _foresee(self, request: Request, columns: Sequence[str], fits: bool) -> None:
+    def start_downloads(self, request: Request, columns: Sequence[str], fits: bool) -> None:
         """Starts to download these records, without waiting. `fits` is whether all that is read stays cached."""
         return
-
-    def _fetch(self, request: Request, columns: Sequence[str]) -> Columns:
-        with calling(request, *self._code) as before_call:
-            before_call(0)
-            return self._checked_read(request, columns)
-
-    def _checked_read(self, request: Request, columns: Sequence[str]) -> Columns:
-        try:
-            values = self.read(request.positions.copy(), columns)
-        except Exception as error:
-            if len(request.positions) == 1:
-                raise RowError(0, error) from None
-            raise UnknownRow from error
-        for name in columns:
-            if name not in values or len(values[name]) != len(request.positions):
-                raise ValueError(f"{self}.read must return the column {name!r} with one row for each id.")
-        return {name: copy_of(values[name], request.memory, self.schema[name]) for name in columns}
 
 
 def _feature_key(feature: Feature) -> str:
@@ -114,20 +92,3 @@ class UnknownRow(Exception):
 
 class NullValue(RowError):
     """A sound file has no value where the column needs one."""
-
-
-class BuiltInSource(Source):
-    """Writes straight into the request's memory, and says itself which row failed."""
-
-    @abstractmethod
-    def _fetch(self, request: Request, columns: Sequence[str]) -> Columns: ...
-
-    @property
-    def _code(self) -> list[UsersCode]:
-        return []
-
-    def read(self, ids: NDArray[np.int64], columns: Sequence[str]) -> Mapping[str, Any]:
-        return self._fetch(request_for(ids), columns)
-
-    def _stamps(self, request: Request, columns: Sequence[str]) -> Array:
-        return content_stamps(self._fetch(request._replace(memory=HEAP), columns), len(request.positions))

@@ -7,8 +7,8 @@ from functools import partial
 from itertools import chain, count, islice
 from typing import Any, TypeAlias
 
+from headrace._core.schema import Schema
 from headrace._order.shuffle import Shuffle
-from headrace._schema import Schema
 from headrace._sources.items import flatten, on_host, rows_of
 from headrace._sources.reading import Reading
 from headrace._sources.rewinding import Pass, may_rewind

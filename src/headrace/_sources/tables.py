@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace._errors import require_columns
+from headrace._core.errors import require_columns
 
 
 def is_instance_of(value: Any, library: str, *names: str) -> bool:

@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
-from headrace._errors import Origin
-from headrace._structure import Structure
+from headrace._core.errors import Origin
+from headrace._core.structure import Structure
 
 Mark: TypeAlias = tuple[int, ...]
 

@@ -94,7 +94,7 @@ class BoundedCache:
         while not self.verified(path, size):
             with _tried_lock(descriptor := self._created(path + _DRAFT), path + _DRAFT) as is_ours:
                 if is_ours:
-                    draft = _Draft(self, descriptor, self.limit(for_local_files), pause)
+                    draft = PartialFile(self, descriptor, self.limit(for_local_files), pause)
                     return draft.become(path, size, fill, reserves)
             pause(_POLL_SECONDS)
 
@@ -203,7 +203,7 @@ class _Ledger:
             os.rmdir(os.path.dirname(path))
 
 
-class _Draft:
+class PartialFile:
     def __init__(self, cache: BoundedCache, descriptor: int, limit: int, pause: Callable[[float], None]) -> None:
         self._cache, self._descriptor, self._limit, self._pause = cache, descriptor, limit, pause
         self._reserved, self._written = os.fstat(descriptor).st_size, 0  # A killed process may have left some.

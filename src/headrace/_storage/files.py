@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 
 from headrace import _native
-from headrace._blobs import Blobs
-from headrace._errors import RowError
-from headrace._memory import Array
+from headrace._core.blobs import Blobs
+from headrace._core.errors import RowError
+from headrace._core.memory import Array
+from headrace._core.ragged import offsets_from
 from headrace._order.request import Cancelled
-from headrace._ragged import offsets_from
 from headrace._storage import extents
 from headrace._storage.bounded import BoundedCache, CacheTooSmall, has_size, is_sealed, touch
+from headrace._storage.demand import CacheDemand
 from headrace._storage.extents import Extent, Extents
 from headrace._storage.file import File
-from headrace._storage.load import Load
 from headrace._storage.spans import needed_spans
 
 # Above this a system call is a small part of a read, and is kinder than page faults to network storage.
@@ -71,19 +71,19 @@ class Files:
         return BoundedCache()
 
     @property
-    def load(self) -> Load:
-        return self._load._replace(is_here=self.is_all_here)
+    def cache_demand(self) -> CacheDemand:
+        return self._whole_demand._replace(is_here=self.is_all_here)
 
     @cached_property
-    def _load(self) -> Load:
+    def _whole_demand(self) -> CacheDemand:
         cached = [file for file in self._files if not file.is_in_place]
         packed = [file.size for file in cached if file.packed]
         is_local = not any(file.remote for file in cached)
-        return Load(sum(file.size for file in cached), sum(packed) / max(len(packed), 1), is_local)
+        return CacheDemand(sum(file.size for file in cached), sum(packed) / max(len(packed), 1), is_local)
 
     @cached_property
     def limit(self) -> int:
-        return self._cache.limit(self.load.is_local)
+        return self._cache.limit(self.cache_demand.is_local)
 
     @property
     def is_all_here(self) -> bool:
@@ -131,7 +131,7 @@ class Files:
             raise OSError(cause.errno, f"{self._files[number]}: {cause.strerror}")
         raise cause if isinstance(cause, Exception) else ValueError(f"{self._files[number]}: {cause}")
 
-    def foresee(
+    def start_downloads(
         self, files: Array, offsets: Array, lengths: Array, stopped: threading.Event | None, fits: bool
     ) -> None:
         """Starts to bring these ranges, in about their order. `fits` is whether all that is read stays cached."""
@@ -142,7 +142,7 @@ class Files:
     def _wait_for(
         self, rows: Array, files: Array, offsets: Array, lengths: Array, stopped: threading.Event | None
     ) -> RowError | None:
-        fits = self._takes_blocks and self.load.fits(self.limit)
+        fits = self._takes_blocks and self.cache_demand.fits(self.limit)
         for row, extent in self._request(files[rows], offsets[rows], lengths[rows], stopped, fits, urgent=True):
             extent.holder.wait(stopped)
             if isinstance(failure := extent.holder.failure, Exception):
@@ -159,7 +159,7 @@ class Files:
         """Returns the transfers that the ranges wait for, each with the first row that does."""
         extents.under_way.tidy()
         block = min(_BLOCK_BYTES, max(self.limit // 16, _LEAST_BLOCK_BYTES))
-        awaited, new, may_take_all = [], [], self.load.fits(self.limit)
+        awaited, new, may_take_all = [], [], self.cache_demand.fits(self.limit)
         order = np.lexsort((offsets, files))
         order = order[lengths[order] > 0]
         for rows in np.split(order, np.flatnonzero(np.diff(files[order])) + 1) if len(order) else ():

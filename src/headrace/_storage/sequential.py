@@ -46,7 +46,7 @@ class Reader(io.RawIOBase):
         if self._ahead and count and self._foreseen < min(self._position + count + self._ahead // 2, self._size):
             self._foreseen = min(self._position + count + self._ahead, self._size)
             span = np.array([[self._number], [self._position], [self._foreseen - self._position]])
-            self._files.foresee(span[0], span[1], span[2], self._stopped, fits=True)
+            self._files.start_downloads(span[0], span[1], span[2], self._stopped, fits=True)
         self._files.read_into(self._number, self._position, np.frombuffer(buffer, np.uint8, count), self._stopped)
         self._position += count
         return count

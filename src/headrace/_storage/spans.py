@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from headrace._memory import Array
+from headrace._core.memory import Array
 from headrace._storage.file import File
 
 # Fetching a gap this small is cheaper than another request.

@@ -4,7 +4,7 @@ import itertools
 import posixpath
 import re
 
-from headrace._redacting import redacted, redacted_url
+from headrace._core.redacting import redacted, redacted_url
 
 _SCHEME = re.compile(r"[a-zA-Z][a-zA-Z0-9+]*://")
 _HTTP = re.compile(r"https?://", re.IGNORECASE)

@@ -7,13 +7,13 @@ from functools import reduce
 import numpy as np
 
 from headrace import _native
-from headrace._blobs import Blobs
-from headrace._errors import RowError
-from headrace._memory import Array, Memory
+from headrace._core.blobs import Blobs
+from headrace._core.errors import RowError
+from headrace._core.memory import Array, Memory
 from headrace._order.request import Request
+from headrace._storage.demand import CacheDemand
 from headrace._storage.file import File
 from headrace._storage.files import Files
-from headrace._storage.load import Load
 
 MAX_FILE_BYTES = 2**31
 
@@ -41,12 +41,12 @@ def _within_limit(sizes: Array) -> Array:
 class WholeFiles:
     """Local ones. Each method takes the records' ids and their paths."""
 
-    load = Load()
+    cache_demand = CacheDemand()
 
     def read(self, request: Request, paths: list[str]) -> Blobs:
         return read_whole_files(paths, request.memory)
 
-    def foresee(self, request: Request, paths: list[str]) -> None:
+    def start_downloads(self, request: Request, paths: list[str]) -> None:
         pass
 
     def sizes(self, ids: Array, paths: list[str]) -> list[int]:
@@ -63,7 +63,7 @@ class WholeObjects(WholeFiles):
         listed = list(files)
         self._remote, self._sizes = listed[0].remote, np.array([file.size for file in listed], np.int64)
         self._versions = Blobs.of([file.version.encode() for file in listed])
-        self.load = Load(float(self._sizes.sum()), is_local=False, is_here=False)
+        self.cache_demand = CacheDemand(float(self._sizes.sum()), is_local=False, is_here=False)
 
     def _files(self, ids: Array, paths: list[str]) -> list[File]:
         rows = zip(paths, self._sizes[ids].tolist(), self._versions[ids], strict=True)
@@ -74,11 +74,11 @@ class WholeObjects(WholeFiles):
         into = Blobs.empty(_within_limit(self._sizes[ids]), request.memory)
         return Files(self._files(ids, paths), 0).read(np.arange(len(ids)), np.zeros_like(ids), into, request.stopped)
 
-    def foresee(self, request: Request, paths: list[str]) -> None:
+    def start_downloads(self, request: Request, paths: list[str]) -> None:
         ids = request.positions
         files = Files(self._files(ids, paths), 0)
         lengths = np.where(self._sizes[ids] > MAX_FILE_BYTES, 0, self._sizes[ids])
-        files.foresee(np.arange(len(ids)), np.zeros_like(ids), lengths, request.stopped, fits=True)
+        files.start_downloads(np.arange(len(ids)), np.zeros_like(ids), lengths, request.stopped, fits=True)
 
     def sizes(self, ids: Array, paths: list[str]) -> list[int]:
         return self._sizes[ids].tolist()

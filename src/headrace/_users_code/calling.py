@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
-from headrace._errors import RowError
+from headrace._core.errors import RowError
 from headrace._order.keys import Purpose
 from headrace._order.request import Request
 from headrace._users_code.floor import FLOOR, Speaker

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from headrace._blobs import Blobs
-from headrace._columns import MISSING, Column, Columns, RaggedRow, is_numbers
-from headrace._errors import RowError, blaming_column
-from headrace._memory import Array
+from headrace._core.blobs import Blobs
+from headrace._core.columns import MISSING, Column, Columns, RaggedRow, is_numbers
+from headrace._core.errors import RowError, blaming_column
+from headrace._core.memory import Array
+from headrace._core.schema import Feature, Schema, common_feature, is_fixed, is_numeric, is_ragged
+from headrace._ops.decode_tensor import TENSOR_CODES
 from headrace._order.request import Request
 from headrace._plan.stages import Stage
 from headrace._sample_cache.values import native_bytes, value_bytes
-from headrace._schema import Feature, Schema, common_feature, is_fixed, is_numeric, is_ragged
 from headrace._writing import wire
 from headrace._writing.wire import Pieces
-from headrace.transforms._decode_tensor import TENSOR_CODES
 
 RECORD = "record"
 _BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3

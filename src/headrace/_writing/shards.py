@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from headrace import _native
-from headrace._dataset import Dataset
+from headrace._api.dataset import Dataset
+from headrace._core.progress import Progress
+from headrace._core.ragged import Ragged
 from headrace._plan.nodes import Apply
-from headrace._progress import Progress
-from headrace._ragged import Ragged
 from headrace._sources.sidecar import Listed, Sidecar
 from headrace._sources.tfrecord.index import shard_index
 from headrace._storage.bounded import CacheTooSmall

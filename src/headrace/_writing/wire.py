@@ -5,10 +5,10 @@ from typing import TypeAlias
 import numpy as np
 
 from headrace import _native
-from headrace._blobs import Blobs
-from headrace._errors import RowError
-from headrace._memory import HEAP, Array
-from headrace._ragged import offsets_from
+from headrace._core.blobs import Blobs
+from headrace._core.errors import RowError
+from headrace._core.memory import HEAP, Array
+from headrace._core.ragged import offsets_from
 
 Pieces: TypeAlias = list[Blobs]
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from headrace._blobs import Blobs
-from headrace._columns import Column, Columns, detached
-from headrace._errors import RowError
-from headrace._memory import HEAP, Array, Memory
-from headrace._ragged import Ragged, offsets_from
-from headrace._schema import Feature, Schema, is_fixed, is_numeric, is_ragged
+from headrace._core.blobs import Blobs
+from headrace._core.columns import Column, Columns, detached
+from headrace._core.errors import RowError
+from headrace._core.memory import HEAP, Array, Memory
+from headrace._core.ragged import Ragged, offsets_from
+from headrace._core.schema import Feature, Schema, is_fixed, is_numeric, is_ragged
 from headrace._sources.jsonl.inference import EXACT_IN_FLOAT, features_to_paste
 from headrace._sources.jsonl.objects import object_of
 from headrace._sources.jsonl.token_lists import with_lists_apart

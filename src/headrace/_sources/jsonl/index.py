@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from headrace import _native
-from headrace._memory import Array
+from headrace._core.memory import Array
 from headrace._sources.indexing import Indexer
 from headrace._sources.inflating import inflated_copy
 from headrace._sources.jsonl.lines import MAX_LINE_BYTES, Block, Splitter

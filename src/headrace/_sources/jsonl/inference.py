@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-from headrace._schema import Feature, Schema, is_numeric
+from headrace._core.schema import Feature, Schema, is_numeric
 from headrace._sources.tfrecord.inference import format_features
 
 EXACT_IN_FLOAT = 2**53

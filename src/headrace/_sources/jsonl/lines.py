@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from headrace._blobs import Blobs
-from headrace._errors import Origin, RowError
-from headrace._memory import Array
+from headrace._core.blobs import Blobs
+from headrace._core.errors import Origin, RowError
+from headrace._core.memory import Array
 from headrace._sources.jsonl.long_lines import LONG_LINE_BYTES, Scout
 from headrace._sources.jsonl.objects import MAX_SPACE_AROUND_RETURN, RETURN_BETWEEN_OBJECTS
 from headrace._sources.other_formats import other_format

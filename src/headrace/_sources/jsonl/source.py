@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from headrace import _native
-from headrace._blobs import Blobs
-from headrace._columns import Columns
-from headrace._errors import Origin, RowError
-from headrace._memory import HEAP, Array
+from headrace._core.blobs import Blobs
+from headrace._core.columns import Columns
+from headrace._core.errors import Origin, RowError
+from headrace._core.memory import HEAP, Array
+from headrace._core.ragged import offsets_from
+from headrace._core.schema import Schema, as_schema
 from headrace._order.request import Request, request_for
-from headrace._ragged import offsets_from
-from headrace._schema import Schema, as_schema
 from headrace._sources.indexing import Indexes, find_shards
 from headrace._sources.jsonl.columns import LineParser
 from headrace._sources.jsonl.index import JsonlIndexer, line_number, streamed_blocks
@@ -26,11 +26,11 @@ from headrace._sources.misspelling import complaint_about_spelling
 from headrace._sources.partitions import Partition, partitions_of
 from headrace._sources.sampling import one_from_each_stretch, spread
 from headrace._sources.shard_stream import ShardStream, as_samples
-from headrace._sources.source import BuiltInSource
+from headrace._sources.source import IndexedSource
+from headrace._storage.demand import CacheDemand
 from headrace._storage.file import File, in_short
 from headrace._storage.files import Files
 from headrace._storage.finding import Storage
-from headrace._storage.load import Load
 from headrace._storage.paths import Paths
 
 # A schema is inferred from all lines if they take no more bytes than this, and otherwise from a sample.
@@ -39,7 +39,7 @@ _SURVEYED_BYTES = 8 * 2**20
 _SURVEYED_RUNS, _RUN_LINES = range(16, 128), 16
 
 
-class JsonlSource(BuiltInSource):
+class JsonlSource(IndexedSource):
     def __init__(self, paths: Paths, features: Schema | None, storage: Storage) -> None:
         declared = _declared(features)
         self._shards = find_shards(paths, storage)[0]
@@ -61,9 +61,9 @@ class JsonlSource(BuiltInSource):
         try:
             lines = self._lines(request_for(ids), Files(plain, 0, exact=True))
         except RowError as error:
-            raise error.naming([self._origin(int(ids[error.row]))]) from None
+            raise error.naming([self.origin(int(ids[error.row]))]) from None
         unseen = len(np.setdiff1d(unbraced, ids))
-        self._parser = _parser_for(lines, lambda row: self._origin(int(ids[row])), declared, self._partitions, unseen)
+        self._parser = _parser_for(lines, lambda row: self.origin(int(ids[row])), declared, self._partitions, unseen)
         self.schema = self._parser.schema
 
     def _surveyed_ids(self) -> Array:
@@ -87,36 +87,36 @@ class JsonlSource(BuiltInSource):
         files = self._first_records.searchsorted(ids, side="right") - 1
         return files, self._starts[ids], self._lengths[ids].astype(np.int64)
 
-    def _origin(self, record: int) -> Origin:
+    def origin(self, record: int) -> Origin:
         shard = int(self._first_records.searchsorted(record, side="right")) - 1
         record -= int(self._first_records[shard])
         return origin_of(self._shards[shard], record, line_number(*self._gaps[shard], record))
 
-    def _cache_key(self) -> str:
+    def cache_key(self) -> str:
         """A sidecar's checksums may be of an earlier version of a file, so the file's stamp counts too."""
-        key = super()._cache_key()
+        key = super().cache_key()
         if self._unvouched:
             key += f" {[tuple(file.stamp()) for file in self._unvouched]}"
         if self._partitions:
             key += f" {self._partitions} {self._first_records.tolist()}"
         return key
 
-    def _stamps(self, request: Request, columns: Sequence[str]) -> Array:
+    def stamps(self, request: Request, columns: Sequence[str]) -> Array:
         """The fingerprint covers every line, and each is compared with its checksum."""
         return request.positions
 
-    def _load(self, columns: Sequence[str]) -> Load:
-        return self._files.load
+    def cache_demand(self, columns: Sequence[str]) -> CacheDemand:
+        return self._files.cache_demand
 
-    def _foresee(self, request: Request, columns: Sequence[str], fits: bool) -> None:
+    def start_downloads(self, request: Request, columns: Sequence[str], fits: bool) -> None:
         if not self._files.is_all_here:
-            self._files.foresee(*self._ranges(request.positions), request.stopped, fits)
+            self._files.start_downloads(*self._ranges(request.positions), request.stopped, fits)
 
     def _lines(self, request: Request, stored: Files) -> Blobs:
         files, offsets, lengths = self._ranges(request.positions)
         return stored.read(files, offsets, Blobs.empty(lengths, request.memory), request.stopped)
 
-    def _fetch(self, request: Request, columns: Sequence[str]) -> Columns:
+    def fetch(self, request: Request, columns: Sequence[str]) -> Columns:
         lines = self._lines(request, self._files)
         if (differs := _native.checksums(lines.arrays) != self._checksums[request.positions]).any():
             cause = "the line is not as its index says, so it is damaged or the index is out of date"

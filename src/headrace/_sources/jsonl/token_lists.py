@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace._ragged import Ragged, offsets_from
+from headrace._core.ragged import Ragged, offsets_from
 from headrace._sources.jsonl.objects import object_of
 
 _COMMA, _SPACE, _MINUS, _ZERO = b", -0"

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 
-from headrace._errors import RecordError
+from headrace._core.errors import RecordError
 from headrace._sources.indexing import companions
 from headrace._sources.meta_dataset.fields import BadSpec
 from headrace._sources.meta_dataset.spec import parse_spec

@@ -7,19 +7,19 @@ from functools import cached_property
 
 import numpy as np
 
-from headrace._blobs import Blobs
-from headrace._columns import Columns
-from headrace._errors import RowError
+from headrace._core.blobs import Blobs
+from headrace._core.columns import Columns
+from headrace._core.errors import RowError
+from headrace._core.schema import Feature, Schema, is_fixed
 from headrace._order.request import Request
-from headrace._schema import Feature, Schema, is_fixed
 from headrace._sources.meta_dataset.folder import MetaDatasetFolder
 from headrace._sources.meta_dataset.spec import split_named
 from headrace._sources.sampling import spread
 from headrace._sources.tfrecord.examples import ExampleParser
 from headrace._sources.tfrecord.inference import infer_schema
 from headrace._sources.tfrecord.source import RecordSource
+from headrace._storage.demand import CacheDemand
 from headrace._storage.finding import Storage
-from headrace._storage.load import Load
 from headrace._storage.paths import PathLike
 
 _EMBEDDING = "image/embedding"
@@ -35,7 +35,7 @@ class MetaDatasetSource(RecordSource):
         found = MetaDatasetFolder(folder, storage)
         self._name, self._labels = f"read_meta_dataset({found.spec.name}, {split})", found.labels(split)
         super().__init__(found.records(self._labels, verify), None)
-        self.classes, self._hierarchy = found.spec.classes.names, found.spec.classes.hierarchies.get(split)
+        self.classes, self.hierarchy = found.spec.classes.names, found.spec.classes.hierarchies.get(split)
 
         # A damaged record is passed over here, and reported at the step that reads it.
         first = self._records.intact(np.arange(min(self.length, _SURVEYED_RECORDS)), self._name)
@@ -45,7 +45,7 @@ class MetaDatasetSource(RecordSource):
             held = f"hold {schemas[0]}" if schemas and schemas[0] else "are damaged, or are not tf.train.Example"
             raise ValueError(
                 f"The records of {found.spec.describe(label)} should hold one 'image' or an {_EMBEDDING!r}, "
-                f"but the first in {self._origin(0).file} {held}."
+                f"but the first in {self.origin(0).file} {held}."
             )
         self._examples, self._first_crc = ExampleParser(stored, inferred=False), zlib.crc32(first.tolist()[0])
         self.schema = {**stored, "label": Feature("int64")}
@@ -56,25 +56,25 @@ class MetaDatasetSource(RecordSource):
         records = self._records
         offsets = records.offsets_of(spread(self.length + 1, _FINGERPRINTED_RECORDS))
         facts = [self._name, self._labels.start, list(records.counts), offsets.tolist(), self._first_crc]
-        if self._hierarchy:
-            facts += [self._hierarchy.is_graph, *(labels.tolist() for labels in self._hierarchy.groups.values())]
+        if self.hierarchy:
+            facts += [self.hierarchy.is_graph, *(labels.tolist() for labels in self.hierarchy.groups.values())]
         return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
     def __str__(self) -> str:
         return self._name
 
-    def _cache_key(self) -> str:
+    def cache_key(self) -> str:
         """The fingerprint covers only one record's content. The rest is told by checksums, or else by stamps."""
-        return super()._cache_key() + (f" {self._records.fingerprint}" if self._records.is_vouched_for else "")
+        return super().cache_key() + (f" {self._records.fingerprint}" if self._records.is_vouched_for else "")
 
-    def _load(self, columns: Sequence[str]) -> Load:
-        return super()._load(columns) if _stored_among(columns) else Load()
+    def cache_demand(self, columns: Sequence[str]) -> CacheDemand:
+        return super().cache_demand(columns) if _stored_among(columns) else CacheDemand()
 
-    def _foresee(self, request: Request, columns: Sequence[str], fits: bool) -> None:
+    def start_downloads(self, request: Request, columns: Sequence[str], fits: bool) -> None:
         if _stored_among(columns):
-            super()._foresee(request, columns, fits)
+            super().start_downloads(request, columns, fits)
 
-    def _fetch(self, request: Request, columns: Sequence[str]) -> Columns:
+    def fetch(self, request: Request, columns: Sequence[str]) -> Columns:
         fetched = self._parse(request, stored) if (stored := _stored_among(columns)) else {}
         if "label" in columns:
             labels = request.memory.column(request.positions.shape, np.int64)

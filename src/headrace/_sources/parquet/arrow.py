@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute
 
-from headrace._blobs import Blobs
-from headrace._columns import Column
-from headrace._errors import RowError
-from headrace._memory import Array, Memory
-from headrace._ragged import Ragged, offsets_from
-from headrace._schema import Feature, Shape, is_numeric
+from headrace._core.blobs import Blobs
+from headrace._core.columns import Column
+from headrace._core.errors import RowError
+from headrace._core.memory import Array, Memory
+from headrace._core.ragged import Ragged, offsets_from
+from headrace._core.schema import Feature, Shape, is_numeric
 from headrace._sources.parquet.leaves import OBJECT, Leaf, is_list, plain_type
 from headrace._sources.source import NullValue
 

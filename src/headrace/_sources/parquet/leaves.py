@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from headrace._schema import Feature, Shape
+from headrace._core.schema import Feature, Shape
 from headrace._sources.shapes import is_within_limits
 
 OBJECT = Feature(object, None)

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from headrace._schema import Feature
+from headrace._core.schema import Feature
 from headrace._sources.parquet.leaves import Leaf, innermost, leaves_of
 from headrace._sources.partitions import Partition
 from headrace._storage.file import File

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from headrace._columns import Column, Columns, rows_by_group
-from headrace._errors import Origin, RowError, blaming_column, blaming_rows
-from headrace._machine import memory_state, ranks_on_node
-from headrace._memory import Array
+from headrace._core.columns import Column, Columns, rows_by_group
+from headrace._core.errors import Origin, RowError, blaming_column, blaming_rows
+from headrace._core.machine import memory_state, ranks_on_node
+from headrace._core.memory import Array
+from headrace._core.ragged import offsets_from
 from headrace._order.request import Request
-from headrace._ragged import offsets_from
 from headrace._sources.other_formats import other_format
 from headrace._sources.parquet.arrow import column_of, leaf_array, objects_of
 from headrace._sources.parquet.groups import DecodedGroups
@@ -23,11 +23,11 @@ from headrace._sources.parquet.schema import CommonSchema, partition_leaves
 from headrace._sources.parquet.tables import require_one_table
 from headrace._sources.partitions import partitions_of
 from headrace._sources.sampling import digest
-from headrace._sources.source import BuiltInSource
+from headrace._sources.source import IndexedSource
+from headrace._storage.demand import CacheDemand
 from headrace._storage.file import in_short
 from headrace._storage.files import Files
 from headrace._storage.finding import Storage
-from headrace._storage.load import Load
 from headrace._storage.paths import Paths
 from headrace._storage.sequential import Reader, head_of
 from headrace._storage.transfers import Transfer
@@ -37,7 +37,7 @@ _SHARE_OF_FREE_MEMORY = 1 / 8
 _STORED, _DECODED = 1, 2
 
 
-class ParquetSource(BuiltInSource):
+class ParquetSource(IndexedSource):
     def __init__(self, paths: Paths, storage: Storage) -> None:
         listings = storage.listings(paths)
         self._shards = storage.files_of(listings)
@@ -64,7 +64,7 @@ class ParquetSource(BuiltInSource):
         self._totals: dict[str, Array] = {}
         decoded = sum(self._footers[n].row_group(group).total_byte_size for n, group in self._groups)
         in_memory = decoded <= _SHARE_OF_FREE_MEMORY * memory_state()[0] / ranks_on_node()
-        self._decoded = DecodedGroups(in_memory, self._files.load.is_local)
+        self._decoded = DecodedGroups(in_memory, self._files.cache_demand.is_local)
 
     def _open(self, number: int, footer: Any = None, int96_unit: str = "ns") -> Any:
         return pyarrow.parquet.ParquetFile(
@@ -98,15 +98,15 @@ class ParquetSource(BuiltInSource):
     def _group_of(self, ids: Array) -> Array:
         return self._first_rows.searchsorted(ids, side="right") - 1
 
-    def _origin(self, record: int) -> Origin:
+    def origin(self, record: int) -> Origin:
         index = int(self._group_of(np.array(record)))
         number, group = self._groups[index]
         return Origin(str(self), record - int(self._first_rows[index - group]), str(self._shards[number]))
 
-    def _cache_key(self) -> str:
-        return f"{super()._cache_key()} {self._versions}"
+    def cache_key(self) -> str:
+        return f"{super().cache_key()} {self._versions}"
 
-    def _stamps(self, request: Request, columns: Sequence[str]) -> Array:
+    def stamps(self, request: Request, columns: Sequence[str]) -> Array:
         return request.positions
 
     def _parts(self, name: str, number: int) -> list[int]:
@@ -125,21 +125,21 @@ class ParquetSource(BuiltInSource):
             self._chunks_of[name] = [np.array([*map(_extent, chunks)], np.int64).reshape(-1, 3) for chunks in groups]
         return self._chunks_of[name]
 
-    def _load(self, columns: Sequence[str]) -> Load:
+    def cache_demand(self, columns: Sequence[str]) -> CacheDemand:
         if self._decoded.in_memory and self._files.are_in_place:
-            return Load()
+            return CacheDemand()
         for name in set(columns) - self._totals.keys():
             self._totals[name] = sum((chunks.sum(axis=0) for chunks in self._chunks(name)), np.zeros(3))
         sizes = sum((self._totals[name] for name in columns), np.zeros(3))
         if self._decoded.in_memory:  # Downloads are needed only until they are decoded.
-            return Load(min(sizes[_STORED], self._files.limit / 4), is_local=False, is_here=False)
-        return self._files.load._replace(size=sizes[_DECODED], unit=sizes[_DECODED] / max(len(self._groups), 1))
+            return CacheDemand(min(sizes[_STORED], self._files.limit / 4), is_local=False, is_here=False)
+        return self._files.cache_demand._replace(size=sizes[_DECODED], unit=sizes[_DECODED] / max(len(self._groups), 1))
 
     def _key(self, name: str, index: int) -> str:
         number, group = self._groups[index]
         return f"{self._versions[number]} {group} {self._column_keys[name]}"
 
-    def _foresee(self, request: Request, columns: Sequence[str], fits: bool) -> None:
+    def start_downloads(self, request: Request, columns: Sequence[str], fits: bool) -> None:
         if self._files.are_in_place:
             return
         indices = dict.fromkeys(self._group_of(request.positions).tolist())
@@ -149,7 +149,7 @@ class ParquetSource(BuiltInSource):
         ranges = [(self._groups[i][0], *chunk[:_DECODED]) for name, i in wanted for chunk in self._chunks(name)[i]]
         files, offsets, lengths = np.array(ranges, np.int64).reshape(-1, 3).T
         count = lengths.cumsum().searchsorted(self._files.limit // 2)
-        self._files.foresee(files[:count], offsets[:count], lengths[:count], request.stopped, False)
+        self._files.start_downloads(files[:count], offsets[:count], lengths[:count], request.stopped, False)
 
     def _decode(self, name: str, index: int) -> Any:
         number, group = self._groups[index]
@@ -167,7 +167,7 @@ class ParquetSource(BuiltInSource):
                 return coarse
         return array
 
-    def _fetch(self, request: Request, columns: Sequence[str]) -> Columns:
+    def fetch(self, request: Request, columns: Sequence[str]) -> Columns:
         indices = self._group_of(request.positions)
         order, groups = rows_by_group(indices)
         within, back = pa.array((request.positions - self._first_rows[indices])[order]), pa.array(order.argsort())

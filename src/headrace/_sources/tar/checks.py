@@ -7,8 +7,8 @@ from itertools import chain
 import numpy as np
 
 from headrace import _native
-from headrace._errors import Origin, RowError
-from headrace._memory import Array
+from headrace._core.errors import Origin, RowError
+from headrace._core.memory import Array
 from headrace._sources.indexing import Shard
 from headrace._sources.tar.columns import ColumnMap
 from headrace._sources.tar.index import BLOCK, is_closed, unclosed

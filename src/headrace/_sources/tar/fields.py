@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from headrace._memory import Array
-from headrace._schema import UNKNOWN, Feature
+from headrace._core.memory import Array
+from headrace._core.schema import UNKNOWN, Feature
 from headrace._storage.compression import MAX_INFLATED_BYTES, inflated_value
 
 _CHUNK = struct.Struct("<8sq")

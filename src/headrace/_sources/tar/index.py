@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, NamedTuple, TypeAlias
 import numpy as np
 
 from headrace import _native
-from headrace._errors import Origin, RowError
+from headrace._core.errors import Origin, RowError
 from headrace._sources.indexing import Indexer, Shard
 from headrace._sources.inflating import inflated_copy
 from headrace._sources.other_formats import other_format

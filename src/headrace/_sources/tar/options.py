@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from headrace._errors import require_choice
+from headrace._core.errors import require_choice
 from headrace._sources.tar.columns import ColumnMap
 
 

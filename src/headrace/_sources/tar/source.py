@@ -7,31 +7,31 @@ from functools import cached_property
 import numpy as np
 
 from headrace import _native
-from headrace._blobs import Blobs
-from headrace._columns import MISSING, Column, Columns, column_from
-from headrace._errors import Origin, RowError, blaming_column, blaming_rows
-from headrace._memory import Array
+from headrace._core.blobs import Blobs
+from headrace._core.columns import MISSING, Column, Columns, column_from
+from headrace._core.errors import Origin, RowError, blaming_column, blaming_rows
+from headrace._core.memory import Array
+from headrace._core.ragged import offsets_from
+from headrace._core.schema import Feature
 from headrace._order.request import Request
-from headrace._ragged import offsets_from
-from headrace._schema import Feature
 from headrace._sources.indexing import Indexes, find_shards
 from headrace._sources.sampling import digest
-from headrace._sources.source import BuiltInSource
+from headrace._sources.source import IndexedSource
 from headrace._sources.tar import checks
 from headrace._sources.tar.columns import KEY
 from headrace._sources.tar.fields import Field
 from headrace._sources.tar.index import BLOCK, UNKNOWN_CHECKSUM, TarIndexer
 from headrace._sources.tar.options import TarOptions
+from headrace._storage.demand import CacheDemand
 from headrace._storage.file import in_short
 from headrace._storage.files import Files
 from headrace._storage.finding import Storage
-from headrace._storage.load import Load
 from headrace._storage.paths import Paths
 
 _SIZE_FIELD = slice(124, 136)
 
 
-class TarSource(BuiltInSource):
+class TarSource(IndexedSource):
     def __init__(self, paths: Paths, options: TarOptions, storage: Storage) -> None:
         self._shards, self._options = find_shards(paths, storage)[0], options
         shards = Indexes(self._shards, storage, TarIndexer(options.at_last_dot)).completed()
@@ -76,22 +76,22 @@ class TarSource(BuiltInSource):
     def _shard_of(self, ids: Array) -> Array:
         return self._first_records.searchsorted(ids, side="right") - 1
 
-    def _origin(self, record: int) -> Origin:
+    def origin(self, record: int) -> Origin:
         shard = int(self._shard_of(np.array(record)))
         offset = int(self._offsets[self._firsts[record]]) - BLOCK
         return Origin(str(self), record - int(self._first_records[shard]), str(self._shards[shard]), offset)
 
-    def _cache_key(self) -> str:
-        key = f"{super()._cache_key()} {[tuple(file.stamp()) for file in self._shards]}"
+    def cache_key(self) -> str:
+        key = f"{super().cache_key()} {[tuple(file.stamp()) for file in self._shards]}"
         if given := self._options.columns.given:
             key += f" {sorted(given.items())}"
         return key
 
-    def _stamps(self, request: Request, columns: Sequence[str]) -> Array:
+    def stamps(self, request: Request, columns: Sequence[str]) -> Array:
         return request.positions
 
-    def _load(self, columns: Sequence[str]) -> Load:
-        return self._files.load if set(columns) - {KEY} else Load()
+    def cache_demand(self, columns: Sequence[str]) -> CacheDemand:
+        return self._files.cache_demand if set(columns) - {KEY} else CacheDemand()
 
     def _members(self, ids: Array, columns: Sequence[str]) -> tuple[Array, Array]:
         """The members in these columns, and the row of each."""
@@ -107,12 +107,12 @@ class TarSource(BuiltInSource):
         """With their headers."""
         return self._shard_of(ids), self._offsets[members] - BLOCK, self._sizes[members].astype(np.int64) + BLOCK
 
-    def _foresee(self, request: Request, columns: Sequence[str], fits: bool) -> None:
+    def start_downloads(self, request: Request, columns: Sequence[str], fits: bool) -> None:
         if not self._files.is_all_here:
             members, rows = self._members(request.positions, columns)
-            self._files.foresee(*self._ranges(members, request.positions[rows]), request.stopped, fits)
+            self._files.start_downloads(*self._ranges(members, request.positions[rows]), request.stopped, fits)
 
-    def _fetch(self, request: Request, columns: Sequence[str]) -> Columns:
+    def fetch(self, request: Request, columns: Sequence[str]) -> Columns:
         ids = request.positions
         members, rows = self._members(ids, columns)
         files, offsets, lengths = self._ranges(members, ids[rows])

@@ -7,7 +7,7 @@ from itertools import groupby
 from tarfile import TarError
 from typing import Any
 
-from headrace._errors import Origin, RecordError, RowError
+from headrace._core.errors import Origin, RecordError, RowError
 from headrace._sources.indexing import find_shards
 from headrace._sources.shard_stream import ShardStream
 from headrace._sources.tar import index

@@ -7,18 +7,18 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from headrace._blobs import Blobs
-from headrace._columns import Column, Columns, column_from
-from headrace._errors import RowError, blaming_column
+from headrace._core.blobs import Blobs
+from headrace._core.columns import Column, Columns, column_from
+from headrace._core.errors import RowError, blaming_column
+from headrace._core.schema import Feature, Schema, is_numeric, kind_of
+from headrace._ops import op_traits
+from headrace._ops.decode_raw import DecodeRaw
+from headrace._ops.decode_tensor import DecodeTensor
+from headrace._ops.op import BuiltInOp
 from headrace._order.request import Request
 from headrace._sample_cache.values import value_from
-from headrace._schema import Feature, Schema, is_numeric, kind_of
 from headrace._sources.shapes import is_within_limits
 from headrace._sources.tfrecord.examples import ExampleParser
-from headrace.transforms._decode_raw import DecodeRaw
-from headrace.transforms._decode_tensor import DecodeTensor
-from headrace.transforms._op import BuiltInOp, Chunk, settle
-from headrace.transforms._roles import Roles
 
 
 class Coded(NamedTuple):
@@ -34,7 +34,7 @@ def plain(name: str, feature: Feature) -> Coded:
 
 
 def by_op(op: BuiltInOp, request: Request, column: Column) -> Column:
-    return settle(op._run_column(column, Feature(bytes), Chunk(request, (), (), Roles.plain(1), request.places[:0])))
+    return op_traits.applied_to(op, column, request)
 
 
 def by_row(function: Callable[..., Any], request: Request, *columns: Column) -> Column:

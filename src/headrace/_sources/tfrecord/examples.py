@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from headrace import _native
-from headrace._blobs import Blobs
-from headrace._columns import Column, Columns
-from headrace._errors import RowError
-from headrace._memory import Array, Memory
-from headrace._ragged import Ragged, offsets_from
-from headrace._schema import Feature, Schema, is_fixed, is_numeric, is_ragged
+from headrace._core.blobs import Blobs
+from headrace._core.columns import Column, Columns
+from headrace._core.errors import RowError
+from headrace._core.memory import Array, Memory
+from headrace._core.ragged import Ragged, offsets_from
+from headrace._core.schema import Feature, Schema, is_fixed, is_numeric, is_ragged
 from headrace._sources.tfrecord.inference import KINDS, LIST_SUFFIX, features_to_paste, format_features, infer_schema
 
 _ABSENT, _WRONG_KIND = -1, -2

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from headrace import _native
-from headrace._blobs import Blobs
-from headrace._errors import Origin, RowError
+from headrace._core.blobs import Blobs
+from headrace._core.errors import Origin, RowError
 from headrace._sources.tfrecord.index import HEADER_BYTES, plain_pieces
 from headrace._storage.compression import DamagedStream
 from headrace._storage.file import File

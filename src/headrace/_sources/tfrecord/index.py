@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from headrace import _native
-from headrace._blobs import Blobs
-from headrace._errors import Origin, RowError
-from headrace._memory import Array
+from headrace._core.blobs import Blobs
+from headrace._core.errors import Origin, RowError
+from headrace._core.memory import Array
 from headrace._sources.indexing import Indexer
 from headrace._sources.inflating import inflated_copy
 from headrace._sources.shapes import MAX_SAMPLE_BYTES

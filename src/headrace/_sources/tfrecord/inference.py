@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from headrace import _native
-from headrace._blobs import Blobs
-from headrace._schema import Feature, Schema
+from headrace._core.blobs import Blobs
+from headrace._core.schema import Feature, Schema
 
 LIST_SUFFIX = "[]"
 """Names the feature list of a SequenceExample whose context has a feature with the same key."""

@@ -9,11 +9,11 @@ from functools import cached_property
 import numpy as np
 
 from headrace import _native
-from headrace._blobs import Blobs
-from headrace._errors import Origin, RowError
-from headrace._memory import HEAP, Array, Memory
+from headrace._core.blobs import Blobs
+from headrace._core.errors import Origin, RowError
+from headrace._core.memory import HEAP, Array, Memory
+from headrace._core.ragged import offsets_from
 from headrace._order.request import Request
-from headrace._ragged import offsets_from
 from headrace._sources.indexing import Shard, scan_once, scanned
 from headrace._sources.sampling import one_from_each_stretch
 from headrace._sources.tfrecord.index import TFRecordIndexer
@@ -83,7 +83,7 @@ class Records:
         offset = None if shard in self._unindexed else int(self._offsets[record] - self._offsets[first])
         return Origin(source, record - first, str(self.shards[shard]), offset)
 
-    def foresee(self, request: Request, fits: bool) -> None:
+    def start_downloads(self, request: Request, fits: bool) -> None:
         if self.files.is_all_here:
             return
         ids = request.positions
@@ -92,9 +92,13 @@ class Records:
             is_indexed = ~np.isin(shards, list(self._unindexed.copy()))
             whole = np.array(list(dict.fromkeys(shards[~is_indexed].tolist())), np.int64)
             if fits:  # Otherwise they could evict each other before they are scanned.
-                self.files.foresee(whole, np.zeros_like(whole), np.array(self._sizes)[whole], request.stopped, fits)
+                self.files.start_downloads(
+                    whole, np.zeros_like(whole), np.array(self._sizes)[whole], request.stopped, fits
+                )
             ids = ids[is_indexed]
-        self.files.foresee(*_native.locate_records(self._offsets, self._first_records, ids), request.stopped, fits)
+        self.files.start_downloads(
+            *_native.locate_records(self._offsets, self._first_records, ids), request.stopped, fits
+        )
 
     def payloads(self, request: Request) -> Blobs:
         if self._unindexed:
@@ -145,7 +149,7 @@ class Records:
         count = min(max(affordable, _SURVEYED_RECORDS.start), _SURVEYED_RECORDS.stop, self.length)
         if self._unindexed:
             return np.arange(min(count, next(filter(None, self.counts))))
-        if not self.files.load.is_local and total > min(_SPREAD_DOWNLOAD_BYTES, self.files.limit // 2):
+        if not self.files.cache_demand.is_local and total > min(_SPREAD_DOWNLOAD_BYTES, self.files.limit // 2):
             run = -(-min(count, affordable * self.files.limit // total + 1) // _SURVEYED_RECORDS.start)
             starts = np.linspace(0, self.length - run, _SURVEYED_RECORDS.start).astype(np.int64)
             return np.unique(starts[:, None] + np.arange(run))

@@ -7,17 +7,17 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from headrace import _native
-from headrace._blobs import Blobs
-from headrace._columns import Columns
-from headrace._errors import Origin, RowError
-from headrace._memory import Array
+from headrace._core.blobs import Blobs
+from headrace._core.columns import Columns
+from headrace._core.errors import Origin, RowError
+from headrace._core.memory import Array
+from headrace._core.schema import UNKNOWN, Feature, Schema, as_schema
 from headrace._order.request import Request, request_for
-from headrace._schema import UNKNOWN, Feature, Schema, as_schema
 from headrace._sources import sidecar
 from headrace._sources.indexing import Indexes, find_shards, sidecar_in, unusable
 from headrace._sources.misspelling import complaint_about_spelling, may_be_absent
 from headrace._sources.shard_stream import ShardStream, as_samples
-from headrace._sources.source import BuiltInSource
+from headrace._sources.source import IndexedSource
 from headrace._sources.tfrecord.coded import CodedParser, from_sidecar, plain
 from headrace._sources.tfrecord.examples import NOT_AN_EXAMPLE
 from headrace._sources.tfrecord.index import Scanner, TFRecordIndexer, plain_pieces
@@ -25,9 +25,9 @@ from headrace._sources.tfrecord.inference import infer_schema
 from headrace._sources.tfrecord.records import Records
 from headrace._storage import urls
 from headrace._storage.compression import DamagedStream
+from headrace._storage.demand import CacheDemand
 from headrace._storage.file import File, in_short
 from headrace._storage.finding import Storage
-from headrace._storage.load import Load
 from headrace._storage.names import NEW_SHARDS
 from headrace._storage.paths import Paths
 
@@ -36,29 +36,29 @@ Features: TypeAlias = Schema | Literal["raw"] | None
 _RAW = {"record": Feature(bytes)}
 
 
-class RecordSource(BuiltInSource):
+class RecordSource(IndexedSource):
     def __init__(self, records: Records, parser: CodedParser | None) -> None:
         self._records, self._parser = records, parser
         self.length, self.schema = records.length, parser.schema if parser else _RAW
 
-    def _origin(self, record: int) -> Origin:
+    def origin(self, record: int) -> Origin:
         return self._records.origin(str(self), record)
 
-    def _cache_key(self) -> str:
+    def cache_key(self) -> str:
         """The fingerprint covers every record, if it was taken from these very files."""
         stamps = [] if self._records.is_vouched_for else [tuple(file.stamp()) for file in self._records.shards]
-        return super()._cache_key() + (f" {stamps}" if stamps else "")
+        return super().cache_key() + (f" {stamps}" if stamps else "")
 
-    def _stamps(self, request: Request, columns: Sequence[str]) -> Array:
+    def stamps(self, request: Request, columns: Sequence[str]) -> Array:
         return request.positions
 
-    def _load(self, columns: Sequence[str]) -> Load:
-        return self._records.files.load
+    def cache_demand(self, columns: Sequence[str]) -> CacheDemand:
+        return self._records.files.cache_demand
 
-    def _foresee(self, request: Request, columns: Sequence[str], fits: bool) -> None:
-        self._records.foresee(request, fits)
+    def start_downloads(self, request: Request, columns: Sequence[str], fits: bool) -> None:
+        self._records.start_downloads(request, fits)
 
-    def _fetch(self, request: Request, columns: Sequence[str]) -> Columns:
+    def fetch(self, request: Request, columns: Sequence[str]) -> Columns:
         payloads = self._records.payloads(request)
         return self._parser.parse(payloads, columns, request) if self._parser else {"record": payloads}
 

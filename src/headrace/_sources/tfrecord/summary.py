@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from headrace import _native
-from headrace._blobs import Blobs
-from headrace._memory import Array
-from headrace._ragged import offsets_from
+from headrace._core.blobs import Blobs
+from headrace._core.memory import Array
+from headrace._core.ragged import offsets_from
 from headrace._sources import sidecar
 from headrace._sources.indexing import Indexes, Shard
 from headrace._sources.shapes import MAX_SAMPLE_BYTES

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace._columns import Column
-from headrace._errors import RowError
+from headrace._core.columns import Column
+from headrace._core.errors import RowError
+from headrace._core.ragged import Ragged, offsets_from
+from headrace._core.schema import Feature, Shape, as_dtype, is_fixed, is_ragged
+from headrace._ops.decode_raw import DecodeRaw
 from headrace._order.request import Request
-from headrace._ragged import Ragged, offsets_from
-from headrace._schema import Feature, Shape, as_dtype, is_fixed, is_ragged
 from headrace._sources.tfrecord.coded import Coded, by_op, by_row, plain, shaped
 from headrace._storage.compression import inflated_value
-from headrace.transforms._decode_raw import DecodeRaw
 
 _KINDS = ("features_dict", "sequence", "tensor", "class_label", "image", "text", "bounding_box", "video", "audio")
 _OLD_CLASSES = {"dataset": "sequence", "scalar": "tensor", "bbox_feature": "bounding_box", "labeled_image": "image"}

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from headrace._schema import as_dtype
+from headrace._core.schema import as_dtype
 from headrace._storage import urls
 from headrace._storage.file import File
 from headrace._storage.files import Files
@@ -72,7 +72,7 @@ def index_path(file: File) -> str | None:
 
 def layouts_of(files: list[File], given: DType | None, storage: Storage) -> list[Layout]:
     heads, sizes = Files(files, 0, exact=True), np.minimum([file.size for file in files], _HEAD_BYTES)
-    heads.foresee(np.arange(len(files)), np.zeros_like(sizes), sizes, None, False)
+    heads.start_downloads(np.arange(len(files)), np.zeros_like(sizes), sizes, None, False)
     indexes = [index_path(file) for file in files]
     storage.expect(filter(None, indexes))
     paths, layouts = {file.path for file in files}, []

@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from headrace._blobs import Blobs
-from headrace._columns import Columns, in_groups
-from headrace._errors import Origin, RowError, whole_number
-from headrace._memory import Array
+from headrace._core.blobs import Blobs
+from headrace._core.columns import Columns, in_groups
+from headrace._core.errors import Origin, RowError, whole_number
+from headrace._core.memory import Array
+from headrace._core.ragged import offsets_from
+from headrace._core.schema import Feature
 from headrace._order.request import Request
-from headrace._ragged import offsets_from
-from headrace._schema import Feature
 from headrace._sources.sampling import digest, spread
-from headrace._sources.source import BuiltInSource
+from headrace._sources.source import IndexedSource
 from headrace._sources.tokens.layout import DType, Layout, layouts_of, token_dtype
 from headrace._storage import urls
+from headrace._storage.demand import CacheDemand
 from headrace._storage.file import File, in_short
 from headrace._storage.files import Files
 from headrace._storage.finding import Storage, located
-from headrace._storage.load import Load
 from headrace._storage.paths import Paths
 
 SUFFIXES = (".bin", ".npy")
@@ -30,7 +30,7 @@ _SHIFTS = {"input": 0, "target": 1}
 _FINGERPRINTED_WINDOWS = 32
 
 
-class TokenSource(BuiltInSource):
+class TokenSource(IndexedSource):
     def __init__(self, paths: Paths, length: int, stride: int | None, dtype: Any, storage: Storage) -> None:
         self._window = whole_number("length", length, 1) + 1
         self._stride = self._window - 1 if stride is None else whole_number("stride", stride, 1)
@@ -53,14 +53,14 @@ class TokenSource(BuiltInSource):
         self._files = Files(self._shards, self.length)
 
     @property
-    def _overlapping_neighbours(self) -> int:
+    def overlapping_neighbours(self) -> int:
         """How many of the windows after one share tokens with it."""
         return 0 if self._row_windows.max() == 1 else (self._window - 1) // self._stride
 
     @property
-    def _repeats_targets(self) -> bool:
+    def repeats_targets(self) -> bool:
         """With the default stride, windows share only one token: the last target of one is the next's first input."""
-        return self._overlapping_neighbours > 0 and self._stride < self._window - 1
+        return self.overlapping_neighbours > 0 and self._stride < self._window - 1
 
     def _with_windows(self, files: list[File], layouts: list[Layout]) -> tuple[list[File], list[Layout]]:
         held = {n: layout.row_tokens for n, layout in enumerate(layouts) if layout.rows * layout.row_tokens}
@@ -78,7 +78,7 @@ class TokenSource(BuiltInSource):
         """Of the tokens, however they are stored."""
         files, offsets, lengths = self._ranges(spread(self.length, _FINGERPRINTED_WINDOWS))
         exact = Files(self._shards, 0, exact=True)
-        exact.foresee(files, offsets, lengths, None, False)
+        exact.start_downloads(files, offsets, lengths, None, False)
         windows = [
             exact.read_bytes(*place).view(self._dtypes[self._kinds[place[0]]]).astype(np.int64)
             for place in zip(files, offsets, lengths, strict=True)
@@ -104,18 +104,18 @@ class TokenSource(BuiltInSource):
         files, offsets = self._places(ids)
         return files, offsets, self._window * self._widths[files]
 
-    def _origin(self, record: int) -> Origin:
+    def origin(self, record: int) -> Origin:
         (file,), (offset,) = self._places(np.array([record]))
         return Origin(str(self), record - int(self._first_windows[file]), str(self._shards[file]), int(offset))
 
-    def _load(self, columns: Sequence[str]) -> Load:
-        return self._files.load
+    def cache_demand(self, columns: Sequence[str]) -> CacheDemand:
+        return self._files.cache_demand
 
-    def _foresee(self, request: Request, columns: Sequence[str], fits: bool) -> None:
+    def start_downloads(self, request: Request, columns: Sequence[str], fits: bool) -> None:
         if not self._files.is_all_here:
-            self._files.foresee(*self._ranges(request.positions), request.stopped, fits)
+            self._files.start_downloads(*self._ranges(request.positions), request.stopped, fits)
 
-    def _fetch(self, request: Request, columns: Sequence[str]) -> Columns:
+    def fetch(self, request: Request, columns: Sequence[str]) -> Columns:
         if len(self._dtypes) == 1:
             return self._widened(request, columns, self._dtypes[0])
         return in_groups(

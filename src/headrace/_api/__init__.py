@@ -1,0 +1,1 @@
+"""What users hold: datasets, loaders, the readers, and the adapters that wrap a loader."""

@@ -1,0 +1,1 @@
+"""A loader as Keras takes it."""

@@ -1,0 +1,193 @@
+"""A dataset as something that `fit`, `evaluate` and `predict` take, on any of Keras's backends.
+
+It is a `DataAdapter`. Keras does not export that class, but it is the only input with a known length that is
+read in order, with no conversion and no warning about shuffling.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from headrace._api.keras.calls import Call, current_call, is_building_model
+from headrace._core.ragged import Ragged
+from headrace._core.structure import Structure, arrange, names_in
+from headrace._engine.options import asks_for_masks
+from headrace._engine.position import ONLY_A_PEEK, Run
+from headrace._engine.producer import VALID
+from headrace._frameworks import missing
+from headrace._storage.paths import PathLike
+
+try:
+    import keras
+    from keras.src.trainers.data_adapters import data_adapter, data_adapter_utils
+except ImportError as error:
+    raise missing("to_keras()", "Keras 3.7 or newer, and the backend that KERAS_BACKEND names", "keras") from error
+
+from headrace._api.keras import masks as keras_masks
+
+if TYPE_CHECKING:
+    from headrace._api.dataset import Dataset
+    from headrace._api.keras.callback import SavePosition
+
+_WEIGHT = "sample weight with the mask and the class's weight"
+_TENSORFLOW_PREFETCH = 2
+# How many batches TensorFlow may take for one that the trainer looks at.
+_TENSORFLOW_PEEK = 8
+
+
+class KerasData(data_adapter.DataAdapter):  # type: ignore[misc]
+    def __init__(self, dataset: "Dataset", x: Any, y: Any, sample_weight: Any, options: dict[str, Any]) -> None:
+        if dataset._batching is None:
+            raise ValueError("Keras needs batches. Call batch(size) before to_keras().")
+        given = (x, y, sample_weight)[: 3 if sample_weight is not None else 2 if y is not None else 1]
+        structure = dataset._item_structure() if given == (None,) else given
+        self._structure: Structure = structure if isinstance(structure, tuple) else (structure,)
+        names = list(dict.fromkeys(names_in(self._structure)))
+        if self._structure[0] is None:
+            raise TypeError(f"to_keras needs the column to use as x; the columns are {list(dataset.schema)}.")
+
+        self._masks = asks_for_masks(options)
+        self._weight = self._structure[2] if len(self._structure) > 2 else None
+        if self._masks and (len(self._structure) < 2 or not isinstance(self._weight, str | None)):
+            raise ValueError("Masked samples may get a weight of 0, which needs y and at most one sample_weight.")
+        self._names = names + [VALID] * (self._masks and VALID not in names)
+        self.loader = _loader_for_backend(dataset, self._names, options)
+        """The `Loader` behind it, for `state_dict`, `load_state_dict` and `report`."""
+
+    def callback(self, path: PathLike | None = None, save_freq: int | str = "epoch") -> "SavePosition":
+        """A callback that knows the position of the trained steps, and saves it as JSON if given a path."""
+        from headrace._api.keras.callback import SavePosition
+
+        return SavePosition(self.loader, path, save_freq)
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __bool__(self) -> bool:
+        return True
+
+    @property
+    def num_batches(self) -> int | None:
+        return self.loader._steps()
+
+    @property
+    def batch_size(self) -> int | None:
+        return self.loader.batch_size
+
+    @property
+    def partial_batch_size(self) -> int | None:
+        return self.loader._next_schedule().short_batch or None
+
+    @property
+    def has_partial_batch(self) -> bool:
+        return self.partial_batch_size is not None
+
+    def _checked_call(self) -> Call:
+        call = current_call(self)
+        if call.class_weight is not None:
+            if len(self._structure) < 2 or not isinstance(self._structure[1], str):
+                raise ValueError("class_weight needs one column as y. For several outputs, use columns of weights.")
+            if self._weight is not None:
+                raise ValueError("Pass class_weight to fit() or sample_weight to to_keras(), not both.")
+        if keras_masks.needs_whole_batches():
+            self.loader._next_schedule().require_even_last_step(1)
+            if self._masks:
+                keras_masks.require_weighted_metrics(call)
+        return call
+
+    def _makes_weights(self, call: Call) -> bool:
+        return self._masks or call.class_weight is not None
+
+    def _structure_for(self, call: Call) -> Structure:
+        return (*self._structure[:2], _WEIGHT) if self._makes_weights(call) else self._structure
+
+    def _steps(self, call: Call, peek_steps: int, keeps_rows: bool) -> Iterator[tuple[Run, dict[str, Any]]]:
+        for values in self.loader._iterate(peek_steps):
+            run, columns = self.loader._position.latest, dict(zip(self._names, values, strict=True))
+            if self._makes_weights(call):
+                columns[_WEIGHT] = self._weights(columns, call)
+            if self._masks and keeps_rows:
+                # Keras divides the loss by all rows, so the valid ones must weigh that much more.
+                share = keras_masks.share_of_real_rows(run)
+                if self.loader._options.on_error == "mask":
+                    share *= keras_masks.share_of_undamaged_rows(run, columns[VALID])
+                columns[_WEIGHT] = columns[_WEIGHT] / share
+            yield run, columns
+
+    def _weights(self, columns: dict[str, Any], call: Call) -> Any:
+        if call.class_weight is not None:
+            weights = _class_weights(columns[self._structure[1]], call.class_weight)
+            return weights * keras.ops.convert_to_numpy(columns[VALID]) if self._masks else weights
+        if self._weight is None:
+            return columns[VALID] * 1.0
+        weights = columns[self._weight]
+        return columns[VALID].reshape(-1, *[1] * (weights.ndim - 1)) * weights
+
+    def _columns(self, call: Call, peek_steps: int = 1) -> Iterator[dict[str, Any]]:
+        # To build a model, Keras takes as many batches as it runs in one execution, and drops them.
+        is_building = is_building_model()
+        keeps_rows = is_building or keras_masks.needs_whole_batches()
+        steps = self._steps(call, ONLY_A_PEEK if is_building else peek_steps, keeps_rows)
+        if keeps_rows or not self._may_have_masked_rows():
+            yield from (columns for _, columns in steps)
+        else:
+            yield from keras_masks.without_masked_rows(steps, call, self.loader._options.on_error == "mask")
+
+    @property
+    def _is_shared(self) -> bool:
+        return self.loader._schedule().world_size > 1
+
+    def _may_have_masked_rows(self) -> bool:
+        return self._masks or self._is_shared
+
+    def _batches(self) -> Iterator[Any]:
+        """The call is looked up at once, as Keras may take the batches from elsewhere."""
+        call = self._checked_call()
+        structure = self._structure_for(call)
+        batches = (arrange(structure, _dense(columns)) for columns in self._columns(call))
+        return (keras_masks.with_weight_if_empty(batch) for batch in batches) if self._is_shared else batches
+
+    def get_torch_dataloader(self) -> Iterator[Any]:
+        return self._batches()
+
+    def get_numpy_iterator(self) -> Iterator[Any]:
+        return (keras.tree.map_structure(keras.ops.convert_to_numpy, batch) for batch in self._batches())
+
+    def get_jax_iterator(self, super_batch: int | None = None) -> Iterator[Any]:
+        if super_batch is None:
+            return self._batches()
+        return data_adapter_utils.super_batch_iterator(self._batches(), super_batch, stack_fn=keras.ops.stack)
+
+    def get_tf_dataset(self) -> Any:
+        from headrace._api.tensorflow import dataset_from, signature_of, weights_spec
+
+        call = self._checked_call()
+        signature = signature_of(self.loader, rows_vary=self._may_have_masked_rows())
+        if self._makes_weights(call):
+            like = signature[self._weight or self._names[0]]
+            signature[_WEIGHT] = weights_spec(like.shape if self._weight else like.shape[:1])
+        # No cardinality is asserted, as a resumed epoch is shorter. Keras takes the length from `num_batches`.
+        dataset = dataset_from(lambda: self._columns(call, _TENSORFLOW_PEEK), signature, self._structure_for(call))
+        return dataset.prefetch(_TENSORFLOW_PREFETCH)
+
+
+def _class_weights(labels: Any, class_weight: Any) -> Any:
+    if labels.ndim > 2:
+        raise ValueError("class_weight needs one label for each sample. Pass a column of weights as sample_weight.")
+    return data_adapter_utils.class_weight_to_sample_weights(labels, class_weight)
+
+
+def _dense(columns: dict[str, Any]) -> dict[str, Any]:
+    for name, value in columns.items():
+        if isinstance(value, list | Ragged):
+            fix = "Use batch(pad=...)" if isinstance(value, Ragged) else "Decode it, or turn it into numbers"
+            raise TypeError(f"Keras on {keras.backend.backend()} cannot take the column {name!r}. {fix}.")
+    return columns
+
+
+def _loader_for_backend(dataset: "Dataset", names: list[str], options: Mapping[str, Any]) -> Any:
+    backend = keras.backend.backend()
+    if backend == "torch":
+        return dataset.to_torch(names, **{"device": keras.ops.zeros(()).device, **options})
+    if backend == "jax" and keras.distribution.distribution() is None:  # A distribution places batches itself.
+        return dataset.to_jax(names, **options)
+    return dataset.to_numpy(names, **options)

@@ -1,0 +1,1 @@
+"""The nouns that all layers share. It imports none of them."""

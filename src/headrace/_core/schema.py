@@ -1,0 +1,152 @@
+"""What a column holds."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from headrace._core.errors import whole_number
+from headrace._core.ragged import Ragged
+
+_LISTED_DTYPES = {bytes: "bytes", np.bytes_: "bytes", str: "str", np.str_: "str", object: "object", "string": "bytes"}
+
+Shape: TypeAlias = tuple[int | None, ...]
+
+
+@dataclass(frozen=True, repr=False)
+class Feature:
+    """One sample's value in a column.
+
+    Args:
+        dtype: A NumPy dtype or its name, `"bytes"`, `"str"` or `"object"`. None if unknown.
+        shape: `()` for a scalar, with None for each size that varies. None if unknown.
+        default: What `read_tfrecord` gives for a record that lacks the feature.
+        channels_first: Whether an image is channel x height x width.
+    """
+
+    dtype: Any
+    shape: Shape | None = ()
+    default: Any = None
+    _: KW_ONLY
+    channels_first: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dtype", None if self.dtype is None else as_dtype(self.dtype))
+        object.__setattr__(self, "shape", None if self.shape is None else as_shape(self.shape))
+        if isinstance(self.default, np.ndarray | np.generic):
+            object.__setattr__(self, "default", self.default.tolist())
+
+    def __repr__(self) -> str:
+        arguments = [repr(None if self.dtype is None else str(self.dtype))]
+        arguments += [repr(self.shape)] if self.shape != () else []
+        arguments += [f"default={self.default!r}"] if self.default is not None else []
+        arguments += ["channels_first=True"] if self.channels_first else []
+        return f"hr.Feature({', '.join(arguments)})"
+
+
+Schema: TypeAlias = Mapping[str, Feature]
+
+
+def as_dtype(dtype: Any) -> Any:
+    """A NumPy dtype for numbers, and a name for what arrives as a list. Takes any framework's dtypes."""
+    if isinstance(dtype, type) and dtype in _LISTED_DTYPES:
+        return _LISTED_DTYPES[dtype]
+    name = dtype if isinstance(dtype, type) else getattr(dtype, "name", str(dtype).removeprefix("torch."))
+    if name in _LISTED_DTYPES.values() or name in _LISTED_DTYPES:
+        return _LISTED_DTYPES.get(name, name)
+    if isinstance(name, str) and name == "bfloat16":
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    try:
+        return np.dtype(name)
+    except TypeError:
+        raise TypeError(f"{dtype!r} is not a NumPy dtype, 'bytes' or 'str'.") from None
+
+
+def kind_of(dtype: np.dtype[Any]) -> str:
+    """NumPy's letter for the kind, with bfloat16 among the floats."""
+    return "f" if dtype.kind == "V" and dtype.name == "bfloat16" else dtype.kind
+
+
+def as_shape(shape: Any) -> Shape:
+    sizes = (shape,) if isinstance(shape, int | np.integer) else shape
+    return tuple(None if size is None or size == -1 else whole_number("a size", size) for size in sizes)
+
+
+UNKNOWN = Feature(None, None)
+
+
+def is_numeric(feature: Feature) -> bool:
+    return isinstance(feature.dtype, np.dtype)
+
+
+def is_fixed(feature: Feature) -> bool:
+    return feature.shape is not None and None not in feature.shape
+
+
+def is_ragged(feature: Feature) -> bool:
+    """Whether only the first size varies, so that a batch is a `Ragged`."""
+    return bool(feature.shape and feature.shape[0] is None and None not in feature.shape[1:])
+
+
+def common_feature(first: Feature, second: Feature) -> Feature | None:
+    """A feature that describes both, or None if they cannot share a column."""
+    dtype = None if first.dtype is None or second.dtype is None else first.dtype
+    if (dtype is not None and str(dtype) != str(second.dtype)) or first.channels_first != second.channels_first:
+        return None
+    if first.shape is None or second.shape is None:
+        return Feature(dtype, None, channels_first=first.channels_first)
+    if len(first.shape) != len(second.shape):
+        return None
+    shape = tuple(a if a == b else None for a, b in zip(first.shape, second.shape, strict=True))
+    return Feature(dtype, shape, channels_first=first.channels_first)
+
+
+def fits(shape: tuple[int, ...], pattern: Shape | None) -> bool:
+    if pattern is None:
+        return True
+    return len(shape) == len(pattern) and all(b in (a, None) for a, b in zip(shape, pattern, strict=True))
+
+
+def no_rows(feature: Feature) -> Any:
+    """What an empty list stands for, as it has no dtype or width of its own."""
+    if is_numeric(feature) and feature.shape:
+        return np.empty((0, *(size or 0 for size in feature.shape[1:])), feature.dtype)
+    return np.empty(0) if feature.dtype is None else []
+
+
+def conformed(name: str, value: Any, feature: Feature) -> Any:
+    """One sample's numbers in their declared dtype. Raises if that would change them, or the shape differs."""
+    if not is_numeric(feature) or isinstance(value, Ragged):
+        return value
+    given = no_rows(feature) if isinstance(value, list | tuple) and not value and feature.shape else np.asarray(value)
+    numbers = given.astype(feature.dtype, copy=False)
+    if not fits(given.shape, feature.shape) or (numbers.dtype.kind in "biu" and not np.array_equal(numbers, given)):
+        raise ValueError(f"{name!r} is {given.dtype} of shape {given.shape}, which does not fit {feature}")
+    return numbers
+
+
+def feature_of(value: Any) -> Feature:
+    """Describes one sample's value."""
+    if isinstance(value, bytes | str):
+        return Feature(bytes if isinstance(value, bytes) else str)
+    if isinstance(value, np.ndarray | np.generic):
+        return Feature({"S": bytes, "U": str}.get(value.dtype.kind, value.dtype), value.shape)
+    if isinstance(value, list) and value and isinstance(value[0], bytes | str):
+        return Feature(feature_of(value[0]).dtype, (len(value),))
+    return Feature(object, None)
+
+
+def feature_of_ragged(rows: Ragged) -> Feature:
+    """Describes one of its rows."""
+    if isinstance(rows.values, Ragged):
+        return Feature(None, (None, None))
+    return Feature(rows.values.dtype, (None, *rows.values.shape[1:]))
+
+
+def as_schema(features: Any, argument: str) -> dict[str, Feature]:
+    if not isinstance(features, Mapping) or not all(isinstance(f, Feature) for f in features.values()):
+        raise TypeError(f"{argument} must map column names to hr.Feature(dtype, shape); got {features!r}.")
+    return dict(features)

@@ -1,0 +1,93 @@
+"""What processes and Ray share: a task is a pure function of its positions, so one that is lost is just sent again."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+
+from headrace._core.memory import Allocate
+from headrace._engine.backends.task import Result, Task, Work
+from headrace._engine.meter import Laps
+from headrace._engine.producer import Produced
+from headrace._order.request import Request
+from headrace._order.schedule import Rows
+
+POLL_SECONDS = 0.05
+_ATTEMPTS = 2
+_FRUITLESS_SEARCHES = 2
+_MOST_FATAL_ROWS = 16
+
+
+class WorkerDied(Exception):
+    """Says how."""
+
+
+class WorkerBackend(ABC):
+    """It belongs to one loader, and lasts from one iteration to the next."""
+
+    shares_downloads = True
+    """Whether its workers use this machine's cache folder."""
+
+    def __init__(self, work: Work) -> None:
+        self._work = work
+
+    @abstractmethod
+    def open(self) -> None:
+        """Called before each iteration."""
+
+    @abstractmethod
+    def cores(self) -> int: ...
+
+    @abstractmethod
+    def capacity(self) -> int:
+        """How many tasks should be under way now."""
+
+    @abstractmethod
+    def _call(self, task: Task, stopped: threading.Event, allocate: Allocate) -> Result:
+        """Raises `WorkerDied`, or `Cancelled` once `stopped` is set."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """It can be opened again."""
+
+    def produce(self, request: Request, rows: Rows, allocate: Allocate) -> tuple[Produced, Laps]:
+        assert request.stopped is not None
+        items = [item._replace(structure=None) for item in request.supplied]
+        task, call = Task(request.seed, rows, items), partial(self._call, stopped=request.stopped, allocate=allocate)
+        fruitless = 0
+        while isinstance(outcome := _tried(call, task), WorkerDied):
+            if isinstance(_tried(call, task._replace(probe=slice(0))), WorkerDied):
+                raise RuntimeError(f"The workers die before they compute anything ({outcome}).")
+            row = _suspect(call, task)
+            if isinstance(death := _tried(call, task._replace(probe=slice(row, row + 1))), WorkerDied):
+                fatal = request.rows(slice(row, row + 1))
+                task = task._replace(
+                    fatal={**task.fatal, (int(fatal.epochs[0]), int(fatal.final_positions[0])): str(death)}
+                )
+            else:
+                fruitless += 1
+            if fruitless == _FRUITLESS_SEARCHES or len(task.fatal) > _MOST_FATAL_ROWS:
+                raise RuntimeError(
+                    f"Positions {rows.final_positions[0]:,} to {rows.final_positions[-1]:,} "
+                    f"kill their worker again and again "
+                    f"({outcome}), though not because of one record. It may run out of memory, or crash in a function "
+                    f"on batches."
+                )
+        return outcome.restored(), outcome.laps
+
+
+def _tried(call: Callable[[Task], Result], task: Task, attempts: int = _ATTEMPTS) -> Result | WorkerDied:
+    try:
+        return call(task)
+    except WorkerDied as death:
+        return _tried(call, task, attempts - 1) if attempts > 1 else death.with_traceback(None)
+
+
+def _suspect(call: Callable[[Task], Result], task: Task) -> int:
+    """The first row that kills, if one does. Each death costs a new worker, so it halves."""
+    start, end = 0, len(task.rows.final_positions)
+    while end - start > 1:
+        middle = (start + end) // 2
+        dies = isinstance(_tried(call, task._replace(probe=slice(start, middle)), 1), WorkerDied)
+        start, end = (start, middle) if dies else (middle, end)
+    return start

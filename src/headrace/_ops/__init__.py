@@ -1,0 +1,1 @@
+"""The ops that `headrace.transforms` offers, and the roles of columns."""

@@ -1,0 +1,200 @@
+"""Ops that change an image's size: resizing, cropping and padding."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace._core.errors import RowError, optional_whole_number
+from headrace._core.memory import Array
+from headrace._ops.arguments import (
+    Fill,
+    border,
+    margins,
+    number_range,
+    positive_range,
+    resampling,
+    size_pair,
+    within,
+    within_logarithmically,
+)
+from headrace._ops.passes import boxes_from
+from headrace._ops.roles import Roles
+from headrace._ops.scene import GeometricOp, Scene, size_text
+from headrace._order.keys import integers_below, uniform
+
+
+class _ToSize(GeometricOp):
+    def __init__(self, size: int | Sequence[int]) -> None:
+        self._lengths = size_pair(size)
+        self._size = np.array([self._lengths])
+
+    def _output_size(self, height: int | None, width: int | None, cell: int) -> tuple[int | None, int | None]:
+        return tuple((self._size[0] // cell).tolist())
+
+
+class Resize(_ToSize):
+    """Resizes to `(height, width)`, or the shorter side to a number and the longer to at most `max_size`.
+
+    With `align_corners`, output `i` samples the input at `i * (in - 1) / (out - 1)`, as in Meta-Dataset. It needs
+    `antialias=False`.
+    """
+
+    _fuses_as = "resize"
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        interpolation: Any = "bilinear",
+        max_size: int | None = None,
+        antialias: bool = True,
+        *,
+        align_corners: bool = False,
+    ) -> None:
+        super().__init__(size)
+        self._keeps_shape = np.size(size) == 1
+        self._resampling = resampling(interpolation, antialias)._replace(align_corners=bool(align_corners))
+        if align_corners and antialias:
+            raise ValueError("align_corners=True samples points, and cannot antialias. Pass antialias=False with it.")
+        self._max_size = optional_whole_number("max_size", max_size, 1)
+        if self._max_size and not (self._keeps_shape and self._max_size > self._lengths[0]):
+            raise ValueError("max_size needs size to be one number, and must be larger than it.")
+
+    def _require_roles(self, roles: Roles) -> None:
+        super()._require_roles(roles)
+        if self._resampling.align_corners and len(set(roles.zooms.values())) > 1:
+            raise ValueError(f"{self} would shift images of different scales apart. Leave out align_corners.")
+
+    def _output_size(self, height: int | None, width: int | None, cell: int) -> tuple[int | None, int | None]:
+        if height is None or width is None:
+            return (None, None) if self._keeps_shape else super()._output_size(height, width, cell)
+        return tuple(self._new_sizes(np.array([[height, width]]), cell)[0].tolist())
+
+    def _move(self, scene: Scene, keys: Array) -> None:
+        scene.resize(self._new_sizes(scene.sizes, scene.cell), self._resampling)
+
+    def _new_sizes(self, sizes: Array, cell: int) -> Array:
+        if not self._keeps_shape:
+            return self._size // cell
+        short = np.full(len(sizes), self._lengths[0] // cell)
+        long = short * sizes.max(axis=1) // sizes.min(axis=1)
+        if self._max_size:
+            longest = self._max_size // cell
+            short = np.where(long > longest, np.maximum(longest * short // long, 1), short)
+            long = np.minimum(long, longest)
+        return np.where(sizes == sizes.min(axis=1, keepdims=True), short[:, None], long[:, None])
+
+
+class CenterCrop(_ToSize):
+    """Cuts out the middle. A smaller image is padded with zeros."""
+
+    _fuses_as = "crop"
+
+    def _move(self, scene: Scene, keys: Array) -> None:
+        size = self._size // scene.cell
+        spare = scene.sizes - size
+        corners = np.where(spare < 0, -(-spare // 2), np.rint(spare / 2))
+        scene.crop(boxes_from(corners, size), self._border)
+
+
+class RandomCrop(_ToSize):
+    """Cuts out a box at a uniformly random place.
+
+    Args:
+        size: One number, or `(height, width)`.
+        padding: Added first: one number, `(left and right, top and bottom)` or `(left, top, right, bottom)`.
+        pad_if_needed: Pads an image that is smaller than the crop, instead of raising.
+        fill: The value of constant padding, or one for each channel.
+        padding_mode: `"constant"`, `"edge"`, `"reflect"` or `"symmetric"`.
+    """
+
+    _fuses_as = "crop"
+    _is_random = _needs_one_size = True
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        padding: int | Sequence[int] | None = None,
+        pad_if_needed: bool = False,
+        fill: Fill = 0,
+        padding_mode: str = "constant",
+    ) -> None:
+        super().__init__(size)
+        self._pad_if_needed, self._border = pad_if_needed, border(fill, padding_mode)
+        self._before, after = margins(0 if padding is None else padding)
+        self._slack = self._before + after - self._size
+        self._lengths += (*self._before, *after)
+
+    def _move(self, scene: Scene, keys: Array) -> None:
+        spare = scene.sizes + self._slack // scene.cell
+        origins, may_pad = -self._before // scene.cell, self._pad_if_needed or any(self._lengths[2:])
+        if spare.min() < 0:
+            if not self._pad_if_needed:
+                row = int((spare < 0).any(axis=1).argmax())
+                found, needed = (
+                    size_text(scene.in_first_image(s), row) for s in (scene.sizes, self._size // scene.cell)
+                )
+                cause = f"the image is {found}, smaller than the crop of {needed}"
+                raise RowError(row, f"{cause}. Resize it first, or pass pad_if_needed=True")
+            origins, spare = origins + np.minimum(spare, 0), abs(spare)  # Added on both sides, as in torchvision.
+        corners = origins + integers_below(uniform(keys, 2), spare + 1)
+        scene.crop(boxes_from(corners, self._size // scene.cell), self._border if may_pad else None)
+
+
+class RandomResizedCrop(_ToSize):
+    """Cuts out a box with a random share of the area (`scale`) and width over height (`ratio`), and resizes it."""
+
+    _fuses_as = "crop and resize"
+    _is_random = _needs_one_size = True
+    _ATTEMPTS = 10
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        scale: tuple[float, float] = (0.08, 1.0),
+        ratio: tuple[float, float] = (3 / 4, 4 / 3),
+        interpolation: Any = "bilinear",
+        antialias: bool = True,
+    ) -> None:
+        super().__init__(size)
+        self._scale, self._ratio = number_range("scale", scale, 0), positive_range("ratio", ratio)
+        self._resampling = resampling(interpolation, antialias)
+
+    def _move(self, scene: Scene, keys: Array) -> None:
+        draws = uniform(keys, 2 + 2 * self._ATTEMPTS)
+        heights, widths = scene.sizes[:, :1], scene.sizes[:, 1:]
+        areas = heights * widths * within(self._scale, draws[:, 2::2])
+        ratios = within_logarithmically(self._ratio, draws[:, 3::2])
+        tried_heights, tried_widths = np.rint(np.sqrt(areas / ratios)), np.rint(np.sqrt(areas * ratios))
+        fits = (tried_heights >= 1) & (tried_heights <= heights) & (tried_widths >= 1) & (tried_widths <= widths)
+
+        first = np.arange(len(keys)), fits.argmax(axis=1)
+        crops = np.column_stack([tried_heights[first], tried_widths[first]])
+        corners = integers_below(draws[:, :2], scene.sizes - crops + 1)
+        if not (found := fits[first][:, None]).all():
+            # As in torchvision: the middle, at the nearest allowed ratio.
+            narrowest, widest = self._ratio
+            largest = np.rint(np.hstack([widths / narrowest, heights * widest])).clip(1, scene.sizes)
+            crops = np.where(found, crops, largest)
+            corners = np.where(found, corners, (scene.sizes - largest) // 2)
+        scene.crop(boxes_from(corners, crops))
+        scene.resize(self._size // scene.cell, self._resampling)
+
+
+class Pad(GeometricOp):
+    """Adds a margin. The arguments are those of `RandomCrop`."""
+
+    _fuses_as = "pad"
+
+    def __init__(self, padding: int | Sequence[int], fill: Fill = 0, padding_mode: str = "constant") -> None:
+        self._before, after = margins(padding)
+        self._growth, self._lengths = self._before + after, (*self._before, *after)
+        self._border = border(fill, padding_mode)
+
+    def _output_size(self, height: int | None, width: int | None, cell: int) -> tuple[int | None, int | None]:
+        down, across = (self._growth // cell).tolist()
+        return height and height + down, width and width + across
+
+    def _move(self, scene: Scene, keys: Array) -> None:
+        sizes = scene.sizes + self._growth // scene.cell
+        scene.crop(boxes_from(np.zeros_like(sizes) - self._before // scene.cell, sizes), self._border)

@@ -1,0 +1,113 @@
+"""`RandomErasing`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from headrace._core.errors import blaming_column, blaming_rows
+from headrace._core.memory import Array
+from headrace._core.ragged import offsets_from
+from headrace._core.schema import Feature, kind_of
+from headrace._ops.arguments import number_range, positive_range, probability, within, within_logarithmically
+from headrace._ops.endings import Erasures
+from headrace._ops.inputs import channels_last, owned_images, require_clear_axes_of, require_numbers
+from headrace._ops.op import BuiltInOp, Chunk, Pending
+from headrace._ops.passes import boxes_from, pixel_of
+from headrace._ops.roles import Image
+from headrace._ops.scene import shared_sizes
+from headrace._order.keys import generators, integers_below, uniform
+
+
+class RandomErasing(BuiltInOp):
+    """With probability `p`, paints over a random box. It may follow `Normalize` and `ChannelsFirst`.
+
+    Args:
+        scale: The box's share of the area, as `(least, most)`.
+        ratio: Its height over its width.
+        value: One number, one for each channel, or `"random"`: standard normal for floats, uniform for integers.
+        inplace: Has no effect. Sources are never changed.
+    """
+
+    _fuses_as = "erase"
+    _is_random = True
+    _ATTEMPTS = 10
+
+    def __init__(
+        self,
+        p: float = 0.5,
+        scale: Sequence[float] = (0.02, 0.33),
+        ratio: Sequence[float] = (0.3, 3.3),
+        value: float | Sequence[float] | Literal["random"] = 0,
+        inplace: bool = False,
+    ) -> None:
+        self._probability = probability(p)
+        self._scale, self._ratio = number_range("scale", scale, 0, 1), positive_range("ratio", ratio)
+        if isinstance(value, str) and value != "random":
+            raise ValueError(f"value must be numbers or 'random'; got {value!r}.")
+        self._value = None if isinstance(value, str) else tuple(np.ravel(value).tolist())
+
+    def output(self, feature: Feature) -> Feature:
+        require_numbers(self, feature)
+        return feature
+
+    def _run(self, columns: list[Pending], chunk: Chunk) -> list[Pending]:
+        results, views = list(columns), {}
+        for index, role in enumerate(chunk.roles.each):
+            if isinstance(role, Image):
+                with blaming_column(chunk.names[index]):
+                    results[index] = images = owned_images(columns[index], chunk.request.memory)
+                    if not (chunk.roles.are_declared or chunk.features[index].channels_first):
+                        for row, image in enumerate(images):
+                            require_clear_axes_of(row, image.shape)
+                views[index] = [channels_last(image, chunk.features[index]) for image in images]
+        if views:
+            sizes = {index: np.array([image.shape[:2] for image in images]) for index, images in views.items()}
+            for index, boxes in self._boxes_by_column(sizes, chunk).items():
+                with blaming_column(chunk.names[index]):
+                    self._paint(views[index], boxes, chunk.keys)
+        return results
+
+    def _boxes_by_column(self, sizes: Mapping[int, Array], chunk: Chunk) -> dict[int, Array]:
+        """Takes the sizes of the images, by their column's index."""
+        boxes = self._boxes(chunk.keys, shared_sizes(sizes, chunk))
+        return {index: boxes * chunk.roles.zooms[index] for index in sizes}
+
+    def _boxes(self, keys: Array, sizes: Array) -> Array:
+        """They are empty where nothing is erased."""
+        draws = uniform(keys, 3 + 2 * self._ATTEMPTS)
+        areas = sizes.prod(axis=1, keepdims=True) * within(self._scale, draws[:, 3::2])
+        ratios = within_logarithmically(self._ratio, draws[:, 4::2])
+        tried = np.rint(np.sqrt(np.dstack([areas * ratios, areas / ratios])))
+        fits = (tried < sizes[:, None]).all(axis=2)
+        first = np.arange(len(keys)), fits.argmax(axis=1)
+        erased = tried[first] * (fits[first] & (draws[:, 0] < self._probability))[:, None]
+        return boxes_from(integers_below(draws[:, 1:3], sizes - erased + 1), erased)
+
+    def _paint(self, images: list[Array], boxes: Array, keys: Array) -> None:
+        for row, (image, (top, left, height, width)) in enumerate(zip(images, boxes.tolist(), strict=True)):
+            if height and width:
+                area = image[top : top + height, left : left + width]
+                values = self._values(row, keys, area.shape, area.dtype)
+                area[...] = values[0] if self._value and len(self._value) == 1 else values  # One number fills faster.
+
+    def _erasures(self, boxes: Array, keys: Array, channels: int, dtype: np.dtype[Any]) -> Erasures:
+        """For a device to paint."""
+        areas = boxes[:, 2] * boxes[:, 3]
+        rows = np.flatnonzero(areas).tolist()
+        if self._value is None:
+            counts, starts = areas, offsets_from(areas)[:-1]
+        else:
+            counts, starts, rows = np.minimum(areas, 1), np.zeros_like(areas), rows[:1]
+        values = [self._values(row, keys, (areas[row], channels), dtype).reshape(-1, channels) for row in rows]
+        return Erasures(boxes, np.concatenate([np.empty((0, channels), dtype), *values]), starts, counts)
+
+    def _values(self, row: int, keys: Array, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        """Noise of this shape, or else one pixel."""
+        if self._value is not None:
+            with blaming_rows([row]):
+                return pixel_of("value", self._value, shape[-1], dtype)
+        (rng,) = generators(keys[row : row + 1])
+        if kind_of(dtype) == "f":
+            return rng.standard_normal(shape, np.float32).astype(dtype, copy=False)
+        return rng.integers(0, np.iinfo(dtype).max, shape, dtype, endpoint=True)

@@ -1,0 +1,146 @@
+"""`MixUp` and `CutMix`, which mix each sample of a batch with the one before it."""
+
+import copy
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from headrace._core.columns import is_numbers
+from headrace._core.errors import RowError, blaming_column, optional_whole_number
+from headrace._core.memory import Array
+from headrace._core.schema import UNKNOWN, Feature, kind_of
+from headrace._ops.inputs import doubt_about_axes, has_channels_first
+from headrace._ops.op import BuiltInOp, Chunk, Op, Pending
+from headrace._ops.roles import Roles
+from headrace._order.keys import generators
+
+_BLOCK_BYTES = 2**18  # Stays in the CPU's cache between NumPy's passes.
+
+
+class Mixture(NamedTuple):
+    """What each image of a batch takes from the one before it."""
+
+    share: float
+    """Of each result, the part that is its own sample."""
+    box: tuple[slice, ...] | None = None
+    """An index into one image, whose values are replaced. Without it, all values are blended."""
+
+
+@dataclass(frozen=True)
+class Unmixed:
+    """Images that a device will mix, after it has done their last ops. `shape` is the batch's by then."""
+
+    images: Any
+    shape: tuple[int, ...]
+    mixtures: tuple[Mixture, ...] = ()
+
+
+class _Mixing(BuiltInOp):
+    _is_random = _works_on_batches = True
+
+    def __init__(self, *, alpha: float = 1.0, num_classes: int | None = None) -> None:
+        if not 0 < alpha < math.inf:
+            raise ValueError(f"alpha must be positive, not {alpha}.")
+        self._alpha: float | None = alpha
+        self._classes = optional_whole_number("num_classes", num_classes, 1)
+
+    def _mixture(self, shape: tuple[int, ...], feature: Feature, share: float, place: Array) -> Mixture:
+        """For a batch of this shape. `place` is two draws."""
+        raise NotImplementedError
+
+    def _when_skipped(self) -> list[Op]:
+        """Labels need the same form in batches that are not mixed."""
+        idle = copy.copy(self)
+        idle._alpha = None
+        return [idle]
+
+    def _require_roles(self, roles: Roles) -> None:
+        if roles.are_declared or len(roles.each) < 2:
+            raise TypeError(f"{self} takes a list of images and then labels: transform(['image', 'label'], {self}).")
+
+    def _output_as(self, feature: Feature, roles: Roles, index: int) -> Feature:
+        if index < len(roles.each) - 1:
+            return feature
+        if feature.shape == () and self._classes is None:
+            raise ValueError(f"{self} needs num_classes, to turn class numbers into probabilities.")
+        return UNKNOWN
+
+    def _run(self, columns: list[Pending], chunk: Chunk) -> list[Pending]:
+        with blaming_column(chunk.names[-1]):
+            labels = self._probabilities(columns[-1])
+        if self._alpha is None:
+            return [*columns[:-1], labels]
+        (rng,) = generators(chunk.keys)
+        drawn, place = rng.beta(self._alpha, self._alpha), rng.random(2)
+        results: list[Any] = []
+        shares = []
+        for name, images, feature in zip(chunk.names, columns[:-1], chunk.features, strict=False):
+            if not (isinstance(images, Unmixed) or (isinstance(images, np.ndarray) and is_numbers(images))):
+                raise TypeError(f"{self} needs {name!r} to be decoded, and of one size.")
+            mixture = self._mixture(images.shape, feature, drawn, place)
+            shares.append(mixture.share)
+            if isinstance(images, Unmixed):
+                results.append(Unmixed(images.images, images.shape, (*images.mixtures, mixture)))
+            else:
+                results.append(_mixed(images, mixture, chunk.request.memory.column(images.shape, images.dtype)))
+        return [*results, labels * np.float32(shares[0]) + np.roll(labels, 1, axis=0) * np.float32(1 - shares[0])]
+
+    def _probabilities(self, labels: Any) -> Array:
+        if is_numbers(labels) and labels.ndim == 2 and self._classes in (None, labels.shape[1]):
+            return labels.astype(np.float32)
+        if not (is_numbers(labels) and labels.ndim == 1 and labels.dtype.kind in "iu" and self._classes):
+            raise TypeError(
+                f"{self} needs its last column to be class numbers, with num_classes, or a row of that many."
+            )
+        if (is_outside := (labels < 0) | (labels >= self._classes)).any():
+            row = is_outside.argmax()
+            raise RowError(row, f"the label {labels[row]} is outside num_classes={self._classes}")
+        return (labels[:, None] == np.arange(self._classes)).astype(np.float32)
+
+
+class MixUp(_Mixing):
+    """After `batch`: blends images and labels, by a share drawn from Beta(alpha, alpha). Labels become float32 rows."""
+
+    def _mixture(self, shape: tuple[int, ...], feature: Feature, share: float, place: Array) -> Mixture:
+        return Mixture(share)
+
+
+class CutMix(_Mixing):
+    """After `batch`: pastes in a box of another image, and blends the labels by area. Arguments are as `MixUp`'s."""
+
+    def _mixture(self, shape: tuple[int, ...], feature: Feature, share: float, place: Array) -> Mixture:
+        if len(shape) not in (3, 4):
+            raise TypeError(f"{self} needs a batch of images, but the shape is {shape}.")
+        channels_first = has_channels_first(shape[1:], feature)
+        if not channels_first and doubt_about_axes(shape[1:]):
+            raise TypeError(
+                f"{self} cannot tell whether {shape[1:]} is frames x height x width, or an image of many channels. "
+                f"Move the frames or channels to the last axis, and then apply "
+                f"transform({{column: hr.Image()}}, T.ChannelsFirst())."
+            )
+        size = np.array(shape[2:] if channels_first else shape[1:3])
+        centre, reach = (place * size).astype(int), (size * math.sqrt(1 - share) / 2).astype(int)
+        (top, left), (bottom, right) = np.maximum(centre - reach, 0).tolist(), np.minimum(centre + reach, size).tolist()
+        box = slice(top, bottom), slice(left, right)
+        return Mixture(
+            1 - (bottom - top) * (right - left) / size.prod(), (slice(None), *box) if channels_first else box
+        )
+
+
+def _mixed(images: Array, mixture: Mixture, into: Array) -> Array:
+    share, box = mixture
+    if box is not None:
+        into[...] = images
+        ours, theirs = into[:, *box], images[:, *box]
+        ours[1:], ours[0] = theirs[:-1], theirs[-1]
+        return into
+    working = np.promote_types(images.dtype, np.float32)
+    rows = max(1, _BLOCK_BYTES // max(1, images[0].nbytes))
+    for start in [0, *range(1, len(images), rows)]:
+        own = slice(start, min(start + rows, len(images)) if start else 1)
+        blend = np.multiply(images[start - 1 : own.stop - 1 or None], 1 - share, dtype=working)
+        blend += np.multiply(images[own], share, dtype=working)
+        into[own] = blend if kind_of(images.dtype) == "f" else np.rint(blend, out=blend)
+    return into

@@ -1,0 +1,225 @@
+"""`Pixels`: a recipe for a chunk of images. This is how ops fuse.
+
+An op does no work. It returns a new recipe with its part noted, in the last pass if it fits that pass's order, and
+otherwise in a new one. The pixels are thus always those that the ops would give one by one. Only a draft differs: it
+stays a recipe until its resize, fused or not.
+
+A recipe has two renderers, which give the same pixels: `render` here, on the CPU, and the package `_gpu`.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from headrace import _native
+from headrace._core.blobs import Blobs
+from headrace._core.errors import RowError, blaming_rows
+from headrace._core.memory import Array, Memory
+from headrace._ops.passes import (
+    BORDERS,
+    MIRRORED,
+    TRANSPOSED,
+    UPSIDE_DOWN,
+    Border,
+    Changes,
+    Pass,
+    Resampling,
+    Scaling,
+    Stored,
+    boxes_from,
+    per_channel,
+    pixel_of,
+    raw_headers,
+)
+
+INTERPOLATED_DTYPES = tuple(map(np.dtype, ("uint8", "uint16", "float32")))
+_WITH_FLIPS_SWAPPED = np.array([0, 2, 1, 3, 4, 6, 5, 7], np.uint8)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Pixels:
+    """All but `source` and `passes` describe the result."""
+
+    source: Stored
+    sizes: Array
+    pixel: tuple[int, ...]
+    """The shape of a pixel: `(channels,)`, or `()` for images without a channel axis."""
+    dtype: np.dtype[Any]
+    memory: Memory
+    passes: tuple[Pass, ...] = (Pass(),)
+    is_planar: bool = False
+
+    @classmethod
+    def raw(
+        cls, images: Blobs | list[Array], sizes: Array, pixel: tuple[int, ...], dtype: Any, memory: Memory
+    ) -> "Pixels":
+        source = Stored(images, raw_headers(sizes), pixel[0] if pixel else 1, np.dtype(dtype).itemsize)
+        return cls(source, source.headers[:, 2:], pixel, np.dtype(dtype), memory)
+
+    @classmethod
+    def of_array(cls, images: Array, memory: Memory) -> "Pixels":
+        rows = Blobs.rows_of(np.ascontiguousarray(images))
+        return cls.raw(rows, np.array([images.shape[1:3]]), images.shape[3:], images.dtype, memory)
+
+    def __len__(self) -> int:
+        return len(self.source.images)
+
+    @property
+    def channels(self) -> int:
+        return self.pixel[0] if self.pixel else 1
+
+    @property
+    def awaits_resize(self) -> bool:
+        return self.source.is_draft and self.passes[0].resized is None
+
+    @property
+    def is_more_than_a_copy(self) -> bool:
+        """Whether it decodes, resizes or changes anything."""
+        return self.source.mode is not None or any(each.resized is not None or each.changes for each in self.passes)
+
+    # Noting
+
+    def cropped(self, boxes: Array, border: Border | None = None) -> "Pixels":
+        """With a border, the boxes may reach past the image."""
+        if border is None or not _reaches_out(boxes, self.sizes).any():
+            return self._cropped(boxes, None)
+        return self._padded_at_once(boxes, border) if self.awaits_resize else self._cropped(boxes, border)
+
+    def _cropped(self, boxes: Array, border: Border | None) -> "Pixels":
+        last = self.passes[-1]
+        if last.frames is not None or last.changes or (border and last.scaling):
+            return self._with_new_pass()._cropped(boxes, border)
+        sizes = boxes[:, 2:]
+        if last.turns is not None:
+            boxes = _before_turning(boxes, last.turns, self.sizes)
+        if border:
+            fill = pixel_of("fill", border.fill, self.channels, self.dtype).tobytes()
+            last = last._replace(frames=boxes, border=BORDERS.index(border.mode), fill=fill)
+        elif last.resized is None:
+            last = last._replace(crop_before_resize=_within(last.crop_before_resize, boxes))
+        else:
+            last = last._replace(crop_after_resize=_within(last.crop_after_resize, boxes))
+        return self._ending_with(last, sizes=sizes)
+
+    def _padded_at_once(self, boxes: Array, border: Border) -> "Pixels":
+        """Renders only the images that need padding.
+
+        A new pass would cost the others their draft, and so make their pixels depend on what shares their chunk.
+        """
+
+        def for_each(table: Array) -> Array:
+            return np.array(np.broadcast_to(table, (len(self), table.shape[1])), order="C")
+
+        source, earlier = self.source, self.passes[0].crop_before_resize
+        boxes, headers = for_each(boxes), for_each(source.headers)
+        earlier = for_each(boxes_from(np.zeros_like(self.sizes), self.sizes) if earlier is None else earlier)
+        rows = np.flatnonzero(_reaches_out(boxes, self.sizes).any(axis=1))
+        stored = source.images
+        images = list(stored if isinstance(stored, list) else map(stored.view, range(len(self))))
+
+        some = source._replace(images=[images[row] for row in rows], headers=headers[rows], is_draft=False)
+        part = replace(self, source=some, passes=(Pass(earlier[rows]),), sizes=earlier[rows, 2:])
+        with blaming_rows(rows):
+            padded = part._cropped(boxes[rows], border)._rendered_apart()
+        for index, row in enumerate(rows):
+            images[row] = padded.view(index)
+        boxes[rows, :2] = 0
+        earlier[rows], headers[rows] = boxes[rows], raw_headers(boxes[rows, 2:])
+        whole = replace(self, source=source._replace(images=images, headers=headers), passes=(Pass(earlier),))
+        return whole._cropped(boxes, None)
+
+    def resized(self, sizes: Array, resampling: Resampling) -> "Pixels":
+        last = self.passes[-1]
+        if last.changes or any(step is not None for step in (last.resized, last.frames, last.turns, last.scaling)):
+            return self._with_new_pass().resized(sizes, resampling)
+        if resampling.interpolation != "nearest" and self.dtype not in INTERPOLATED_DTYPES:
+            raise RowError(0, f"{self.dtype} cannot be interpolated. Use T.ToDtype('float32') first, or 'nearest'")
+        return self._ending_with(last._replace(resized=sizes, resampling=resampling), sizes=sizes)
+
+    def turned(self, turns: Array) -> "Pixels":
+        last = self.passes[-1]
+        if last.changes:
+            return self._with_new_pass().turned(turns)
+        earlier, sizes, swaps = last.turns, self.sizes, turns >= TRANSPOSED
+        if swaps.any():
+            if (sizes[:, 0] != sizes[:, 1]).any():
+                sizes = np.where(swaps[:, None], sizes[:, ::-1], sizes)
+            earlier = None if earlier is None else np.where(swaps, _WITH_FLIPS_SWAPPED[earlier], earlier)
+        return self._ending_with(last._replace(turns=turns if earlier is None else earlier ^ turns), sizes=sizes)
+
+    def changed(self, changes: Changes, pixel: tuple[int, ...] | None = None) -> "Pixels":
+        """`pixel` is the result's, if that is another."""
+        last = self.passes[-1]
+        if last.scaling:
+            return self._with_new_pass().changed(changes, pixel)
+        return self._ending_with(last._replace(changes=(*last.changes, changes)), pixel=pixel or self.pixel)
+
+    def scaled(self, scaling: Scaling) -> "Pixels | None":
+        """None if the C++ core cannot do it."""
+        last = self.passes[-1]
+        if last.scaling and last.scaling.only_divides and scaling.divisor == 1:
+            scaling = scaling._replace(divisor=last.scaling.divisor)
+        elif self.dtype != np.uint8:
+            return None
+        mean, gain = per_channel("mean", scaling.mean, self.channels), per_channel("std", scaling.gain, self.channels)
+        return self._ending_with(last._replace(scaling=Scaling(scaling.divisor, mean, gain)), dtype=np.dtype("float32"))
+
+    def with_channels_first(self) -> "Pixels":
+        return replace(self, is_planar=True)
+
+    def _ending_with(self, last: Pass, **result: Any) -> "Pixels":
+        return replace(self, passes=(*self.passes[:-1], last), **result)
+
+    def _with_new_pass(self) -> "Pixels":
+        self.require_within_limit()
+        return replace(self, passes=(*self.passes, Pass()))
+
+    # Rendering on the CPU
+
+    def render(self) -> Array | list[Array]:
+        """One array if the sizes agree, and otherwise a list of images."""
+        if len(self.sizes) == 1 or (self.sizes == self.sizes[0]).all():
+            self.require_within_limit()
+            by_design = len(self.sizes) < len(self) or self.passes[-1].resized is not None
+            memory = self.memory if by_design else self.memory.for_chance_shape(len(self))
+            column = memory.column((len(self), *self._shape(self.sizes[0].tolist())), self.dtype)
+            _native.render_images(self, Blobs.rows_of(column).arrays)
+            return column
+        images = self._rendered_apart()
+        shapes = map(self._shape, self.sizes.tolist())
+        return [images.view(row).view(self.dtype).reshape(shape) for row, shape in enumerate(shapes)]
+
+    def _shape(self, size: list[int]) -> tuple[int, ...]:
+        return (self.channels, *size) if self.is_planar else (*size, *self.pixel)
+
+    def require_within_limit(self) -> None:
+        areas = self.sizes.prod(axis=1, dtype=float)
+        if areas.max() > _native.MAX_PIXELS:
+            row = int(areas.argmax())
+            size = " x ".join(map(str, self.sizes[row]))
+            raise RowError(row, f"an image of {size} is above the limit of {_native.MAX_PIXELS:,} pixels")
+
+    def _rendered_apart(self) -> Blobs:
+        self.require_within_limit()
+        lengths = self.sizes.prod(axis=1) * self.channels * self.dtype.itemsize
+        images = Blobs.empty(np.broadcast_to(lengths, len(self)).copy(), self.memory)
+        _native.render_images(self, images.arrays)
+        return images
+
+
+def _reaches_out(boxes: Array, sizes: Array) -> Array:
+    corners = boxes[:, :2]
+    return (corners < 0) | (corners + boxes[:, 2:] > sizes)
+
+
+def _within(outer: Array | None, inner: Array) -> Array:
+    return inner if outer is None else inner + outer * (1, 1, 0, 0)
+
+
+def _before_turning(boxes: Array, turns: Array, sizes: Array) -> Array:
+    """Takes boxes in images that are turned, and `sizes` large."""
+    turns = turns[:, None]
+    corners = np.where(turns & (UPSIDE_DOWN, MIRRORED), sizes - boxes[:, :2] - boxes[:, 2:], boxes[:, :2])
+    boxes = boxes_from(corners, boxes[:, 2:])
+    return np.ascontiguousarray(np.where(turns & TRANSPOSED, boxes[:, [1, 0, 3, 2]], boxes))

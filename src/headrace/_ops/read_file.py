@@ -1,0 +1,62 @@
+"""`ReadFile`."""
+
+import os
+import re
+from typing import Any
+
+import numpy as np
+
+from headrace._core.errors import RowError
+from headrace._core.redacting import redacted
+from headrace._core.schema import Feature, is_numeric
+from headrace._ops.op import BuiltInOp, Chunk, Pending, rendered
+from headrace._ops.roles import Image, Mask
+from headrace._storage.paths import PathLike, absolute
+from headrace._storage.whole_files import read_whole_files
+
+_PLACEHOLDER = re.compile(r"\{\w*(?::([^{}]*))?\}")
+
+
+class ReadFile(BuiltInOp):
+    """Replaces each path or name by the bytes of its file.
+
+    Args:
+        pattern: The folder that relative paths start from, or a path in which `{}` stands for the value, as in
+            `"JPEGImages/{}.jpg"` or `"train2017/{:012d}.jpg"`.
+    """
+
+    _acts_on = (Image, Mask)
+
+    def __init__(self, pattern: PathLike = ".") -> None:
+        path, placeholders = absolute(pattern), len(_PLACEHOLDER.findall(os.fsdecode(pattern)))
+        self._is_folder = os.path.isdir(path) or not placeholders
+        # Braces in the working directory are no placeholders.
+        first = len(path) if self._is_folder else [*_PLACEHOLDER.finditer(path)][-placeholders].start()
+        self._start, self._pattern = path[:first], path[first:]
+
+    def output(self, feature: Feature) -> Feature:
+        is_number = is_numeric(feature) and (self._is_folder or feature.dtype.kind not in "iu")
+        if is_number or feature.shape not in ((), None):
+            raise TypeError(f"{self} needs one path or name for each sample, but the column is {feature}.")
+        return Feature(bytes)
+
+    def _run_column(self, column: Pending, feature: Feature, chunk: Chunk) -> Pending:
+        return read_whole_files(self._paths(column), chunk.request.memory)
+
+    def _paths(self, column: Pending) -> list[str]:
+        paths = []
+        for row, value in enumerate(rendered(column)):
+            try:
+                paths.append(self._path(value))
+            except (TypeError, ValueError) as error:
+                raise RowError(row, f"{redacted(repr(value)):.100} names no file: {error}") from None
+        return paths
+
+    def _path(self, value: Any) -> str:
+        # What is left of a list's line ends and byte order mark is no part of a name.
+        name = int(value) if isinstance(value, np.integer) else os.fsdecode(value).strip("\ufeff\r\n")
+        if isinstance(name, str) and ("\0" in name or "://" in name):
+            raise ValueError("it is not a local path")
+        if self._is_folder:
+            return os.path.join(self._start, name)  # type: ignore[arg-type]
+        return self._start + _PLACEHOLDER.sub(lambda match: format(name, match[1] or ""), self._pattern)

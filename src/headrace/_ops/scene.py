@@ -1,0 +1,248 @@
+"""The columns of a transform that show the same area, and the ops that move them together."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace._core.errors import RowError, blaming_column
+from headrace._core.memory import Array
+from headrace._core.schema import Feature, is_numeric
+from headrace._ops.boxes import NOT_AN_IMAGE, BoxSet, boxes_feature, follower_feature
+from headrace._ops.changes import changes_of, recoloured, warped
+from headrace._ops.inputs import as_pixels, require_clear_axes_in, require_image
+from headrace._ops.op import BuiltInOp, Chunk, Pending, rendered
+from headrace._ops.passes import MIRRORED, TRANSPOSED, UPSIDE_DOWN, Border, Resampling, pixel_of
+from headrace._ops.pixels import Pixels
+from headrace._ops.roles import Boxes, Follower, Image, Mask, Role, Roles
+
+_NEAREST = Resampling("nearest", False)
+# A point has two or three numbers, and a box four, or five with its label.
+_WIDEST_TABLE = 5
+
+
+class Scene:
+    """Sizes and crops count in cells, so that they are whole pixels at every scale. See `Roles.cell`.
+
+    Matrices are 3 x 3, for (x, y, 1) in pixels at a scale of 1, from the image's corner. One may stand for all rows.
+    """
+
+    def __init__(self, columns: list[Pending], chunk: Chunk) -> None:
+        self.chunk, self.cell, self._columns = chunk, chunk.roles.cell, columns
+        self._pixels: dict[int, Pixels] = {}
+        for index in chunk.roles.zooms:
+            with blaming_column(chunk.names[index]):
+                self._pixels[index] = as_pixels(columns[index], chunk.request.memory)
+                require_clear_axes_in(self._pixels[index], chunk.roles)
+        self.sizes = shared_sizes({index: pixels.sizes for index, pixels in self._pixels.items()}, chunk)
+        self._box_sets = box_sets_in(columns, chunk, self.sizes * self.cell)
+
+    def crop(self, boxes: Array, border: Border | None = None) -> None:
+        self._for_pictures(lambda pixels, zoom, mask: pixels.cropped(boxes * zoom, _border_for(mask, border)))
+        self.sizes = boxes[:, 2:]
+        self._move_boxes(lambda: matrices(1, 0, -boxes[:, 1] * self.cell, 0, 1, -boxes[:, 0] * self.cell))
+
+    def resize(self, sizes: Array, resampling: Resampling) -> None:
+        nearest = _NEAREST._replace(align_corners=resampling.align_corners)
+        self._for_pictures(lambda pixels, zoom, mask: pixels.resized(sizes * zoom, nearest if mask else resampling))
+        before, self.sizes = self.sizes, sizes
+        self._move_boxes(lambda: self._stretching(before, resampling.align_corners))
+
+    def _stretching(self, before: Array, align_corners: bool) -> Array:
+        old, new = self.in_first_image(before), self.in_first_image(self.sizes)
+        # Aligned corners pin the centres of the outer pixels, not their edges. One pixel alone has no such span.
+        inset = 0.5 * ((old > 1) & (new > 1) & align_corners)
+        scales = (new - 2 * inset) / (old - 2 * inset)
+        shifts = inset * (1 - scales) * self.cell * before / old
+        return matrices(scales[:, 1], 0, shifts[:, 1], 0, scales[:, 0], shifts[:, 0])
+
+    def turn(self, turns: Array) -> None:
+        turns = turns if self.chunk.chosen is None else turns * self.chunk.chosen
+        self._for_pictures(lambda pixels, zoom, mask: pixels.turned(turns))
+        index, pixels = next(iter(self._pixels.items()))
+        self.sizes = pixels.sizes // self.chunk.roles.zooms[index]
+        self._move_boxes(lambda: _turning(turns, self.sizes * self.cell))
+
+    def warp(self, forward: Array, moves: Array | None, resampling: Resampling, border: Border) -> None:
+        """`moves` says which rows do, by default all. The others must have the identity matrix."""
+        backward, chosen = np.linalg.inv(forward), self.chunk.chosen
+        if moves is not None:
+            chosen = moves if chosen is None else moves & chosen
+
+        def note(pixels: Pixels, zoom: int, mask: Mask | None) -> Pixels:
+            scale = zoom / self.cell
+            to_pixels = matrices(scale, 0, -0.5, 0, scale, -0.5)  # Pixels are numbered by their centres.
+            how, filling = (_NEAREST, Border(fill=(mask.fill,))) if mask else (resampling, border)
+            return warped(pixels, to_pixels @ backward @ np.linalg.inv(to_pixels), chosen, how, filling)
+
+        self._for_pictures(note)
+        self._move_boxes(lambda: forward)
+
+    def recolour(self, kinds: Array, amounts: Array) -> None:
+        """Masks stay as they are."""
+        changes = changes_of(kinds, amounts, chosen=self.chunk.chosen)
+        self._for_pictures(lambda pixels, zoom, mask: pixels if mask else recoloured(pixels, changes))
+
+    def images(self) -> dict[str, Pixels]:
+        """By name, and without the masks."""
+        return {self.chunk.names[index]: pixels for index, pixels in self._pixels.items() if not self._mask(index)}
+
+    def in_first_image(self, cells: Array) -> Array:
+        """In the pixels of the column that errors blame."""
+        return cells * next(iter(self.chunk.roles.zooms.values()))
+
+    def columns(self) -> list[Pending]:
+        moved = {**self._pixels, **box_columns(self._box_sets, self._columns, self.chunk)}
+        return [moved[index] for index in range(len(self._columns))]
+
+    def _mask(self, index: int) -> Mask | None:
+        return role if isinstance(role := self.chunk.roles.each[index], Mask) else None
+
+    def _for_pictures(self, note: Callable[[Pixels, int, Mask | None], Pixels]) -> None:
+        for index, zoom in self.chunk.roles.zooms.items():
+            with blaming_column(self.chunk.names[index]):
+                self._pixels[index] = note(self._pixels[index], zoom, self._mask(index))
+
+    def _move_boxes(self, motion: Callable[[], Array]) -> None:
+        for box_set in self._box_sets.values():
+            box_set.move(motion(), self.sizes * self.cell)
+
+
+class GeometricOp(BuiltInOp):
+    """Moves pixels. It works out crops, sizes or matrices for a whole chunk, and a `Scene` does the rest."""
+
+    _acts_on = (Image, Mask, Boxes, Follower)
+    _only_views_input = True
+    _needs_one_size = False
+    """Whether equal draws give the same area only on equal sizes."""
+    _lengths: tuple[int, ...] = ()
+    """The arguments that count pixels."""
+    _border = Border()
+
+    def _move(self, scene: Scene, keys: Array) -> None:
+        raise NotImplementedError
+
+    def _output_size(self, height: int | None, width: int | None, cell: int) -> tuple[int | None, int | None]:
+        """In cells."""
+        return height, width
+
+    def _require_roles(self, roles: Roles) -> None:
+        if any(length % roles.cell for length in self._lengths):
+            raise ValueError(f"With these scales, the sizes of {self} must be multiples of {roles.cell}.")
+        if self._border.mode != "constant" and roles.has(Boxes):
+            raise ValueError(f"{self} would repeat objects without their boxes. Use padding_mode='constant'.")
+
+    def output(self, feature: Feature) -> Feature:
+        return self._output_as(feature, Roles.plain(1), 0)
+
+    def _output_as(self, feature: Feature, roles: Roles, index: int) -> Feature:
+        if index not in roles.zooms:
+            return boxes_feature(feature) if isinstance(roles.each[index], Boxes) else follower_feature(feature)
+        require_image(self, feature)
+        self._require_fitting_fill(feature, roles.each[index])
+        if feature.shape is None:
+            return Feature(feature.dtype, None)
+        zoom = roles.zooms[index]
+        height, width = ((side and side // zoom) or None for side in feature.shape[:2])
+        size = [side and side * zoom for side in self._output_size(height, width, roles.cell)]
+        return Feature(feature.dtype, (*size, *feature.shape[2:]))
+
+    def _require_fitting_fill(self, feature: Feature, role: Role) -> None:
+        """Or it would show only when some sample first needs padding, and blame the wrong one."""
+        if isinstance(role, Mask) and is_numeric(feature):
+            try:
+                pixel_of("hr.Mask's fill", (role.fill,), 1, feature.dtype)
+            except RowError as error:
+                raise ValueError(f"{error.cause}.") from None
+
+    def _run(self, columns: list[Pending], chunk: Chunk) -> list[Pending]:
+        if len(columns) > 1 and not chunk.roles.are_declared:
+            require_no_tables(columns, chunk)
+            if not self._needs_one_size:
+                return [self._run([column], chunk.for_column(index))[0] for index, column in enumerate(columns)]
+        with blaming_column(chunk.names[next(iter(chunk.roles.zooms))]):
+            scene = Scene(columns, chunk)
+            self._move(scene, chunk.keys)
+        return scene.columns()
+
+
+class MaskableGeometricOp(GeometricOp):
+    """Only turns, warps or recolours, all of which a `Scene` can do to some rows alone."""
+
+    def _can_skip_rows(self, features: Sequence[Feature]) -> bool:
+        return True
+
+
+def require_no_tables(columns: list[Pending], chunk: Chunk) -> None:
+    """Beside a wider image, a narrow array of two axes holds boxes or points."""
+    shapes = [_first_shape(column) for column in columns]
+    if max(shape[1] if len(shape) > 1 else 0 for shape in shapes) <= _WIDEST_TABLE:
+        return
+    for name, column, shape in zip(chunk.names, columns, shapes, strict=True):
+        if len(shape) == 2 and shape[1] <= _WIDEST_TABLE and not isinstance(column, Pixels):
+            raise TypeError(f"Column {name!r}: {NOT_AN_IMAGE}.")
+
+
+def _first_shape(column: Any) -> tuple[int, ...]:
+    return tuple(column.sizes[0]) if isinstance(column, Pixels) else getattr(column[0], "shape", ())
+
+
+def shared_sizes(sizes: Mapping[int, Array], chunk: Chunk) -> Array:
+    """Takes the sizes of some columns, by index, and returns them in cells. Raises unless they agree."""
+    zooms, names = chunk.roles.zooms, chunk.names
+    (first, ours), *others = sizes.items()
+    for index, theirs in others:
+        if (differs := (ours * zooms[index] != theirs * zooms[first]).any(axis=1)).any():
+            row = int(differs.argmax())
+            found = f"the image is {size_text(theirs, row)}, but {names[first]!r} is {size_text(ours, row)}"
+            scales = f", and their scales are as {zooms[index]} to {zooms[first]}" * (zooms[index] != zooms[first])
+            error = RowError(row, f"{found}{scales}, so one crop cannot fit both", names[index])
+            error.involves_partners = True
+            raise error
+    if zooms[first] == 1:
+        return ours
+    if (uneven := (ours % zooms[first]).any(axis=1)).any():
+        row = int(uneven.argmax())
+        cause = f"the image is {size_text(ours, row)}, but its scale needs multiples of {zooms[first]}"
+        raise RowError(row, cause, names[first])
+    return ours // zooms[first]
+
+
+def size_text(sizes: Array, row: int) -> str:
+    return " x ".join(map(str, sizes[row % len(sizes)]))
+
+
+def box_sets_in(columns: list[Pending], chunk: Chunk, sizes: Array) -> dict[int, BoxSet]:
+    box_sets = {}
+    for index, role in enumerate(chunk.roles.each):
+        if isinstance(role, Boxes):
+            with blaming_column(chunk.names[index]):
+                box_sets[index] = BoxSet(rendered(columns[index]), role, sizes)
+    return box_sets
+
+
+def box_columns(box_sets: Mapping[int, BoxSet], columns: list[Pending], chunk: Chunk) -> dict[int, Pending]:
+    """The boxes that are left, and what is left of their followers."""
+    results: dict[int, Pending] = {index: box_set.column() for index, box_set in box_sets.items()}
+    for index, role in enumerate(chunk.roles.each):
+        if isinstance(role, Follower):
+            with blaming_column(chunk.names[index]):
+                results[index] = box_sets[role.boxes].follower(rendered(columns[index]))
+    return results
+
+
+def matrices(*top_rows: Any) -> Array:
+    """Takes the six numbers above (0, 0, 1), each one value or one for each row."""
+    return np.column_stack(np.broadcast_arrays(*top_rows, 0.0, 0.0, 1.0)).reshape(-1, 3, 3)
+
+
+def _turning(turns: Array, sizes_after: Array) -> Array:
+    swaps, mirrors, inverts = ((turns & bit > 0) * 1.0 for bit in (TRANSPOSED, MIRRORED, UPSIDE_DOWN))
+    flipping = matrices(
+        1 - 2 * mirrors, 0, mirrors * sizes_after[:, 1], 0, 1 - 2 * inverts, inverts * sizes_after[:, 0]
+    )
+    return flipping @ matrices(1 - swaps, swaps, 0, swaps, 1 - swaps, 0)
+
+
+def _border_for(mask: Mask | None, border: Border | None) -> Border | None:
+    return border._replace(fill=(mask.fill,)) if mask and border else border

@@ -1,0 +1,161 @@
+"""torchvision's transforms among the ops. Given NumPy arrays, many of them would silently do nothing."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from headrace._core.schema import Feature
+from headrace._ops.boxes import boxes_feature, follower_feature
+from headrace._ops.inputs import looks_channels_first, require_clear_axes, require_numbers
+from headrace._ops.op import Chunk, Op, Pending, UnchangeableOp, rendered, run_per_sample
+from headrace._ops.roles import Boxes, Mask, Roles
+from headrace._ops.scene import box_columns, box_sets_in, shared_sizes
+from headrace._users_code.calling import UsersCode
+from headrace._users_code.known_safe import is_all_torchvisions
+
+_TENSOR_MAKERS = ("ToTensor", "PILToTensor", "ToImage")
+# Nothing in torchvision says whether a transform draws, so any other is taken to.
+_DETERMINISTIC = (
+    *(*_TENSOR_MAKERS, "CenterCrop", "Compose", "ConvertImageDtype", "Grayscale", "Identity"),
+    *("LinearTransformation", "Normalize", "Pad", "RGB", "Resize", "ToDtype", "ToPILImage", "ToPureTensor"),
+)
+_ON_EACH_VALUE = (
+    *("ConvertImageDtype", "GaussianNoise", "Identity", "ToDtype", "ToPureTensor"),
+    *("RandomInvert", "RandomPosterize", "RandomSolarize"),
+)
+_CONTAINERS = ("Compose", "RandomApply", "RandomChoice", "RandomOrder")
+
+
+def is_torchvision(op: Any) -> bool:
+    """Also a torch module, such as `Sequential`, that holds one."""
+    parts = op.modules() if any(base.__module__.startswith("torch.nn.") for base in type(op).__mro__) else [op]
+    return any(base.__module__.startswith("torchvision.transforms") for part in parts for base in type(part).__mro__)
+
+
+class Torchvision(UnchangeableOp):
+    """Runs a torchvision transform on each image. `transform` wraps them in this by itself.
+
+    The transform gets a tensor and the result keeps the column's layout. If it holds `ToTensor`,
+    `PILToTensor` or `ToImage`, it gets a PIL image instead, and the result is channels-first.
+    torchvision's own transforms draw from a generator that is seeded for each sample. One that holds code of yours
+    takes turns, and uses the global generators.
+    """
+
+    def __init__(self, op: Any) -> None:
+        if type(op).__name__ in ("MixUp", "CutMix"):
+            raise TypeError(f"torchvision's {type(op).__name__} cannot be used here. Use T.{type(op).__name__}.")
+        if any(isinstance(step, Op) for step in getattr(op, "transforms", ())):
+            raise TypeError(f"{type(op).__name__} cannot hold Headrace's ops. Give them to transform() one by one.")
+        self._op, self._makes_tensor = op, _makes_tensor(op)
+        self._minds_axes = not _ignores_axes(op)
+        self._takes_pil = type(_first_step(op)).__name__ != "ToPILImage"
+
+    def __repr__(self) -> str:
+        return f"Torchvision({type(self._op).__name__})"
+
+    def output(self, feature: Feature) -> Feature:
+        require_numbers(self, feature)
+        if self._makes_tensor and feature.channels_first:
+            raise TypeError(f"{self} makes a tensor of a PIL image, so it cannot follow T.ChannelsFirst().")
+        return Feature(None, None, channels_first=self._makes_tensor or feature.channels_first)
+
+    @property
+    def _may_draw(self) -> bool:
+        return _may_draw(self._op)
+
+    def _users_code(self, concurrent: bool) -> list[UsersCode]:
+        name = f"transform({type(self._op).__name__})"
+        return [UsersCode(self._op, name, concurrent or is_all_torchvisions(self._op))]
+
+    def _require_roles(self, roles: Roles) -> None:
+        if len(roles.each) > 1 and type(self._op).__module__ == "torchvision.transforms.transforms":
+            raise TypeError(f"{self} takes one image. For several columns, use torchvision.transforms.v2.")
+        if {roles.cell, *roles.zooms.values()} != {1}:
+            raise TypeError(f"{self} knows nothing of scales, so all images and masks must have a scale of 1.")
+        if roles.has(Boxes) and _converts_boxes(self._op):
+            raise TypeError(
+                f"{self} converts the format of the boxes, but a column keeps the one that hr.Boxes declares. Leave "
+                f"ConvertBoundingBoxFormat out, and convert them with a function in map() after the last transform."
+            )
+        if self._makes_tensor and roles.has(Mask | Boxes):
+            raise TypeError(f"Beside masks or boxes, leave the conversion out of {self}, and use T.ChannelsFirst().")
+
+    def _output_as(self, feature: Feature, roles: Roles, index: int) -> Feature:
+        if index in roles.zooms:
+            if self._minds_axes:
+                require_clear_axes(feature, roles)
+            return self.output(feature)
+        return boxes_feature(feature) if isinstance(roles.each[index], Boxes) else follower_feature(feature)
+
+    def _run(self, columns: list[Pending], chunk: Chunk) -> list[Pending]:
+        from headrace._ops.torchvision_calls import call_on_tensors, call_to_make_tensors, seeded
+
+        in_worker = chunk.request.worker_seeds is not None
+        # Code of the user's may seed the global generator, and expect the transforms to follow.
+        has_own_draws = self._may_draw and is_all_torchvisions(self._op)
+        is_seeded = (in_worker or has_own_draws) and len(chunk.keys) > 0
+
+        def transform(values: tuple[Any, ...], rng: Any) -> list[Any]:
+            for index in chunk.roles.zooms if self._minds_axes else ():  # A shape may be known only now.
+                require_clear_axes(replace(chunk.features[index], shape=np.shape(values[index])), chunk.roles)
+            op = seeded(self._op, int(rng.integers(2**63)), globally=in_worker) if rng else self._op
+            if self._makes_tensor:
+                return call_to_make_tensors(op, values, as_pil=self._takes_pil)
+            layouts = zip(chunk.features, values, strict=True)
+            firsts = [_has_planes(value, feature) for feature, value in layouts]
+            return call_on_tensors(op, values, firsts, chunk.roles.each)
+
+        if not chunk.roles.has(Boxes):
+            return run_per_sample(self, transform, columns, chunk, is_seeded)
+        columns = [rendered(column) for column in columns]
+        box_sets = box_sets_in(columns, chunk, _sizes(columns, chunk))
+        given = [box_sets[index].split_by_row() if index in box_sets else c for index, c in enumerate(columns)]
+        results = run_per_sample(self, transform, given, chunk, is_seeded)
+        for index, box_set in box_sets.items():
+            box_set.replace(np.concatenate(list(rendered(results[index]))), _sizes(results, chunk), were_cut=True)
+        boxes = box_columns(box_sets, columns, chunk)
+        return [boxes.get(index, column) for index, column in enumerate(results)]
+
+
+def _sizes(columns: list[Any], chunk: Chunk) -> Any:
+    sizes = {
+        index: np.array([_height_and_width(image, chunk.features[index]) for image in columns[index]])
+        for index in chunk.roles.zooms
+    }
+    return shared_sizes(sizes, chunk)
+
+
+def _has_planes(image: Any, feature: Feature) -> bool:
+    """Whether the channels come before the height. A clip has its frames before both."""
+    return feature.channels_first or looks_channels_first(np.shape(image)[-3:])
+
+
+def _height_and_width(image: Any, feature: Feature) -> tuple[int, ...]:
+    return tuple(image.shape[-2:] if image.ndim == 2 or _has_planes(image, feature) else image.shape[-3:-1])
+
+
+def _may_draw(op: Any) -> bool:
+    return type(op).__name__ not in _DETERMINISTIC or any(map(_may_draw, getattr(op, "transforms", ())))
+
+
+def _ignores_axes(op: Any) -> bool:
+    name = type(op).__name__
+    if not type(op).__module__.startswith("torchvision."):
+        return False
+    return all(map(_ignores_axes, op.transforms)) if name in _CONTAINERS else name in _ON_EACH_VALUE
+
+
+def _makes_tensor(op: Any) -> bool:
+    return type(op).__name__ in _TENSOR_MAKERS or any(map(_makes_tensor, getattr(op, "transforms", ())))
+
+
+def _converts_boxes(op: Any) -> bool:
+    if any(base.__name__ == "ConvertBoundingBoxFormat" for base in type(op).__mro__):
+        return True
+    children = op.children() if hasattr(op, "children") else ()
+    return any(map(_converts_boxes, [*getattr(op, "transforms", ()), *children]))
+
+
+def _first_step(op: Any) -> Any:
+    return _first_step(op.transforms[0]) if getattr(op, "transforms", None) else op

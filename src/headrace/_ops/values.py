@@ -1,0 +1,245 @@
+"""Ops that change values and layout. On uint8 they run natively; NumPy gives the same bits for the rest."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from headrace._core.columns import Column, is_numbers
+from headrace._core.errors import RowError
+from headrace._core.memory import HEAP, Array, Memory
+from headrace._core.ragged import Ragged
+from headrace._core.schema import Feature, as_dtype, is_numeric, kind_of
+from headrace._ops.endings import ToPlanes, ValueMap
+from headrace._ops.inputs import (
+    as_pixels,
+    is_image_shape,
+    looks_channels_first,
+    require_clear_axes,
+    require_clear_axes_in,
+    require_image,
+    require_numbers,
+    require_numbers_in,
+)
+from headrace._ops.op import BuiltInOp, Chunk, Pending, rendered
+from headrace._ops.passes import Scaling
+from headrace._ops.pixels import Pixels
+from headrace._ops.roles import Image, Mask, Roles
+
+_FULL_SCALE = {"uint8": 255, "uint16": 65535}
+# No image in [0, 1] has such a spread, so it is meant for [0, 255].
+_IMPLAUSIBLE_STD = 10
+
+
+class _ValueOp(BuiltInOp):
+    _fuses_as = "value"
+
+    def _result_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+        """Raises ValueError if the op cannot take this dtype."""
+        raise NotImplementedError
+
+    def _scaling(self, dtype: np.dtype[Any]) -> Scaling | None:
+        """The op as the C++ core can do it, if it can."""
+        raise NotImplementedError
+
+    def _compute(self, rows: Array, into: Array, channels_first: bool) -> None:
+        raise NotImplementedError
+
+    def output(self, feature: Feature) -> Feature:
+        require_numbers(self, feature)
+        dtype = None if feature.dtype is None else self._result_dtype(feature.dtype)
+        return replace(feature, dtype=dtype, default=None)
+
+    def _run_column(self, column: Pending, feature: Feature, chunk: Chunk) -> Pending:
+        memory = chunk.request.memory
+        if isinstance(column, Pixels) or (isinstance(column, np.ndarray) and column.dtype == np.uint8):
+            _blaming(0, lambda: self._result_dtype(column.dtype))
+            scaled = self._natively(column, feature, memory)
+            if scaled is not None:
+                return scaled
+        return self._with_numpy(rendered(column), feature.channels_first, memory)
+
+    def _natively(self, column: Pixels | Array, feature: Feature, memory: Memory) -> Pending | None:
+        scaling = self._scaling(column.dtype)
+        if scaling is None:
+            return None
+        is_uniform = len(scaling.mean) == 1
+        if not isinstance(column, Pixels):
+            if feature.channels_first or not is_image_shape(column.shape[1:]):
+                if not (is_uniform and column.size):
+                    return None
+                flat = Pixels.of_array(column.reshape(len(column), 1, -1), memory).scaled(scaling)
+                return None if flat is None else np.reshape(flat.render(), column.shape)
+            column = Pixels.of_array(column, memory)
+        return column.scaled(scaling) if is_uniform or column.pixel else None
+
+    def _with_numpy(self, column: Column, channels_first: bool, memory: Memory) -> Any:
+        if isinstance(column, Ragged):
+            return Ragged(self._with_numpy(column.values, channels_first, memory.private()), column.offsets)
+        if is_numbers(column):
+            return _blaming(0, lambda: self._computed(np.asarray(column), channels_first, memory))
+        results = []
+        for row, value in enumerate(column):
+            require_numbers_in(row, value)
+            results.append(_blaming(row, lambda v=value: self._computed(v[None], channels_first, memory.private())[0]))
+        return results
+
+    def _computed(self, rows: Array, channels_first: bool, memory: Memory) -> Array:
+        result = memory.column(rows.shape, self._result_dtype(rows.dtype))
+        self._compute(rows, result, channels_first)
+        return result
+
+    def _on_pixels(self, pixels: Array) -> Array:
+        return self._computed(pixels, False, HEAP)
+
+
+def _blaming(row: int, work: Callable[..., Any]) -> Any:
+    try:
+        return work()
+    except ValueError as error:
+        raise RowError(row, str(error)) from None
+
+
+class Normalize(_ValueOp):
+    """Computes `(x - mean) / std`, with one mean and std, or one for each channel.
+
+    uint8 and uint16 are first scaled to [0, 1], as `ToTensor` does. Integers become float32. `inplace` has no effect.
+    """
+
+    def __init__(
+        self, mean: float | Sequence[float] = 0, std: float | Sequence[float] = 1, inplace: bool = False
+    ) -> None:
+        means, stds = np.ravel(np.asarray(mean, float)), np.ravel(np.asarray(std, float))
+        if not (means.size and stds.size) or (means.size != stds.size and 1 not in (means.size, stds.size)):
+            raise ValueError(f"mean and std must be numbers, or have the same length; got {mean} and {std}.")
+        if not (np.isfinite(means).all() and np.isfinite(stds).all() and stds.all()):
+            raise ValueError(f"mean and std must be finite, and std not zero; got {mean} and {std}.")
+        self._mean, self._gain = np.broadcast_arrays(means, 1 / stds)
+        self._is_for_unit_range = means.max() <= 1 and stds.max() < _IMPLAUSIBLE_STD
+
+    def output(self, feature: Feature) -> Feature:
+        result = super().output(feature)
+        if feature.shape is not None:
+            self._channels_first(feature.shape, feature.channels_first)
+        is_wide_integer = is_numeric(feature) and feature.dtype.kind in "iu" and feature.dtype.name not in _FULL_SCALE
+        if is_wide_integer and len(feature.shape or ()) > 1 and ((self._mean > 0) & (self._mean < 1)).all():
+            raise ValueError(
+                f"{self} scales only uint8 and uint16 to [0, 1], and this is {feature.dtype}. Put "
+                f"T.ToDtype('uint8') before it for pixels, or T.ToDtype('float32') to keep the stored range."
+            )
+        return result
+
+    def _channels_first(self, shape: tuple[int | None, ...], declared: bool) -> bool:
+        """Whether the means belong to the first axis. Raises if they fit neither end."""
+        count = len(self._mean)
+        first = declared or (looks_channels_first(shape) and shape[0] == count)
+        if count > 1 and (shape[0 if first else -1] if shape else 1) not in (count, None):
+            raise ValueError(f"{self} has {count} means, but the shape {shape} has no such channel axis.")
+        return first
+
+    def _result_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+        if dtype.name in _FULL_SCALE and not self._is_for_unit_range:
+            raise ValueError(
+                f"{self} first scales {dtype} to [0, 1], so divide its mean and std by {_FULL_SCALE[dtype.name]}. "
+                f"To keep the stored range, put T.ToDtype('float32') before it."
+            )
+        return dtype if kind_of(dtype) in "fc" else np.dtype(np.float32)
+
+    def _scaling(self, dtype: np.dtype[Any]) -> Scaling:
+        return Scaling(_FULL_SCALE.get(dtype.name, 1), tuple(self._mean.tolist()), tuple(self._gain.tolist()))
+
+    def _on_device(self, feature: Feature) -> ValueMap | None:
+        shape, channels = feature.shape or (), len(self._mean)
+        first = self._channels_first(shape, feature.channels_first)
+        if channels > 1 and shape[0 if first else -1] is None:  # Only the CPU checks the number of channels.
+            return None
+        return ValueMap(self._on_pixels, channels, first)
+
+    def _compute(self, rows: Array, into: Array, channels_first: bool) -> None:
+        channels_first = self._channels_first(rows.shape[1:], channels_first)
+        working = np.promote_types(into.dtype, np.float32)
+        along = (-1, *[1] * (rows.ndim - 2)) if channels_first else (-1,)
+        values = np.divide(rows, _FULL_SCALE.get(rows.dtype.name, 1), dtype=working)
+        values -= self._mean.astype(working).reshape(along)
+        np.multiply(values, self._gain.astype(working).reshape(along), out=into)
+
+
+class ToDtype(_ValueOp):
+    """Converts to `dtype`. With `scale`, the range is converted too: [0, 1] for floats, [0, max] for integers."""
+
+    def __init__(self, dtype: Any, scale: bool = False) -> None:
+        self._dtype, self._scale = as_dtype(dtype), scale
+        if not isinstance(self._dtype, np.dtype):
+            raise TypeError(f"ToDtype needs a numeric dtype, not {dtype!r}.")
+
+    def output(self, feature: Feature) -> Feature:
+        return replace(super().output(feature), dtype=self._dtype)
+
+    def _result_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+        if self._scale and not (kind_of(dtype) in "iuf" and kind_of(self._dtype) in "iuf"):
+            raise ValueError(f"{self} cannot scale {dtype}: only integers and floats have a range.")
+        return self._dtype
+
+    def _scaling(self, dtype: np.dtype[Any]) -> Scaling | None:
+        return Scaling(255 if self._scale else 1) if dtype == np.uint8 and self._dtype == np.float32 else None
+
+    def _on_device(self, feature: Feature) -> ValueMap | None:
+        return ValueMap(self._on_pixels) if kind_of(self._dtype) == "f" and self._dtype.itemsize <= 8 else None
+
+    def _compute(self, rows: Array, into: Array, channels_first: bool) -> None:
+        from_float, to_float = kind_of(rows.dtype) == "f", kind_of(into.dtype) == "f"
+        if not self._scale or (from_float and to_float):
+            np.copyto(into, rows, casting="unsafe")
+        elif to_float:
+            np.divide(rows, np.iinfo(rows.dtype).max, out=into, dtype=np.promote_types(into.dtype, np.float32))
+        elif from_float:
+            # Every integer gets an equal share of [0, 1], as in torchvision.
+            top = np.nextafter(np.iinfo(into.dtype).max + 1 - 1e-3, 0)
+            np.copyto(into, rows.clip(0, 1).astype(np.float64) * top, casting="unsafe")
+        else:
+            shift = np.iinfo(into.dtype).max.bit_length() - np.iinfo(rows.dtype).max.bit_length()
+            np.copyto(into, rows.astype(into.dtype) << shift if shift > 0 else rows >> -shift, casting="unsafe")
+
+
+class ChannelsFirst(BuiltInOp):
+    """Turns height x width x channel into channel x height x width. An image without channels gets one."""
+
+    _fuses_as = "layout"
+    _acts_on = (Image, Mask)
+
+    def __init__(self) -> None:
+        """Without it, `BuiltInOp.__new__` would take any arguments."""
+
+    def _for_masks(self) -> BuiltInOp:
+        return _MaskChannelsFirst()
+
+    def output(self, feature: Feature) -> Feature:
+        if feature.channels_first:
+            raise TypeError("The channels of this column are already first.")
+        require_image(self, feature)
+        shape = feature.shape and (*(feature.shape[2:] or (1,)), *feature.shape[:2])
+        return Feature(feature.dtype, shape, channels_first=True)
+
+    def _output_as(self, feature: Feature, roles: Roles, index: int) -> Feature:
+        require_clear_axes(feature, roles)
+        return super()._output_as(feature, roles, index)
+
+    def _on_device(self, feature: Feature) -> ToPlanes:
+        return ToPlanes()
+
+    def _run_column(self, column: Pending, feature: Feature, chunk: Chunk) -> Pixels:
+        pixels = as_pixels(column, chunk.request.memory)
+        require_clear_axes_in(pixels, chunk.roles)
+        return pixels.with_channels_first()
+
+
+class _MaskChannelsFirst(ChannelsFirst):
+    """Losses want class indices without a channel axis, so it adds none."""
+
+    def output(self, feature: Feature) -> Feature:
+        return feature if len(feature.shape or ()) == 2 else super().output(feature)
+
+    def _run_column(self, column: Pending, feature: Feature, chunk: Chunk) -> Pixels:
+        pixels = as_pixels(column, chunk.request.memory)
+        return super()._run_column(pixels, feature, chunk) if pixels.pixel else pixels

@@ -1,0 +1,41 @@
+"""Makes ops of what users pass as ops, and finds what they do to columns."""
+
+from typing import Any
+
+from headrace._core.schema import Feature
+from headrace._ops.op import Function, Op
+from headrace._ops.roles import Roles
+from headrace._ops.torchvision import Torchvision, is_torchvision
+
+
+class Concurrently(Op):
+    """Carries `concurrent=True` to the transform, which takes the op out again. Users' own ops are never changed."""
+
+    def __init__(self, inner: Op) -> None:
+        self.inner = inner
+        self._works_on_batches = inner._works_on_batches
+
+
+def as_op(op: Any, concurrent: bool = False) -> Op:
+    if concurrent:
+        plain = as_op(op)
+        return Concurrently(plain) if plain._users_code(False) else plain
+    if isinstance(op, Op):
+        return op
+    if isinstance(op, type) and (issubclass(op, Op) or op.__module__.startswith("torchvision")):
+        raise TypeError(f"{op.__name__} is a class. Pass an instance, as in {op.__name__}().")
+    if not callable(op):
+        raise TypeError(f"transform takes ops and functions, each as its own argument; got {op!r}.")
+    return Torchvision(op) if is_torchvision(op) else Function(op)
+
+
+def outputs_of(op: Op, names: tuple[str, ...], features: tuple[Feature, ...], roles: Roles) -> tuple[Feature, ...]:
+    op._require_roles(roles)
+    results = []
+    for index, (name, feature) in enumerate(zip(names, features, strict=True)):
+        try:
+            results.append(op._output_as(feature, roles, index))
+        except (TypeError, ValueError) as error:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"Column {name!r}: {error}").with_traceback(error.__traceback__) from None
+    return tuple(results)
