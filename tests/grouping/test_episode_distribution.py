@@ -24,7 +24,7 @@ class Counted(hr.Source):
     fingerprint = "counted"
 
     def __init__(self, sizes, hierarchy=None, first=0):
-        self.ends, self._hierarchy, self.first = np.cumsum(sizes), hierarchy, first
+        self.ends, self.hierarchy, self.first = np.cumsum(sizes), hierarchy, first
         self.length = int(self.ends[-1])
 
     def read(self, ids, columns):

@@ -14,7 +14,7 @@ STATES = ROOT / "tests" / "golden" / "grouped_states_v1.json"
 
 def labelled(hierarchy=None):
     dataset = hr.from_arrays({"id": np.arange(900), "label": np.sqrt(np.arange(900) * 7 % 900 // 6).astype(int)})
-    dataset._node.source._hierarchy = hierarchy
+    dataset._node.source.hierarchy = hierarchy
     return dataset
 
 

@@ -47,7 +47,7 @@ def test_after_a_restart_downloads_are_verified_as_they_are_used(server, monkeyp
     assert sum(map(os.path.getsize, read)) < 100_000
     assert (distinct(dataset), server.bytes_sent) == ([300], 0)
     assert len(read) == len(set(read))
-    assert dataset._plan.load.is_here
+    assert dataset._plan.cache_demand.is_here
 
 
 def test_an_object_with_no_etag_and_no_date_is_fetched_once_by_each_dataset(server, monkeypatch):

@@ -85,15 +85,15 @@ def test_names_of_splits(folder):
 
 def test_hierarchies(tmp_path):
     flat, bilevel, graph = (write_meta_dataset(tmp_path / kind, COUNTS, **KINDS[kind]) for kind in KINDS)
-    assert source(flat)._hierarchy is None
-    assert groups(source(bilevel, "test")._hierarchy) == {"super3": [9], "super4": [10, 11]}
+    assert source(flat).hierarchy is None
+    assert groups(source(bilevel, "test").hierarchy) == {"super3": [9], "super4": [10, 11]}
     spans = {"a": [0, 2, 3], "b": [1, 2, 4, 5], "c": [1, 4], "root": [*range(7)]}
-    assert list(groups(source(graph)._hierarchy).items()) == list(spans.items())
-    assert groups(source(graph, "test")._hierarchy) == {"t": [9, 10, 11], "u": [9, 10, 11]}
-    assert (source(bilevel)._hierarchy.is_graph, source(graph)._hierarchy.is_graph) == (False, True)
+    assert list(groups(source(graph).hierarchy).items()) == list(spans.items())
+    assert groups(source(graph, "test").hierarchy) == {"t": [9, 10, 11], "u": [9, 10, 11]}
+    assert (source(bilevel).hierarchy.is_graph, source(graph).hierarchy.is_graph) == (False, True)
 
     edit(bilevel, lambda spec: spec["superclass_names"].update({"1": "super0"}))
-    assert groups(source(bilevel)._hierarchy) == {"super0 (0)": [0, 1, 2, 3], "super0 (1)": [4, 5, 6]}
+    assert groups(source(bilevel).hierarchy) == {"super0 (0)": [0, 1, 2, 3], "super0 (1)": [4, 5, 6]}
     edit(graph, lambda spec: spec["class_names"].update({"7": "n00000008", "8": "n00000007"}))
     assert groups(parse_spec((graph / SPEC).read_bytes()).classes.hierarchies["valid"]) == {"v": [8, 7]}
 
@@ -381,9 +381,9 @@ class TestOneEntryForManyFiles:
 
     def test_it_replaces_the_entries_of_the_files(self, folder, looked_up):
         (folder / "1.tfrecords").write_bytes(gzip.compress((folder / "1.tfrecords").read_bytes()))
-        key = source(folder)._cache_key()
+        key = source(folder).cache_key()
         looked_up.clear()
-        assert (rows(hr.read_meta_dataset(folder, "train")), source(folder)._cache_key()) == (expected("train"), key)
+        assert (rows(hr.read_meta_dataset(folder, "train")), source(folder).cache_key()) == (expected("train"), key)
         assert not looked_up
 
     def test_a_rewritten_file_is_indexed_again(self, folder):

@@ -74,7 +74,7 @@ class Boxes:
         object.__setattr__(self, "format", str(getattr(self.format, "value", self.format)).lower())
         object.__setattr__(self, "follow", _as_names(self.follow))
         object.__setattr__(self, "unrelated", _as_names(self.unrelated))
-        object.__setattr__(self, "_checks_units", self.normalized is None)
+        object.__setattr__(self, "checks_units", self.normalized is None)
         object.__setattr__(self, "normalized", bool(self.normalized))
         require_choice("format", self.format, _BOX_FORMATS)
 
