@@ -35,7 +35,8 @@ endforeach()
 configure_file(native/bindings/kernel_sources.h.in generated/kernel_sources.h @ONLY)
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp native/gpu/*.cpp native/bindings/*.cpp)
-nanobind_add_module(_native NOMINSIZE ${sources})
+# The core may run without the GIL: what its threads share is atomic, or guarded by the crew's mutex.
+nanobind_add_module(_native FREE_THREADED NOMINSIZE ${sources})
 target_include_directories(_native PRIVATE native ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_link_libraries(_native PRIVATE JPEG::JPEG PNG::PNG ZLIB::ZLIB)
 

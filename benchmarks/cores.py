@@ -32,6 +32,12 @@ def _photos(folder: Path) -> Any:
     return random_crops(hr.read_images(folder).shuffle().repeat(), "image", SIZE)
 
 
+def _augmented(folder: Path) -> Any:
+    import headrace.transforms as T
+
+    return _photos(folder).transform("image", T.RandAugment())
+
+
 def _records(paths: list[str]) -> Any:
     return decoded_records(paths).repeat()
 
@@ -70,6 +76,7 @@ def run(shards: list[str], photos: Path, rounds: int, seconds: float) -> None:
     cores = sorted(os.sched_getaffinity(0))[: available_cpus()]
     for title, chain in {
         "Photos": partial(_photos, photos),
+        "Photos with RandAugment": partial(_augmented, photos),
         "Fashion-MNIST TFRecords": partial(_records, shards),
     }.items():
         print(f"\n{title}, in samples a second\n")

@@ -16,6 +16,7 @@ BENCHMARKS = {
     "arrays": False,
     "tiles": True,
     "cores": True,
+    "engine": True,
     "cached": True,
     "augmented": True,
     "deblur": True,
@@ -55,6 +56,8 @@ def run(name: str, options: argparse.Namespace, folder: Path, shards: list[str])
             module.run(photos, rounds)
         case "cores":
             module.run(shards, photos, rounds, seconds)
+        case "engine":
+            in_new_process(module.run, photos, rounds)
         case "cached":
             raced("Photos from a cache", module.cached_contenders(photos, own_folder))
         case "augmented":

@@ -8,6 +8,18 @@ namespace headrace {
 struct Counters {
   double bytes_read, decoding_seconds, resizing_seconds;
   double decoded_bytes, resized_bytes;  // Of the whole images, whatever part was needed.
+  double helpers_cpu, helpers_wall;     // The seconds that other threads gave to this one's loops.
+  double shared_cpu, shared_wall;       // The seconds of all threads in those loops, with this one's.
+
+  void add(const Counters& other) {
+    bytes_read += other.bytes_read;
+    decoding_seconds += other.decoding_seconds;
+    resizing_seconds += other.resizing_seconds;
+    decoded_bytes += other.decoded_bytes;
+    resized_bytes += other.resized_bytes;
+    helpers_cpu += other.helpers_cpu;
+    helpers_wall += other.helpers_wall;
+  }
 };
 
 inline thread_local Counters counters{};

@@ -11,7 +11,7 @@
 #include <optional>
 
 #include "counters.h"
-#include "mapped.h"
+#include "crew.h"
 
 #ifdef __APPLE__
 #define st_mtim st_mtimespec
@@ -119,7 +119,12 @@ void FileSet::read(std::span<const Range> ranges) {
   for (const auto& [file, offset, into] : ranges)
     if (file >= paths_.size() || offset < 0 || offset > sizes_[file] - int64_t(into.size()))
       throw std::out_of_range("a range lies outside its file");
+  share_loop(ranges.size(), [&](Loop& loop) {
+    loop.for_each_stretch([&](size_t first, size_t end) { read_in_order(ranges.subspan(first, end - first)); });
+  });
+}
 
+void FileSet::read_in_order(std::span<const Range> ranges) {
   const int64_t now_ns = std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
   std::optional<OpenFile> opened;
   size_t mapped_bytes = 0;

@@ -44,6 +44,7 @@ class FileSet {
   static constexpr int64_t kAnyTime = -1;
 
  private:
+  void read_in_order(std::span<const Range> ranges);
   void require_unchanged(size_t file, const struct stat& status) const;
   const uint8_t* mapping(size_t file, int64_t now_ns);
 

@@ -9,7 +9,7 @@
 #include <nanobind/stl/vector.h>
 #include <unistd.h>
 
-#include "common.h"
+#include "crew.h"
 
 namespace headrace {
 
@@ -96,6 +96,13 @@ void for_each_row_without_gil(size_t rows, Body&& body) {
   for_each_row(rows, body);
 }
 
+template <class Body>
+void share_rows_without_gil(size_t rows, Body&& body) {
+  WithoutGil released;
+  share_rows(rows, body);
+}
+
+void bind_crew(nb::module_& module);
 void bind_keyed(nb::module_& module);
 void bind_packing(nb::module_& module);
 void bind_storage(nb::module_& module);

@@ -25,16 +25,15 @@ class Endings {
                              nb::cast<Blobs::Arrays>(erasures.attr("arrays")));
   }
 
-  // Valid until the next call.
-  const Ending& of(size_t row) {
-    ending_.paintings.clear();
+  Ending of(size_t row) const {
+    Ending ending = ending_;
     for (const auto& [boxes, arrays] : erasures_) {
       const Blobs values(arrays);
       if (row >= values.size()) throw std::out_of_range("there is no such row");
       if (const Box box = row_of<Box>(boxes, row); box.height > 0 && box.width > 0)
-        ending_.paintings.push_back({box, values[row]});
+        ending.paintings.push_back({box, values[row]});
     }
-    return ending_;
+    return ending;
   }
 
  private:
@@ -49,75 +48,79 @@ struct Facts {
   Refusal refusal;
 };
 
-// Says which row of the chunk failed, and not which of `rows`.
+using Programs = std::vector<std::optional<PlannedProgram>>;
+
+// Calls body(index, recipe) for each of `rows`. A failure names the row of the chunk, and not its index in `rows`.
 template <class Body>
-void for_each_of(const Vector<int64_t>& rows, Body&& body) {
+void for_each_of(const Vector<int64_t>& rows, const Recipes& recipes, Body&& body) {
   WithoutGil released;
   try {
-    for_each_mapped_row(rows.size(), [&](size_t index) { body(index, size_t(rows(index))); });
+    share_loop(rows.size(), [&](Loop& loop) {
+      Recipe recipe = recipes.blank();
+      loop.for_each_row([&](size_t index) { body(index, recipes.fill_in(recipe, rows(index))); });
+    });
   } catch (RowFailure& failure) {
     failure.row = rows(failure.row);
     throw;
   }
 }
 
-// Writes the programs end to end into one block from `allocate`, and calls `complete(row, head's end)` for each.
+// Writes the programs end to end into one block from `allocate`, and calls `complete(recipe, head's end)` for each.
+// Each takes the most room that it could need, so that threads can write them in any order.
 template <class Complete>
-nb::tuple written(std::vector<PlannedProgram>& programs, const Vector<int64_t>& rows, nb::callable allocate,
+nb::tuple written(Programs& programs, const Vector<int64_t>& rows, const Recipes& recipes, nb::callable allocate,
                   Complete&& complete) {
-  uint64_t most_bytes = 0;
-  for (const PlannedProgram& program : programs)
-    most_bytes += program.refusal() == Refusal::kNone ? program.most_bytes() : 0;
-  const nb::object block = allocate(most_bytes);
-  const std::span<uint8_t> bytes = checked_subspan(bytes_of(nb::cast<Output>(block)), 0, most_bytes);
-  if (most_bytes && reinterpret_cast<uintptr_t>(bytes.data()) % kAlignment)
+  std::vector<int64_t> starts{0};
+  for (const auto& program : programs)
+    starts.push_back(starts.back() + (program->refusal() == Refusal::kNone ? program->most_bytes() : 0));
+  const nb::object block = allocate(starts.back());
+  const std::span<uint8_t> bytes = checked_subspan(bytes_of(nb::cast<Output>(block)), 0, starts.back());
+  if (!bytes.empty() && reinterpret_cast<uintptr_t>(bytes.data()) % kAlignment)
     throw std::invalid_argument("the block is not aligned");
 
   std::vector<int64_t> table(programs.size() * sizeof(Facts) / 8);
-  int64_t start = 0;
-  for_each_of(rows, [&](size_t index, size_t row) {
-    PlannedProgram& program = programs[index];
+  for_each_of(rows, recipes, [&](size_t index, const Recipe& recipe) {
+    PlannedProgram& program = *programs[index];
     const Layout& layout = program.layout();
-    const int64_t length = program.refusal() == Refusal::kNone ? program.write(bytes.data() + start) : 0;
-    if (length) complete(row, bytes.data() + start + layout.head().size());
-    const Facts facts{start,
-                      length,
+    uint8_t* const start = bytes.data() + starts[index];
+    const bool is_written = program.refusal() == Refusal::kNone && program.write(start);
+    if (is_written) complete(recipe, start + layout.head().size());
+    const Facts facts{starts[index],
+                      is_written ? starts[index + 1] - starts[index] : 0,
                       int64_t(layout.scratch_bytes()),
                       layout.step_count(),
                       layout.most_pixels(),
                       program.has_photo(),
                       program.refusal()};
     std::memcpy(&table[index * sizeof facts / 8], &facts, sizeof facts);
-    start += length;
   });
   return nb::make_tuple(block, to_numpy(std::move(table)));
 }
 
 nb::tuple stage_recipes(nb::handle pixels, nb::handle given_endings, Vector<int64_t> rows, nb::callable allocate,
                         uint64_t most_bytes) {
-  Recipes recipes(pixels);
-  Endings endings(given_endings);
-  std::vector<PlannedProgram> programs;
-  programs.reserve(rows.size());
-  for_each_of(rows, [&](size_t, size_t row) { programs.emplace_back(recipes.of(row), endings.of(row), most_bytes); });
-  return written(programs, rows, allocate, [](size_t, uint8_t*) {});
+  const Recipes recipes(pixels);
+  const Endings endings(given_endings);
+  Programs programs(rows.size());
+  for_each_of(rows, recipes, [&](size_t index, const Recipe& recipe) {
+    programs[index].emplace(recipe, endings.of(rows(index)), most_bytes);
+  });
+  return written(programs, rows, recipes, allocate, [](const Recipe&, uint8_t*) {});
 }
 
 nb::tuple stage_rendered(nb::handle pixels, nb::handle given_endings, Vector<int64_t> rows, nb::callable allocate) {
-  Recipes recipes(pixels);
-  Endings endings(given_endings);
+  const Recipes recipes(pixels);
+  const Endings endings(given_endings);
   const size_t channels = nb::cast<size_t>(pixels.attr("channels"));
-  const auto size_of = [&](size_t row) { return recipes.of(row).passes.back().output_size(); };
-  std::vector<PlannedProgram> programs;
-  programs.reserve(rows.size());
-  for_each_of(rows, [&](size_t, size_t row) {
-    recipes.of(row).require_consistent();
-    programs.emplace_back(size_of(row), channels, endings.of(row));
+  Programs programs(rows.size());
+  for_each_of(rows, recipes, [&](size_t index, const Recipe& recipe) {
+    recipe.require_consistent();
+    programs[index].emplace(recipe.passes.back().output_size(), channels, endings.of(rows(index)));
   });
-  std::vector<Store> stores = recipes.stores(false, 0);
-  return written(programs, rows, allocate, [&](size_t row, uint8_t* bulk) {
-    const Size size = size_of(row);
-    render(recipes.of(row), stores, {bulk, size.height * size.width * channels});
+  return written(programs, rows, recipes, allocate, [&](const Recipe& recipe, uint8_t* bulk) {
+    const Size size = recipe.passes.back().output_size();
+    std::vector<Store> stores = recipes.stores(false, 0);
+    render(recipe, stores, {bulk, size.height * size.width * channels});
   });
 }
 

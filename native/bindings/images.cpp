@@ -10,7 +10,7 @@ namespace {
 auto image_headers(Blobs::Arrays arrays, bool upright) {
   const Blobs files(arrays);
   std::vector<int64_t> headers(files.size() * sizeof(Header) / 8);
-  for_each_row_without_gil(files.size(), [&](size_t row) {
+  share_rows_without_gil(files.size(), [&](size_t row) {
     const Format format = detect_format(files[row]);
     ImageHeader stored{{0, 0}, 1};
     if (format == Format::kJpeg) stored = read_jpeg_header(files[row], upright);
@@ -23,18 +23,22 @@ auto image_headers(Blobs::Arrays arrays, bool upright) {
 }
 
 void render_images(nb::handle pixels, OutputBlobs::Arrays output_arrays) {
-  Recipes recipes(pixels);
+  const Recipes recipes(pixels);
   const OutputBlobs into(output_arrays);
   require_rows(into.size(), recipes.size());
-  std::vector<Store> stores = recipes.stores(nb::cast<bool>(pixels.attr("is_planar")), into.buffer.size());
+  const bool is_planar = nb::cast<bool>(pixels.attr("is_planar"));
   WithoutGil released;
-  for_each_mapped_row(recipes.size(), [&](size_t row) { render(recipes.of(row), stores, into[row]); });
+  share_loop(recipes.size(), [&](Loop& loop) {
+    Recipe recipe = recipes.blank();
+    std::vector<Store> stores = recipes.stores(is_planar, into.buffer.size());
+    loop.for_each_row([&](size_t row) { render(recipes.fill_in(recipe, row), stores, into[row]); });
+  });
 }
 
 auto check_jpegs(Blobs::Arrays arrays) {
   const Blobs files(arrays);
   std::vector<int64_t> verdicts(files.size());
-  for_each_row_without_gil(files.size(), [&](size_t row) {
+  share_rows_without_gil(files.size(), [&](size_t row) {
     if (detect_format(files[row]) != Format::kJpeg) return;
     try {
       decode_jpeg(files[row], Mode::kRgb, 1, std::nullopt);

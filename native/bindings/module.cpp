@@ -3,7 +3,7 @@
 
 #include "arrays.h"
 #include "counters.h"
-#include "mapped.h"
+#include "crew.h"
 
 static_assert(std::endian::native == std::endian::little, "the kernels assume a little-endian CPU");
 
@@ -20,6 +20,8 @@ void translate_failures(const std::exception_ptr& thrown, void*) {
     const nb::object cause = failure.code ? nb::handle(PyExc_OSError)(failure.code, message) : message;
     const nb::object row_error = nb::module_::import_("headrace._core.errors").attr("RowError");
     PyErr_SetObject(row_error.ptr(), row_error(failure.row, cause).ptr());
+  } catch (const Stopped&) {
+    PyErr_SetNone(nb::module_::import_("headrace._order.request").attr("Cancelled").ptr());
   } catch (const IoFailure& failure) {
     PyErr_SetObject(PyExc_OSError, nb::make_tuple(failure.code, failure.what()).ptr());
   } catch (const BadData& failure) {
@@ -36,9 +38,11 @@ NB_MODULE(_native, module) {
   module.def("use_simd", use_simd);
   module.def("allow_simd", [](bool allowed) { simd_allowed = allowed; });
   module.def("take_counters", [] {
-    const auto [read, decoding, resizing, decoded, resized] = std::exchange(counters, {});
-    return std::tuple(read, decoding, resizing, decoded, resized);
+    const Counters taken = std::exchange(counters, {});
+    return std::tuple(taken.helpers_cpu, taken.helpers_wall, taken.shared_cpu, taken.shared_wall, taken.bytes_read,
+                      taken.decoding_seconds, taken.resizing_seconds, taken.decoded_bytes, taken.resized_bytes);
   });
+  bind_crew(module);
   bind_keyed(module);
   bind_packing(module);
   bind_storage(module);

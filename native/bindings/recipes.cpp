@@ -18,11 +18,11 @@ Row row_or(const std::optional<Table<Row>>& table, size_t row, Row otherwise) {
 Recipes::Recipes(nb::handle pixels) : images_(nb::cast<Images::Arrays>(pixels.attr("source").attr("arrays"))) {
   const nb::object source = pixels.attr("source");
   read(source, "headers", headers_);
-  if (const auto mode = nb::cast<std::optional<int>>(source.attr("mode"))) recipe_.source.mode = Mode(*mode);
-  read(source, "is_draft", recipe_.source.draft);
-  recipe_.source.checking = Checking(nb::cast<int>(source.attr("checking")));
-  read(source, "channels", recipe_.source.channels);
-  read(source, "sample_bytes", recipe_.source.sample_bytes);
+  if (const auto mode = nb::cast<std::optional<int>>(source.attr("mode"))) blank_.source.mode = Mode(*mode);
+  read(source, "is_draft", blank_.source.draft);
+  blank_.source.checking = Checking(nb::cast<int>(source.attr("checking")));
+  read(source, "channels", blank_.source.channels);
+  read(source, "sample_bytes", blank_.source.sample_bytes);
   for (const nb::handle pass : pixels.attr("passes")) add_pass(pass);
   if (tables_.empty()) throw std::invalid_argument("a recipe needs a pass");
 }
@@ -49,7 +49,7 @@ void Recipes::add_pass(nb::handle given) {
     require_rows(tables.gain.size(), tables.mean.size());
   }
 
-  Pass& pass = recipe_.passes.emplace_back();
+  Pass& pass = blank_.passes.emplace_back();
   const nb::object resampling = given.attr("resampling");
   pass.resampling.interpolation = Interpolation(nb::cast<int>(resampling.attr("code")));
   read(resampling, "antialias", pass.resampling.antialias);
@@ -58,10 +58,10 @@ void Recipes::add_pass(nb::handle given) {
   pass.fill = as_span(tables.fill);
 }
 
-const Recipe& Recipes::of(size_t row) {
+const Recipe& Recipes::fill_in(Recipe& recipe, size_t row) const {
   if (row >= size()) throw std::out_of_range("there is no such row");
   const Header header = row_of<Header>(headers_, row);
-  Source& source = recipe_.source;
+  Source& source = recipe.source;
   source.bytes = images_[row];
   source.spare_bytes = images_.spare_bytes(row);
   source.format = header.format;
@@ -71,7 +71,7 @@ const Recipe& Recipes::of(size_t row) {
   Size size = header.size;
   for (size_t index = 0; index < tables_.size(); ++index) {
     const Tables& tables = tables_[index];
-    Pass& pass = recipe_.passes[index];
+    Pass& pass = recipe.passes[index];
     pass.box = row_or(tables.boxes, row, all_of(size));
     pass.resized = row_or(tables.resized, row, pass.box.size());
     pass.window = row_or(tables.windows, row, all_of(pass.resized));
@@ -83,7 +83,7 @@ const Recipe& Recipes::of(size_t row) {
         pass.edits.push_back({change, changes.fill_bytes});
     size = pass.output_size();
   }
-  return recipe_;
+  return recipe;
 }
 
 std::vector<Store> Recipes::stores(bool is_planar, size_t output_bytes) const {

@@ -53,8 +53,9 @@ class Recipes {
   explicit Recipes(nb::handle pixels);
 
   size_t size() const { return images_.size(); }
-  // Valid until the next call.
-  const Recipe& of(size_t row);
+  // What the rows have in common. Each thread fills in a copy of its own.
+  Recipe blank() const { return blank_; }
+  const Recipe& fill_in(Recipe& recipe, size_t row) const;
   // One for each pass. `output_bytes` are those of all images together.
   std::vector<Store> stores(bool is_planar, size_t output_bytes) const;
 
@@ -79,7 +80,7 @@ class Recipes {
   const Images images_;
   Table<Header> headers_;
   std::vector<Tables> tables_;
-  Recipe recipe_;
+  Recipe blank_;
 };
 
 }  // namespace headrace

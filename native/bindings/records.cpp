@@ -34,7 +34,7 @@ nb::tuple scan_buffer(Input buffer, uint64_t digest) {
 nb::tuple unframe(Blobs::Arrays arrays, bool verify_payloads) {
   const Blobs frames(arrays);
   std::vector<int64_t> starts(frames.size()), lengths(frames.size());
-  for_each_row_without_gil(frames.size(), [&](size_t row) {
+  share_rows_without_gil(frames.size(), [&](size_t row) {
     const Bytes payload = checked_payload(frames[row], verify_payloads);
     starts[row] = payload.data() - frames.buffer.data();
     lengths[row] = payload.size();

@@ -56,8 +56,8 @@ void read_across(FileSet& extents, Vector<int64_t> starts, Vector<int64_t> first
 auto file_sizes(Blobs::Arrays path_arrays) {
   const Blobs paths(path_arrays);
   std::vector<int64_t> sizes(paths.size());
-  for_each_row_without_gil(paths.size(),
-                           [&](size_t row) { sizes[row] = regular_file_size(as_string(paths[row]).c_str()); });
+  share_rows_without_gil(paths.size(),
+                         [&](size_t row) { sizes[row] = regular_file_size(as_string(paths[row]).c_str()); });
   return to_numpy(std::move(sizes));
 }
 
@@ -65,7 +65,7 @@ auto file_sizes(Blobs::Arrays path_arrays) {
 auto file_stamps(Blobs::Arrays path_arrays) {
   const Blobs paths(path_arrays);
   std::vector<int64_t> stamps(3 * paths.size());
-  for_each_row_without_gil(paths.size(), [&](size_t row) {
+  share_rows_without_gil(paths.size(), [&](size_t row) {
     std::ranges::copy(file_stamp(as_string(paths[row]).c_str()), &stamps[3 * row]);
   });
   return to_numpy(std::move(stamps));
@@ -75,8 +75,7 @@ void read_files(Blobs::Arrays path_arrays, OutputBlobs::Arrays arrays) {
   const Blobs paths(path_arrays);
   const OutputBlobs into(arrays);
   require_rows(paths.size(), into.size());
-  for_each_row_without_gil(paths.size(),
-                           [&](size_t row) { OpenFile(as_string(paths[row]).c_str()).read(0, into[row]); });
+  share_rows_without_gil(paths.size(), [&](size_t row) { OpenFile(as_string(paths[row]).c_str()).read(0, into[row]); });
 }
 
 // Copies source(0), source(1), ... end to end.
@@ -110,20 +109,29 @@ void copy_blobs(Blobs::Arrays arrays, OutputBlobs::Arrays output_arrays) {
   const Blobs blobs(arrays);
   const OutputBlobs into(output_arrays);
   require_rows(blobs.size(), into.size());
-  WithoutGil released;
-  for_each_mapped_row(blobs.size(), [&](size_t row) {
+  share_rows_without_gil(blobs.size(), [&](size_t row) {
     const Bytes bytes = blobs[row];
     std::ranges::copy(bytes, checked_subspan(into[row], 0, bytes.size()).data());
   });
 }
 
+// Each row is that of `heads` followed by that of `tails`. They are short, as paths are, so it keeps the GIL.
+nb::tuple join_blobs(Blobs::Arrays head_arrays, Blobs::Arrays tail_arrays) {
+  const Blobs heads(head_arrays), tails(tail_arrays);
+  require_rows(heads.size(), tails.size());
+  std::vector<uint8_t> joined;
+  std::vector<int64_t> lengths(heads.size());
+  for (size_t row = 0; row < heads.size(); ++row) {
+    for (const Bytes part : {heads[row], tails[row]}) joined.insert(joined.end(), part.begin(), part.end());
+    lengths[row] = heads[row].size() + tails[row].size();
+  }
+  return nb::make_tuple(to_numpy(std::move(joined)), to_numpy(std::move(lengths)));
+}
+
 auto checksums(Blobs::Arrays arrays) {
   const Blobs blobs(arrays);
   std::vector<uint32_t> sums(blobs.size());
-  {
-    WithoutGil released;
-    for_each_mapped_row(blobs.size(), [&](size_t row) { sums[row] = masked_crc32c(blobs[row]); });
-  }
+  share_rows_without_gil(blobs.size(), [&](size_t row) { sums[row] = masked_crc32c(blobs[row]); });
   return to_numpy(std::move(sums));
 }
 
@@ -181,6 +189,7 @@ void bind_storage(nb::module_& module) {
   module.def("file_stamps", file_stamps);
   module.def("write_ranges", write_ranges);
   module.def("copy_blobs", copy_blobs);
+  module.def("join_blobs", join_blobs);
   module.def("checksums", checksums);
   module.def("read_files", read_files);
   module.def("gather", gather);

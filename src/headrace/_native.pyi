@@ -13,8 +13,26 @@ HAS_ISAL: bool
 
 def use_simd() -> bool: ...
 def allow_simd(allowed: bool, /) -> None: ...
-def take_counters() -> tuple[float, float, float, float, float]:
-    """Since this thread last asked: bytes read, seconds decoding and resizing, and bytes decoded and resized."""
+def take_counters() -> tuple[float, ...]:
+    """What this thread has counted since it last asked, in the order of `take_counters` in bindings/module.cpp."""
+
+def helpers_seconds() -> tuple[float, float]:
+    """The CPU time and wall time that other threads have given to this one's loops since `take_counters`."""
+
+class Crew:
+    """Counts a loader's threads and its waiting tasks, and lets idle threads help with the loops of the others."""
+
+    def add_tasks(self, tasks: int, width: int, limit: int, spare: int, /) -> int:
+        """Returns how many new threads to start. `width` is how many threads these tasks can keep busy."""
+
+    def take_task(self, idle_seconds: float, /) -> bool:
+        """Helps until there is a task. False tells the thread to end."""
+
+    def share_loops(self, shares: bool, /) -> None:
+        """Whether the calling thread's loops are open to this crew from now on."""
+
+    def stop(self) -> None:
+        """Shared loops then raise `Cancelled`."""
 
 # Keyed randomness. An array of one value stands for all rows.
 def fold(keys: _Array, values: _Array, /) -> _Array: ...
@@ -39,6 +57,9 @@ def file_stamps(paths: _Blobs, /) -> _Array:
 
 def write_ranges(descriptor: int, offsets: _Array, blobs: _Blobs, /) -> None: ...
 def copy_blobs(blobs: _Blobs, into: _Blobs, /) -> None: ...
+def join_blobs(heads: _Blobs, tails: _Blobs, /) -> tuple[_Array, _Array]:
+    """Puts each tail after its head. Returns the rows end to end, and their lengths."""
+
 def checksums(blobs: _Blobs, /) -> _Array:
     """Returns each row's masked CRC-32C."""
 

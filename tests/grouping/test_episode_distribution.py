@@ -32,7 +32,9 @@ class Counted(hr.Source):
 
 
 def drawn(source, count, columns, **options):
-    return list(hr.from_source(source).episodes(count, **options).to_numpy(columns))
+    dataset = hr.from_source(source)
+    dataset._node.source.hierarchy = source.hierarchy
+    return list(dataset.episodes(count, **options).to_numpy(columns))
 
 
 def real(name, split):

@@ -1,6 +1,7 @@
 """A column of byte strings with no Python object per row."""
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -46,6 +47,17 @@ class Blobs:
             part.copy_to(joined.buffer[written:])
             written += int(part.lengths.sum())
         return joined
+
+    @classmethod
+    def of_paths(cls, paths: Iterable[str]) -> "Blobs":
+        return cls.of([os.fsencode(path) for path in paths])
+
+    def as_paths(self) -> list[str]:
+        return [os.fsdecode(path) for path in self.tolist()]
+
+    def followed_by(self, tails: "Blobs") -> "Blobs":
+        """Each row, with the same row of `tails` after it."""
+        return Blobs.end_to_end(*_native.join_blobs(self.arrays, tails.arrays))
 
     @property
     def arrays(self) -> tuple[Array, Array, Array]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from headrace._engine.meter import Span, Turn
+from headrace._engine.meter import Span, Spent, Turn
 
 _LOOP = 0
 
@@ -27,9 +27,11 @@ def _slices(spans: Sequence[Span], turns: Sequence[Turn], tracks: dict[int, int]
             yield "step", _LOOP, given, asked, {"batches": batches}
         yield "waiting for the loader", _LOOP, asked, answered, {}
     for thread, start, laps in spans:
-        for station, (rows, wall, cpu, *_) in laps:
-            yield station.name, tracks[thread], start, start + wall, {"rows": rows, "cpu_ms": round(cpu * 1000, 3)}
-            start += wall
+        for station, lap in laps:
+            spent = Spent._make(lap)
+            end = start + spent.wall - spent.helped
+            yield station.name, tracks[thread], start, end, {"rows": spent.rows, "cpu_ms": round(spent.cpu * 1000, 3)}
+            start = end
 
 
 def _event(phase: str, name: str, track: int, /, **facts: Any) -> dict[str, Any]:

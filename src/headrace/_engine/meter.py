@@ -52,11 +52,26 @@ class Spent(NamedTuple):
     resizing: float = 0
     decoded_bytes: float = 0
     resized_bytes: float = 0
+    helped: float = 0
+    """The part of `wall` that other threads gave, by helping with its native loops."""
     queued: float = 0
     """Ready to run, but without a core. The last lap of a task has this for all of it."""
 
     def plus(self, other: tuple[float, ...]) -> "Spent":
         return Spent._make(map(add, self, other))
+
+
+class Effort(NamedTuple):
+    """The seconds that a job took, summed over all threads that worked on it."""
+
+    cpu: float = 0
+    wall: float = 0
+    # The part of each that went into native loops which any idle thread may join.
+    shared_cpu: float = 0
+    shared_wall: float = 0
+
+    def plus(self, other: "Effort") -> "Effort":
+        return Effort._make(map(add, self, other))
 
 
 BATCHING = TimedStage("batching and hand-over", "native", "batching")
@@ -69,7 +84,7 @@ Laps = list[tuple[TimedStage, tuple[float, ...]]]
 class Stopwatch:
     """Of one task in one thread. Each lap takes all the time since the lap before."""
 
-    __slots__ = ("_cpu", "_wall", "laps", "start", "weight")
+    __slots__ = ("_cpu", "_helped", "_shared_cpu", "_shared_wall", "_wall", "laps", "start", "weight")
 
     def __init__(self, weight: int = 1) -> None:
         self.weight = weight
@@ -77,11 +92,18 @@ class Stopwatch:
         self.laps: Laps = []
         self.start = self._wall = time.perf_counter()
         self._cpu = time.thread_time()
+        self._helped = self._shared_cpu = self._shared_wall = 0.0
 
     def lap(self, station: TimedStage, rows: int, made_bytes: int = 0) -> None:
         wall, cpu = time.perf_counter(), time.thread_time()
-        self.laps.append((station, (rows, wall - self._wall, cpu - self._cpu, made_bytes, *_native.take_counters(), 0)))
+        helpers_cpu, helpers_wall, shared_cpu, shared_wall, *counted = _native.take_counters()
+        all_wall = wall - self._wall + helpers_wall
+        all_cpu = cpu - self._cpu + helpers_cpu
+        self.laps.append((station, (rows, all_wall, all_cpu, made_bytes, *counted, helpers_wall, 0)))
         self._wall, self._cpu = wall, cpu
+        self._helped += helpers_wall
+        self._shared_cpu += shared_cpu
+        self._shared_wall += shared_wall
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -102,9 +124,10 @@ class Stopwatch:
         self.laps += laps
         self._wall = min(self._wall + sum(lap[1] for _, lap in laps), time.perf_counter())
 
-    def seconds(self) -> tuple[float, float]:
-        """Of the CPU and on the wall, over all laps."""
-        return sum(lap[2] for _, lap in self.laps), self._wall - self.start
+    def effort(self) -> Effort:
+        """Over all laps."""
+        cpu = sum(lap[2] for _, lap in self.laps)
+        return Effort(cpu, self._wall - self.start + self._helped, self._shared_cpu, self._shared_wall)
 
 
 @dataclass

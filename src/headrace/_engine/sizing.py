@@ -5,6 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from headrace._engine.meter import Effort
+from headrace._plan.plan import Plan
+from headrace._plan.users_code import on_samples
+
 # A task should dwarf its fixed cost: a hand-off between threads, and the Python around each native call.
 _GROUP_CPU_SECONDS = 0.008
 _SMALLEST_PART_SECONDS = 0.002
@@ -19,15 +23,23 @@ _MAX_GROUP_STEPS = 256
 _PATIENCE_WITH_PROCESSES = 12
 _EXACTLY_TIMED_JOBS, _CPU_SECONDS_BETWEEN_TIMINGS, _MOST_UNTIMED_JOBS = 256, 0.004, 31
 _SMOOTHING = 0.25
+# Walking the plan costs about this much for each column in each node, however few the rows are.
+_SECONDS_FOR_A_COLUMN = 10e-6
+# A task should take this many times as long as its walk.
+_WALKS_IN_A_TASK = 4
+# Up to this share of a batch's time may lie outside the shared loops. The jobs before and after it fill that gap.
+_MOST_UNSHARED = 0.15
 
 
 class JobSize(NamedTuple):
-    """Light batches are grouped into one task; a heavy one is split into parts."""
+    """Light batches are grouped into one task; a heavy one shares its loops, and may be split into parts."""
 
     steps: int
     parts: int
     weight: int = 1
     """How many jobs its stages' times stand for. With 0 they are not timed."""
+    width: int = 0
+    """How many threads it can keep busy by sharing its native loops. With 0 it does not share them."""
 
 
 @dataclass
@@ -47,23 +59,45 @@ class WaitsForTurns:
             self.in_turns[name] = self.in_turns.get(name, 0.0) + seconds
 
 
+class _RowCost(NamedTuple):
+    """In seconds, summed over threads, and in bytes."""
+
+    cpu: float
+    wall: float
+    unshared_cpu: float
+    unshared_wall: float
+    size: float
+
+
 class CostModel:
     """CPU time says how much work a row is. Wall time also sees waits for storage, and for the GIL."""
 
     def __init__(self, crosses_processes: bool = False) -> None:
         self.crosses_processes = crosses_processes
-        self._patience = _PATIENCE_WITH_PROCESSES if crosses_processes else 1
-        self._untimed_jobs, self._jobs_to_time = 0, _EXACTLY_TIMED_JOBS
-        self._per_row: tuple[float, ...] | None = None
         self.waits_for_turns = WaitsForTurns()
+        self._patience = _PATIENCE_WITH_PROCESSES if crosses_processes else 1
+        self._untimed_jobs = 0
+        self._jobs_to_time = _EXACTLY_TIMED_JOBS
+        self._per_row: _RowCost | None = None
+        self._shortest_task = 0.0
+        self._may_wait = True
+        """Whether a task may wait for anything but a core, outside the shared loops."""
 
-    def record(self, rows: int, cpu_seconds: float, wall_seconds: float, size: int) -> None:
-        latest = (max(cpu_seconds, 1e-9) / rows, max(wall_seconds, 1e-9) / rows, max(size, 1) / rows)
+    def take_plan(self, plan: Plan) -> None:
+        """Notes what can be known before anything is measured."""
+        columns = sum(len(node.features) for node in plan.root.walk())
+        self._shortest_task = _WALKS_IN_A_TASK * _SECONDS_FOR_A_COLUMN * columns
+        self._may_wait = bool(on_samples(plan)) or not plan.cache_demand.is_here
+
+    def record(self, rows: int, effort: Effort, size: int) -> None:
+        totals = (effort.cpu, effort.wall, effort.cpu - effort.shared_cpu, effort.wall - effort.shared_wall, size)
+        latest = [max(total, 1e-9) / rows for total in totals]
         earlier = self._per_row or latest
-        self._per_row = tuple(old + _SMOOTHING * (new - old) for old, new in zip(earlier, latest, strict=True))
+        smoothed = [old + _SMOOTHING * (new - old) for old, new in zip(earlier, latest, strict=True)]
+        self._per_row = _RowCost._make(smoothed)
 
     def bytes_for(self, rows: int) -> float:
-        return self._per_row[2] * rows if self._per_row else 0
+        return self._per_row.size * rows if self._per_row else 0
 
     def next_weight(self, rows: int) -> int:
         """Of very light jobs only some are timed, since that takes as long as a few dozen small samples do."""
@@ -73,18 +107,33 @@ class CostModel:
         if self._untimed_jobs:
             self._untimed_jobs -= 1
             return 0
-        self._untimed_jobs = int(min(_CPU_SECONDS_BETWEEN_TIMINGS / (self._per_row[0] * rows), _MOST_UNTIMED_JOBS))
+        self._untimed_jobs = int(min(_CPU_SECONDS_BETWEEN_TIMINGS / (self._per_row.cpu * rows), _MOST_UNTIMED_JOBS))
         return 1 + self._untimed_jobs
 
     def job_size(self, batch_size: int, threads: int) -> JobSize:
         if self._per_row is None:
-            return JobSize(1, min(threads, batch_size))
-        cpu, wall, size = (cost * batch_size for cost in self._per_row)
-        by_bytes = max(_GROUP_BYTES / size, min(_FEW_STEPS, _FEW_STEPS_BYTES / size))
-        steps = min(
-            self._patience * min(_GROUP_CPU_SECONDS / cpu, _LONGEST_TASK_SECONDS / wall), by_bytes, _MAX_GROUP_STEPS
-        )
+            width = min(threads, batch_size)
+            return JobSize(1, width if self._may_wait else 1, width=width)
+        batch = _RowCost._make([cost * batch_size for cost in self._per_row])
+        steps = self._steps_in_a_group(batch)
         if steps >= 1:
             return JobSize(2 ** int(math.log2(steps)), 1)  # Few distinct sizes, so that buffers are reused.
-        parts = max(min(threads, int(cpu / _SMALLEST_PART_SECONDS)), math.ceil(wall / _LONGEST_TASK_SECONDS))
-        return JobSize(1, min(parts, batch_size))
+        parts = min(self._parts(batch, threads), batch_size)
+        unshared = batch.unshared_wall if self._may_wait else batch.unshared_cpu
+        busy_threads = math.ceil(parts * batch.wall / unshared)
+        return JobSize(1, parts, width=min(busy_threads, threads, batch_size))
+
+    def _steps_in_a_group(self, batch: _RowCost) -> float:
+        by_cpu = max(_GROUP_CPU_SECONDS, self._shortest_task) / batch.cpu
+        by_wall = max(_LONGEST_TASK_SECONDS, self._shortest_task) / batch.wall
+        by_bytes = max(_GROUP_BYTES / batch.size, min(_FEW_STEPS, _FEW_STEPS_BYTES / batch.size))
+        return min(self._patience * min(by_cpu, by_wall), by_bytes, _MAX_GROUP_STEPS)
+
+    def _parts(self, batch: _RowCost, threads: int) -> int:
+        """Each part walks the whole plan in Python, so only work outside the shared loops is worth a split."""
+        unshared = batch.unshared_wall if self._may_wait else batch.unshared_cpu
+        for_promptness = math.ceil(unshared / max(_LONGEST_TASK_SECONDS, self._shortest_task))
+        if batch.unshared_cpu <= _MOST_UNSHARED * batch.cpu:
+            return for_promptness
+        for_the_cores = int(batch.unshared_cpu / max(_SMALLEST_PART_SECONDS, self._shortest_task))
+        return max(min(for_the_cores, threads), for_promptness)

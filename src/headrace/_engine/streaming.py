@@ -11,13 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from headrace._engine.job import Job
 from headrace._engine.meter import Stopwatch, TimedStage
 from headrace._engine.position import NEVER_A_PEEK, ONLY_A_PEEK, Run
 from headrace._engine.producer import Produced, Producer
 from headrace._engine.sizing import CostModel, JobSize
 from headrace._engine.stalls import StallWatch
 from headrace._engine.turns import Turns
-from headrace._engine.workers import Job, Workers
+from headrace._engine.workers import Workers
 from headrace._order.request import Cancelled, Request
 from headrace._order.schedule import Rows
 from headrace._plan.nodes import Apply
@@ -66,6 +67,7 @@ class StreamExecutor:
         self, producer: Producer, run: Run, costs: CostModel, threads: int, prefetch: int | None, tape: Tape, first: int
     ) -> None:
         self._producer, self._run, self._costs, self._tape, self._first = producer, run, costs, tape, first
+        costs.take_plan(producer.plan)
         self._turns = Turns.of(producer, costs, threads, prefetch)
         transforms = any(isinstance(node, Apply) for node in producer.plan.root.walk())
         has_tasks = transforms or producer.backend or (self._turns and self._turns.has_line)
@@ -194,15 +196,19 @@ class StreamExecutor:
         epoch = self._run.start.epoch if schedule.steps_per_epoch is None else 0
         request = request_for_items(self._producer, items, epoch, self.workers.stopped)
         line = self._turns.line if self._turns else None
-        job = Job(self._producer, self._costs, request, None, JobSize(1, self._parts(), weight), line)
+        job = Job(self._producer, self._costs, request, None, self._job_size(weight), line)
         self.workers.submit(job)
         return _Steps(job, last_items)
 
-    def _parts(self) -> int:
-        """With turns, few jobs overlap, so the cores must be used within each."""
-        if not (self._turns and self.workers.limit and self._producer.plan.is_per_sample):
-            return 1
-        return self._turns.parts_for(self._rows)
+    def _job_size(self, weight: int) -> JobSize:
+        if not (self.workers.limit and self._producer.plan.is_per_sample):
+            return JobSize(1, 1, weight)
+        if self._turns:  # Few jobs overlap then, so the cores must be used within each.
+            size = self._turns.size_for(self._rows)
+        else:
+            size = JobSize(1, 1, width=self._costs.job_size(self._rows, self.workers.limit).width)
+        # Only a stopwatch sees the time of other threads.
+        return size._replace(weight=1 if size.parts > 1 or size.width else weight)
 
     def stop(self) -> None:
         if self._tape.stop:

@@ -5,12 +5,13 @@ The consumer alone submits jobs, so it bounds what is in flight.
 
 from collections import deque
 
+from headrace._engine.job import Job
 from headrace._engine.position import Run
 from headrace._engine.producer import Produced, Producer
 from headrace._engine.read_ahead import ReadAhead
 from headrace._engine.sizing import CostModel, JobSize
 from headrace._engine.turns import Turns
-from headrace._engine.workers import Job, Workers
+from headrace._engine.workers import Workers
 
 _JOBS_AHEAD = 3
 _TASKS_PER_THREAD = 2
@@ -21,6 +22,7 @@ class ThreadExecutor:
         self._producer, self._run, self._costs = producer, run, costs
         self._prefetch = prefetch if threads else 0
         self._submitted = 0
+        costs.take_plan(producer.plan)
         self._jobs: deque[Job] = deque()
         self.workers = Workers(threads)
         self._turns = Turns.of(producer, costs, threads, prefetch)
@@ -60,8 +62,8 @@ class ThreadExecutor:
         while self._submitted != self._run.steps:
             size = self._job_size()
             if self._prefetch is None:
-                tasks = sum(len(job.parts) for job in self._jobs)
-                are_all_busy = tasks >= _TASKS_PER_THREAD * self.workers.limit
+                width = sum(job.width for job in self._jobs)
+                are_all_busy = width >= _TASKS_PER_THREAD * self.workers.limit
                 is_full = len(self._jobs) >= _JOBS_AHEAD and (are_all_busy or self._fills_the_device())
             else:
                 is_full = held + sum(job.steps for job in self._jobs) + size.steps > self._prefetch
@@ -74,25 +76,26 @@ class ThreadExecutor:
         return self._costs.bytes_for(rows) >= self._producer.most_bytes_ahead
 
     def _job_size(self) -> JobSize:
-        if not self._producer.plan.is_per_sample:
-            return JobSize(1, 1)
         threads = self.workers.limit
+        if not self._producer.plan.is_per_sample:
+            return JobSize(1, 1, width=min(threads, 1))
         if self._turns:
             steps = self._turns.steps_in_job()
-            parts = self._turns.parts_for(steps * self._producer.batch_size)
+            size = self._turns.size_for(steps * self._producer.batch_size)
         else:
-            steps, parts, _ = self._costs.job_size(self._producer.batch_size, threads or 1)
+            size = self._costs.job_size(self._producer.batch_size, threads or 1)
+            steps = size.steps
         if self._prefetch is not None and threads:
             steps = min(steps, max(1, self._prefetch // (threads + 1)))
         if self._run.steps is not None:
             steps = min(steps, self._run.steps - self._submitted)
-        return JobSize(steps, parts if threads else 1)
+        return JobSize(steps, size.parts, width=size.width) if threads else JobSize(steps, 1)
 
     def _start(self, size: JobSize) -> None:
         if self._read_ahead:
             self._read_ahead.keep_ahead_of(self._submitted + size.steps)
         rows = self._run.schedule.rows(self._run.start, self._submitted, size.steps)
-        if size.parts == 1 and not self._producer.backend:
+        if size.parts == 1 and not size.width and not self._producer.backend:
             size = JobSize(size.steps, 1, self._costs.next_weight(len(rows.final_positions)))
         request, line = self._producer.request(rows, self.workers.stopped), self._turns.line if self._turns else None
         job = Job(self._producer, self._costs, request, rows.valid, size, line)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from headrace._engine.producer import Produced, Producer
-from headrace._engine.sizing import CostModel
+from headrace._engine.sizing import CostModel, JobSize
 from headrace._engine.workers import Workers
 from headrace._plan.users_code import (
     calls_depend_on_parts,
@@ -88,13 +88,13 @@ class Turns:
         # The jobs ahead of a filter should hold what the next batches need.
         return max(steps, math.ceil(self._outer._producer.batch_size / records) if self._outer else 1)
 
-    def parts_for(self, rows: int) -> int:
-        """Costs decide only where the parts leave the order of the calls alone."""
+    def size_for(self, rows: int) -> JobSize:
+        """Of a job of one step. Costs decide the parts only where those leave the order of the calls alone."""
         if not self._has_work_to_share:
-            return 1
-        if self._are_parts_fixed:
-            return self._threads
-        return min(self._costs.job_size(rows, self._threads or 1).parts, self._threads)
+            return JobSize(1, 1)
+        size = self._costs.job_size(rows, self._threads or 1)
+        parts = self._threads if self._are_parts_fixed else min(size.parts, self._threads)
+        return JobSize(1, parts, width=size.width)
 
     def run_round(self) -> None:
         if self.line:

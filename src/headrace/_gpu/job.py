@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from headrace import _native
 from headrace._core.columns import Columns
 from headrace._core.memory import Array
 from headrace._gpu.balance import Balance, Seconds
@@ -62,10 +63,10 @@ class GpuJob:
 
         left, kept, rendering = rows[~is_on_gpu], len(rows) - offered, Seconds()
         if len(left):
-            cpu, wall = time.thread_time(), time.perf_counter()
+            before = _seconds_of_all_threads()
             parts.append(stager.rendered_on_cpu(left))
-            by_choice = kept / len(left)
-            rendering = Seconds((time.thread_time() - cpu) * by_choice, (time.perf_counter() - wall) * by_choice)
+            after, by_choice = _seconds_of_all_threads(), kept / len(left)
+            rendering = Seconds((after.cpu - before.cpu) * by_choice, (after.wall - before.wall) * by_choice)
         self._efforts.append(_Effort(len(rows), kept, rendering))
         return Staged.joined(parts)[np.concatenate([rows[is_on_gpu], left]).argsort()]
 
@@ -89,6 +90,12 @@ class GpuJob:
             images, kept, rendering = zip(*self._efforts, strict=True)
             spent = Seconds(cpu_seconds, wall_seconds)
             self._sharing.balance.record(steps, sum(images), spent, sum(kept), Seconds(*np.sum(rendering, axis=0)))
+
+
+def _seconds_of_all_threads() -> Seconds:
+    """This thread's clocks, with the time that others gave to its loops."""
+    helpers_cpu, helpers_wall = _native.helpers_seconds()
+    return Seconds(time.thread_time() + helpers_cpu, time.perf_counter() + helpers_wall)
 
 
 def _rounded_fairly(rows: float) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace._core.blobs import Blobs
 from headrace._core.errors import RowError
 from headrace._core.redacting import redacted
 from headrace._core.schema import Feature, is_numeric
@@ -41,7 +42,7 @@ class ReadFile(BuiltInOp):
         return Feature(bytes)
 
     def _run_column(self, column: Pending, feature: Feature, chunk: Chunk) -> Pending:
-        return read_whole_files(self._paths(column), chunk.request.memory)
+        return read_whole_files(Blobs.of_paths(self._paths(column)), chunk.request.memory)
 
     def _paths(self, column: Pending) -> list[str]:
         paths = []

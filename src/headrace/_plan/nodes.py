@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property, reduce
 from typing import Any
 
+from headrace._core.blobs import Blobs
 from headrace._core.columns import Columns
 from headrace._core.errors import Origin, RowError
 from headrace._core.memory import Array
@@ -229,7 +230,7 @@ class Apply(Node):
     def stamps(self, request: Request) -> Array:
         stamps = self.below.stamps(request)
         for _, paths in self._files(request):
-            stamps = fold(stamps, file_stamps(paths))
+            stamps = fold(stamps, file_stamps(Blobs.of_paths(paths)))
         return stamps
 
     def _files(self, request: Request) -> list[tuple[str, list[str]]]:

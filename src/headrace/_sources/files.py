@@ -96,14 +96,18 @@ class FilesSource(IndexedSource):
         named, sized = spread(self.length, _FINGERPRINTED_NAMES), spread(self.length, _FINGERPRINTED_SIZES)
         parts: list[Any] = []
         for name in self._names:
-            parts += [*self._names[name][named], self._files[name].sizes(sized, self._paths(name, sized))]
+            parts += [*self._names[name][named], self._files[name].sizes(sized, self._encoded_paths(name, sized))]
         return digest(parts)
 
     def __str__(self) -> str:
         return f"read_files({', '.join(self._names)})"
 
     def _paths(self, name: str, ids: Array) -> list[str]:
-        return [self._roots[name] + os.fsdecode(path) for path in self._names[name][ids]]
+        return self._encoded_paths(name, ids).as_paths()
+
+    def _encoded_paths(self, name: str, ids: Array) -> Blobs:
+        root = Blobs.of_paths([self._roots[name]])
+        return root[np.zeros_like(ids)].followed_by(self._names[name][ids])
 
     def origins(self, record: int, column: str | None) -> list[Origin]:
         """All partners, since a function may have moved values between columns. The likeliest is first."""
@@ -117,7 +121,7 @@ class FilesSource(IndexedSource):
 
     def stamps(self, request: Request, columns: Sequence[str]) -> Array:
         ids = request.positions
-        return reduce(fold, (files.stamps(ids, self._paths(name, ids)) for name, files in self._files.items()))
+        return reduce(fold, (files.stamps(ids, self._encoded_paths(name, ids)) for name, files in self._files.items()))
 
     def cache_demand(self, columns: Sequence[str]) -> CacheDemand:
         return reduce(
@@ -127,16 +131,17 @@ class FilesSource(IndexedSource):
     def start_downloads(self, request: Request, columns: Sequence[str], fits: bool) -> None:
         for name in columns:
             if self.cache_demand([name]).size:
-                self._files[name].start_downloads(request, self._paths(name, request.positions))
+                self._files[name].start_downloads(request, self._encoded_paths(name, request.positions))
 
     def fetch(self, request: Request, columns: Sequence[str]) -> Columns:
         fetched: Columns = {}
         for name in columns:
-            paths = self._paths(self._path_columns.get(name, name), request.positions)
-            with blaming_column(name):
-                fetched[name] = (
-                    self._files[name].read(request, paths) if name in self._files else [*map(urls.shown, paths)]
-                )
+            if name in self._files:
+                with blaming_column(name):
+                    fetched[name] = self._files[name].read(request, self._encoded_paths(name, request.positions))
+            else:
+                paths = self._paths(self._path_columns[name], request.positions)
+                fetched[name] = [urls.shown(path) for path in paths]
         return fetched
 
 

@@ -84,7 +84,7 @@ class ImageFolderSource(IndexedSource):
             for image in group.images:
                 names += os.fsencode(image)
                 name_ends.append(len(names))
-        self._folders = [os.path.join(self._root, group.folder, "") for group in groups]
+        self._folders = Blobs.of_paths(os.path.join(self._root, group.folder, "") for group in groups)
         self._labels = np.array([labels.get(group.class_name or "", 0) for group in groups])
         self._first_records = offsets_from([len(group.images) for group in groups])[:-1]
         self._names = np.frombuffer(names, np.uint8)
@@ -96,7 +96,7 @@ class ImageFolderSource(IndexedSource):
         ids = spread(self.length, _FINGERPRINTED_NAMES)
         paths = self._paths(ids)
         sized = ids[spread(len(ids), _FINGERPRINTED_SIZES)]
-        sizes = self._files.sizes(sized, self._paths(sized))
+        sizes = self._files.sizes(sized, self._encoded_paths(sized))
         return digest([*(self.classes or ()), *paths, *self._labels[self._folder_of(ids)], sizes])
 
     def __str__(self) -> str:
@@ -111,36 +111,37 @@ class ImageFolderSource(IndexedSource):
         return " ".join([f"read_images {self._root} {self.length} {self.classes}", *self._choices])
 
     def stamps(self, request: Request, columns: Sequence[str]) -> Array:
-        return self._files.stamps(request.positions, self._paths(request.positions))
+        return self._files.stamps(request.positions, self._encoded_paths(request.positions))
 
     def cache_demand(self, columns: Sequence[str]) -> CacheDemand:
         return self._files.cache_demand if "image" in columns else CacheDemand()
 
     def start_downloads(self, request: Request, columns: Sequence[str], fits: bool) -> None:
         if self.cache_demand(columns).size:
-            self._files.start_downloads(request, self._paths(request.positions))
+            self._files.start_downloads(request, self._encoded_paths(request.positions))
 
     def _folder_of(self, ids: Array) -> Array:
         return self._first_records.searchsorted(ids, side="right") - 1
 
     def _paths(self, ids: Array) -> list[str]:
+        return self._encoded_paths(ids).as_paths()
+
+    def _encoded_paths(self, ids: Array) -> Blobs:
         starts = self._name_ends[ids].astype(np.int64)
         names = Blobs(self._names, starts, self._name_ends[ids + 1].astype(np.int64) - starts)
-        folders = self._folder_of(ids).tolist()
-        return [self._folders[folder] + os.fsdecode(name) for folder, name in zip(folders, names, strict=True)]
+        return self._folders[self._folder_of(ids)].followed_by(names)
 
     def fetch(self, request: Request, columns: Sequence[str]) -> Columns:
         ids = request.positions
         fetched: Columns = {}
-        paths = self._paths(ids) if "image" in columns or "path" in columns else []
         if "image" in columns:
             with blaming_column("image"):
-                fetched["image"] = self._files.read(request, paths)
+                fetched["image"] = self._files.read(request, self._encoded_paths(ids))
         if "label" in columns and self.classes is not None:
             fetched["label"] = labels = request.memory.column(ids.shape, np.int64)
             labels[:] = self._labels[self._folder_of(ids)]
         if "path" in columns:
-            fetched["path"] = paths
+            fetched["path"] = self._paths(ids)
         if self._metadata:
             fetched |= self._metadata.fetch(request, [name for name in columns if name in self._metadata.schema])
         return fetched

@@ -1,7 +1,7 @@
 """Many files that are each one value, such as a folder of images."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import reduce
 
 import numpy as np
@@ -18,18 +18,16 @@ from headrace._storage.files import Files
 MAX_FILE_BYTES = 2**31
 
 
-def read_whole_files(paths: Sequence[str], memory: Memory) -> Blobs:
-    encoded = Blobs.of([os.fsencode(path) for path in paths]).arrays
-    contents = Blobs.empty(_within_limit(_native.file_sizes(encoded)), memory)
-    _native.read_files(encoded, contents.arrays)
+def read_whole_files(paths: Blobs, memory: Memory) -> Blobs:
+    contents = Blobs.empty(_within_limit(_native.file_sizes(paths.arrays)), memory)
+    _native.read_files(paths.arrays, contents.arrays)
     return contents
 
 
-def file_stamps(paths: Sequence[str]) -> Array:
+def file_stamps(paths: Blobs) -> Array:
     """A hash for each file of its path, its size and its times. Setting the time back does not fool it."""
-    encoded = Blobs.of([os.fsencode(path) for path in paths]).arrays
-    fields = _native.file_stamps(encoded).reshape(-1, 3).T.copy()
-    return reduce(_native.fold, fields, _native.checksums(encoded).astype(np.int64))
+    fields = _native.file_stamps(paths.arrays).reshape(-1, 3).T.copy()
+    return reduce(_native.fold, fields, _native.checksums(paths.arrays).astype(np.int64))
 
 
 def _within_limit(sizes: Array) -> Array:
@@ -43,16 +41,16 @@ class WholeFiles:
 
     cache_demand = CacheDemand()
 
-    def read(self, request: Request, paths: list[str]) -> Blobs:
+    def read(self, request: Request, paths: Blobs) -> Blobs:
         return read_whole_files(paths, request.memory)
 
-    def start_downloads(self, request: Request, paths: list[str]) -> None:
+    def start_downloads(self, request: Request, paths: Blobs) -> None:
         pass
 
-    def sizes(self, ids: Array, paths: list[str]) -> list[int]:
-        return [os.path.getsize(path) if os.path.isfile(path) else 0 for path in paths]
+    def sizes(self, ids: Array, paths: Blobs) -> list[int]:
+        return [os.path.getsize(path) if os.path.isfile(path) else 0 for path in paths.as_paths()]
 
-    def stamps(self, ids: Array, paths: list[str]) -> Array:
+    def stamps(self, ids: Array, paths: Blobs) -> Array:
         return file_stamps(paths)
 
 
@@ -65,23 +63,23 @@ class WholeObjects(WholeFiles):
         self._versions = Blobs.of([file.version.encode() for file in listed])
         self.cache_demand = CacheDemand(float(self._sizes.sum()), is_local=False, is_here=False)
 
-    def _files(self, ids: Array, paths: list[str]) -> list[File]:
-        rows = zip(paths, self._sizes[ids].tolist(), self._versions[ids], strict=True)
+    def _files(self, ids: Array, paths: Blobs) -> list[File]:
+        rows = zip(paths.as_paths(), self._sizes[ids].tolist(), self._versions[ids], strict=True)
         return [File(path, size, version.decode(), self._remote) for path, size, version in rows]
 
-    def read(self, request: Request, paths: list[str]) -> Blobs:
+    def read(self, request: Request, paths: Blobs) -> Blobs:
         ids = request.positions
         into = Blobs.empty(_within_limit(self._sizes[ids]), request.memory)
         return Files(self._files(ids, paths), 0).read(np.arange(len(ids)), np.zeros_like(ids), into, request.stopped)
 
-    def start_downloads(self, request: Request, paths: list[str]) -> None:
+    def start_downloads(self, request: Request, paths: Blobs) -> None:
         ids = request.positions
         files = Files(self._files(ids, paths), 0)
         lengths = np.where(self._sizes[ids] > MAX_FILE_BYTES, 0, self._sizes[ids])
         files.start_downloads(np.arange(len(ids)), np.zeros_like(ids), lengths, request.stopped, fits=True)
 
-    def sizes(self, ids: Array, paths: list[str]) -> list[int]:
+    def sizes(self, ids: Array, paths: Blobs) -> list[int]:
         return self._sizes[ids].tolist()
 
-    def stamps(self, ids: Array, paths: list[str]) -> Array:
+    def stamps(self, ids: Array, paths: Blobs) -> Array:
         return np.array([int(file.key[:15], 16) for file in self._files(ids, paths)])

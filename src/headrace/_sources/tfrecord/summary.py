@@ -47,7 +47,7 @@ def indexed(files: Sequence[File], storage: Storage) -> list[Shard]:
 
 def _stamps(paths: list[str]) -> Array:
     """Each file's size, its two times and a hash of its name."""
-    found = _native.file_stamps(Blobs.of([os.fsencode(path) for path in paths]).arrays).reshape(-1, 3)
+    found = _native.file_stamps(Blobs.of_paths(paths).arrays).reshape(-1, 3)
     return np.column_stack([found, [zlib.crc32(os.fsencode(path.rpartition("/")[2])) for path in paths]])
 
 
