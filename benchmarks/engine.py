@@ -63,7 +63,7 @@ def print_calls(photos: Path) -> None:
     for concurrent in (False, True):
         kept = numbers.filter(lambda sample: True, concurrent=concurrent)
         beyond = calls_a_sample(kept, 100) - 1
-        print(f"\nA filter with no index and {concurrent=} makes {beyond:.1f} calls a sample beyond its function's own.")
+        print(f"\nA filter with no index and {concurrent=} adds {beyond:.1f} calls a sample to its function's own.")
 
 
 def print_wide_tables(rounds: int) -> None:

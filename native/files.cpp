@@ -116,15 +116,16 @@ const uint8_t* FileSet::mapping(size_t file, int64_t now_ns) {
 }
 
 void FileSet::read(std::span<const Range> ranges) {
-  for (const auto& [file, offset, into] : ranges)
-    if (file >= paths_.size() || offset < 0 || offset > sizes_[file] - int64_t(into.size()))
-      throw std::out_of_range("a range lies outside its file");
   share_loop(ranges.size(), [&](Loop& loop) {
-    loop.for_each_stretch([&](size_t first, size_t end) { read_in_order(ranges.subspan(first, end - first)); });
+    loop.for_each_stretch([&](size_t first, size_t end) { read_alone(ranges.subspan(first, end - first)); });
   });
 }
 
-void FileSet::read_in_order(std::span<const Range> ranges) {
+void FileSet::read_alone(std::span<const Range> ranges) {
+  for (const auto& [file, offset, into] : ranges)
+    if (file >= paths_.size() || offset < 0 || offset > sizes_[file] - int64_t(into.size()))
+      throw std::out_of_range("a range lies outside its file");
+
   const int64_t now_ns = std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
   std::optional<OpenFile> opened;
   size_t mapped_bytes = 0;

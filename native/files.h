@@ -38,13 +38,14 @@ class FileSet {
   FileSet(std::vector<std::string> paths, std::vector<int64_t> sizes, std::vector<int64_t> modified_ns, bool mapped);
   FileSet(const FileSet&) = delete;
   ~FileSet();
+  // With any idle threads of the crew.
   void read(std::span<const Range> ranges);
+  void read_alone(std::span<const Range> ranges);
   int64_t size(size_t file) const { return sizes_.at(file); }
 
   static constexpr int64_t kAnyTime = -1;
 
  private:
-  void read_in_order(std::span<const Range> ranges);
   void require_unchanged(size_t file, const struct stat& status) const;
   const uint8_t* mapping(size_t file, int64_t now_ns);
 

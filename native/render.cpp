@@ -81,6 +81,11 @@ ImageView edited(const ImageView& image, const Pass& pass) {
   return result;
 }
 
+void require_room(std::span<uint8_t> into, const ImageView& image, const Store& store) {
+  if (into.size() != image.size.height * image.size.width * image.channels * store.sample_bytes_for(image))
+    throw std::invalid_argument("the output has another size than the image");
+}
+
 Source source_of(const Canvas& canvas) {
   return {.bytes = {canvas.data, canvas.size.height * canvas.stride},
           .spare_bytes = kSlack,
@@ -95,6 +100,12 @@ Source source_of(const Canvas& canvas) {
 }
 
 }  // namespace
+
+void store_only(const Source& source, Store& store, std::span<uint8_t> into) {
+  const ImageView image = source.raw_pixels();
+  require_room(into, image, store);
+  store.write(image, false, false, into.data());
+}
 
 void render(const Recipe& recipe, std::span<Store> stores, std::span<uint8_t> into) {
   recipe.require_consistent();
@@ -113,8 +124,8 @@ void render(const Recipe& recipe, std::span<Store> stores, std::span<uint8_t> in
       const Canvas canvas(between[index % 2], image.size, image.channels, sample_bytes);
       to = canvas.row(0);
       source = source_of(canvas);
-    } else if (into.size() != image.size.height * image.size.width * image.channels * sample_bytes) {
-      throw std::invalid_argument("the output has another size than the image");
+    } else {
+      require_room(into, image, store);
     }
     store.write(image, flips & kMirrored, flips & kUpsideDown, to);
   }

@@ -5,12 +5,12 @@
 #include <cmath>
 
 #include "mapped.h"
+#include "streaming.h"
 
 namespace headrace {
 namespace {
 
 constexpr size_t kPatternPixels = 256;
-constexpr size_t kCacheableBytes = 8 << 20;
 
 #ifdef HEADRACE_X86
 // Mirrors the end of the line, in shuffles of five pixels, and returns how many pixels that was.
@@ -40,37 +40,13 @@ void mirror(const uint8_t* __restrict line, size_t pixels, size_t pixel_bytes, u
   });
 }
 
-// Floats that will not be read soon go around the CPU's caches, which saves fetching the lines that they replace.
-HEADRACE_AVX2 void stream(float* to, const float* from, size_t count) {
-#ifdef HEADRACE_X86
-  for (; count && reinterpret_cast<uintptr_t>(to) % 32; --count) *to++ = *from++;
-  for (; count >= 8; count -= 8, to += 8, from += 8) _mm256_stream_ps(to, _mm256_loadu_ps(from));
-#endif
-  std::copy_n(from, count, to);
-}
-
-template <class Compute>
-[[gnu::always_inline]] inline void write_floats(float* __restrict to, size_t count, bool streams, Compute&& compute) {
-  constexpr size_t kBlock = 256;
-  if (!streams) {
-    for (size_t i = 0; i < count; ++i) to[i] = compute(i);
-    return;
-  }
-  alignas(64) float block[kBlock];
-  for (size_t done = 0; done < count; done += kBlock) {
-    const size_t size = std::min(kBlock, count - done);
-    for (size_t i = 0; i < size; ++i) block[i] = compute(done + i);
-    stream(to + done, block, size);
-  }
-}
-
 }  // namespace
 
 // x * coarse is exact, so x * coarse + x * fine is the correctly rounded quotient, without a division.
 Store::Store(bool planar, double divisor, const std::vector<float>& mean, const std::vector<float>& gain,
              size_t output_bytes)
     : planar_(planar),
-      streams_(output_bytes > kCacheableBytes && use_simd()),
+      streams_(is_worth_streaming(output_bytes)),
       coarse_(std::floor(65536 / divisor) / 65536),
       fine_(1 / divisor - coarse_) {
   for (size_t pixel = 0; pixel < kPatternPixels; ++pixel) {
@@ -80,9 +56,7 @@ Store::Store(bool planar, double divisor, const std::vector<float>& mean, const 
 }
 
 Store::~Store() {
-#ifdef HEADRACE_X86
-  if (streams_) _mm_sfence();  // Or another thread might not see the last of them.
-#endif
+  if (streams_) finish_streaming();
 }
 
 inline void Store::write_line(const uint8_t* __restrict line, size_t pixels, const ImageView& image,
@@ -110,14 +84,14 @@ inline void Store::write_line(const uint8_t* __restrict line, size_t pixels, con
         const auto value = [=, mean = mean[c], gain = gain[c]](size_t x) {
           return (scaled(line[x * step + c]) - mean) * gain;
         };
-        write_floats(floats + c * area + offset, pixels, streams_, value);
+        write_values(floats + c * area + offset, pixels, streams_, value);
       }
     });
   } else {
     floats += offset * channels;
     for (size_t left = pixels * channels, count; left; left -= count, line += count, floats += count) {
       count = std::min(left, mean_.size());
-      write_floats(floats, count, streams_, [=](size_t i) { return (scaled(line[i]) - mean[i]) * gain[i]; });
+      write_values(floats, count, streams_, [=](size_t i) { return (scaled(line[i]) - mean[i]) * gain[i]; });
     }
   }
 }

@@ -69,7 +69,7 @@ def test_every_source_and_op_has_a_case():
         (5, 3, 1, None),
         (64, 2, None, None),
         (3, 2, None, (4, 1)),
-        (9, 4, 2, (1, 4)),
+        (9, 4, 2, (1, 4, 1, 4)),
     ],
 )
 def test_1_same_data_whatever_the_machinery(dataset, expected, monkeypatch, size, threads, prefetch, job):

@@ -22,6 +22,7 @@ using Input = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
 using Output = nb::ndarray<nb::c_contig, nb::device::cpu>;
 
 inline Bytes as_span(const nb::bytes& bytes) { return {static_cast<const uint8_t*>(bytes.data()), bytes.size()}; }
+inline std::span<const int64_t> span_of(const Vector<int64_t>& numbers) { return {numbers.data(), numbers.size()}; }
 inline Bytes bytes_of(const Input& array) { return {static_cast<const uint8_t*>(array.data()), array.nbytes()}; }
 inline std::span<uint8_t> bytes_of(const Output& array) {
   return {static_cast<uint8_t*>(array.data()), array.nbytes()};
@@ -108,6 +109,7 @@ void bind_packing(nb::module_& module);
 void bind_storage(nb::module_& module);
 void bind_records(nb::module_& module);
 void bind_images(nb::module_& module);
+void bind_whole_batches(nb::module_& module);
 void bind_gpu(nb::module_& module);
 
 }  // namespace headrace

@@ -48,5 +48,6 @@ NB_MODULE(_native, module) {
   bind_storage(module);
   bind_records(module);
   bind_images(module);
+  bind_whole_batches(module);
   bind_gpu(module);
 }

@@ -86,6 +86,13 @@ const Recipe& Recipes::fill_in(Recipe& recipe, size_t row) const {
   return recipe;
 }
 
+bool Recipes::are_only_stored() const {
+  const Tables& tables = tables_.front();
+  const bool may_differ = tables.boxes || tables.resized || tables.windows || tables.frames || tables.turns ||
+                          !tables.changes.empty() || tables_.size() > 1 || headers_.shape(0) != 1;
+  return !may_differ && row_of<Header>(headers_, 0).format == Format::kOther;
+}
+
 std::vector<Store> Recipes::stores(bool is_planar, size_t output_bytes) const {
   std::vector<Store> stores;
   stores.reserve(tables_.size());

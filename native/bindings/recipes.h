@@ -56,6 +56,8 @@ class Recipes {
   // What the rows have in common. Each thread fills in a copy of its own.
   Recipe blank() const { return blank_; }
   const Recipe& fill_in(Recipe& recipe, size_t row) const;
+  // Whether all rows have raw pixels of one size, and the same recipe, which leaves them in place.
+  bool are_only_stored() const;
   // One for each pass. `output_bytes` are those of all images together.
   std::vector<Store> stores(bool is_planar, size_t output_bytes) const;
 

@@ -3,54 +3,24 @@
 
 #include "arrays.h"
 #include "crc32c.h"
-#include "files.h"
-#include "mapped.h"
+#include "ranges.h"
 
 namespace headrace {
 namespace {
 
 std::string as_string(Bytes bytes) { return {bytes.begin(), bytes.end()}; }
 
-// The index, or -1. Without branches, which shuffled values would mispredict.
-int64_t last_at_most(std::span<const int64_t> sorted, int64_t value) {
-  if (sorted.empty() || value < sorted[0]) return -1;
-  size_t found = 0;
-  for (size_t left = sorted.size(); left > 1; left -= left / 2) found += left / 2 * (sorted[found + left / 2] <= value);
-  return found;
-}
-
-void read_ranges(FileSet& files, Vector<int64_t> numbers, Vector<int64_t> offsets, OutputBlobs::Arrays arrays) {
-  const OutputBlobs into(arrays);
-  require_rows(numbers.size(), into.size());
-  require_rows(offsets.size(), into.size());
-  WithoutGil released;
-  std::vector<Range> ranges(into.size());
-  for (size_t row = 0; row < ranges.size(); ++row) ranges[row] = {size_t(numbers(row)), offsets(row), into[row]};
-  files.read(ranges);
-}
-
-// The files are extents of others. With those laid end to end from `first_bytes`, each begins at its `starts`.
-void read_across(FileSet& extents, Vector<int64_t> starts, Vector<int64_t> first_bytes, Vector<int64_t> numbers,
+void read_ranges(FileSet& files, Vector<int64_t> starts, Vector<int64_t> first_bytes, Vector<int64_t> numbers,
                  Vector<int64_t> offsets, OutputBlobs::Arrays arrays) {
+  const FilesAtHand at_hand{files, span_of(starts), span_of(first_bytes)};
   const OutputBlobs into(arrays);
   require_rows(numbers.size(), into.size());
   require_rows(offsets.size(), into.size());
   WithoutGil released;
   std::vector<Range> ranges;
   ranges.reserve(into.size() + 16);
-  for_each_row(into.size(), [&](size_t row) {
-    if (size_t(numbers(row)) >= first_bytes.size()) throw std::out_of_range("there is no such file");
-    int64_t at = first_bytes(numbers(row)) + offsets(row);
-    for (std::span<uint8_t> rest = into[row]; !rest.empty();) {
-      const size_t extent = last_at_most({starts.data(), starts.size()}, at);
-      const int64_t held = extent < starts.size() ? starts(extent) + extents.size(extent) - at : 0;
-      if (held <= 0) throw IoFailure(ENOENT);
-      ranges.push_back({extent, at - starts(extent), rest.first(std::min<size_t>(held, rest.size()))});
-      at += ranges.back().into.size();
-      rest = rest.subspan(ranges.back().into.size());
-    }
-  });
-  extents.read(ranges);
+  for_each_row(into.size(), [&](size_t row) { at_hand.add_ranges(ranges, numbers(row), offsets(row), into[row]); });
+  files.read(ranges);
 }
 
 auto file_sizes(Blobs::Arrays path_arrays) {
@@ -148,18 +118,15 @@ auto running_total(Vector<int64_t> lengths) {
   return to_numpy(std::move(totals));
 }
 
-// Record i spans [offsets[i], offsets[i + 1]) of all files laid end to end. Returns its file, offset and length.
+// Returns each record's file, offset and length.
 nb::tuple locate_records(Vector<int64_t> offsets, Vector<int64_t> first_records, Vector<int64_t> ids) {
-  const std::span first(first_records.data(), first_records.size());
+  const RecordIndex index{span_of(offsets), span_of(first_records)};
   std::vector<int64_t> files(ids.size()), starts(ids.size()), lengths(ids.size());
   for (size_t row = 0; row < ids.size(); ++row) {
-    const int64_t id = ids(row);
-    __builtin_prefetch(offsets.data() + std::min<size_t>(ids(std::min(row + 32, ids.size() - 1)), offsets.size()));
-    files[row] = last_at_most(first, id);
-    if (files[row] < 0 || first[files[row]] < 0 || id + 1 >= int64_t(offsets.size()))
-      throw std::out_of_range("there is no such record");
-    starts[row] = offsets(id) - offsets(first[files[row]]);
-    lengths[row] = offsets(id + 1) - offsets(id);
+    const RecordIndex::Place place = index.locate(span_of(ids), row);
+    files[row] = place.file;
+    starts[row] = place.start;
+    lengths[row] = place.length;
   }
   return nb::make_tuple(to_numpy(std::move(files)), to_numpy(std::move(starts)), to_numpy(std::move(lengths)));
 }
@@ -183,8 +150,7 @@ void bind_storage(nb::module_& module) {
              for (size_t row = 0; row < encoded.size(); ++row) paths.push_back(as_string(encoded[row]));
              new (self) FileSet(std::move(paths), std::move(sizes), std::move(modified_ns), mapped);
            })
-      .def("read", read_ranges)
-      .def("read_across", read_across);
+      .def("read", read_ranges);
   module.def("file_sizes", file_sizes);
   module.def("file_stamps", file_stamps);
   module.def("write_ranges", write_ranges);

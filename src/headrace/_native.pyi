@@ -47,9 +47,8 @@ def best_fit(lengths: _Array, capacity: int, /) -> _Array:
 # Storage.
 class FileSet:
     def __init__(self, paths: _Blobs, sizes: list[int], modified_ns: list[int], mapped: bool, /) -> None: ...
-    def read(self, files: _Array, offsets: _Array, into: _Blobs, /) -> None: ...
-    def read_across(self, starts: _Array, first_bytes: _Array, files: _Array, offsets: _Array, into: _Blobs, /) -> None:
-        """For a set of extents of other files. With those laid end to end, `starts` says where each extent is."""
+    def read(self, starts: _Array, first_bytes: _Array, files: _Array, offsets: _Array, into: _Blobs, /) -> None:
+        """The first two are as in `FilesAtHand`."""
 
 def file_sizes(paths: _Blobs, /) -> _Array: ...
 def file_stamps(paths: _Blobs, /) -> _Array:
@@ -90,6 +89,30 @@ def parse_examples(
 
     Returns each column's rows filled, counts, value bytes, steps and step counts; and the rows that hold other keys.
     """
+
+def read_examples(
+    files: tuple[FileSet, _Array, _Array],
+    offsets: _Array,
+    first_records: _Array,
+    ids: _Array,
+    verifies: bool,
+    allows_other_keys: bool,
+    wanted: list[tuple[bytes, bytes, int, _Array, Any]],
+    /,
+) -> bool:
+    """Fills the wanted columns, bytes by way of their `Pixels`. False if any record is not just as expected."""
+
+def read_tokens(
+    files: tuple[FileSet, _Array, _Array],
+    numbers: _Array,
+    offsets: _Array,
+    window: int,
+    width: int,
+    is_signed: bool,
+    columns: list[tuple[_Array, int]],
+    /,
+) -> bool:
+    """Widens each window to int64, from its first or second token on. False if a read fails."""
 
 def survey_examples(records: _Blobs, /) -> tuple[int, list[tuple[bytes, bool, int, int, int, int]]]:
     """Returns how many records parsed, and each feature's key, is-list, kind, records, fewest and most."""

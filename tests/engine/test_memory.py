@@ -12,6 +12,7 @@ from support import encoded, picture, plain, worker_threads
 import headrace as hr
 import headrace.transforms as T
 from headrace import _native
+from headrace._engine.meter import Effort
 from headrace._engine.pool import BufferPool
 from headrace._engine.sizing import CostModel, JobSize
 
@@ -124,5 +125,5 @@ def test_prefetch_bounds_the_work_done_ahead(prefetch):
 )
 def test_light_batches_are_grouped_and_heavy_ones_split(cpu, wall, size, expected):
     costs = CostModel()
-    costs.record(1000, 1000 * cpu, 1000 * wall, 1000 * size)
+    costs.record(1000, Effort(1000 * cpu, 1000 * wall), 1000 * size)
     assert costs.job_size(batch_size=64, threads=8)[:2] == expected

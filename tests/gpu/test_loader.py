@@ -53,7 +53,7 @@ def assert_as_on_the_cpu(dataset, decode="gpu", **options):
     return report
 
 
-@pytest.fixture(params=[JobSize(1, 1), JobSize(2, 1), JobSize(1, 3)], ids=["whole", "grouped", "split"])
+@pytest.fixture(params=[JobSize(1, 1), JobSize(2, 1), JobSize(1, 3, width=3)], ids=["whole", "grouped", "split"])
 def each_job_size(request, monkeypatch):
     monkeypatch.setattr(CostModel, "job_size", lambda *_: request.param)
 

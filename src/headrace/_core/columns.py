@@ -1,11 +1,11 @@
 """Columns in flight, and moving between them and single samples.
 
-A column is an array with a row per sample, a `Ragged`, `Blobs`, a `DeviceColumn`, or a list of anything else. Which of
-these it is may depend on the chunk; what users get is decided for each batch, in `_plan.collation`.
+A column is an array with a row per sample, a `Ragged`, `Blobs`, a `DeviceColumn`, `LentArrays`, or a list of anything
+else. Which of these it is may depend on the chunk; what users get is decided for each batch, in `_plan.collation`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn, Self, TypeAlias
 
 import numpy as np
@@ -45,7 +45,30 @@ class DeviceColumn(ABC):
         """On the device."""
 
 
-Column: TypeAlias = Array | Ragged | Blobs | DeviceColumn | list[Any]
+class LentArrays:
+    """Arrays of one dtype and rank that lie in a cache's buffer. A row becomes a Python object only if asked for."""
+
+    def __init__(self, blobs: Blobs, shapes: Array, dtype: np.dtype[Any]) -> None:
+        self.blobs, self.shapes, self.dtype = blobs, shapes, dtype
+
+    def __len__(self) -> int:
+        return len(self.blobs)
+
+    def __getitem__(self, rows: Any) -> Any:
+        if isinstance(rows, int | np.integer):
+            return self.blobs.view(int(rows)).view(self.dtype).reshape(self.shapes[rows])
+        return LentArrays(self.blobs[rows], self.shapes[rows], self.dtype)
+
+    def __iter__(self) -> Iterator[Array]:
+        rows = zip(self.shapes.tolist(), self.blobs.starts.tolist(), strict=True)
+        return (np.ndarray(shape, self.dtype, self.blobs.buffer, start) for shape, start in rows)
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.blobs.lengths.sum())
+
+
+Column: TypeAlias = Array | Ragged | Blobs | DeviceColumn | LentArrays | list[Any]
 Columns: TypeAlias = dict[str, Column]
 
 
@@ -205,7 +228,7 @@ def _all_names(mappings: Sequence[Mapping[str, Any]]) -> dict[str, None]:
 
 def take(column: Column, rows: Array, memory: Memory) -> Column:
     """The given rows of a column. Numbers are copied."""
-    if isinstance(column, Blobs | DeviceColumn):
+    if isinstance(column, Blobs | DeviceColumn | LentArrays):
         return column[rows]
     if isinstance(column, Ragged):
         return _take_ragged(column, rows)

@@ -80,13 +80,18 @@ class RowError(Exception):
         return self.cause.errno is not None or not module.startswith("PIL.")
 
 
-@contextmanager
-def blaming_column(name: str) -> Iterator[None]:
-    try:
-        yield
-    except RowError as error:
-        error.column = error.column or name
-        raise
+class blaming_column:
+    """Names the column in a `RowError`. Each op enters one, and a class costs a quarter of a generator's calls."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, RowError):
+            error.column = error.column or self._name
 
 
 @contextmanager

@@ -119,9 +119,12 @@ class CostModel:
         if steps >= 1:
             return JobSize(2 ** int(math.log2(steps)), 1)  # Few distinct sizes, so that buffers are reused.
         parts = min(self._parts(batch, threads), batch_size)
+        return JobSize(1, parts, width=min(self._width(batch, parts), threads, batch_size))
+
+    def _width(self, batch: _RowCost, parts: int) -> int:
+        """While a part is outside the shared loops, it keeps only its own thread busy."""
         unshared = batch.unshared_wall if self._may_wait else batch.unshared_cpu
-        busy_threads = math.ceil(parts * batch.wall / unshared)
-        return JobSize(1, parts, width=min(busy_threads, threads, batch_size))
+        return math.ceil(parts * batch.wall / unshared)
 
     def _steps_in_a_group(self, batch: _RowCost) -> float:
         by_cpu = max(_GROUP_CPU_SECONDS, self._shortest_task) / batch.cpu

@@ -19,6 +19,7 @@ from headrace._plan.cache_keys import may_be_cached
 from headrace._plan.cache_node import Cache
 from headrace._plan.measuring import EvaluateFilter
 from headrace._plan.nodes import Apply, Node, Read, Reorder
+from headrace._plan.one_call import in_one_call
 from headrace._plan.stages import Keep, Map, MapRows, Rename, Select
 from headrace._plan.streamed import ReadStream
 from headrace._plan.transform import Transform
@@ -58,6 +59,9 @@ def timed(root: Node) -> Node:
 
 def _timed(node: Node) -> tuple[Node, tuple[TimedStage, ...]]:
     """Also returns the last stations before its output. Work that is too slight to have one counts towards the next."""
+    if fused := in_one_call(node):
+        station = _station(node, str(fused), "read", (), ())
+        return Timed(fused, station), (station,)
     pairs = [_timed(below) for below in node.inputs]
     inputs, stations = [below for below, _ in pairs], tuple(station for _, last in pairs for station in last)
     if isinstance(node, Apply) and isinstance(node.stage, Transform):

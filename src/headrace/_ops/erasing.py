@@ -11,10 +11,10 @@ from headrace._core.ragged import offsets_from
 from headrace._core.schema import Feature, kind_of
 from headrace._ops.arguments import number_range, positive_range, probability, within, within_logarithmically
 from headrace._ops.endings import Erasures
-from headrace._ops.inputs import channels_last, owned_images, require_clear_axes_of, require_numbers
+from headrace._ops.inputs import channels_last, has_channels_first, owned_images, require_clear_axes_of, require_numbers
 from headrace._ops.op import BuiltInOp, Chunk, Pending
 from headrace._ops.passes import boxes_from, pixel_of
-from headrace._ops.roles import Image
+from headrace._ops.roles import Image, Roles
 from headrace._ops.scene import shared_sizes
 from headrace._order.keys import generators, integers_below, uniform
 
@@ -57,12 +57,9 @@ class RandomErasing(BuiltInOp):
             if isinstance(role, Image):
                 with blaming_column(chunk.names[index]):
                     results[index] = images = owned_images(columns[index], chunk.request.memory)
-                    if not (chunk.roles.are_declared or chunk.features[index].channels_first):
-                        for row, image in enumerate(images):
-                            require_clear_axes_of(row, image.shape)
-                views[index] = [channels_last(image, chunk.features[index]) for image in images]
+                    views[index] = _with_channels_last(images, chunk.features[index], chunk.roles)
         if views:
-            sizes = {index: np.array([image.shape[:2] for image in images]) for index, images in views.items()}
+            sizes = {index: _sizes_of(images) for index, images in views.items()}
             for index, boxes in self._boxes_by_column(sizes, chunk).items():
                 with blaming_column(chunk.names[index]):
                     self._paint(views[index], boxes, chunk.keys)
@@ -84,12 +81,17 @@ class RandomErasing(BuiltInOp):
         erased = tried[first] * (fits[first] & (draws[:, 0] < self._probability))[:, None]
         return boxes_from(integers_below(draws[:, 1:3], sizes - erased + 1), erased)
 
-    def _paint(self, images: list[Array], boxes: Array, keys: Array) -> None:
-        for row, (image, (top, left, height, width)) in enumerate(zip(images, boxes.tolist(), strict=True)):
-            if height and width:
-                area = image[top : top + height, left : left + width]
+    def _paint(self, images: Any, boxes: Array, keys: Array) -> None:
+        rows = np.flatnonzero(boxes[:, 2] * boxes[:, 3])
+        values = None
+        for row, (top, left, height, width) in zip(rows.tolist(), boxes[rows].tolist(), strict=True):
+            area = images[row][top : top + height, left : left + width]
+            # The rows of one array have the same dtype and channels, so one fixed pixel serves them all.
+            if values is None or self._value is None or isinstance(images, list):
                 values = self._values(row, keys, area.shape, area.dtype)
-                area[...] = values[0] if self._value and len(self._value) == 1 else values  # One number fills faster.
+                if self._value and len(self._value) == 1:
+                    values = values[0]  # One number fills faster.
+            area[...] = values
 
     def _erasures(self, boxes: Array, keys: Array, channels: int, dtype: np.dtype[Any]) -> Erasures:
         """For a device to paint."""
@@ -111,3 +113,22 @@ class RandomErasing(BuiltInOp):
         if kind_of(dtype) == "f":
             return rng.standard_normal(shape, np.float32).astype(dtype, copy=False)
         return rng.integers(0, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+
+
+def _with_channels_last(images: Any, feature: Feature, roles: Roles) -> Any:
+    """Views of the images as height x width x channel: one array if they are one, and otherwise a list."""
+    is_one_array = isinstance(images, np.ndarray)
+    if not (roles.are_declared or feature.channels_first):
+        for row, image in enumerate(images[:1] if is_one_array else images):
+            require_clear_axes_of(row, image.shape)
+    if not is_one_array:
+        return [channels_last(image, feature) for image in images]
+    if images.ndim == 3:
+        return images[..., None]
+    return np.moveaxis(images, 1, -1) if has_channels_first(images.shape[1:], feature) else images
+
+
+def _sizes_of(images: Any) -> Array:
+    if isinstance(images, np.ndarray):
+        return np.tile(images.shape[1:3], (len(images), 1))
+    return np.array([image.shape[:2] for image in images])

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from headrace._core.blobs import Blobs, bytes_of
-from headrace._core.columns import copy_of, is_numbers
+from headrace._core.columns import LentArrays, copy_of, is_numbers
 from headrace._core.errors import RowError
 from headrace._core.memory import Array, Memory
 from headrace._core.schema import Feature, is_numeric
@@ -90,6 +90,9 @@ def as_blobs(column: Pending) -> Blobs:
 def as_pixels(column: Pending, memory: Memory) -> Pixels:
     if isinstance(column, Pixels):
         return column
+    if isinstance(column, LentArrays) and _are_usual_images(column):
+        sizes, pixel = column.shapes[:, :2].copy(), tuple(column.shapes[0, 2:].tolist())
+        return Pixels.raw(column.blobs, sizes, pixel, column.dtype, memory)
     images: list[Any] = [column[0]] if isinstance(column, np.ndarray) else list(column)
     first = images[0]
     for row, image in enumerate(images):
@@ -105,11 +108,19 @@ def as_pixels(column: Pending, memory: Memory) -> Pixels:
     return Pixels.raw(apart, np.array([image.shape[:2] for image in images]), first.shape[2:], first.dtype, memory)
 
 
+def _are_usual_images(column: LentArrays) -> bool:
+    """If not, they are checked one by one."""
+    shapes = column.shapes
+    if shapes.shape[1] not in (2, 3) or not shapes.all():
+        return False
+    return shapes.shape[1] == 2 or (shapes[0, 2] <= MOST_USUAL_CHANNELS and (shapes[:, 2] == shapes[0, 2]).all())
+
+
 def owned_images(column: Any, memory: Memory) -> Any:
     """Images in either layout that nothing else refers to, so that they may be changed in place."""
     if isinstance(column, Pixels):
         return column.render()
-    for row, image in enumerate(column):
+    for row, image in enumerate(column[:1] if isinstance(column, np.ndarray) else column):
         require_numbers_in(row, image)
         if image.ndim not in (2, 3):
             raise RowError(row, f"an image has two or three axes, but the shape is {image.shape}")

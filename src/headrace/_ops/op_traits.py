@@ -6,7 +6,8 @@ Users subclass the ops, so an op keeps all this under underscore names, which ca
 from typing import Any
 
 from headrace._core.columns import Column
-from headrace._core.schema import Feature
+from headrace._core.schema import Feature, is_fixed
+from headrace._ops.decode_raw import DecodeRaw
 from headrace._ops.endings import ToPlanes, ValueMap
 from headrace._ops.op import BuiltInOp, Chunk, Function, Op, Pending, rendered
 from headrace._ops.read_file import ReadFile
@@ -25,6 +26,14 @@ def applied_to(op: BuiltInOp, encoded: Column, request: Request) -> Column:
     """Runs a decoding op on a column of bytes, outside any transform."""
     chunk = Chunk(request, (), (), Roles.plain(1), keys=request.final_positions[:0])
     return rendered(op._run_column(encoded, Feature(bytes), chunk))
+
+
+def layout_as_stored(op: Op) -> Feature | None:
+    """What a `DecodeRaw` gives, if that has a fixed size and is a plain copy of the bytes."""
+    if type(op) is not DecodeRaw or not op._little_endian:
+        return None
+    feature = Feature(op._dtype, op._shape)
+    return feature if is_fixed(feature) else None
 
 
 def arguments_as_typed(op: BuiltInOp) -> list[str]:

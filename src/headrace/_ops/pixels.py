@@ -190,6 +190,11 @@ class Pixels:
         shapes = map(self._shape, self.sizes.tolist())
         return [images.view(row).view(self.dtype).reshape(shape) for row, shape in enumerate(shapes)]
 
+    @property
+    def common_shape(self) -> tuple[int, ...] | None:
+        """Of each rendered image, if they all have one."""
+        return self._shape(self.sizes[0].tolist()) if (self.sizes == self.sizes[0]).all() else None
+
     def _shape(self, size: list[int]) -> tuple[int, ...]:
         return (self.channels, *size) if self.is_planar else (*size, *self.pixel)
 

@@ -233,7 +233,11 @@ def box_columns(box_sets: Mapping[int, BoxSet], columns: list[Pending], chunk: C
 
 def matrices(*top_rows: Any) -> Array:
     """Takes the six numbers above (0, 0, 1), each one value or one for each row."""
-    return np.column_stack(np.broadcast_arrays(*top_rows, 0.0, 0.0, 1.0)).reshape(-1, 3, 3)
+    numbers = np.zeros((np.broadcast(*top_rows).size, 9))
+    for index, number in enumerate(top_rows):
+        numbers[:, index] = number
+    numbers[:, 8] = 1
+    return numbers.reshape(-1, 3, 3)
 
 
 def _turning(turns: Array, sizes_after: Array) -> Array:

@@ -27,7 +27,7 @@ from headrace._ops.passes import Scaling
 from headrace._ops.pixels import Pixels
 from headrace._ops.roles import Image, Mask, Roles
 
-_FULL_SCALE = {"uint8": 255, "uint16": 65535}
+_FULL_SCALE: dict[Any, int] = {np.uint8: 255, np.uint16: 65535}
 # No image in [0, 1] has such a spread, so it is meant for [0, 255].
 _IMPLAUSIBLE_STD = 10
 
@@ -122,7 +122,7 @@ class Normalize(_ValueOp):
         result = super().output(feature)
         if feature.shape is not None:
             self._channels_first(feature.shape, feature.channels_first)
-        is_wide_integer = is_numeric(feature) and feature.dtype.kind in "iu" and feature.dtype.name not in _FULL_SCALE
+        is_wide_integer = is_numeric(feature) and feature.dtype.kind in "iu" and feature.dtype.type not in _FULL_SCALE
         if is_wide_integer and len(feature.shape or ()) > 1 and ((self._mean > 0) & (self._mean < 1)).all():
             raise ValueError(
                 f"{self} scales only uint8 and uint16 to [0, 1], and this is {feature.dtype}. Put "
@@ -139,15 +139,15 @@ class Normalize(_ValueOp):
         return first
 
     def _result_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
-        if dtype.name in _FULL_SCALE and not self._is_for_unit_range:
+        if dtype.type in _FULL_SCALE and not self._is_for_unit_range:
             raise ValueError(
-                f"{self} first scales {dtype} to [0, 1], so divide its mean and std by {_FULL_SCALE[dtype.name]}. "
+                f"{self} first scales {dtype} to [0, 1], so divide its mean and std by {_FULL_SCALE[dtype.type]}. "
                 f"To keep the stored range, put T.ToDtype('float32') before it."
             )
         return dtype if kind_of(dtype) in "fc" else np.dtype(np.float32)
 
     def _scaling(self, dtype: np.dtype[Any]) -> Scaling:
-        return Scaling(_FULL_SCALE.get(dtype.name, 1), tuple(self._mean.tolist()), tuple(self._gain.tolist()))
+        return Scaling(_FULL_SCALE.get(dtype.type, 1), tuple(self._mean.tolist()), tuple(self._gain.tolist()))
 
     def _on_device(self, feature: Feature) -> ValueMap | None:
         shape, channels = feature.shape or (), len(self._mean)
@@ -160,7 +160,7 @@ class Normalize(_ValueOp):
         channels_first = self._channels_first(rows.shape[1:], channels_first)
         working = np.promote_types(into.dtype, np.float32)
         along = (-1, *[1] * (rows.ndim - 2)) if channels_first else (-1,)
-        values = np.divide(rows, _FULL_SCALE.get(rows.dtype.name, 1), dtype=working)
+        values = np.divide(rows, _FULL_SCALE.get(rows.dtype.type, 1), dtype=working)
         values -= self._mean.astype(working).reshape(along)
         np.multiply(values, self._gain.astype(working).reshape(along), out=into)
 

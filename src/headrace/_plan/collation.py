@@ -54,6 +54,7 @@ def _form(name: str, column: Column, feature: Feature, fill: Any) -> Any:
             return column
         values = column.reshape(len(column) * column.shape[1], *column.shape[2:])
         return Ragged(values, np.arange(len(column) + 1) * column.shape[1])
+    column = list(column)
     if all(isinstance(value, Ragged) for value in column):
         return _form(name, ragged_from(column), feature, fill)
     if not all(map(is_numbers, column)):

@@ -12,7 +12,7 @@ import numpy as np
 
 from headrace import _native
 from headrace._core.blobs import Blobs
-from headrace._core.columns import Column, Columns, RaggedRow, is_numbers
+from headrace._core.columns import Column, Columns, LentArrays, RaggedRow, is_numbers
 from headrace._core.memory import Array, Memory
 from headrace._core.ragged import Ragged, offsets_from
 from headrace._core.schema import as_dtype
@@ -170,7 +170,7 @@ def _decode_column(field: Field, sizes: Array, blobs: Blobs, is_lent: bool, memo
     dtype = _dtype_named(field.dtype)
     if field.kind == "numbers":
         if is_lent and blobs.lengths.max() >= LENT_BYTES:
-            return _views(blobs, sizes, dtype)
+            return LentArrays(blobs, sizes, dtype)
         if not (sizes == sizes[0]).all():
             return _views(Blobs.concatenate([blobs], memory), sizes, dtype)
         return blobs.copy_to(memory.for_chance_shape(len(blobs)).column((len(blobs), *sizes[0].tolist()), dtype))
@@ -186,5 +186,4 @@ def _decode_column(field: Field, sizes: Array, blobs: Blobs, is_lent: bool, memo
 
 
 def _views(blobs: Blobs, sizes: Array, dtype: np.dtype[Any]) -> list[Array]:
-    rows = zip(sizes.tolist(), blobs.starts.tolist(), strict=True)
-    return [np.ndarray(shape, dtype, blobs.buffer, start) for shape, start in rows]
+    return list(LentArrays(blobs, sizes, dtype))

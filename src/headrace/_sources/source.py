@@ -10,6 +10,7 @@ from headrace._core.schema import Feature
 from headrace._order.hierarchy import Hierarchy
 from headrace._order.request import Request
 from headrace._sample_cache.records import content_stamps
+from headrace._sources.one_call import OneCallReader
 from headrace._storage.demand import CacheDemand
 from headrace._users_code.calling import UsersCode
 
@@ -49,6 +50,9 @@ class IndexedSource(ABC):
     def numbered(self, ordinals: Iterator[int]) -> "IndexedSource":
         """Takes an ordinal, if its draws are keyed."""
         return self
+
+    def one_call_reader(self, columns: Sequence[str]) -> OneCallReader | None:
+        return None
 
     def origin(self, record: int) -> Origin:
         return Origin(str(self), record)

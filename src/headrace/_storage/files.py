@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,6 +33,20 @@ _BLOCK_BYTES = 4 * 2**20
 # An entry takes two pages at least, with its seal.
 _LEAST_BLOCK_BYTES = 16 * 1024
 _FRUITLESS_ROUNDS = 8
+_NO_EXTENTS = np.empty(0, np.int64)
+
+
+class FilesAtHand(NamedTuple):
+    """Files that the core can read with nothing to wait for: in place, or from the cache's extents of them."""
+
+    file_set: _native.FileSet
+    starts: Array = _NO_EXTENTS
+    """Where each extent begins, if the files that they belong to are laid end to end."""
+    first_bytes: Array = _NO_EXTENTS
+    """Where each of those files begins."""
+
+    def read(self, files: Array, offsets: Array, into: Blobs) -> None:
+        self.file_set.read(self.starts, self.first_bytes, files, offsets, into.arrays)
 
 
 class Files:
@@ -50,7 +64,7 @@ class Files:
         self.are_in_place = all(file.is_in_place for file in files)
         self._stored: dict[int, Extents] = {}
         self._lacking = self._all_numbers()
-        self._all: tuple[_native.FileSet, Array, Array] | None = None
+        self._all: FilesAtHand | None = None
         self._verified: defaultdict[int, dict[str, int]] = defaultdict(dict)
         """By file, the time of modification of each entry that was found sound. A read fails if it has another."""
         self._unverified: list[tuple[int, Extent]] = []
@@ -63,8 +77,9 @@ class Files:
         return Files, (self._files, self._ranges, self._exact)
 
     @cached_property
-    def _in_place(self) -> _native.FileSet:
-        return self._file_set([(n, Extent(0, file.size, file.path)) for n, file in enumerate(self._files)], True)
+    def _in_place(self) -> FilesAtHand:
+        whole = [(number, Extent(0, file.size, file.path)) for number, file in enumerate(self._files)]
+        return FilesAtHand(self._file_set(whole, True))
 
     @cached_property
     def _cache(self) -> BoundedCache:
@@ -89,14 +104,19 @@ class Files:
     def is_all_here(self) -> bool:
         return self.are_in_place or self._all is not None
 
+    @property
+    def at_hand(self) -> FilesAtHand | None:
+        """None while anything is still to be downloaded, inflated or verified."""
+        return self._in_place if self.are_in_place else self._all
+
     def read(self, files: Array, offsets: Array, into: Blobs, stopped: threading.Event | None = None) -> Blobs:
         """Fills row `i` of `into` from `offsets[i]` in file number `files[i]`."""
         if self.are_in_place:
-            self._in_place.read(files, offsets, into.arrays)
+            self._in_place.read(files, offsets, into)
             return into
         if everything := self._all:
             with suppress(RowError):
-                everything[0].read_across(*everything[1:], files, offsets, into.arrays)
+                everything.read(files, offsets, into)
                 return into
             self._all, self._lacking, self._stored = None, self._all_numbers(), {}  # An entry is gone or has changed.
         self._verify_one_more()
@@ -201,7 +221,7 @@ class Files:
             return
         first_bytes = offsets_from([file.size for file in self._files])
         starts = np.array([first_bytes[number] + extent.start for number, extent in pairs], np.int64)
-        self._all = self._file_set(pairs, may_map=True), starts, first_bytes
+        self._all = FilesAtHand(self._file_set(pairs, may_map=True), starts, first_bytes)
 
     def _extents_of(self, number: int) -> Extents:
         return self._stored.get(number) or self._refresh(number)
@@ -255,7 +275,7 @@ class Files:
             sources, within, places, counts, owners = np.array(sorted(pieces)).T.copy()
             try:
                 file_set = self._file_set(list(holders), may_map=False)
-                file_set.read(sources, within, (into.buffer, places, counts))
+                FilesAtHand(file_set).read(sources, within, Blobs(into.buffer, places, counts))
                 return np.array(missing, np.int64)
             except RowError as error:
                 number, extent = list(holders)[int(sources[error.row])]

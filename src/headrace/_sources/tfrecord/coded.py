@@ -27,6 +27,8 @@ class Coded(NamedTuple):
     """The features of the Example that hold it."""
     decode: Callable[..., Column] | None = None
     """Takes the request, and a column for each stored feature."""
+    raw: DecodeRaw | None = None
+    """The op, if that is all that `decode` does."""
 
 
 def plain(name: str, feature: Feature) -> Coded:
@@ -61,8 +63,10 @@ def from_sidecar(name: str, described: Mapping[str, Any]) -> Coded:
         raise ValueError(f"{name!r} has no dtype that can be read.")
     if encoding == "list":
         return Coded(feature, {name: Feature(feature.dtype, feature.shape)})
+    if encoding == "raw":
+        op = DecodeRaw(feature.dtype, feature.shape)
+        return Coded(feature, {name: Feature(bytes)}, partial(by_op, op), op)
     decoders: dict[str, Callable[[], Callable[..., Column]]] = {
-        "raw": lambda: partial(by_op, DecodeRaw(feature.dtype, feature.shape)),
         "tensor": lambda: partial(_from_tensors, feature),
         "json": lambda: _from_json,
     }
@@ -88,17 +92,17 @@ def shaped(values: Any, shape: Sequence[int | None]) -> Any:
 
 class CodedParser:
     def __init__(self, columns: Mapping[str, Coded], inferred: bool = False) -> None:
-        self._columns, self.schema = columns, {name: coded.feature for name, coded in columns.items()}
+        self.columns, self.schema = columns, {name: coded.feature for name, coded in columns.items()}
         self._is_plain = all(coded.decode is None for coded in columns.values())
-        self._parser = ExampleParser({k: f for coded in columns.values() for k, f in coded.stored.items()}, inferred)
+        self.examples = ExampleParser({k: f for coded in columns.values() for k, f in coded.stored.items()}, inferred)
 
     def parse(self, records: Blobs, columns: Sequence[str], request: Request) -> Columns:
         if self._is_plain:
-            return self._parser.parse(records, columns, request.memory)
-        keys = [key for name in columns for key in self._columns[name].stored]
-        stored, parsed = self._parser.parse(records, keys, request.memory), {}
+            return self.examples.parse(records, columns, request.memory)
+        keys = [key for name in columns for key in self.columns[name].stored]
+        stored, parsed = self.examples.parse(records, keys, request.memory), {}
         for name in columns:
-            _, keys_of_column, decode = self._columns[name]
+            _, keys_of_column, decode, _ = self.columns[name]
             with blaming_column(name):
                 parsed[name] = decode(request, *map(stored.get, keys_of_column)) if decode else stored[name]
         return parsed

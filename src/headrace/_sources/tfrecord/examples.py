@@ -30,6 +30,14 @@ class ExampleParser:
         self._schema, self._inferred = schema, inferred
         self._fields = {name: _Field(name, feature, schema) for name, feature in schema.items()}
 
+    def request_for(self, name: str) -> tuple[bytes, bytes, int]:
+        """A feature's keys and its kind, as the core takes them."""
+        return self._fields[name].request
+
+    def allows_other_keys(self, columns: Sequence[str]) -> bool:
+        """If all of an inferred schema is read, a key that it lacks is data that would be lost."""
+        return not self._inferred or len(columns) < len(self._schema)
+
     def parse(self, records: Blobs, columns: Sequence[str], memory: Memory) -> Columns:
         fields = [self._fields[name] for name in columns]
         destinations = [field.destination(records, memory) for field in fields]
@@ -38,7 +46,7 @@ class ExampleParser:
             results, rows_with_other_keys = _native.parse_examples(records.arrays, requests)
         except RowError as error:
             raise RowError(error.row, f"{error.cause}. {NOT_AN_EXAMPLE}") from None
-        if self._inferred and len(columns) == len(self._schema) and len(rows_with_other_keys):
+        if len(rows_with_other_keys) and not self.allows_other_keys(columns):
             self._refuse_new_features(records, rows_with_other_keys)
 
         parsed: Columns = {}

@@ -5,6 +5,7 @@ import threading
 import zlib
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -104,6 +105,14 @@ class Records:
         if self._unindexed:
             self._index(request)
         return self._unframed(self._frames(request.positions, request.memory, request.stopped))
+
+    def read_examples(self, ids: Array, allows_other_keys: bool, wanted: list[Any]) -> bool:
+        """As `_native.read_examples`. False also while any file is not at hand."""
+        files = self.files.at_hand
+        if files is None or self._unindexed:
+            return False
+        index = self._offsets, self._first_records
+        return _native.read_examples(files, *index, ids, self._verify, allows_other_keys, wanted)
 
     def _index(self, request: Request) -> None:
         shards = self.shard_of(request.positions)

@@ -16,12 +16,14 @@ from headrace._order.request import Request, request_for
 from headrace._sources import sidecar
 from headrace._sources.indexing import Indexes, find_shards, sidecar_in, unusable
 from headrace._sources.misspelling import complaint_about_spelling, may_be_absent
+from headrace._sources.one_call import OneCallReader
 from headrace._sources.shard_stream import ShardStream, as_samples
 from headrace._sources.source import IndexedSource
 from headrace._sources.tfrecord.coded import CodedParser, from_sidecar, plain
 from headrace._sources.tfrecord.examples import NOT_AN_EXAMPLE
 from headrace._sources.tfrecord.index import Scanner, TFRecordIndexer, plain_pieces
 from headrace._sources.tfrecord.inference import infer_schema
+from headrace._sources.tfrecord.one_call import ExamplesInOneCall
 from headrace._sources.tfrecord.records import Records
 from headrace._storage import urls
 from headrace._storage.compression import DamagedStream
@@ -85,6 +87,9 @@ class TFRecordSource(RecordSource):
 
     def __str__(self) -> str:
         return self._name
+
+    def one_call_reader(self, columns: Sequence[str]) -> OneCallReader | None:
+        return ExamplesInOneCall.of(self._records, self._parser, columns) if self._parser else None
 
 
 class TFRecordStream(ShardStream):

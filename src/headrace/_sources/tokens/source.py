@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace import _native
 from headrace._core.blobs import Blobs
 from headrace._core.columns import Columns, in_groups
 from headrace._core.errors import Origin, RowError, whole_number
@@ -127,17 +128,28 @@ class TokenSource(IndexedSource):
     def _widened(self, request: Request, columns: Sequence[str], dtype: DType) -> Columns:
         """Each column gets its own copy: views of one window would not be contiguous, and would change together."""
         files, offsets = self._places(request.positions)
+        fetched: dict[str, Any] = {
+            name: request.memory.column((len(files), self._window - 1), np.int64) for name in columns
+        }
+        if self._read_in_one_call(files, offsets, dtype, fetched):
+            return fetched
         stored = request.memory.scratch(len(files) * self._window * dtype.itemsize).view(dtype)
         stored = stored.reshape(len(files), self._window)
         if len(files):
             self._files.read(files, offsets, Blobs.rows_of(stored), request.stopped)
         if dtype.kind == "u" and dtype.itemsize == 8 and (too_large := (stored >= 2**63).any(axis=1)).any():
             raise RowError(too_large.argmax(), "a token does not fit int64. Is the dtype right?")
-        fetched: Columns = {}
-        for name in columns:
-            fetched[name] = column = request.memory.column((len(files), self._window - 1), np.int64)
+        for name, column in fetched.items():
             np.copyto(column, stored[:, _SHIFTS[name] :][:, : self._window - 1], casting="unsafe")
         return fetched
+
+    def _read_in_one_call(self, files: Array, offsets: Array, dtype: DType, into: dict[str, Array]) -> bool:
+        """The long way waits for downloads, checks 64-bit tokens, and names the row of a failure."""
+        at_hand = self._files.at_hand
+        if at_hand is None or dtype.itemsize == 8 or not dtype.isnative:
+            return False
+        columns = [(column, _SHIFTS[name]) for name, column in into.items()]
+        return _native.read_tokens(at_hand, files, offsets, self._window, dtype.itemsize, dtype.kind == "i", columns)
 
 
 def _token_files(paths: Paths, storage: Storage) -> list[File]:
