@@ -57,7 +57,7 @@ def members(owner):
 
 def members_of_keras_data():
     """From the source, as Keras takes seconds to import."""
-    nodes = ast.walk(ast.parse((SOURCE / "_frameworks/keras.py").read_text()))
+    nodes = ast.walk(ast.parse((SOURCE / "_api/keras/adapter.py").read_text()))
     callback = next(node for node in nodes if getattr(node, "name", None) == "callback")
     for argument in callback.args.args + callback.args.kwonlyargs:
         argument.annotation = None

@@ -1,12 +1,12 @@
 """One thread plans a batch, and the idle ones help with its native loops."""
 
-import threading
 import time
 
 import numpy as np
 import pytest
 from engine import calls_during
 from PIL import Image
+from support import worker_threads
 
 import headrace as hr
 import headrace.transforms as T
@@ -34,10 +34,6 @@ def shared(monkeypatch):
 
 def crops(folder):
     return hr.read_images(folder).transform("image", T.DecodeImage(), T.RandomResizedCrop(96), T.RandAugment())
-
-
-def loader_threads():
-    return sum(thread.name == "headrace" for thread in threading.enumerate())
 
 
 def test_helpers_change_no_pixel_and_their_time_is_counted(folder, shared):
@@ -104,12 +100,12 @@ def test_a_stopped_crew_ends_its_loops():
 
 def test_idle_threads_end_and_others_take_their_place(monkeypatch):
     monkeypatch.setattr(workers, "_IDLE_SECONDS", 0.01)
-    before = loader_threads()
+    before = len(worker_threads())
     with hr.from_arrays({"x": np.arange(4000)}).batch(4).to_numpy("x", threads=3, prefetch=3) as loader:
         batches = iter(loader)
         first = next(batches)
         deadline = time.monotonic() + 20
-        while loader_threads() > before and time.monotonic() < deadline:
+        while len(worker_threads()) > before and time.monotonic() < deadline:
             time.sleep(0.01)
-        assert loader_threads() <= before
+        assert len(worker_threads()) <= before
         assert np.concatenate([first, *batches]).tolist() == list(range(4000))

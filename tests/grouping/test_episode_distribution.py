@@ -31,10 +31,15 @@ class Counted(hr.Source):
         return {"id": ids, "label": self.first + self.ends.searchsorted(ids, side="right")}
 
 
-def drawn(source, count, columns, **options):
+def dataset_of(source):
+    """Only built-in sources have a hierarchy, so it is set on the adapter."""
     dataset = hr.from_source(source)
     dataset._node.source.hierarchy = source.hierarchy
-    return list(dataset.episodes(count, **options).to_numpy(columns))
+    return dataset
+
+
+def drawn(source, count, columns, **options):
+    return list(dataset_of(source).episodes(count, **options).to_numpy(columns))
 
 
 def real(name, split):
@@ -153,7 +158,7 @@ def test_small_classes_are_dropped_before_nodes_are_judged():
     ],
 )
 def test_the_check_values_of_the_published_specs(name, split, nodes, reached):
-    episodes = hr.from_source(real(name, split)).episodes(100)
+    episodes = dataset_of(real(name, split)).episodes(100)
     assert f"from {reached} classes in {nodes} related groups" in episodes.explain()
     for ids, support, query in episodes.to_numpy(("class_ids", "support_label", "query_label")):
         assert 5 <= len(ids) <= 50

@@ -37,6 +37,7 @@ def diagnose(
         synchronize: Waits for asynchronous work other than that of torch, JAX and TensorFlow.
     """
     from headrace._diagnosis.clock import Clock
+    from headrace._diagnosis.report import advice_given_step
     from headrace._diagnosis.trial import Trial
     from headrace._diagnosis.verdict import diagnosis_of
 
@@ -57,7 +58,7 @@ def diagnose(
             if ours is not None:
                 ours._meter.judge_from_here()
             together, stepping = trial.together(), trial.step_alone()
-        advice = () if ours is None else ours.report().advice_for(stepping.seconds)
+        advice = () if ours is None else advice_given_step(ours.report(), stepping.seconds)
 
     notes, starts = [], trial.epoch_starts
     # The first epoch may have been resumed, and the last is unfinished.

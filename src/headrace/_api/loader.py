@@ -28,7 +28,7 @@ from headrace._engine.threads import ThreadExecutor
 from headrace._engine.timed import timed
 from headrace._engine.workers import Executor
 from headrace._frameworks import lightning
-from headrace._frameworks.ranks import detect_rank
+from headrace._frameworks.ranks import detect_rank, rank_for
 from headrace._order.schedule import Cursor, Schedule
 from headrace._plan.explain import explain
 from headrace._plan.plan import Plan
@@ -369,19 +369,7 @@ class Loader:
     def _schedule(self, to_iterate: bool = False) -> Schedule:
         """Made on each use, as a loader is often built before its process group."""
         options, batching = self._options, self._plan.batching
-        if isinstance(options.rank, int) and options.world_size:
-            rank, world_size = options.rank, options.world_size
-        else:
-            rank, world_size = detect_rank()
-        if options.rank is None:
-            if to_iterate and world_size > 1:
-                raise RuntimeError(
-                    f"This is one of {world_size} processes, and each would get the same batches. Pass "
-                    f'rank="auto" to share the data out, or rank=0, world_size=1 for all of it on each.'
-                )
-            rank, world_size = 0, 1
-        if options.world_size not in (None, world_size):
-            raise ValueError(f"world_size={options.world_size} was given, but {world_size} processes were found.")
+        rank, world_size = rank_for(options, to_iterate)
         remainder = "drop" if batching and batching.drop_last else options.remainder or "short"
         return Schedule(
             self._plan.root.length,

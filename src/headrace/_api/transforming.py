@@ -12,7 +12,7 @@ from headrace._ops.boxes import NOT_AN_IMAGE
 from headrace._ops.inputs import MOST_USUAL_CHANNELS, doubt_about_axes
 from headrace._ops.motion import may_drop_boxes, moves_pixels, only_stretches
 from headrace._ops.op import Function, Op
-from headrace._ops.roles import Boxes, Image, Mask, declared_roles
+from headrace._ops.roles import Boxes, Image, Mask, checks_units, declared_roles, with_columns, with_trusted_units
 from headrace._ops.values import Normalize
 from headrace._ops.wrapping import as_op
 from headrace._plan.episodes import on_each_example
@@ -65,7 +65,7 @@ def _require_images(names: tuple[str, ...], features: Mapping[str, Feature]) -> 
 
 def _outline(scene: Scene | None) -> list[object]:
     """Equal scenes may still differ in the order of their columns, and in whether boxes are checked."""
-    return [(name, role, isinstance(role, Boxes) and role.checks_units) for name, role in (scene or {}).items()]
+    return [(name, role, isinstance(role, Boxes) and checks_units(role)) for name, role in (scene or {}).items()]
 
 
 def _applied(chain: Node, names: tuple[str, ...], scene: Scene | None, ops: Sequence[Op]) -> Node:
@@ -111,8 +111,8 @@ def _declared_again(declared: Scene, known: Scene) -> Scene:
     scene = dict(declared)
     for name, role in declared.items():
         earlier = known.get(name)
-        if isinstance(role, Boxes) and isinstance(earlier, Boxes) and not (earlier.checks_units or earlier.normalized):
-            scene[name] = role.with_trusted_units()
+        if isinstance(role, Boxes) and isinstance(earlier, Boxes) and not (checks_units(earlier) or earlier.normalized):
+            scene[name] = with_trusted_units(role)
     return scene
 
 
@@ -127,7 +127,7 @@ def _whole_scene(given: Scene, known: Scene, doubts: Mapping[str, str]) -> Scene
     for name, role in given.items():
         if isinstance(role, Boxes) and isinstance(earlier := known.get(name), Boxes):
             follow = [column for column in earlier.follow if column not in (*role.follow, *role.unrelated, *scene)]
-            scene[name] = role.with_columns([*role.follow, *follow], [*role.unrelated, *earlier.unrelated])
+            scene[name] = with_columns(role, [*role.follow, *follow], [*role.unrelated, *earlier.unrelated])
     return scene
 
 

@@ -23,7 +23,7 @@ class Origin(NamedTuple):
 
 
 class _NamesRecord:
-    origins: tuple[Origin, ...] = ()
+    _origins: tuple[Origin, ...] = ()
     file: str | None = None
     record: int | None = None
     """Counted from 0 within the file, or within the source if a file holds one record."""
@@ -33,7 +33,7 @@ class _NamesRecord:
 class RecordError(_NamesRecord, ValueError):
     """A record is damaged, or a transform failed on it. A function's own exception is the `__cause__`."""
 
-    spoils_its_row = True
+    _spoils_its_row = True
 
 
 class ReadError(_NamesRecord, OSError):
@@ -64,7 +64,7 @@ class RowError(Exception):
         error = ReadError(message) if self.is_io_failure else RecordError(message)
         error.file = origins[0].file and redacted(origins[0].file)
         error.record, error.column = origins[0].record, self.column
-        error.origins = tuple(origins)
+        error._origins = tuple(origins)
         error.__cause__ = None if isinstance(self.cause, str) else self.cause
         return error
 
@@ -78,6 +78,20 @@ class RowError(Exception):
         module = innermost.tb_frame.f_globals.get("__name__", "") if innermost else ""
         # Pillow reports damaged images as an OSError without an error number.
         return self.cause.errno is not None or not module.startswith("PIL.")
+
+
+def origins_of(error: RecordError) -> tuple[Origin, ...]:
+    """They tell one damaged record from another."""
+    return error._origins
+
+
+def spoils_its_row(error: RecordError) -> bool:
+    return error._spoils_its_row
+
+
+def spare_its_row(error: RecordError) -> None:
+    """The damaged record is left out of its episode, pack or bucket, whose other members are sound."""
+    error._spoils_its_row = False
 
 
 class blaming_column:

@@ -79,7 +79,7 @@ class Report:
         """Writes the latest tasks of each thread, and the loop's steps and waits, as JSON that Perfetto opens."""
         Path(path).write_text(json.dumps(trace(self._snapshot.spans, self._snapshot.turns)))
 
-    def advice_for(self, step_seconds: float) -> tuple[Advice, ...]:
+    def _advice_for(self, step_seconds: float) -> tuple[Advice, ...]:
         return advise(self._snapshot.recent, self._setting, step_seconds)
 
     @property
@@ -140,6 +140,11 @@ def gpu_summary(figures: Figures) -> list[str]:
     return [
         f"The GPU rendered {rendered / images:.0%} of {images:,} images, and worked {seconds:.2f} s for the loader."
     ]
+
+
+def advice_given_step(report: Report, step_seconds: float) -> tuple[Advice, ...]:
+    """For `diagnose`, which has timed the step alone."""
+    return report._advice_for(step_seconds)
 
 
 def report_of(

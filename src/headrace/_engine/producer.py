@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from headrace._core.columns import Columns, approximate_bytes, join, samples_from
-from headrace._core.errors import RecordError, RowError, require_columns
+from headrace._core.errors import RecordError, RowError, require_columns, spoils_its_row
 from headrace._core.memory import Allocate, Array
 from headrace._core.schema import UNKNOWN
 from headrace._core.structure import Structure, arrange, arrange_each, names_in
@@ -94,7 +94,7 @@ class Producer:
         valid = np.ones(len(request.final_positions), bool) if valid is None else valid
         for row, error in whole.replaced:
             produced.replaced.setdefault(row // size, []).append(error)
-            valid[row] &= not (self._masks_errors and error.spoils_its_row)
+            valid[row] &= not (self._masks_errors and spoils_its_row(error))
 
         rows = sum(whole.sizes)
         rows -= rows % size if produced.failure is not None else 0

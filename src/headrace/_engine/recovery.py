@@ -9,7 +9,7 @@ from itertools import islice, pairwise
 import numpy as np
 
 from headrace._core.columns import Columns
-from headrace._core.errors import Origin, RecordError, RowError
+from headrace._core.errors import Origin, RecordError, RowError, spare_its_row
 from headrace._core.memory import Array
 from headrace._order.keys import Purpose, uniform
 from headrace._order.request import Cancelled, Request, request_for
@@ -147,8 +147,8 @@ class Fetcher:
         while error.member is not None and len(row.damaged) < _MOST_STAND_INS:
             row = row._replace(damaged=(*row.damaged, error.member))
             if not isinstance(outcome := self._retried(row, self._attempt(row)), RowError):
-                for damage in damages:
-                    damage.spoils_its_row = not error.member_is_left_out
+                for damage in damages if error.member_is_left_out else ():
+                    spare_its_row(damage)
                 return outcome
             if (error := outcome).member is not None:
                 damages.append(self._damage(row, error))

@@ -1,6 +1,6 @@
 """What a loader has delivered, and the damage that it met."""
 
-from headrace._core.errors import RecordError
+from headrace._core.errors import RecordError, origins_of
 
 
 class Tally:
@@ -14,11 +14,11 @@ class Tally:
         import logging  # Slow to import, and rarely needed.
 
         for error in errors:
-            if error.origins not in self._errors:
+            if origins_of(error) not in self._errors:
                 if self._max_errors is not None and len(self._errors) >= self._max_errors:
                     error.args = (f"{error}\nThis is one more damaged record than max_errors={self._max_errors}.",)
                     raise error
-                self._errors[error.origins] = str(error)
+                self._errors[origins_of(error)] = str(error)
                 logging.getLogger("headrace").warning("on_error=%r: %s", self._on_error, error)
             self._stand_ins += 1
 

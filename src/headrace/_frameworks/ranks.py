@@ -5,6 +5,8 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from headrace._engine.options import Options
+
 _LAUNCHERS = (
     ("RANK", "WORLD_SIZE"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
@@ -22,6 +24,23 @@ class Store(NamedTuple):
     """The number of processes."""
     write: Callable[[str, str], object]
     read: Callable[[str], str | None]
+
+
+def rank_for(options: Options, to_iterate: bool) -> tuple[int, int]:
+    """The rank whose share a loader delivers, and the number of shares."""
+    if isinstance(options.rank, int) and options.world_size:
+        return options.rank, options.world_size
+    rank, world_size = detect_rank()
+    if options.rank is None:
+        if to_iterate and world_size > 1:
+            raise RuntimeError(
+                f"This is one of {world_size} processes, and each would get the same batches. Pass "
+                f'rank="auto" to share the data out, or rank=0, world_size=1 for all of it on each.'
+            )
+        return 0, 1
+    if options.world_size not in (None, world_size):
+        raise ValueError(f"world_size={options.world_size} was given, but {world_size} processes were found.")
+    return rank, world_size
 
 
 def detect_rank() -> tuple[int, int]:

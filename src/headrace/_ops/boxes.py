@@ -10,7 +10,7 @@ from headrace._core.errors import RowError
 from headrace._core.memory import Array
 from headrace._core.ragged import Ragged, offsets_from, ragged_from
 from headrace._core.schema import Feature, is_numeric
-from headrace._ops.roles import Boxes
+from headrace._ops.roles import Boxes, checks_units
 
 # Each takes a box in its format to (left, top, right, bottom), as `box @ matrix`.
 TO_CORNERS = {
@@ -63,7 +63,7 @@ class BoxSet:
         if role.normalized:
             self._require_none((corners > _IMPLAUSIBLE_SHARE).any(axis=1), boxes.values, "is not normalized")
             self.corners = corners * self._extents()
-        elif role.checks_units:
+        elif checks_units(role):
             self._require_pixels(column, boxes.values)
 
     def _require_pixels(self, column: Any, boxes: Array) -> None:

@@ -68,23 +68,30 @@ class Boxes:
     min_size: float = 1
     unrelated: str | Sequence[str] = ()
     unpadded: bool = False
-    checks_units: bool = field(init=False, repr=False, compare=False)
+    _checks_units: bool = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "format", str(getattr(self.format, "value", self.format)).lower())
         object.__setattr__(self, "follow", _as_names(self.follow))
         object.__setattr__(self, "unrelated", _as_names(self.unrelated))
-        object.__setattr__(self, "checks_units", self.normalized is None)
+        object.__setattr__(self, "_checks_units", self.normalized is None)
         object.__setattr__(self, "normalized", bool(self.normalized))
         require_choice("format", self.format, _BOX_FORMATS)
 
-    def with_columns(self, follow: Sequence[str], unrelated: Sequence[str]) -> "Boxes":
-        normalized = None if self.checks_units else self.normalized
-        return replace(self, follow=follow, unrelated=tuple(dict.fromkeys(unrelated)), normalized=normalized)
 
-    def with_trusted_units(self) -> "Boxes":
-        """For boxes that an op has moved, which may have left only a sliver in the image's corner."""
-        return replace(self, normalized=self.normalized)
+def checks_units(boxes: Boxes) -> bool:
+    """Whether the user left `normalized` open, so that boxes which look like shares are an error."""
+    return boxes._checks_units
+
+
+def with_columns(boxes: Boxes, follow: Sequence[str], unrelated: Sequence[str]) -> Boxes:
+    normalized = None if boxes._checks_units else boxes.normalized
+    return replace(boxes, follow=follow, unrelated=tuple(dict.fromkeys(unrelated)), normalized=normalized)
+
+
+def with_trusted_units(boxes: Boxes) -> Boxes:
+    """For boxes that an op has moved, which may have left only a sliver in the image's corner."""
+    return replace(boxes, normalized=boxes.normalized)
 
 
 def _as_names(names: str | Sequence[str]) -> tuple[str, ...]:

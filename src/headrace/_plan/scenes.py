@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 from headrace._ops.motion import moves_pixels
 from headrace._ops.op import BuiltInOp, Op
-from headrace._ops.roles import Boxes, Follower, Image, Mask
+from headrace._ops.roles import Boxes, Follower, Image, Mask, with_columns, with_trusted_units
 from headrace._ops.step import Step
 from headrace._plan.episodes import SIDES, Episodes
 from headrace._plan.nodes import Apply, Node
@@ -53,7 +53,7 @@ class Scenes:
 
         def new_role(role: Declared) -> Declared:
             if isinstance(role, Boxes):
-                return role.with_columns(new_names(role.follow), new_names(role.unrelated))
+                return with_columns(role, new_names(role.follow), new_names(role.unrelated))
             return role
 
         each = [
@@ -128,7 +128,7 @@ def _after_step(scenes: Scenes, names: tuple[str, ...], step: Step) -> Scenes:
         scene: Scene = {}
         for name, role in zip(names, step.roles.each, strict=True):
             if not isinstance(role, Follower):
-                scene[name] = role.with_trusted_units() if moves and isinstance(role, Boxes) else role
+                scene[name] = with_trusted_units(role) if moves and isinstance(role, Boxes) else role
         return scenes.with_scene(scene)
     if moves:
         return replace(scenes, early_moves=(*scenes.early_moves, EarlyMove(frozenset(names), step.op)))

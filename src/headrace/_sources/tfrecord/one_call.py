@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from headrace._core.blobs import bytes_of
 from headrace._core.memory import Array
 from headrace._core.schema import is_fixed
 from headrace._ops.decode_raw import DecodeRaw
@@ -29,7 +30,7 @@ class ExamplesInOneCall:
         return self._records.files.at_hand is not None
 
     def read(self, ids: Array, into: Mapping[str, Array], recipes: Mapping[str, Pixels]) -> bool:
-        wanted = [(*feature, into[name], recipes.get(name)) for name, feature in self._features.items()]
+        wanted = [(*feature, bytes_of(into[name]), recipes.get(name)) for name, feature in self._features.items()]
         return self._records.read_examples(ids, self._allows_other_keys, wanted)
 
 
