@@ -6,6 +6,7 @@ compares that with the epoch's CPU time.
 
 import statistics
 import time
+from dataclasses import replace
 from typing import Any
 
 
@@ -26,7 +27,7 @@ def _seconds_of_timing(loader: Any) -> float:
     columns, request = {"image": np.zeros(1), "label": np.zeros(1)}, request_for(np.arange(1))
     snapshot, meter = loader._meter.snapshot(), Meter()
     tasks = [[Timed(Ready(), station) for station, _ in span.laps] for span in snapshot.spans]
-    start, pacer, costs = time.thread_time(), meter.begin(), loader._costs
+    start, pacer, costs = time.thread_time(), meter.begin(), loader._runner.costs
     for stages in tasks:
         timed = request._replace(stopwatch=Stopwatch(2))
         for stage in stages:
@@ -62,9 +63,10 @@ def run(rounds: int) -> None:
         timing, shares = [], []
         for _ in range(rounds):
             loader = dataset.to_numpy(seed=0, **options)
-            while loader._costs._jobs_to_time:  # A loader's first jobs are all timed.
+            while loader._runner.costs._jobs_to_time:  # A loader's first jobs are all timed.
                 sum(1 for _ in loader)
-            loader._meter, start = type(loader._meter)(), time.process_time()
+            loader._runner.accounts = replace(loader._runner.accounts, meter=type(loader._meter)())
+            start = time.process_time()
             count = sum(1 for _ in loader)
             epoch, spent = time.process_time() - start, _seconds_of_timing(loader)
             timing.append(spent / count * 1e6)

@@ -71,8 +71,8 @@ def test_stopping_does_not_finish_a_chunk_of_slow_samples():
     batches = iter(loader)
     next(batches)
     inside.wait(60)
-    (executor,) = loader._executors
-    threading.Thread(target=lambda: executor.workers.stopped.wait(60) and proceed.set()).start()
+    (iteration,) = loader._runner._iterations
+    threading.Thread(target=lambda: iteration.workers.stopped.wait(60) and proceed.set()).start()
     del batches
     assert (calls, worker_threads()) == ([50], [])
 

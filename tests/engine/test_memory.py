@@ -98,8 +98,8 @@ def test_the_consumer_gets_the_addresses_that_the_kernel_wrote(monkeypatch, job,
 def test_a_thousand_peeks_leave_no_thread_and_no_buffer():
     gc.collect()
     loader, expected = DATASET.to_numpy("x", threads=2, epoch=0), DATASET[0]["x"]
-    blocks, new_block = [], loader._pool._new_block
-    loader._pool._new_block = lambda size: blocks.append(size) or new_block(size)
+    blocks, new_block = [], loader._runner.pool._new_block
+    loader._runner.pool._new_block = lambda size: blocks.append(size) or new_block(size)
     gc.disable()
     try:
         assert all(np.array_equal(next(iter(loader)), expected) for _ in range(1000))

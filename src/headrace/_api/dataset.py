@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Unpack
 
-from headrace._api import scanned_operators as scanned_operators
+from headrace._api import scanned_operators
+from headrace._api.arguments import checked_function, column_names
 from headrace._api.box_checks import require_boxes_that_survive_padding
-from headrace._api.loader import Loader, iterate_plainly
+from headrace._api.loader import Loader
+from headrace._api.plain_iteration import iterate_plainly
 from headrace._api.transforming import transformed
 from headrace._core.errors import optional_whole_number, whole_number
 from headrace._core.schema import Feature, as_schema
@@ -30,14 +32,14 @@ from headrace._plan.cache_keys import cached
 from headrace._plan.cuts import require_separate_cut
 from headrace._plan.devices import Decode, device_work
 from headrace._plan.explain import explain
-from headrace._plan.grouped import require_few_layouts
 from headrace._plan.labels import renumbered
 from headrace._plan.leaks import random_parts, require_separate_rest, require_separate_subset, separate_parts
-from headrace._plan.nodes import Apply, Node, Reorder
+from headrace._plan.nodes import Apply, Node
 from headrace._plan.packing import Packing
 from headrace._plan.plan import Plan
+from headrace._plan.reordering import reordered, shuffled
 from headrace._plan.stages import Map, MapRows, Rename, Select, Stage
-from headrace._plan.streamed import over_stream, stream_of
+from headrace._plan.streamed import stream_of
 from headrace._storage.paths import PathLike
 
 
@@ -62,13 +64,13 @@ class Dataset:
             seed: Replaces the loader's seed.
             reshuffle: If False, every epoch has the same order.
         """
-        if (stream := stream_of(self._node)) and not (stream.shards or stream.depth):
+        stream = stream_of(self._node)
+        if stream and not (stream.shards or stream.depth):
             self._require_index("shuffle()")
         self._require_samples("shuffle", "or the same samples would always share a batch")
-        window, seed = optional_whole_number("window", window, 1), optional_whole_number("seed", seed)
-        shuffle = Shuffle(window, seed, bool(reshuffle))
-        require_few_layouts(self._node, self._node.length or 0)
-        return Dataset(over_stream(self._node, stream.shuffled(shuffle))) if stream else self._reordered(shuffle)
+        window = optional_whole_number("window", window, 1)
+        seed = optional_whole_number("seed", seed)
+        return Dataset(shuffled(self._node, Shuffle(window, seed, bool(reshuffle))))
 
     def repeat(self, count: int | None = None) -> "Dataset":
         """Goes through the samples `count` times in each epoch, or without end. Each round shuffles anew."""
@@ -156,7 +158,7 @@ class Dataset:
         Functions of yours take turns, unless `concurrent` says that several threads may run them at once.
         """
         listed, roles = declared_roles(columns) if isinstance(columns, Mapping) else (columns, None)
-        names = _names("transform", [listed])
+        names = column_names("transform", [listed])
         if not ops:
             raise TypeError("transform takes a column and then at least one op, as in transform('image', op).")
         ops = tuple(map(as_op, ops))
@@ -178,16 +180,17 @@ class Dataset:
         """
         self._require_samples("map", "or use map_batches for a function of whole batches")
         declared = None if features is None else as_schema(features, "features")
-        return self._applied(Map(_function("map", fn), declared, concurrent=bool(concurrent)))
+        return self._applied(Map(checked_function("map", fn), declared, concurrent=bool(concurrent)))
 
     def map_batches(self, fn: Callable[[dict[str, Any]], Mapping[str, Any]], *, concurrent: bool = False) -> "Dataset":
         """Replaces each batch by `fn(batch)`, a dict. Before `batch`, it must keep the number of rows.
 
         `concurrent` is as for `map`.
         """
+        function = checked_function("map_batches", fn)
         if self._batching is None:
-            return self._applied(MapRows(_function("map_batches", fn), bool(concurrent)))
-        return Dataset(self._node, self._batching.followed_by(_function("map_batches", fn), bool(concurrent)))
+            return self._applied(MapRows(function, bool(concurrent)))
+        return Dataset(self._node, self._batching.followed_by(function, bool(concurrent)))
 
     def filter(
         self,
@@ -202,12 +205,12 @@ class Dataset:
         `concurrent` is as for `map`.
         """
         self._require_samples("filter")
-        names = None if columns is None else _names("filter", [columns])
-        return Dataset(scanned_operators.filtered(self, _function("filter", fn), names, bool(concurrent)))
+        names = None if columns is None else column_names("filter", [columns])
+        return Dataset(scanned_operators.filtered(self._node, checked_function("filter", fn), names, bool(concurrent)))
 
     def select_columns(self, *columns: str | Sequence[str]) -> "Dataset":
         """Keeps these columns. The others are not read."""
-        return self._relabelled(Select(_names("select_columns", columns)))
+        return self._relabelled(Select(column_names("select_columns", columns)))
 
     def rename_columns(self, mapping: Mapping[str, str] | None = None, **new_names: str) -> "Dataset":
         """Takes old names to new ones, as a mapping or as keywords."""
@@ -260,9 +263,11 @@ class Dataset:
             raise ValueError("This dataset is already batched.")
         if collate is not None and pad is not None:
             raise ValueError("collate makes the whole batch, so pad would have no effect. Pass one of them.")
-        size, pad = whole_number("size", size, 1), checked_pad(pad, self._node.schema)
+        size = whole_number("size", size, 1)
+        pad = checked_pad(pad, self._node.schema)
         require_boxes_that_survive_padding(self, pad)
-        return Dataset(self._node, Batching(size, bool(drop_last), pad, collate and _function("collate", collate)))
+        collate = collate and checked_function("collate", collate)
+        return Dataset(self._node, Batching(size, bool(drop_last), pad, collate))
 
     def episodes(
         self,
@@ -292,7 +297,8 @@ class Dataset:
         """
         self._require_indexed_samples("episodes")
         protocol = EpisodeProtocol.given(ways, shots, queries, limits)
-        count, seed = optional_whole_number("count", count), optional_whole_number("seed", seed)
+        count = optional_whole_number("count", count)
+        seed = optional_whole_number("seed", seed)
         return Dataset(scanned_operators.episodes(self._node, protocol, count, by, hierarchy, seed, bool(reshuffle)))
 
     def bucket(
@@ -315,12 +321,12 @@ class Dataset:
             multiple_of: Pads to a multiple of this length, so that a compiler meets few shapes.
         """
         self._require_samples("bucket", "or in its place")
-        pad, drop_last = checked_pad(pad, self._node.schema), bool(drop_last)
+        pad = checked_pad(pad, self._node.schema)
+        drop_last = bool(drop_last)
         require_boxes_that_survive_padding(self, pad)
         bucketing = Bucketing.of(size, by, max_tokens, window, pad, multiple_of, drop_last, self.schema)
-        return Dataset(
-            scanned_operators.grouped(self, bucketing), Batching(1, drop_last, pad, is_given=True, is_nested=True)
-        )
+        one_bucket_a_step = Batching(1, drop_last, pad, is_given=True, is_nested=True)
+        return Dataset(scanned_operators.grouped(self, bucketing), one_bucket_a_step)
 
     def pack(
         self,
@@ -341,7 +347,8 @@ class Dataset:
             truncate: Cuts off a sequence that is longer than a pack, instead of raising.
         """
         self._require_samples("pack")
-        names, pad = None if columns is None else _names("pack", [columns]), checked_pad(pad, self._node.schema)
+        names = None if columns is None else column_names("pack", [columns])
+        pad = checked_pad(pad, self._node.schema)
         packing = Packing.of(length, names, pad, lengths, bool(truncate), self.schema, self._node.features)
         return Dataset(scanned_operators.grouped(self, packing))
 
@@ -353,7 +360,8 @@ class Dataset:
 
     @property
     def _length(self) -> int | None:
-        samples = stream.length if (stream := stream_of(self._node)) else self._node.length
+        stream = stream_of(self._node)
+        samples = stream.length if stream else self._node.length
         return self._batching.steps(samples) if self._batching else samples
 
     def __len__(self) -> int:
@@ -370,7 +378,9 @@ class Dataset:
         self._require_index("Indexing")
         if not hasattr(index, "__index__"):
             raise TypeError(f"Index with a number, not {index!r}. See also subset, take and select_columns.")
-        step = operator.index(index) + ((self._length or 0) if index < 0 else 0)
+        step = operator.index(index)
+        if step < 0:
+            step += self._length or 0
         if step < 0 or (self._length is not None and step >= self._length):
             raise IndexError(f"The index {index} is outside a dataset of length {self._length}.")
         return batch_at(self._plan, step)
@@ -394,7 +404,8 @@ class Dataset:
     ) -> str:
         """The plan that would deliver these columns, to this torch device, and what it guarantees."""
         is_cuda = isinstance(device, int) or str(device).startswith("cuda")
-        return explain(Plan(self._node, self._batching, Options(columns).names, device_work(is_cuda, decode)), decode)
+        plan = Plan(self._node, self._batching, Options(columns).names, device_work(is_cuda, decode))
+        return explain(plan, decode)
 
     def preview(
         self,
@@ -411,7 +422,7 @@ class Dataset:
         """
         from headrace._preview.sheet import preview
 
-        return preview(self, path, count, columns, seed, epoch)
+        return preview(self._plan, path, count, columns, seed, epoch)
 
     def __repr__(self) -> str:
         batch = f".{self._batching}" if self._batching and not self._batching.is_nested else ""
@@ -447,10 +458,9 @@ class Dataset:
         from headrace._frameworks.torch import torch_target
 
         given = Options.given(columns, options)
-        on_device = on_device and _function("on_device", on_device)
-        return Loader(
-            self, given, torch_target(device, on_device, memory_format, decode, gpu_scratch_bytes, given.executor)
-        )
+        on_device = on_device and checked_function("on_device", on_device)
+        target = torch_target(device, on_device, memory_format, decode, gpu_scratch_bytes, given.executor)
+        return Loader(self, given, target)
 
     def to_jax(
         self,
@@ -500,7 +510,7 @@ class Dataset:
         from headrace._writing.shards import write_shards
 
         self._require_samples("write_tfrecord")
-        return write_shards(self, folder, shard_bytes, overwrite)
+        return write_shards(self._plan, folder, shard_bytes, overwrite)
 
     # Building
 
@@ -511,7 +521,10 @@ class Dataset:
     def _item_structure(self) -> Structure:
         """The form of an iterable's items, if the chain still has their columns."""
         items = first_items(self._plan.stream) if self._plan.stream else []
-        return items[0].structure if items and set(names_in(items[0].structure)) == self.schema.keys() else None
+        if not items:
+            return None
+        structure = items[0].structure
+        return structure if set(names_in(structure)) == self.schema.keys() else None
 
     def _with_chain(self, node: Node) -> "Dataset":
         return Dataset(node, self._batching)
@@ -535,13 +548,11 @@ class Dataset:
     def _require_samples(self, method: str, reason: str = "") -> None:
         if self._batching:
             batch = "bucket" if self._batching.is_nested else "batch"
-            raise ValueError(f"Call {method}() before {batch}(){', ' if reason else ''}{reason}.")
+            advice = f"Call {method}() before {batch}()"
+            raise ValueError(f"{advice}, {reason}." if reason else f"{advice}.")
 
     def _reordered(self, order: Order) -> "Dataset":
-        if (stream := stream_of(self._node)) and isinstance(order, Take | Skip | Repeat):
-            edited = stream.edited(order.stored_name, order.count)
-            return Dataset(over_stream(self._node, edited), self._batching)
-        return Dataset(Reorder(self._node, order), self._batching)
+        return self._with_chain(reordered(self._node, order))
 
     def _applied(self, stage: Stage) -> "Dataset":
         return Dataset(Apply(self._node, stage), self._batching)
@@ -555,16 +566,3 @@ class Dataset:
 def plan_of(dataset: Dataset) -> Plan:
     """For the command line."""
     return dataset._plan
-
-
-def _names(method: str, groups: Iterable[str | Sequence[str]]) -> tuple[str, ...]:
-    names = tuple(name for group in groups for name in (group if isinstance(group, list | tuple) else [group]))
-    if not names or not all(isinstance(name, str) for name in names) or len(set(names)) != len(names):
-        raise TypeError(f"{method} takes a column's name or a list of different names; got {list(names)}.")
-    return names  # type: ignore[return-value]
-
-
-def _function(method: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    if not callable(function):
-        raise TypeError(f"{method} takes a function, not {function!r}. For ops, use transform(column, op).")
-    return function

@@ -1,40 +1,32 @@
-"""`Loader`: a dataset with a position."""
+"""`Loader`: a dataset with a position. Its `Runner` computes the batches."""
 
 import copy
-import weakref
 from collections import deque
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from headrace._api.safeguards.guard import Safeguards
-from headrace._core.callers import is_for_own_use, warn_caller
+from headrace._api.sampler import Sampler
+from headrace._core.callers import is_for_own_use
 from headrace._core.errors import whole_number
-from headrace._core.machine import available_cpus
+from headrace._engine.iteration import Iteration
 from headrace._engine.meter import Meter
+from headrace._engine.one_pass import schedule_of
 from headrace._engine.options import Options
-from headrace._engine.pool import BufferPool
-from headrace._engine.position import NEVER_A_PEEK, ONLY_A_PEEK, Position, Run
-from headrace._engine.producer import VALID, Output, Producer
-from headrace._engine.recovery import origins_at
-from headrace._engine.sizing import CostModel
+from headrace._engine.position import ONLY_A_PEEK, Position, Run
+from headrace._engine.producer import VALID, Output
+from headrace._engine.runner import Runner
 from headrace._engine.state import chain_for_state, decode_state, encode_state
-from headrace._engine.streaming import StreamExecutor
-from headrace._engine.tally import Tally
 from headrace._engine.target import Target
-from headrace._engine.threads import ThreadExecutor
-from headrace._engine.timed import timed
-from headrace._engine.workers import Executor
 from headrace._frameworks import lightning
-from headrace._frameworks.ranks import detect_rank, rank_for
+from headrace._frameworks.ranks import rank_for
 from headrace._order.schedule import Cursor, Schedule
 from headrace._plan.explain import explain
 from headrace._plan.plan import Plan
-from headrace._plan.sharding import filling_at_end, first_shards
-from headrace._sources.reading import Bookmark, Reading
-from headrace._sources.tape import USED_UP, Item, Mark, Tape
+from headrace._sources.reading import Bookmark
+from headrace._sources.tape import USED_UP, Item
 
 if TYPE_CHECKING:
     from headrace._api.dataset import Dataset
@@ -42,18 +34,8 @@ if TYPE_CHECKING:
     from headrace._engine.backends.backend import WorkerBackend
     from headrace._plan.nodes import Node
 
-# Beyond this, the Python between native calls saturates the GIL.
-_MAX_DEFAULT_THREADS = 64
 # A trainer that reads ahead asks for the state of some steps ago.
 _KEPT_BOOKMARKS = 64
-_OF_THIS_PROCESS = ("_pool", "_executors", "_tape", "_latest_item", "_meter", "_backends")
-
-
-class _Accounts(NamedTuple):
-    tally: Tally
-    meter: Meter
-    backends: "dict[Node, WorkerBackend]"
-    """By chain. The loaders inside a filter or a pack last for an epoch, and their workers should last longer."""
 
 
 class Loader:
@@ -61,42 +43,44 @@ class Loader:
 
     batch_sampler = None
     """Lightning reads this from anything that has a `sampler`."""
-    _tape: Tape | None
-    """The reading of an iterable that a peek, or a continuous stream, goes on with."""
-    _latest_item: Item | None
-    _meter: Meter
-    _backends: "dict[Node, WorkerBackend]"
-    _outer_accounts: _Accounts | None = None
-    """Those of the loader whose filter, pack or bucket this one feeds."""
-    _is_a_look = False
+    _has_next_epoch = True
+    """False if nothing could iterate it a second time."""
     _stored_name = "Loader"
 
     def __init__(self, dataset: "Dataset", options: Options, target: Target) -> None:
-        self._dataset, self._options, self._seed = dataset, options, options.seed
+        self._dataset = dataset
+        self._options = options
+        self._seed = options.seed
         self._output = Output(options.columns, target, options.masks)
-        self._make_plan()
-        self._threads = min(available_cpus(), _MAX_DEFAULT_THREADS) if options.threads is None else options.threads
-        self._costs = CostModel(options.executor != "threads")
+        self._device_work = target.device_work
+        """What the plan leaves to the device."""
+        self._runner = Runner(self._lowered(), options, self._output)
         self._position = Position(options.epoch)
-        self._tally = Tally(options.on_error, options.max_errors)
         self._bookmarks: deque[Bookmark] = deque(maxlen=_KEPT_BOOKMARKS)
         self._safeguards = None if is_for_own_use() else Safeguards(self._plan, options)
-        self._start_empty()
-        if options.steps_per_epoch and self._plan.root.length == 0:
-            raise ValueError("steps_per_epoch cannot be filled from an empty dataset.")
-        if (stream := self._plan.stream) and (options.masks or options.remainder == "wrap"):
-            raise ValueError(f"A loader cannot wrap, mask or pad without an index, {stream.lack_of_index}")
-        if stream and options.on_error == "replace" and not stream.rests_on_index:
-            raise ValueError("An iterable has no other samples to draw from, so it cannot wrap, mask or replace.")
+        _require_fitting_options(self._plan, options)
+
+    @property
+    def _plan(self) -> Plan:
+        return self._runner.plan
+
+    @property
+    def _meter(self) -> Meter:
+        return self._runner.accounts.meter
+
+    @property
+    def _backends(self) -> "dict[Node, WorkerBackend]":
+        return self._runner.accounts.backends
 
     def _make_plan(self) -> None:
-        self._plan, self._device_work = self._lowered(), self._output.target.device_work
-        self._plan.root = timed(self._plan.root)
+        self._device_work = self._output.target.device_work
+        self._runner.take_plan(self._lowered())
 
     def _lowered(self) -> Plan:
         options, target = self._options, self._output.target
         wanted = [name for name in options.names if not (options.masks and name == VALID)]
-        wanted = [] if target.calls_function else wanted
+        if target.calls_function:  # It may use any column.
+            wanted = []
         return Plan(self._dataset._node, self._dataset._batching, wanted, target.device_work)
 
     @property
@@ -107,12 +91,13 @@ class Loader:
     @property
     def batch_size(self) -> int | None:
         """For one rank. None if the dataset is not batched."""
-        if self._plan.stream and self._plan.stream.batched:
-            return getattr(self._plan.stream.iterable, "batch_size", None)
-        return self._plan.batching.size if self._plan.batching and not self._plan.batching.is_nested else None
+        stream, batching = self._plan.stream, self._plan.batching
+        if stream and stream.batched:
+            return getattr(stream.iterable, "batch_size", None)
+        return batching.size if batching and not batching.is_nested else None
 
     @property
-    def sampler(self) -> "Sampler":
+    def sampler(self) -> Sampler:
         return Sampler(self)
 
     def __len__(self) -> int:
@@ -126,8 +111,10 @@ class Loader:
 
     def _steps(self, start: Cursor | None = None) -> int | None:
         """Those of a whole epoch, or those that follow `start`."""
-        schedule, stream = self._schedule(), self._plan.stream
-        return (replace(schedule, length=stream.length) if stream else schedule).steps_left(start or Cursor(0))
+        schedule = self._schedule()
+        if stream := self._plan.stream:
+            schedule = replace(schedule, length=stream.length)
+        return schedule.steps_left(start or Cursor(0))
 
     def _next_start(self) -> Cursor:
         return self._position.next_start(self._schedule())
@@ -143,112 +130,67 @@ class Loader:
         return self._iterate()
 
     def _iterate(self, peek_steps: int = 1) -> Generator[Any, None, None]:
-        position, tally, receives = self._position, self._tally, self._output.target.receives
-        run = position.begin(self._schedule(to_iterate=True), peek_steps)
-        if safeguards := self._safeguards:
+        position, safeguards = self._position, self._safeguards
+        tally = self._runner.accounts.tally
+        receives = self._output.target.receives
+        schedule = self._schedule(to_iterate=True)
+        run = position.begin(schedule, peek_steps)
+        if safeguards:
             safeguards.on_begin(run, position, self._seed)
-        pacer, accounts = self._meter.begin(), self._outer_accounts or _Accounts(tally, self._meter, self._backends)
-        executor = self._executor_for(run, accounts)
-        self._executors.add(executor)
+        pacer = self._meter.begin()
+        iteration = self._start(schedule, run)
         no_longer_a_peek = run.commits_at
         try:
             while run.delivered != run.steps:
                 pacer.asks()
-                produced = executor.next()
+                produced = iteration.next()
                 pacer.gets(len(produced.batches))
                 if not run.delivered and safeguards:
                     safeguards.on_first_batch(run, self._seed)
-                tally.threads = executor.workers.started
+                tally.threads = iteration.workers.started
+                # Light batches come by the ten thousand a second, so this loop makes no call that it can do without.
                 for step in range(len(produced.batches)):
                     if step in produced.replaced:
-                        accounts.tally.count_damage(produced.replaced[step])
+                        tally.count_damage(produced.replaced[step])
                     if receives:
                         produced.batches[0] = produced.batches[0]()
                     tally.batches += 1
                     run.delivered += 1
                     if produced.last_items:
-                        self._note(run, produced.last_items[step])
+                        self._note_bookmark(run, produced.last_items[step])
                     position.latest = run
                     if run.delivered == no_longer_a_peek:
                         if safeguards:
                             safeguards.on_commit(run, self._seed)
                         position.commit(run)
                     yield produced.batches.popleft()
-                if produced.failure is not None:
-                    try:
-                        raise produced.failure
-                    finally:  # Its traceback holds this frame, and the cycle would keep the workers alive.
-                        produced.failure = None
+                produced.raise_failure()
                 if produced.has_ended:
                     yield from self._after_end_of_stream(run)
                     return
             pacer.ends()
+            iteration.finish()
         finally:
-            executor.stop()
+            iteration.stop()
             if run.delivered >= no_longer_a_peek and run.schedule.steps_per_epoch is None:
-                self._tape = None  # Lets go of the iterable's own threads and processes.
+                self._runner.drop_tape()
             if safeguards and run.delivered == run.steps:  # Trainers often never ask for a batch past the last.
                 safeguards.on_whole_epoch(run)
 
-    def _note(self, run: Run, item: Item) -> None:
-        self._latest_item = item
-        if item.mark:
-            self._bookmarks.append(Bookmark(run.schedule.on_stream(run.start)[0], item.first_row + 1, item.mark))
-
-    def _items(self, epoch: int, mark: Mark, accounts: _Accounts | None) -> Iterator[Item]:
-        """For a stream that is derived from this loader's samples. A mark is their count, and then their own mark."""
-        first = mark[0] if mark else 0
-        self._outer_accounts, self._is_a_look = accounts, accounts is None
-        if mark[1:]:
-            self._bookmarks.append(Bookmark(epoch, first, mark[1:]))
-        self._position.move_to(Cursor(epoch, first))
-        self.set_epoch(epoch)
-        for position, sample in enumerate(self._iterate(ONLY_A_PEEK if self._is_a_look else NEVER_A_PEEK), first):
-            if below := self._latest_item:
-                yield Item(sample, None, 1, position, (position + 1, *below.mark), below.origins)
-            else:
-                origins = partial(origins_at, self._plan.root, self._seed, epoch, position)
-                yield Item(sample, None, 1, position, (position + 1,), origins)
-
-    def _executor_for(self, run: Run, accounts: _Accounts) -> Executor:
+    def _start(self, schedule: Schedule, run: Run) -> Iteration:
         target = self._output.target
         target.open(self._plan, run.schedule)
-        while target.device_work != self._device_work:
+        while target.device_work != self._device_work:  # The device can do less than the plan left to it.
             self._make_plan()
             target.open(self._plan, run.schedule)
-        record = accounts.meter.record_upstream if self._outer_accounts else accounts.meter.record
-        producer = Producer(self._plan, self._seed, self._options.on_error, self._output, self._pool.allocate, record)
-        producer.backend = self._opened_backend(accounts.backends, run.schedule.world_size)
-        threads = producer.backend.capacity() if producer.backend else self._threads
-        if self._plan.moved.staged:
-            producer.new_gpu_job = target.gpu_jobs(accounts.meter, threads)
-            threads += self._options.threads is None  # One of them mostly waits for the device.
-        if self._plan.stream is None:
-            return ThreadExecutor(producer, run, self._costs, threads, self._options.prefetch)
-        continuous = run.schedule.steps_per_epoch is not None
-        if run.schedule.world_size > 1 and not continuous:
-            raise ValueError(
-                "To share an iterable out, pass steps_per_epoch, so that all ranks take equally many steps. If "
-                "each rank's iterable is its own share already, pass rank=0, world_size=1."
-            )
-        passed_on = {name: getattr(self._options, name) for name in ("threads", "on_error", "executor")}
-        noted_in = None if self._is_a_look else accounts
-        reading = Reading(self._seed, passed_on, noted_in, [*self._bookmarks])
-        position = run.schedule.on_stream(run.start)[1]
-        tape, first = self._plan.stream.for_loader(reading).tape(self._tape, run.start.epoch, position, continuous)
-        self._tape = None if tape.stop else tape
-        return StreamExecutor(producer, run, self._costs, threads, self._options.prefetch, tape, first)
+        leads_on = self._has_next_epoch and run.peek_steps != ONLY_A_PEEK and run.steps != 0
+        following = self._position.foresee(schedule, run) if leads_on else None
+        return self._runner.start(run, self._seed, self._bookmarks, following)
 
-    def _opened_backend(self, backends: "dict[Node, WorkerBackend]", ranks: int) -> "WorkerBackend | None":
-        """What follows a filter or a pack with no index stays here, where its samples know their records."""
-        if self._options.executor == "threads" or (self._plan.stream and self._plan.stream.depth):
-            return None
-        if (chain := self._plan.chain) not in backends:
-            from headrace._engine.backends.choice import backend_for
-
-            backends[chain] = backend_for(self._plan, self._options, self._threads, ranks)
-        backends[chain].open()
-        return backends[chain]
+    def _note_bookmark(self, run: Run, item: Item) -> None:
+        if item.mark:
+            epoch, _ = run.schedule.on_stream(run.start)
+            self._bookmarks.append(Bookmark(epoch, item.first_row + 1, item.mark))
 
     def _after_end_of_stream(self, run: Run) -> Iterator[Any]:
         if run.steps is not None:
@@ -272,9 +214,8 @@ class Loader:
 
     def _state_after(self, run: Run | None, steps: int) -> dict[str, Any]:
         schedule = self._schedule()
-        return encode_state(
-            self._plan, schedule, self._seed, self._position.after(schedule, run, steps), self._bookmarks
-        )
+        cursor = self._position.after(schedule, run, steps)
+        return encode_state(self._plan, schedule, self._seed, cursor, self._bookmarks)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next iteration go on from there, with the state's seed. Batch size and ranks may differ."""
@@ -290,9 +231,12 @@ class Loader:
         self._bookmarks = deque(bookmarks, _KEPT_BOOKMARKS)
         chain = chain_for_state(self._dataset._node, self._schedule(), cursor, state)
         if chain is not self._dataset._node:
-            self._dataset, self._tape = self._dataset._with_chain(chain), None
+            self._dataset = self._dataset._with_chain(chain)
             self._make_plan()
-        self._seed, self._tape = seed, self._tape if seed == self._seed else None
+            self._runner.drop_tape()
+        if seed != self._seed:
+            self._seed = seed
+            self._runner.drop_tape()
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next iteration's epoch. A position restored within that epoch is kept."""
@@ -307,7 +251,8 @@ class Loader:
         from headrace._diagnosis.report import report_of
 
         backend = next(iter(self._backends.values()), None)
-        return report_of(self._tally, self._meter.snapshot(), self._plan.root, self._options, self._threads, backend)
+        tally, threads = self._runner.accounts.tally, self._runner.threads
+        return report_of(tally, self._meter.snapshot(), self._plan.root, self._options, threads, backend)
 
     def explain(self) -> str:
         """The plan that this loader runs, and what the GPU's kernels have done of it so far."""
@@ -321,41 +266,19 @@ class Loader:
         """What is iterated meanwhile leaves no trace in the position or the report."""
         if self._plan.stream and self._plan.stream.is_used_up_by_reading:
             raise ValueError(f"diagnose would take batches that training needs. {USED_UP}")
-        kept = self._position, self._bookmarks, self._tally, self._meter, self._tape
-        self._position, self._bookmarks = copy.copy(self._position), self._bookmarks.copy()
-        self._tally, self._meter, self._tape = Tally(self._options.on_error, self._options.max_errors), Meter(), None
-        safeguards, self._safeguards = self._safeguards, None
+        kept = self._position, self._bookmarks, self._safeguards
+        self._position = copy.copy(self._position)
+        self._bookmarks = self._bookmarks.copy()
+        self._safeguards = None
         try:
-            yield
+            with self._runner.on_trial():
+                yield
         finally:
-            self._safeguards = safeguards
-            self._position, self._bookmarks, self._tally, self._meter, self._tape = kept
+            self._position, self._bookmarks, self._safeguards = kept
 
     def close(self) -> None:
         """Stops any iteration and worker process, and frees idle memory. Delivered batches stay valid."""
-        for executor in list(self._executors):
-            executor.stop()
-        for backend in list(self._backends.values()):
-            backend.close()
-        self._pool.clear()
-        self._output.target.close()
-        self._tape = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy, as for a spawned process, has the position but no threads and no memory."""
-        return {name: value for name, value in vars(self).items() if name not in _OF_THIS_PROCESS}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._start_empty()
-
-    def _start_empty(self) -> None:
-        self._pool = BufferPool(max_idle=16 + 4 * self._threads)
-        self._executors: weakref.WeakSet[Executor] = weakref.WeakSet()
-        self._tape = None
-        self._latest_item = None
-        self._meter = Meter()
-        self._backends = {}
+        self._runner.close()
 
     def __enter__(self) -> Self:
         return self
@@ -368,44 +291,16 @@ class Loader:
 
     def _schedule(self, to_iterate: bool = False) -> Schedule:
         """Made on each use, as a loader is often built before its process group."""
-        options, batching = self._options, self._plan.batching
-        rank, world_size = rank_for(options, to_iterate)
-        remainder = "drop" if batching and batching.drop_last else options.remainder or "short"
-        return Schedule(
-            self._plan.root.length,
-            batching.size if batching else 1,
-            remainder,
-            rank,
-            world_size,
-            options.steps_per_epoch,
-            filling=filling_at_end(self._plan.chain) if remainder in ("short", "mask") else 0,
-        )
+        rank, world_size = rank_for(self._options, to_iterate)
+        return schedule_of(self._plan, self._options, rank, world_size)
 
 
-def iterate_plainly(dataset: "Dataset") -> Iterator[dict[str, Any]]:
-    """For `for batch in dataset`."""
-    loader = dataset.to_numpy(rank=0, world_size=1)
-    if loader._safeguards:
-        loader._safeguards.allows_no_samples = True  # Like any collection.
-        if (processes := detect_rank()[1]) > 1 and not first_shards(dataset._node):
-            warn_caller(
-                f"This is one of {processes} processes, and iterating a dataset gives each all of it. To share it out, "
-                f'iterate dataset.to_numpy(rank="auto"). For all of it on each, pass rank=0, world_size=1 instead.'
-            )
-    return iter(loader)
-
-
-class Sampler:
-    """What training scripts expect of `loader.sampler`."""
-
-    def __init__(self, loader: Loader) -> None:
-        self._loader = loader
-
-    def set_epoch(self, epoch: int) -> None:
-        self._loader.set_epoch(epoch)
-
-    def __len__(self) -> int:
-        """The samples that this rank gets in a whole epoch."""
-        loader = self._loader
-        size, short = loader.batch_size or 1, loader._schedule().short_batch
-        return len(loader) * size - (size - short if short else 0)
+def _require_fitting_options(plan: Plan, options: Options) -> None:
+    if options.steps_per_epoch and plan.root.length == 0:
+        raise ValueError("steps_per_epoch cannot be filled from an empty dataset.")
+    if plan.stream is None:
+        return
+    if options.masks or options.remainder == "wrap":
+        raise ValueError(f"A loader cannot wrap, mask or pad without an index, {plan.stream.lack_of_index}")
+    if options.on_error == "replace" and not plan.stream.rests_on_index:
+        raise ValueError("An iterable has no other samples to draw from, so it cannot wrap, mask or replace.")

@@ -34,13 +34,15 @@ if TYPE_CHECKING:
 _COPIES_IN_EPISODES = "episodes() of repeated data would have one sample twice in an episode. Call it before that."
 
 
-def filtered(dataset: "Dataset", function: Callable[..., Any], names: tuple[str, ...] | None, concurrent: bool) -> Node:
-    chain, judge = dataset._node, EvaluateFilter(names, function, concurrent)
-    judged = dataset._applied(judge)
-    if not (names and (stable := unshuffled(chain)) and (cheap := for_scanning(stable, names))):
+def filtered(chain: Node, function: Callable[..., Any], names: tuple[str, ...] | None, concurrent: bool) -> Node:
+    evaluation = EvaluateFilter(names, function, concurrent)
+    judged = Apply(chain, evaluation)
+    stable = unshuffled(chain) if names else None
+    cheap = for_scanning(stable, names) if stable and names else None
+    if not cheap:
         return ReadStream(Filtered(judged, False, None))
-    verdicts, by_record = scan_by_record(Apply(cheap, judge), MEASURE, "filter()")
-    return Reorder(chain, Survivors(str(judge), by_record.astype(bool), int(verdicts.sum())))
+    verdicts, by_record = scan_by_record(Apply(cheap, evaluation), MEASURE, "filter()")
+    return Reorder(chain, Survivors(str(evaluation), by_record.astype(bool), int(verdicts.sum())))
 
 
 def grouped(dataset: "Dataset", grouping: Grouping) -> Node:
@@ -51,7 +53,7 @@ def grouped(dataset: "Dataset", grouping: Grouping) -> Node:
     cheap = stable and for_scanning(stable, grouping.measured)
     features = (dataset.schema[name] for name in grouping.measured)
     if not (cheap and (all(is_numeric(f) and f.shape == () for f in features) or _is_at_hand(cheap))):
-        return ReadStream(Regrouped(dataset._applied(measure), False, None, grouping=grouping))
+        return ReadStream(Regrouped(Apply(chain, measure), False, None, grouping=grouping))
     lengths, by_record = scan_by_record(Apply(cheap, measure), MEASURE, str(grouping))
     count = grouping.count(len(lengths))
     return Grouped(chain, grouping, by_record, len(grouping.groups(lengths)) if count is None else count)

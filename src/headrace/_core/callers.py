@@ -7,10 +7,8 @@ from collections.abc import Iterator
 from itertools import dropwhile, islice, takewhile
 from types import FrameType
 
-# The packages that make loaders for purposes of their own, and not for training.
-_WITH_OWN_LOADERS = tuple(
-    f"headrace.{name}" for name in ("_cli", "_api.diagnose", "_diagnosis", "_preview", "_sources", "_writing")
-)
+# These iterate a user's dataset for purposes of their own: the commands, `diagnose`, and `from_iterable(dataset)`.
+_WITH_OWN_LOADERS = ("headrace._cli", "headrace._diagnosis", "headrace._sources")
 # Enough to see past a helper function, and too few to reach the launcher, which may differ between ranks.
 _FRAMES_OF_A_SITE = 4
 
@@ -33,7 +31,7 @@ def _is_ours(frame: FrameType) -> bool:
 
 
 def is_for_own_use() -> bool:
-    """Whether Headrace itself wants the loader that is being made, as for a filter or a preview."""
+    """Whether Headrace itself wants the loader that is being made, so that it is not for training."""
     return any(module_of(frame).startswith(_WITH_OWN_LOADERS) for frame in takewhile(_is_ours, frames()))
 
 

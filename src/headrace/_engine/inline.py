@@ -10,6 +10,7 @@ from headrace._core.memory import HEAP
 from headrace._core.ragged import Ragged
 from headrace._core.schema import UNKNOWN, Feature, common_feature, feature_of_ragged
 from headrace._engine.producer import Output, Producer
+from headrace._engine.runner import for_a_look
 from headrace._engine.streaming import request_for_items
 from headrace._order.request import Request
 from headrace._order.schedule import Cursor, Schedule
@@ -29,7 +30,7 @@ def batch_at(plan: Plan, step: int) -> dict[str, Any]:
 
 
 def first_items(stream: Stream) -> list[Item]:
-    return stream.first_items(_OBSERVED_SAMPLES)
+    return for_a_look(stream).first_items(_OBSERVED_SAMPLES)
 
 
 def _producer(plan: Plan) -> Producer:
@@ -46,7 +47,8 @@ def _only_batch(producer: Producer, request: Request) -> dict[str, Any]:
 def first_results(plan: Plan, stream: Stream) -> list[dict[str, Any]]:
     """The first few samples or batches of a chain over a stream."""
     items, producer = [item._replace(structure=None) for item in first_items(stream)], _producer(plan)
-    groups = [[item] for item in items] if stream.batched or not plan.batching else [items] * bool(items)
+    is_one_batch = items and plan.batching and not stream.batched
+    groups = [items] if is_one_batch else [[item] for item in items]
     return [_only_batch(producer, request_for_items(producer, group, 0, None)) for group in groups]
 
 

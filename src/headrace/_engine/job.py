@@ -56,7 +56,15 @@ class Job:
     def wait(self) -> Produced:
         return FLOOR.lend_during(self._result.get)
 
+    def _put(self, produced: Produced) -> None:
+        if self._producer.early and (produced.failure is not None or produced.replaced):
+            self._producer.early.note_trouble()
+        self._result.put(produced)
+
     def run(self, part: slice) -> None:
+        early = self._producer.early
+        if early and early.is_early:
+            early.note_inputs(self._producer.stamped_root, self._request.rows(part))
         if self._producer.backend:
             self._run_on_backend(self._producer.backend)
         elif self._weight or self._tickets:  # Only a stopwatch leaves the wait for a turn out of the costs.
@@ -79,7 +87,7 @@ class Job:
                 self._account_for(stopwatch, rows=0, steps=0)
                 return
         produced = self._finish([self._fetched.pop(part.start) for part in self.parts], stopwatch)
-        self._account_for(stopwatch, self._rows, len(produced.batches))
+        self._account_for(stopwatch, self._rows, produced.steps)
         self._hand_in(produced, self._effort)
 
     def _request_for(self, part: slice) -> Request:
@@ -105,8 +113,8 @@ class Job:
     def _hand_in(self, produced: Produced, effort: Effort) -> None:
         self._costs.record(self._rows, effort, produced.size)
         if self._request.gpu:
-            self._request.gpu.account_for(len(produced.batches), effort.cpu, effort.wall)
-        self._result.put(produced)
+            self._request.gpu.account_for(produced.steps, effort.cpu, effort.wall)
+        self._put(produced)
 
     def _run_on_backend(self, backend: WorkerBackend) -> None:
         stopwatch, request = Stopwatch(), self._request
@@ -114,14 +122,14 @@ class Job:
             rows = Rows(request.epochs, request.final_positions, self._valid)
             produced, laps = backend.produce(request, rows, self._producer.allocate_batches)
         except Cancelled:
-            return self._result.put(Produced(failure=Cancelled()))
+            return self._put(Produced(failure=Cancelled()))
         except BaseException as failure:
-            return self._result.put(Produced(failure=failure))
+            return self._put(Produced(failure=failure))
         self._producer.hand_over(produced, request)
         stopwatch.absorb(laps)
         self._costs.record(self._rows, stopwatch.effort(), produced.size)
-        self._account_for(stopwatch, self._rows, len(produced.batches), SHIPPING)
-        self._result.put(produced)
+        self._account_for(stopwatch, self._rows, produced.steps, SHIPPING)
+        self._put(produced)
 
     def _account_for(self, stopwatch: Stopwatch, rows: int, steps: int, stage: TimedStage = BATCHING) -> None:
         stopwatch.finish(stage, rows)

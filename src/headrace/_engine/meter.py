@@ -18,6 +18,8 @@ _KEPT_STEPS = 16
 _SECONDS_BETWEEN_CPU_CLOCKS = 0.004
 # Asking the scheduler takes tens of microseconds.
 _WORTH_ASKING_SECONDS = 0.02
+# Less time than this cannot hide any work that is worth hiding.
+_SECONDS_WORTH_USING = 0.005
 
 
 # A source of the user's may both wait for storage and hold the GIL.
@@ -224,6 +226,8 @@ class Meter:
         self._spans: deque[Span] = deque(maxlen=_KEPT_TASKS)
         self._turns: deque[tuple[float, float, float, int]] = deque(maxlen=_KEPT_TASKS)
         self._step_seconds: deque[float] = deque(maxlen=_KEPT_STEPS)
+        self._pause = 0.0
+        """The seconds from the previous iteration's last batches to the start of this one."""
         self._lock, self._process = threading.Lock(), os.getpid()
 
     def begin(self) -> "Pacer":
@@ -233,7 +237,14 @@ class Meter:
         with self._lock:
             finished, self._current = self._current, Figures()
             self._earlier, self._previous = self._earlier.merged(finished), self._more_telling(finished)
+        if self._turns:
+            self._pause = time.perf_counter() - Turn._make(self._turns[-1]).answered
         return Pacer(self)
+
+    def has_time_to_spare(self) -> bool:
+        """Whether the consumer spends longer on its steps, and between its epochs, than it waits for batches."""
+        pace = self._current.pace
+        return self._pause + pace.stepped + pace.finishing > max(pace.waited, _SECONDS_WORTH_USING)
 
     def _more_telling(self, latest: Figures) -> Figures:
         is_long = latest.pace.batches >= self._previous.pace.batches / 2 or latest.pace.elapsed >= 1
@@ -250,10 +261,6 @@ class Meter:
             self._current.steps += steps * (weight := stopwatch.weight)
             for station, lap in stopwatch.laps:
                 self._current.add(station, lap if weight == 1 else tuple([weight * value for value in lap]))
-
-    def record_upstream(self, stopwatch: Stopwatch, steps: int) -> None:
-        """For the loader inside a filter, a pack or a bucket, whose steps are not this one's."""
-        self.record(stopwatch)
 
     def record_gpu(self, images: int, rendered: int, seconds: float) -> None:
         with self._lock:

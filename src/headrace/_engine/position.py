@@ -35,6 +35,10 @@ class Run:
     skipped: list[int] = field(default_factory=list)
     """The steps that were delivered, but kept from the trainer, as all their samples were masked."""
 
+    @classmethod
+    def at(cls, schedule: Schedule, start: Cursor, peek_steps: int, was_asked_for: bool = False) -> "Run":
+        return cls(schedule.starting_at(start), start, schedule.steps_left(start), peek_steps, was_asked_for)
+
     @property
     def commits_at(self) -> int:
         """With this many batches it is more than a peek."""
@@ -82,8 +86,11 @@ class Position:
         start = self.next_start(schedule)
         if schedule.is_at_end(start):
             self._keeps_finished_epoch = False
-        steps = schedule.steps_left(start)
-        return Run(schedule.starting_at(start), start, steps, peek_steps, self._keeps_finished_epoch)
+        return Run.at(schedule, start, peek_steps, self._keeps_finished_epoch)
+
+    def foresee(self, schedule: Schedule, run: Run) -> Run:
+        """The run that follows this one, unless the position is set."""
+        return Run.at(schedule, self._following(schedule, run.start), peek_steps=1)
 
     def limit_peeks(self, run: Run, epochs_differ: bool) -> None:
         """`next(iter(loader))` in a training loop must not give one batch for ever."""

@@ -15,6 +15,7 @@ from headrace._core.errors import RecordError, RowError, require_columns, spoils
 from headrace._core.memory import Allocate, Array
 from headrace._core.schema import UNKNOWN
 from headrace._core.structure import Structure, arrange, arrange_each, names_in
+from headrace._engine.early_work import EarlyWork
 from headrace._engine.meter import Record
 from headrace._engine.recovery import Fetched, Fetcher, name_record
 from headrace._engine.shared_rows import BatchMemory
@@ -25,6 +26,7 @@ from headrace._order.schedule import Rows
 from headrace._plan.collation import is_ready
 from headrace._plan.plan import Plan
 from headrace._plan.whole_samples import with_whole_samples
+from headrace._sources.chunks import Stretch
 from headrace._sources.tape import Item
 
 if TYPE_CHECKING:
@@ -39,6 +41,8 @@ class Output(NamedTuple):
     columns: Sequence[str] | str | None = None
     target: Target = Target()
     has_valid: bool = False
+    in_chunks: bool = False
+    """Whether a filter, a pack or a bucket takes the samples, as whole columns."""
 
 
 @dataclass
@@ -55,6 +59,21 @@ class Produced:
     """Whether a stream has nothing more."""
     last_items: Sequence[Item] = ()
     """Of each step of a stream, over all ranks."""
+    columns: Columns | None = None
+    """In place of `batches`, for an output that is in chunks."""
+    rows: int = 0
+    """Of those columns."""
+
+    @property
+    def steps(self) -> int:
+        return self.rows or len(self.batches)
+
+    def raise_failure(self) -> None:
+        if self.failure is not None:
+            try:
+                raise self.failure
+            finally:  # Its traceback holds the consumer's frame, and the cycle would keep the workers alive.
+                self.failure = None
 
 
 class Producer:
@@ -64,6 +83,10 @@ class Producer:
         self.record = record
         self.backend: WorkerBackend | None = None
         """What computes its requests, if not this process."""
+        self.early: EarlyWork | None = None
+        """Set if its iteration was begun before it was asked for."""
+        self.stamped_root = plan.root
+        """The plan without its timing and its fused reads, which can tell whether records have changed."""
         self.new_gpu_job: Callable[[], GpuWork] | None = None
         self.most_bytes_ahead = output.target.most_bytes_ahead
         self.sends_to_device = output.target.receives
@@ -149,6 +172,9 @@ class Producer:
             columns = {**columns, VALID: valid}
         if batching is None:
             trimmed = {name: column[:rows] for name, column in columns.items()}
+            if self._output.in_chunks:
+                produced.columns, produced.rows = trimmed, rows
+                return
             produced.batches.extend(self._deliverable(sample, item_structure) for sample in samples_from(trimmed, rows))
             return
         # Light batches come by the ten thousand a second, so plain arrays skip collation.
@@ -216,7 +242,8 @@ class Producer:
 
 
 def _item_structure(request: Request) -> Structure:
-    return request.supplied[0].structure if request.supplied else None
+    items = request.supplied
+    return None if isinstance(items, Stretch) or not items else items[0].structure
 
 
 def _still_aligned(valid: Array, batch: dict[str, Any]) -> Array:

@@ -8,7 +8,7 @@ from headrace._core.machine import available_cpus
 from headrace._core.memory import HEAP, Array
 from headrace._core.progress import Progress
 from headrace._core.ragged import Ragged
-from headrace._engine.position import Run
+from headrace._engine.position import NEVER_A_PEEK, Run
 from headrace._engine.producer import Output, Producer
 from headrace._engine.sizing import CostModel
 from headrace._engine.threads import ThreadExecutor
@@ -25,7 +25,7 @@ _BATCH = 512
 def scan(chain: Node, column: str, purpose: str) -> Iterator[Array]:
     """The column's single values, in order, a piece at a time. Text comes as objects."""
     plan, schedule = Plan(chain, Batching(_BATCH), [column]), Schedule(chain.length, _BATCH, "short")
-    run = Run(schedule, Cursor(0), schedule.steps_left(Cursor(0)), 0, False)
+    run = Run.at(schedule, Cursor(0), NEVER_A_PEEK)
     producer = Producer(plan, 0, "raise", Output(column), HEAP.scratch)
     executor = ThreadExecutor(producer, run, CostModel(), available_cpus(), None)
     try:

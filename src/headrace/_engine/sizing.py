@@ -19,6 +19,8 @@ _GROUP_BYTES = 8 * 2**20
 # Batches too large for that can still be cheap, as crops from a cache are. A few of them share a task.
 _FEW_STEPS, _FEW_STEPS_BYTES = 4, 32 * 2**20
 _MAX_GROUP_STEPS = 256
+# The steps of the chain before a filter, a pack or a bucket are single samples.
+_MAX_CHUNK_STEPS = 2048
 # Sending a task to another process costs milliseconds.
 _PATIENCE_WITH_PROCESSES = 12
 _EXACTLY_TIMED_JOBS, _CPU_SECONDS_BETWEEN_TIMINGS, _MOST_UNTIMED_JOBS = 256, 0.004, 31
@@ -72,7 +74,8 @@ class _RowCost(NamedTuple):
 class CostModel:
     """CPU time says how much work a row is. Wall time also sees waits for storage, and for the GIL."""
 
-    def __init__(self, crosses_processes: bool = False) -> None:
+    def __init__(self, crosses_processes: bool = False, in_chunks: bool = False) -> None:
+        self._most_steps = _MAX_CHUNK_STEPS if in_chunks else _MAX_GROUP_STEPS
         self.crosses_processes = crosses_processes
         self.waits_for_turns = WaitsForTurns()
         self._patience = _PATIENCE_WITH_PROCESSES if crosses_processes else 1
@@ -130,7 +133,7 @@ class CostModel:
         by_cpu = max(_GROUP_CPU_SECONDS, self._shortest_task) / batch.cpu
         by_wall = max(_LONGEST_TASK_SECONDS, self._shortest_task) / batch.wall
         by_bytes = max(_GROUP_BYTES / batch.size, min(_FEW_STEPS, _FEW_STEPS_BYTES / batch.size))
-        return min(self._patience * min(by_cpu, by_wall), by_bytes, _MAX_GROUP_STEPS)
+        return min(self._patience * min(by_cpu, by_wall), by_bytes, self._most_steps)
 
     def _parts(self, batch: _RowCost, threads: int) -> int:
         """Each part walks the whole plan in Python, so only work outside the shared loops is worth a split."""

@@ -5,6 +5,7 @@ A stream that takes turns is read by the consumer itself, a fixed number of step
 
 import threading
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import NamedTuple
@@ -24,6 +25,8 @@ from headrace._order.schedule import Rows
 from headrace._plan.nodes import Apply
 from headrace._plan.unindexed import UnindexedStream
 from headrace._plan.users_code import is_read_in_turns
+from headrace._sources.chunks import row_numbers
+from headrace._sources.reading import Bookmark
 from headrace._sources.stream import Stream
 from headrace._sources.tape import Item, Tape
 from headrace._users_code.floor import FLOOR
@@ -31,12 +34,17 @@ from headrace._users_code.floor import FLOOR
 _STEPS_AHEAD = 4
 # However much room they take on a device.
 _FEWEST_AHEAD = 3
-_GROUP = 64
+# The most samples in a job of the chain before a filter, a pack or a bucket. An iterable's come one by one.
+_GROUP_OF_ITEMS, _GROUP_IN_CHUNKS = 64, 1024
+_GROUP_BYTES = 8 * 2**20
 
 
-def request_for_items(producer: Producer, items: list[Item], epoch: int, stopped: threading.Event | None) -> Request:
-    places = np.arange(items[0].first_row, items[-1].first_row + items[-1].rows)
-    return producer.request(Rows(np.array([epoch]), places, None), stopped)._replace(supplied=items)
+def request_for_items(
+    producer: Producer, items: Sequence[Item], epoch: int, stopped: threading.Event | None
+) -> Request:
+    rows = row_numbers(items)
+    positions = np.arange(rows.start, rows.stop)
+    return producer.request(Rows(np.array([epoch]), positions, None), stopped)._replace(supplied=items)
 
 
 def _station_of(stream: Stream | None, has_own_thread: bool) -> TimedStage | None:
@@ -52,7 +60,7 @@ def _station_of(stream: Stream | None, has_own_thread: bool) -> TimedStage | Non
 
 class _Steps(NamedTuple):
     job: Job
-    last_items: list[Item]
+    last_items: Sequence[Item]
 
     def produced(self) -> Produced:
         produced = self.job.wait()
@@ -86,11 +94,13 @@ class StreamExecutor:
         self._allowed = 0
         """The reads that were allowed, and whose batches the consumer does not have yet."""
         self._ready: SimpleQueue[_Steps | Produced] = SimpleQueue()
-        self._delivered = self._read_steps = 0
+        self._delivered = self._reads = self._read_steps = self._first_sample_bytes = 0
         self._station = _station_of(producer.plan.stream, self._reads_ahead)
         # A job for each sample would cost more than most samples do.
         self._groups_samples = run.peek_steps == NEVER_A_PEEK and producer.plan.is_per_sample
-        self._has_reader, self._rows = False, 1
+        self._has_reader = self._has_read_to_end = self._has_ended = False
+        self._rows = 1
+        self._last_read: Sequence[Item] = ()
         self._stall_watch: StallWatch | None = None
 
     def _lead_of_reading(self, prefetch: int | None) -> int:
@@ -107,17 +117,44 @@ class StreamExecutor:
 
     def next(self) -> Produced:
         self.workers.require_running()
-        if self._reads_ahead and not self._has_reader:  # Only now is there a caller who will stop it.
-            self._has_reader = True
-            self.workers.start_thread(self._read_ahead, wake=self._room.release)
+        self._start_reader()  # Only now is there a caller who will stop it.
         produced = self._turns.timed(self._wait) if self._turns else self._wait()
+        if not self._delivered:
+            self._first_sample_bytes = produced.size
         self._allowed -= 1
         self._allow_reads(at_least=0)
-        self._delivered += len(produced.batches)
+        self._delivered += produced.steps
+        self._has_ended = produced.has_ended
         is_over = (produced.has_ended or self._delivered == self._run.steps) and self._run.peek_steps != ONLY_A_PEEK
         if is_over or self._delivered > self._run.peek_steps:  # A peek leaves its items on the tape.
             self._tape.release(self._first + self._delivered * self._run.schedule.global_batch)
         return produced
+
+    def _start_reader(self) -> None:
+        if self._reads_ahead and not self._has_reader:
+            self._has_reader = True
+            self.workers.start_thread(self._read_ahead, wake=self._room.release)
+
+    @property
+    def has_begun_all(self) -> bool:
+        return self._has_read_to_end or self._read_steps == self._run.steps
+
+    @property
+    def has_given_all(self) -> bool:
+        return self._has_ended or self._delivered == self._run.steps
+
+    def room_for_next_run(self, held: int) -> int:
+        return self._most_ahead - held - (self._read_steps - self._delivered)
+
+    def bookmarks_at_end(self) -> list[Bookmark]:
+        if self._run.schedule.steps_per_epoch is None or not self._last_read:
+            return []
+        item = self._last_read[-1]
+        return [Bookmark(0, item.first_row + 1, item.mark)]
+
+    def work_ahead(self, steps: int) -> None:
+        self._start_reader()
+        self._allow(min(steps, _FEWEST_AHEAD))
 
     def _wait(self) -> Produced:
         due = self._turns.jobs_due(self._lead) if self._turns else 1
@@ -158,10 +195,12 @@ class StreamExecutor:
         wanted = self._most_ahead
         if not self._has_set_prefetch and (step_bytes := self._costs.bytes_for(self._rows)):
             wanted = int(min(wanted, max(_FEWEST_AHEAD, self._producer.most_bytes_ahead / step_bytes)))
-        wanted = max(wanted, at_least)
-        if wanted > self._allowed:
-            self._room.release(wanted - self._allowed)
-            self._allowed = wanted
+        self._allow(max(wanted, at_least))
+
+    def _allow(self, reads: int) -> None:
+        if reads > self._allowed:
+            self._room.release(reads - self._allowed)
+            self._allowed = reads
 
     def _read_ahead(self) -> None:
         while self._read_steps != self._run.steps:
@@ -173,22 +212,28 @@ class StreamExecutor:
 
     def _read(self) -> _Steps | Produced:
         schedule = self._run.schedule
-        start, ours = self._first + self._read_steps * schedule.global_batch, schedule.rank * schedule.batch_size
+        start = self._first + self._read_steps * schedule.global_batch
+        ours = schedule.rank * schedule.batch_size
         weight = 1 if self._producer.backend else self._costs.next_weight(self._rows)
         stopwatch = Stopwatch(weight) if weight and self._station else None
         try:
             # To the end of the last rank's share, so that all ranks have the same mark, and fail alike.
             of_all_ranks = self._tape.read(start, schedule.global_batch, self.workers.stopped)
         except BaseException as failure:
+            if self._producer.early:
+                self._producer.early.note_trouble()
             return Produced(failure=failure)
         items, last_items = of_all_ranks[ours : ours + schedule.batch_size], of_all_ranks[-1:]
         if not items or (len(items) < schedule.batch_size and schedule.remainder == "drop"):
+            self._has_read_to_end = True
             return Produced(has_ended=True)
         if self._groups_samples:
             with suppress(Exception, Cancelled):  # The tape raises it again at its own step.
-                items = last_items = self._tape.read(start, min(1 + self._read_steps, _GROUP), self.workers.stopped)
+                items = last_items = self._tape.read(start, self._group_size(), self.workers.stopped)
+        self._last_read = last_items
+        self._reads += 1
         self._read_steps += len(last_items)
-        self._rows = items[-1].first_row + items[-1].rows - items[0].first_row or 1
+        self._rows = len(row_numbers(items)) or 1
         if stopwatch and self._station and self._producer.record:
             stopwatch.lap(self._station, self._rows)
             self._producer.record(stopwatch, 0)
@@ -199,6 +244,15 @@ class StreamExecutor:
         job = Job(self._producer, self._costs, request, None, self._job_size(weight), line)
         self.workers.submit(job)
         return _Steps(job, last_items)
+
+    def _group_size(self) -> int:
+        """It grows from one sample, so that the first comes at once. With turns, no measurement may decide it."""
+        most = _GROUP_OF_ITEMS
+        # Only this far on is the first result sure to be in, however the threads are timed.
+        knows_sample_size = self._reads > max(self._most_ahead, self._lead + 1) and self._first_sample_bytes
+        if knows_sample_size and isinstance(self._producer.plan.stream, UnindexedStream):
+            most = min(max(most, _GROUP_BYTES // self._first_sample_bytes), _GROUP_IN_CHUNKS)
+        return min(1 + self._read_steps, most)
 
     def _job_size(self, weight: int) -> JobSize:
         if not (self.workers.limit and self._producer.plan.is_per_sample):

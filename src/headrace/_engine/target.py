@@ -41,6 +41,11 @@ class Target:
     allocate_columns: Allocate | None = None
     """Memory that batches should be written into, if not the loader's own."""
 
+    @property
+    def placement(self) -> object:
+        """Whatever `open` has found out that decides where batches go, or in what form."""
+        return None
+
     def open(self, plan: Plan, schedule: Schedule) -> None:
         """Called in the consumer's thread, before each iteration."""
 

@@ -12,31 +12,46 @@ from headrace._engine.read_ahead import ReadAhead
 from headrace._engine.sizing import CostModel, JobSize
 from headrace._engine.turns import Turns
 from headrace._engine.workers import Workers
+from headrace._sources.reading import Bookmark
 
 _JOBS_AHEAD = 3
 _TASKS_PER_THREAD = 2
 
 
 class ThreadExecutor:
-    def __init__(self, producer: Producer, run: Run, costs: CostModel, threads: int, prefetch: int | None) -> None:
+    """It may be given the `workers` of the epoch before its own."""
+
+    def __init__(
+        self,
+        producer: Producer,
+        run: Run,
+        costs: CostModel,
+        threads: int,
+        prefetch: int | None,
+        workers: Workers | None = None,
+    ) -> None:
         self._producer, self._run, self._costs = producer, run, costs
         self._prefetch = prefetch if threads else 0
         self._submitted = 0
         costs.take_plan(producer.plan)
         self._jobs: deque[Job] = deque()
-        self.workers = Workers(threads)
+        self.workers = workers or Workers(threads)
         self._turns = Turns.of(producer, costs, threads, prefetch)
         if self._turns:
             self._turns.start(self.workers)
-        downloads = producer.plan.cache_demand.size and (producer.backend is None or producer.backend.shares_downloads)
-        self._read_ahead = (
-            ReadAhead(producer.plan.root, run, producer.seed, self.workers.stopped) if downloads else None
-        )
+        downloads_here = producer.backend is None or producer.backend.shares_downloads
+        self._lacks_read_ahead = bool(producer.plan.cache_demand.size) and downloads_here
+        self._read_ahead: ReadAhead | None = None
 
     def next(self) -> Produced:
+        producer = self._producer
         self.workers.require_running()
-        if self._producer.backend:  # Nodes may have joined.
-            self.workers.limit = self._producer.backend.capacity()
+        # An epoch that may never be asked for downloads only the rows that it computes.
+        if self._lacks_read_ahead and not (producer.early and producer.early.is_early):
+            self._lacks_read_ahead = False
+            self._read_ahead = ReadAhead(producer.plan.root, self._run, producer.seed, self.workers.stopped)
+        if producer.backend:  # Nodes may have joined.
+            self.workers.limit = producer.backend.capacity()
         if not self._jobs:
             self._start(self._job_size())
             if not self._turns:  # With turns, the first job sets the size of the others.
@@ -44,10 +59,30 @@ class ThreadExecutor:
         produced = self._turns.timed(self._wait_for_round) if self._turns else self._jobs.popleft().wait()
         self.workers.require_running()
         if produced.failure is None:
-            self._run_ahead(held=len(produced.batches) - 1)
-        if not self._jobs and self._submitted == self._run.steps:
-            self.stop()  # Trainers often take the last batch and never ask for another.
+            self._run_ahead(held=produced.steps - 1)
         return produced
+
+    @property
+    def has_begun_all(self) -> bool:
+        return self._submitted == self._run.steps
+
+    @property
+    def has_given_all(self) -> bool:
+        return self.has_begun_all and not self._jobs
+
+    def room_for_next_run(self, held: int) -> int:
+        if self._prefetch is not None:
+            return self._prefetch - held - sum(job.steps for job in self._jobs)
+        jobs_at_once = self.workers.limit if self._producer.backend else 0  # A worker process takes a whole job.
+        return max(_JOBS_AHEAD, jobs_at_once) - len(self._jobs)
+
+    def bookmarks_at_end(self) -> list[Bookmark]:
+        return []
+
+    def work_ahead(self, steps: int) -> None:
+        """A job takes one step only, so that little is wasted if the run is never asked for."""
+        while self._submitted < min(steps, _JOBS_AHEAD + self.workers.limit) and not self.has_begun_all:
+            self._start(self._job_size()._replace(steps=1))
 
     def _wait_for_round(self) -> Produced:
         assert self._turns

@@ -24,6 +24,7 @@ from headrace._users_code.line import Line
 
 # A job for each sample would cost more than most samples do.
 _RECORDS_IN_A_JOB = 16
+_RECORDS_IN_A_CHUNK = 2048
 _MOST_BYTES_IN_A_JOB = 8 * 2**20
 _LONGEST_LEAD = 3
 _SECONDS_WORTH_A_MESSAGE = 1.0
@@ -50,6 +51,7 @@ class Turns:
         self._has_work_to_share = has_work_to_share(producer.plan)
         # Rows are fetched again a part at a time.
         self._are_parts_fixed = self.has_line and (producer.replaces or calls_depend_on_parts(producer.plan))
+        self._records_in_a_step = max(producer.batch_size * producer.plan.root.records_per_row, 1)
         self._outer = _outermost.get()
         self._in_turns: defaultdict[str, float] = defaultdict(float)
         self._answers = self._first_bytes = 0
@@ -83,10 +85,18 @@ class Turns:
         producer = self._producer
         if not self._answers or self._has_set_prefetch or (producer.plan.batching and not self._threads):
             return 1
-        records = max(producer.batch_size * producer.plan.root.records_per_row, 1)
-        steps = min(math.ceil(_RECORDS_IN_A_JOB / records), _MOST_BYTES_IN_A_JOB // max(self._first_bytes, 1))
+        records = self._records_in_a_step
+        fitting = _MOST_BYTES_IN_A_JOB // max(self._first_bytes, 1)
+        steps = max(min(math.ceil(_RECORDS_IN_A_JOB / records), fitting), 1)
+        if not self._outer:
+            return steps
         # The jobs ahead of a filter should hold what the next batches need.
-        return max(steps, math.ceil(self._outer._producer.batch_size / records) if self._outer else 1)
+        for_a_batch = math.ceil(self._outer._producer.batch_size / records)
+        steps = max(steps, for_a_batch)
+        if self._outer._has_set_prefetch or not self._threads:
+            return steps
+        # Small samples go in longer chunks. Those grow with each job, so that a peek calls the code little.
+        return max(steps, min(self._answers * steps, fitting, int(_RECORDS_IN_A_CHUNK / records)))
 
     def size_for(self, rows: int) -> JobSize:
         """Of a job of one step. Costs decide the parts only where those leave the order of the calls alone."""

@@ -14,6 +14,7 @@ from typing import Protocol
 from headrace import _native
 from headrace._engine.job import Job
 from headrace._engine.producer import Produced
+from headrace._sources.reading import Bookmark
 
 # A user's function may block for ever. Its thread is then left behind, and ends when the function does.
 _JOIN_SECONDS = 2.0
@@ -28,6 +29,23 @@ class Executor(Protocol):
 
     def next(self) -> Produced:
         """Waits for the next batches. It must not be called past the last step."""
+
+    @property
+    def has_begun_all(self) -> bool:
+        """Whether all steps of its run are under way, or done."""
+
+    @property
+    def has_given_all(self) -> bool:
+        """Whether `next` has nothing more to return."""
+
+    def room_for_next_run(self, held: int) -> int:
+        """How many steps of the next run may be under way now. `held` batches are ready but not yet delivered."""
+
+    def bookmarks_at_end(self) -> list[Bookmark]:
+        """From where its stream can go on, once it `has_begun_all`."""
+
+    def work_ahead(self, steps: int) -> None:
+        """Begins its first steps, before `next` is called."""
 
     def stop(self) -> None: ...
 

@@ -73,7 +73,7 @@ def _lines(node: Node) -> Iterator[str]:
         skips = f"; skips {', '.join(unread)}" if unread else ""
         yield f"{node}: {node.length:,} records; reads {', '.join(node.columns) or 'nothing'}{skips}"
     elif isinstance(node, ReadStream) and isinstance(node.stream, UnindexedStream):
-        yield from _lines(node.stream.iterable._plan.root)
+        yield from _lines(node.stream.upstream_plan.root)
         yield from (f"{name}({'' if amount is None else amount})" for name, amount in node.stream.edits)
     elif isinstance(node, ReadStream):
         yield f"{node}: read ahead, in order, by one thread"

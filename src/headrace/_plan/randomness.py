@@ -25,7 +25,7 @@ def order_follows_seed(plan: Plan) -> bool:
     if any(order.seed is None for order in _random_orders(plan)):
         return True
     if isinstance(plan.stream, UnindexedStream):  # A filter or a pack may go by what a random op gave.
-        upstream = plan.stream.iterable._plan
+        upstream = plan.stream.upstream_plan
         return order_follows_seed(upstream) or any(stage.random_part for stage in _stages(upstream))
     return False
 
@@ -35,7 +35,7 @@ def changes_each_epoch(plan: Plan) -> bool:
         return True
     if any(getattr(order, "reshuffle", True) for order in _random_orders(plan)):
         return True
-    return isinstance(plan.stream, UnindexedStream) and changes_each_epoch(plan.stream.iterable._plan)
+    return isinstance(plan.stream, UnindexedStream) and changes_each_epoch(plan.stream.upstream_plan)
 
 
 def _random_orders(plan: Plan) -> list[Any]:

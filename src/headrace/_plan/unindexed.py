@@ -1,55 +1,74 @@
 """`filter`, `pack` and `bucket` where no scan can settle them: streams that read the chain before them in order.
 
-Each item carries a mark from which the stream can go on. Every layer puts one number before the mark of the layer
-below it. Saved states hold marks, so their meaning must never change.
+Samples pass in chunks. Each sample has a mark from which the stream can go on. Every layer puts one number before the
+mark of the layer below it. Saved states hold marks, so their meaning must never change.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import partial
-from itertools import count, islice
-from typing import Any
+from functools import cached_property, partial
+from itertools import count
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from headrace._core.columns import columns_from, samples_from
+from headrace._core.columns import Columns, samples_from, take
 from headrace._core.errors import Origin, RowError
 from headrace._core.memory import HEAP, Array
 from headrace._core.schema import Schema
 from headrace._order.keys import integers_below
 from headrace._order.request import Request
 from headrace._order.shuffle import Shuffle
+from headrace._plan import reordering
 from headrace._plan.grouping import Grouping, Groups
 from headrace._plan.measuring import MEASURE
 from headrace._plan.nodes import Node, Reorder
-from headrace._plan.streamed import ReadStream, stream_of
+from headrace._plan.streamed import ReadStream, stream_of, with_lists_stacked
+from headrace._plan.windows import Window
+from headrace._sources.chunk_tape import ChunkTape
+from headrace._sources.chunks import Chunk, Stretch, no_origins
 from headrace._sources.reading import Reading, latest_bookmark
 from headrace._sources.stream import Edit, Stream, Tapes, epoch_of_round
 from headrace._sources.tape import Item, Mark, Tape
 
+if TYPE_CHECKING:
+    from headrace._plan.plan import Plan
+
 # An endless dataset computes any position directly, so replacements are drawn from this many.
 _ENDLESS_SPAN = 2**40
 _GROUPS_AT_ONCE = 16
+# A chunk of which a filter keeps less than this share is copied, so that the rest can be freed.
+_SPARSE_SHARE = 0.25
 
 
 @dataclass(frozen=True, eq=False)
 class UnindexedStream(Stream, ABC):
-    """Its `iterable` is a dataset whose samples have the column `MEASURE`."""
+    """Its `iterable` is the chain before it, whose samples have the column `MEASURE`."""
 
     _: KW_ONLY
     reading: Reading = field(default_factory=Reading)
 
     @abstractmethod
-    def _outputs(self, epoch: int, mark: Mark) -> Iterator[Item]: ...
+    def _outputs(self, epoch: int, mark: Mark) -> Iterator[Chunk]: ...
 
     @property
     def upstream(self) -> Node:
-        return self.iterable._node
+        return self.iterable
+
+    @cached_property
+    def upstream_plan(self) -> "Plan":
+        from headrace._plan.plan import Plan  # Its passes import this module.
+
+        return Plan(self.upstream, None)
 
     @property
     def _below(self) -> Stream | None:
-        return self.iterable._plan.stream
+        return stream_of(self.upstream)
+
+    def _inputs(self, epoch: int, mark: Mark) -> Iterator[Chunk]:
+        assert self.reading.upstream, "only the engine reads a stream"
+        return self.reading.upstream.chunks(self.upstream_plan, epoch, mark)
 
     @property
     def depth(self) -> int:
@@ -77,11 +96,11 @@ class UnindexedStream(Stream, ABC):
 
     @property
     def _name(self) -> str:
-        return f"{self.iterable._plan.description}.{self.upstream}"
+        return f"{self.upstream_plan.description}.{self.upstream}"
 
     @property
     def identity(self) -> str:
-        return f"{self.iterable._plan.fingerprint}.{self._operator}{self.edits}"
+        return f"{self.upstream_plan.fingerprint}.{self._operator}{self.edits}"
 
     @property
     def _operator(self) -> str:
@@ -105,8 +124,7 @@ class UnindexedStream(Stream, ABC):
         """The samples are shuffled first, which gives the same ones with no buffer."""
         if self.edits:
             raise ValueError(f"After {self.upstream}, call shuffle() before take, skip and repeat.")
-        shuffled = self.iterable.shuffle(shuffle.window, shuffle.seed, shuffle.reshuffle)
-        return replace(self, iterable=shuffled, _tapes=Tapes())
+        return replace(self, iterable=reordering.shuffled(self.upstream, shuffle), _tapes=Tapes())
 
     def edited(self, name: str, amount: int | None) -> Stream:
         return Stream.edited(self if name == "repeat" else self._pinned(), name, amount)
@@ -121,48 +139,84 @@ class UnindexedStream(Stream, ABC):
                 return Reorder(pinned(node.below), replace(order, seed=order.seed or 0))
             return node.over([pinned(below) for below in node.inputs]) if node.varies or stream_of(node) else node
 
-        return replace(
-            self, iterable=type(self.iterable)(pinned(self.upstream), self.iterable._batching), _tapes=Tapes()
-        )
+        return replace(self, iterable=pinned(self.upstream), _tapes=Tapes())
 
     def for_loader(self, reading: Reading) -> Stream:
         return replace(self, reading=reading, _tapes=Tapes())
 
     def _new_tape(self, epoch: int, position: int, continuous: bool) -> Tape:
         start = latest_bookmark(self.reading.bookmarks, 0 if continuous else epoch, position)
-        items = self._marked([*self.edits, ("repeat", None)] if continuous else self.edits, start.epoch, start.mark)
+        edits = [*self.edits, ("repeat", None)] if continuous else self.edits
+        chunks = self._edited_chunks(edits, start.epoch, start.mark)
         # Starting again from a mark is cheap if there is an index, and leaves no threads behind meanwhile.
-        stop = self.reading.stop if self.rests_on_index else None
-        return Tape(lambda round: None if round else items, epoch, start.position, stop)
+        upstream = self.reading.upstream
+        stop = upstream.stop if upstream and self.rests_on_index else None
+        return ChunkTape(chunks, epoch, start.position, stop)
 
-    def _items(self, epoch: int) -> Iterator[Item]:
-        return self._marked(self.edits, epoch, ())
-
-    def _marked(self, edits: Sequence[Edit], epoch: int, mark: Mark) -> Iterator[Item]:
+    def _edited_chunks(self, edits: Sequence[Edit], epoch: int, mark: Mark) -> Iterator[Chunk]:
+        """The mark of `take` and `skip` counts the samples that they have read. That of `repeat` counts rounds."""
         if not edits:
-            yield from self._outputs(epoch, mark)
-            return
-        (*earlier, (name, amount)), done, mark = edits, mark[0] if mark else 0, mark[1:]
-        if name != "repeat":
-            assert amount is not None
-            wanted = (amount - done,) if name == "take" else (max(0, amount - done), None)
-            for number, item in islice(enumerate(self._marked(earlier, epoch, mark), done + 1), *wanted):
-                yield item._replace(mark=(number, *item.mark))
-            return
-        for round in count(done) if amount is None else range(done, amount):
+            return self._outputs(epoch, mark)
+        *earlier, (name, amount) = edits
+        done = mark[0] if mark else 0
+        inner_mark = mark[1:]
+        if name == "repeat":
+            return self._repeated(earlier, amount, epoch, done, inner_mark)
+        assert amount is not None
+        chunks = _counted(self._edited_chunks(earlier, epoch, inner_mark), done)
+        return _first(chunks, amount - done) if name == "take" else _after(chunks, amount - done)
+
+    def _repeated(
+        self, edits: Sequence[Edit], rounds: int | None, epoch: int, first_round: int, mark: Mark
+    ) -> Iterator[Chunk]:
+        for round in count(first_round) if rounds is None else range(first_round, rounds):
             is_empty = not mark
-            for item in self._marked(earlier, epoch_of_round(epoch, round, amount), mark):
+            for chunk in self._edited_chunks(edits, epoch_of_round(epoch, round, rounds), mark):
                 is_empty = False
-                yield item._replace(mark=(round, *item.mark))
+                yield chunk.with_marks(partial(_mark_in_round, round, chunk.mark_at))
             if is_empty:
                 return
             mark = ()
 
 
+def _mark_in_round(round: int, inner_mark_at: Callable[[int], Mark], index: int) -> Mark:
+    return (round, *inner_mark_at(index))
+
+
+def counting_mark(earlier_samples: int, inner_mark_at: Callable[[int], Mark], index: int) -> Mark:
+    """The number of samples read, followed by the inner stream's mark."""
+    return (earlier_samples + index + 1, *inner_mark_at(index))
+
+
+def _counted(chunks: Iterator[Chunk], earlier_samples: int) -> Iterator[Chunk]:
+    for chunk in chunks:
+        yield chunk.with_marks(partial(counting_mark, earlier_samples, chunk.mark_at))
+        earlier_samples += len(chunk.rows)
+
+
+def _first(chunks: Iterator[Chunk], samples: int) -> Iterator[Chunk]:
+    while samples > 0 and (chunk := next(chunks, None)):
+        yield chunk.between(0, samples)
+        samples -= len(chunk.rows)
+
+
+def _after(chunks: Iterator[Chunk], samples: int) -> Iterator[Chunk]:
+    for chunk in chunks:
+        if samples < len(chunk.rows):
+            yield chunk.between(max(samples, 0))
+        samples -= len(chunk.rows)
+
+
 @dataclass(frozen=True, eq=False)
 class Filtered(UnindexedStream):
-    def _outputs(self, epoch: int, mark: Mark) -> Iterator[Item]:
-        return (item for item in self.reading.items_of(self.iterable, epoch, mark) if item.columns.pop(MEASURE))
+    def _outputs(self, epoch: int, mark: Mark) -> Iterator[Chunk]:
+        for chunk in self._inputs(epoch, mark):
+            verdicts = np.asarray(chunk.columns[MEASURE])[chunk.rows]
+            (passed,) = verdicts.nonzero()
+            if not passed.size:
+                continue
+            kept = chunk.without(MEASURE).chosen(passed)
+            yield kept.copied() if passed.size < _SPARSE_SHARE * verdicts.size else kept
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,62 +238,46 @@ class Regrouped(UnindexedStream):
         return self.grouping.makes_batches or super().holds_objects(name)
 
     def _unedited_length(self) -> int | None:
-        return None if self.iterable._length is None else self.grouping.count(self.iterable._length)
+        samples = self._below.length if self._below else self.upstream.length
+        return None if samples is None else self.grouping.count(samples)
 
-    def _outputs(self, epoch: int, mark: Mark) -> Iterator[Item]:
-        done, start = mark[0] if mark else 0, mark[1:]
-        samples = self.reading.items_of(self.iterable, epoch, start)
-        following = _Window(self.grouping, samples)
-        while items := following.completed():
-            groups, following = self.grouping.groups(np.array(following.lengths)), _Window(self.grouping, samples)
-            for given, (columns, size) in enumerate(self._assembled(items, groups, done), done + 1):
-                yield Item(columns, None, 1, mark=(given, *start) if given < len(groups) else (0, *items[-1].mark))
-                following.read(size)  # Along the way, or training would stall at each new window.
-            done, start = 0, items[-1].mark
+    def _outputs(self, epoch: int, mark: Mark) -> Iterator[Chunk]:
+        given = mark[0] if mark else 0
+        start = mark[1:]
+        groups_at_once = 1 if self.grouping.makes_batches else _GROUPS_AT_ONCE
+        window = Window(self.grouping, self._inputs(epoch, start))
+        while samples := window.completed():
+            groups = self.grouping.groups(window.lengths())
+            columns = samples.columns(HEAP)
+            samples = samples.without_columns()
+            samples.first_row = start[0] if start else 0
+            end = samples.mark_at(len(samples) - 1)
+            window = window.following()
+            for first in range(given, len(groups), groups_at_once):
+                chosen = groups.chosen(np.arange(first, min(first + groups_at_once, len(groups))))
+                mark_at = partial(_mark_of_group, first, len(groups), start, end)
+                yield Chunk(self._assembled(columns, samples, chosen), np.arange(len(chosen)), mark_at, no_origins)
+                # The next window fills along the way, or training would stall at each new one.
+                window.read_until(groups.offsets[first + len(chosen)] - groups.offsets[given])
+            given, start = 0, end
 
-    def _assembled(self, items: list[Item], groups: Groups, first: int) -> Iterator[tuple[dict[str, Any], int]]:
-        """Each group's row, and its number of samples."""
-        known, step = super().features, 1 if self.grouping.makes_batches else _GROUPS_AT_ONCE
-        for start in range(first, len(groups), step):
-            chosen = groups.chosen(np.arange(start, min(start + step, len(groups))))
-            members, sizes = [items[member] for member in chosen.members.tolist()], np.diff(chosen.offsets)
-            try:
-                columns = columns_from([member.columns for member in members], HEAP, known, super().holds_objects)
-                rows = samples_from(self.grouping.assemble(columns, sizes, known, HEAP), len(sizes))
-            except RowError as error:
-                member = members[error.row]
-                origins = member.origins(error.column) if member.origins else [Origin(str(self), member.first_row)]
-                raise error.naming(origins) from None
-            yield from zip(rows, sizes.tolist(), strict=True)
-
-
-class _Window:
-    def __init__(self, grouping: Grouping, samples: Iterator[Item]) -> None:
-        self._grouping, self._samples = grouping, samples
-        self._items: list[Item] = []
-        self.lengths: list[Any] = []
-        self._total_length = 0.0
-        self._failure: Exception | None = None
-
-    def read(self, most: int | None) -> None:
-        """A failure waits until the window before this one has been delivered."""
+    def _assembled(self, columns: Columns, samples: Stretch, groups: Groups) -> Columns:
+        """A row for each group. `columns` are those of the window's samples."""
+        known = super().features
         try:
-            for _ in count() if most is None else range(most):
-                if self._grouping.fills_window(len(self._items), self._total_length):
-                    return
-                if (item := next(self._samples, None)) is None:
-                    return
-                self._items.append(item)
-                self.lengths.append(item.columns.pop(MEASURE))
-                self._total_length += self.lengths[-1]
-        except Exception as failure:
-            self._failure = failure
+            members = {name: take(column, groups.members, HEAP) for name, column in columns.items()}
+            members = with_lists_stacked(members, HEAP, known, super().holds_objects)
+            return self.grouping.assemble(members, np.diff(groups.offsets), known, HEAP)
+        except RowError as error:
+            member = int(groups.members[error.row])
+            find_origins = samples.origins_at(member)
+            origins = find_origins(error.column) if find_origins else [Origin(str(self), samples.first_row + member)]
+            raise error.naming(origins) from None
 
-    def completed(self) -> list[Item]:
-        self.read(None)
-        if self._failure:
-            raise self._failure
-        return self._items
+
+def _mark_of_group(first_group: int, groups_in_window: int, start: Mark, end: Mark, index: int) -> Mark:
+    given = first_group + index + 1
+    return (given, *start) if given < groups_in_window else (0, *end)
 
 
 def on_another_sample(root: Node, row: Request, draw: Array) -> Request | None:
@@ -248,7 +286,7 @@ def on_another_sample(root: Node, row: Request, draw: Array) -> Request | None:
         return row.at(integers_below(draw, root.length or _ENDLESS_SPAN))
     if not isinstance(stream, Filtered) or any(name != "repeat" for name, _ in stream.edits):
         return None
-    below = stream.iterable._plan.root
+    below = stream.upstream_plan.root
     if (other := on_another_sample(below, row._replace(memory=HEAP), draw)) is None:
         return None
     row.raise_if_stopped()

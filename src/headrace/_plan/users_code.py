@@ -37,7 +37,7 @@ def is_read_in_turns(stream: Stream | None, has_processes: bool) -> bool:
     """Whether reading it runs code in this process that takes turns."""
     if not isinstance(stream, UnindexedStream):
         return stream is not None and not stream.concurrent
-    return takes_turns_here(stream.iterable._plan, has_processes)
+    return takes_turns_here(stream.upstream_plan, has_processes)
 
 
 def takes_turns_here(plan: Plan, has_processes: bool) -> bool:
@@ -50,7 +50,7 @@ def names_taking_turns(plan: Plan) -> list[str]:
     """Also of the code before a filter, a pack or a bucket with no index."""
     names = [code.name for code in (*on_samples(plan), *on_batches(plan)) if not code.concurrent]
     if isinstance(plan.stream, UnindexedStream):
-        return names_taking_turns(plan.stream.iterable._plan) + names
+        return names_taking_turns(plan.stream.upstream_plan) + names
     return [str(plan.stream), *names] if plan.stream and not plan.stream.concurrent else names
 
 

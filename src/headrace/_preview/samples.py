@@ -3,30 +3,32 @@
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from itertools import islice
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from headrace._core.columns import as_numpy
 from headrace._core.memory import HEAP
 from headrace._core.ragged import Ragged
+from headrace._engine.one_pass import one_pass
+from headrace._engine.options import Options
 from headrace._engine.producer import Output, Producer
+from headrace._engine.runner import for_a_look
 from headrace._engine.streaming import request_for_items
 from headrace._plan.plan import Plan
 from headrace._plan.unindexed import UnindexedStream
 from headrace._sources.stream import Stream
 
-if TYPE_CHECKING:
-    from headrace._api.dataset import Dataset
-
 Sample: TypeAlias = dict[str, Any]
 
 
-def first_samples(dataset: "Dataset", count: int, seed: int, epoch: int) -> Generator[Sample, None, None]:
+def first_samples(plan: Plan, count: int, seed: int, epoch: int) -> Generator[Sample, None, None]:
     """Each is computed only when it, or its batch, is asked for."""
-    plan = dataset._plan
-    is_iterable = plan.stream and _rests_on_iterable(plan.stream)
-    with closing(_peeked(plan, count, seed, epoch) if is_iterable else _loaded(dataset, seed, epoch)) as delivered:
+    if _rests_on_iterable(plan.stream):
+        delivered = _peeked(plan, count, seed, epoch)
+    else:
+        delivered = one_pass(plan, Options(seed=seed, epoch=epoch, threads=0))
+    with closing(delivered):
         samples = (row for batch in delivered for row in rows_of(batch)) if plan.batching else delivered
         yield from islice(samples, count)
 
@@ -50,26 +52,21 @@ def _has_rows(value: Any) -> bool:
 
 def _rests_on_iterable(stream: Stream | None) -> bool:
     while isinstance(stream, UnindexedStream):
-        stream = stream._below
+        stream = stream.upstream_plan.stream
     return bool(stream and not stream.shards)
-
-
-def _loaded(dataset: "Dataset", seed: int, epoch: int) -> Generator[Sample, None, None]:
-    with dataset.to_numpy(seed=seed, epoch=epoch, rank=0, world_size=1, threads=0) as loader:
-        yield from loader
 
 
 def _peeked(plan: Plan, count: int, seed: int, epoch: int) -> Generator[Sample, None, None]:
     """A loader would use up the items of a generator. These stay on its tape."""
     assert plan.stream
+    stream = for_a_look(plan.stream)
     size = plan.batching.size if plan.batching else 1
     producer = Producer(plan, seed, "raise", Output(), HEAP.scratch)
     for start in range(0, count, size):
-        items = [item._replace(structure=None) for item in plan.stream.first_items(start + size)[start:]]
+        items = [item._replace(structure=None) for item in stream.first_items(start + size)[start:]]
         if not items:
             return
         request = request_for_items(producer, items, epoch, None)
         produced = producer.finish(request, None, [producer.fetch(request)])
-        if produced.failure is not None:
-            raise produced.failure
+        produced.raise_failure()
         yield from produced.batches

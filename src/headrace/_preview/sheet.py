@@ -1,15 +1,15 @@
-"""From a dataset to its contact sheet."""
+"""From a plan to its contact sheet."""
 
 from collections.abc import Sequence
 from contextlib import closing
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from PIL import Image
 
 from headrace._core.errors import require_columns, whole_number
 from headrace._plan.episodes import SIDES, Episodes
+from headrace._plan.plan import Plan
 from headrace._preview.episodes import episode_rows, is_episode
 from headrace._preview.layout import Legend, Row, draw_sheet, in_grid
 from headrace._preview.lineage import lineage
@@ -18,36 +18,36 @@ from headrace._preview.tiles import Tile, Tiler
 from headrace._storage.cache import written_whole
 from headrace._storage.paths import PathLike, absolute
 
-if TYPE_CHECKING:
-    from headrace._api.dataset import Dataset
-
 _MOST_SAMPLES = 256
 _SMALLEST_SIDE, _SMALLEST_EPISODE_SIDE = 128, 64
 
 
 def preview(
-    dataset: "Dataset", path: PathLike | None, count: int, columns: str | Sequence[str] | None, seed: int, epoch: int
+    plan: Plan, path: PathLike | None, count: int, columns: str | Sequence[str] | None, seed: int, epoch: int
 ) -> Image.Image:
     count, seed, epoch = whole_number("count", count, 1), whole_number("seed", seed), whole_number("epoch", epoch)
     names = [columns] if isinstance(columns, str) else None if columns is None else list(columns)
     format = None if path is None else format_for(path)
-    known, batching = lineage(dataset._node, dataset._batching), dataset._batching
+    batching = plan.batching
+    known = lineage(plan.chain, batching)
+    classes = _classes_of(plan)
 
-    with closing(first_samples(dataset, min(count, _MOST_SAMPLES), seed, epoch)) as delivered:
+    with closing(first_samples(plan, min(count, _MOST_SAMPLES), seed, epoch)) as delivered:
         if (first := next(delivered, None)) is None:
             raise ValueError("This dataset is empty, so there is nothing to preview.")
-        if is_episodic := is_episode(first, dataset._node):
+        if is_episodic := is_episode(first, plan.chain):
             plain = {name.removeprefix(side): None for side in SIDES for name in first}
             require_columns(names or (), {**first, **plain})
-            episodes, class_names = chain([first], delivered), _names_of_class_ids(dataset)
-            rows, tilers, amount = episode_rows(episodes, count, known, dataset.classes, class_names, names)
+            episodes, class_names = chain([first], delivered), _names_of_class_ids(plan)
+            rows, tilers, amount = episode_rows(episodes, count, known, classes, class_names, names)
         else:
             samples = [first, *delivered]
             require_columns(names or (), {name: None for sample in samples for name in sample})
-            tilers = [Tiler(samples, known, dataset.classes, names, batching and batching.pad)]
-            rows = in_grid(_with_sizes(_tiles(dataset, samples, tilers[0], seed, epoch)))
-            amount = f"{len(samples)} sample{'s' * (len(samples) > 1)}"
-            amount += " (the most that a sheet takes)" * (count > len(samples) == _MOST_SAMPLES)
+            tilers = [Tiler(samples, known, classes, names, batching and batching.pad)]
+            rows = in_grid(_with_sizes(_tiles(plan, samples, tilers[0], seed, epoch)))
+            amount = "1 sample" if len(samples) == 1 else f"{len(samples)} samples"
+            if count > len(samples) == _MOST_SAMPLES:
+                amount += " (the most that a sheet takes)"
 
     remarks = [f"{amount}{_common_size(rows)}, with seed {seed} in epoch {epoch}."]
     remarks += [remark for tiler in tilers for remark in tiler.remarks]
@@ -69,15 +69,20 @@ def format_for(path: PathLike) -> str:
     return format
 
 
-def _names_of_class_ids(dataset: "Dataset") -> list[str] | None:
-    nodes = [node for node in dataset._node.walk() if isinstance(node, Episodes)]
-    return dataset.classes if all(node.draws.by == "label" for node in nodes) else None
+def _classes_of(plan: Plan) -> list[str] | None:
+    return None if plan.chain.classes is None else list(plan.chain.classes)
 
 
-def _tiles(dataset: "Dataset", samples: list[Sample], tiler: Tiler, seed: int, epoch: int) -> list[Tile]:
+def _names_of_class_ids(plan: Plan) -> list[str] | None:
+    nodes = [node for node in plan.chain.walk() if isinstance(node, Episodes)]
+    return _classes_of(plan) if all(node.draws.by == "label" for node in nodes) else None
+
+
+def _tiles(plan: Plan, samples: list[Sample], tiler: Tiler, seed: int, epoch: int) -> list[Tile]:
     if not tiler.needs_unpadded:
         return [tiler.tile(sample) for sample in samples]
-    unpadded = list(first_samples(dataset._unbatched(), len(samples), seed, epoch))
+    unbatched = plan if plan.batching and plan.batching.is_given else Plan(plan.chain, None)
+    unpadded = list(first_samples(unbatched, len(samples), seed, epoch))
     return [tiler.tile(*pair) for pair in zip(samples, unpadded, strict=False)]
 
 

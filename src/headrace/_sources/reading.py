@@ -1,12 +1,11 @@
 """What a loader tells the stream that it reads."""
 
-import weakref
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
 
-from headrace._order.request import Cancelled
-from headrace._sources.tape import Item, Mark
+from headrace._sources.chunks import Chunk
+from headrace._sources.tape import Mark
 
 
 class Bookmark(NamedTuple):
@@ -23,32 +22,21 @@ def latest_bookmark(bookmarks: Sequence[Bookmark], epoch: int, position: int) ->
     return max(usable, default=Bookmark(epoch, 0, ()))
 
 
-@dataclass
-class Reading:
-    """The defaults are for looking at a dataset."""
+class UpstreamReader(Protocol):
+    """Runs the chain before a filter, a pack or a bucket. The engine provides it."""
 
+    def chunks(self, plan: Any, epoch: int, mark: Mark) -> Iterator[Chunk]:
+        """The samples of one epoch of the plan that follow the mark."""
+
+    def stop(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Reading:
     seed: int = 0
-    options: Mapping[str, Any] = field(default_factory=lambda: {"threads": 0})
-    """Those that the loader passes on."""
-    accounts: Any = None
-    """Where the loader's damage and times are noted. None for a look, which leaves a generator's items unspent."""
     bookmarks: Sequence[Bookmark] = ()
-    _loaders: "weakref.WeakSet[Any]" = field(default_factory=weakref.WeakSet)
-    _is_stopped: bool = False
+    upstream: UpstreamReader | None = None
+    """None in a chain, which only describes its samples."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Reading, ()
-
-    def items_of(self, dataset: Any, epoch: int, mark: Mark) -> Iterator[Item]:
-        """One epoch of the chain before a filter, a pack or a bucket."""
-        loader = dataset.to_numpy(seed=self.seed, rank=0, world_size=1, **self.options)
-        self._loaders.add(loader)
-        for item in loader._items(epoch, mark, self.accounts):
-            if self._is_stopped:
-                raise Cancelled
-            yield item
-
-    def stop(self) -> None:
-        self._is_stopped = True
-        for loader in list(self._loaders):
-            loader.close()

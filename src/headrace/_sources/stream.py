@@ -54,8 +54,10 @@ class Stream:
 
     @property
     def _name(self) -> str:
+        if self.shards:
+            return str(self.shards)
         name = getattr(self.iterable, "__name__", type(self.iterable).__name__)
-        return str(self.shards or f"from_iterable({name}{', batched=True' * self.batched})")
+        return f"from_iterable({name}, batched=True)" if self.batched else f"from_iterable({name})"
 
     @property
     def identity(self) -> str:
@@ -133,8 +135,12 @@ class Stream:
         for name, amount in self.edits:
             if length is None or amount is None:
                 length = amount if name == "take" else None
+            elif name == "take":
+                length = min(length, amount)
+            elif name == "skip":
+                length = max(0, length - amount)
             else:
-                length = {"take": min(length, amount), "skip": max(0, length - amount), "repeat": length * amount}[name]
+                length *= amount
         return length
 
     def _unedited_length(self) -> int | None:
@@ -172,8 +178,8 @@ class Stream:
         """The next to be delivered. They stay on their tape."""
         tape = self._tapes.in_use()
         if tape is None or tape.is_used_up or tape.failure:
-            tape = self._tapes.kept = self._tapes.kept or Tape(self._once, 0)
-        return tape.read(tape.released, count)
+            tape = self._tapes.kept = self._tapes.kept or self._new_tape(0, 0, continuous=False)
+        return list(tape.read(tape.released, count))
 
     def declared_shapes(self) -> dict[str, list[int | None]]:
         """The shapes that a tf.data.Dataset promises for its columns."""
@@ -200,8 +206,10 @@ class Stream:
                 return iterator
             return Pass(iterator, must_have_items=iterator is self.iterable and self._tapes.has_had_items)
         *earlier, (name, amount) = edits
-        if name != "repeat":
-            return islice(self._edited(earlier, epoch), *((amount,) if name == "take" else (amount, None)))
+        if name == "take":
+            return islice(self._edited(earlier, epoch), amount)
+        if name == "skip":
+            return islice(self._edited(earlier, epoch), amount, None)
         return chain.from_iterable(self._rounds(earlier, amount, epoch))
 
     def _rounds(self, edits: Sequence[Edit], amount: int | None, epoch: int) -> Iterator[Any]:

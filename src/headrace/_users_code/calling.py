@@ -1,7 +1,6 @@
 """What every call of users' code goes through."""
 
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 
 from headrace._core.errors import RowError
 from headrace._order.keys import Purpose
-from headrace._order.request import Request
+from headrace._order.request import Cancelled, Request
 from headrace._users_code.floor import FLOOR, Speaker
 from headrace._users_code.lazy_files import noting_first_call
 
@@ -40,11 +39,11 @@ def calling(request: Request, code: UsersCode) -> Iterator[BeforeCall]:
         yield partial(_seed_for_row, request, keys, code.name)
     elif code.concurrent or not request.ticket:  # With no ticket, it runs in the thread that wants its result.
         with noting_first_call(code.owner), _naming_thread_faults(code.name):
-            yield lambda row: request.raise_if_stopped()
+            yield partial(_require_wanted, request.stopped)
     else:
         turn = turn_in_line(request, code.owner, code.name)
         with turn as speaker, noting_first_call(code.owner), _naming_thread_faults(code.name):
-            yield partial(_note_progress, request, speaker)
+            yield partial(_note_progress, speaker)
 
 
 @contextmanager
@@ -95,6 +94,13 @@ def _seed_for_row(request: Request, keys: list[int], name: str, row: int) -> Non
     request.worker_seeds.seed(keys[row], name)
 
 
-def _note_progress(request: Request, speaker: Speaker, row: int) -> None:
-    request.raise_if_stopped()
-    speaker.call_began_at = time.monotonic()
+def _require_wanted(stopped: threading.Event | None, row: int) -> None:
+    if stopped is not None and stopped.is_set():
+        raise Cancelled
+
+
+def _note_progress(speaker: Speaker, row: int) -> None:
+    """It runs for each sample, so it reads no clock and calls no helper."""
+    if speaker.stopped is not None and speaker.stopped.is_set():
+        raise Cancelled
+    speaker.calls += 1

@@ -27,17 +27,21 @@ class Speaker:
     name: str
     stopped: threading.Event | None
     thread: int = field(default_factory=threading.get_ident)
-    call_began_at: float = 0.0
+    calls: int = 0
     was_passed_over: bool = False
+    _seen_calls: int = -1
+    _seen_at: float = 0.0
 
     @property
     def is_stopped(self) -> bool:
         return self.stopped is not None and self.stopped.is_set()
 
-    @property
     def is_stuck(self) -> bool:
+        """Whether it has been in one call for too long. Those who wait for it keep asking, and so time its calls."""
+        if self.calls != self._seen_calls:
+            self._seen_calls, self._seen_at = self.calls, time.monotonic()
         patience = _PATIENCE_AFTER_STOP_SECONDS if self.is_stopped else _PATIENCE_SECONDS
-        return time.monotonic() - self.call_began_at > patience
+        return time.monotonic() - self._seen_at > patience
 
 
 class _Floor:
@@ -55,11 +59,10 @@ class _Floor:
                     return
                 if speaker.is_stopped:
                     raise Cancelled
-                if holder.is_stuck:
+                if holder.is_stuck():
                     _pass_over(holder, speaker)
                     break
                 self._changed.wait(_POLL_SECONDS)
-            speaker.call_began_at = time.monotonic()
             self._holder = speaker
 
     def leave(self, speaker: Speaker) -> None:

@@ -3,17 +3,21 @@
 import os
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from headrace import _native
-from headrace._api.dataset import Dataset
 from headrace._core.progress import Progress
 from headrace._core.ragged import Ragged
+from headrace._engine.inline import batch_at, observed_schema
+from headrace._engine.one_pass import one_pass
+from headrace._engine.options import Options
+from headrace._plan.batching import Batching
 from headrace._plan.nodes import Apply
+from headrace._plan.plan import Plan
 from headrace._sources.sidecar import Listed, Sidecar
 from headrace._sources.tfrecord.index import shard_index
 from headrace._storage.bounded import CacheTooSmall
@@ -26,17 +30,19 @@ from headrace._writing.examples import RECORD, Serialize
 _BATCH, _WRITERS = 64, 4
 
 
-def write_shards(dataset: Dataset, folder: PathLike, shard_bytes: float, overwrite: bool) -> int:
+def write_shards(plan: Plan, folder: PathLike, shard_bytes: float, overwrite: bool) -> int:
     if not shard_bytes > 0:
         raise ValueError(f"shard_bytes must be positive, not {shard_bytes}.")
-    if dataset._node.length is None and not dataset._plan.stream:
+    if plan.chain.length is None and not plan.stream:
         raise ValueError("An endless dataset cannot be written. Use take(n).")
-    stage, place = _serializer(dataset), Path(absolute(folder))
+    stage = _serializer(plan)
+    place = Path(absolute(folder))
     with _naming_a_full_disk(place), _drafts_in(place, overwrite) as drafts:
-        shards = _write(dataset, stage, drafts, shard_bytes)
+        shards = _write(plan, stage, drafts, shard_bytes)
         width = max(5, len(str(len(shards))))
         names = [f"data-{number:0{width}}-of-{len(shards):0{width}}.tfrecord" for number in range(len(shards))]
-        noted = {"columns": stage.described(), "classes": dataset.classes}
+        classes = None if plan.chain.classes is None else list(plan.chain.classes)
+        noted = {"columns": stage.described(), "classes": classes}
         for number, name in enumerate(names):
             (drafts / str(number)).rename(drafts / name)
         publishing.write_sidecar(drafts, Sidecar("tfrecord", dict(zip(names, shards, strict=True)), noted))
@@ -44,13 +50,13 @@ def write_shards(dataset: Dataset, folder: PathLike, shard_bytes: float, overwri
     return sum(len(shard.index.arrays["ends"]) for shard in shards)
 
 
-def _serializer(dataset: Dataset) -> Serialize:
-    if not (schema := dataset.schema):
+def _serializer(plan: Plan) -> Serialize:
+    if not (schema := observed_schema(plan)):
         raise ValueError("This dataset has no columns to write.")
-    has_samples = not dataset._plan.stream and dataset._node.length
+    has_samples = not plan.stream and plan.chain.length
     varying = [name for name, feature in schema.items() if feature.shape and feature.shape[:2] == (None, None)]
-    nested = {name for name in varying if has_samples and isinstance(dataset[0][name], Ragged | list)}
-    return Serialize(schema, dataset._node.features, nested)
+    nested = {name for name in varying if has_samples and isinstance(batch_at(plan, 0)[name], Ragged | list)}
+    return Serialize(schema, plan.chain.features, nested)
 
 
 @contextmanager
@@ -98,11 +104,12 @@ def _holds_finished_data(folder: Path) -> bool:
     return is_finished or (folder / NEW_SHARDS).is_dir()
 
 
-def _write(dataset: Dataset, stage: Serialize, drafts: Path, shard_bytes: float) -> list[Listed]:
-    """The loader's threads encode, and other threads write finished shards out to the disk."""
-    records = Dataset(Apply(dataset._node, stage)).batch(_BATCH).to_numpy(RECORD, rank=0, world_size=1)
+def _write(plan: Plan, stage: Serialize, drafts: Path, shard_bytes: float) -> list[Listed]:
+    """The runner's threads encode, and other threads write finished shards out to the disk."""
+    records = one_pass(Plan(Apply(plan.chain, stage), Batching(_BATCH), [RECORD]), Options(RECORD))
+    samples = plan.stream.length if plan.stream else plan.chain.length
     finishing: list[Future[Listed]] = []
-    with records, ThreadPoolExecutor(_WRITERS) as pool, Progress("Writing", dataset._length) as progress:
+    with closing(records), ThreadPoolExecutor(_WRITERS) as pool, Progress("Writing", samples) as progress:
         file: Any = (drafts / "0").open("wb")
         try:
             for batch in records:

@@ -1,0 +1,68 @@
+"""Keeps work on an epoch that nobody has asked for yet apart, and tells later whether it is still right."""
+
+import threading
+
+import numpy as np
+
+from headrace._core.memory import HEAP, Array
+from headrace._engine.meter import Meter, Stopwatch
+from headrace._order.request import Request
+from headrace._plan.nodes import Node
+
+
+class EarlyWork:
+    """Each job stamps its records before it reads them. If the stamps are the same when the epoch is asked for, then
+    the job has read what it would read now, whether or not it has ended.
+    """
+
+    def __init__(self, meter: Meter) -> None:
+        self.is_early = True
+        self.is_void = False
+        """Whether its batches will never be delivered."""
+        self._meter = meter
+        self._lock = threading.Lock()
+        self._stamped: list[tuple[Node, Request, Array]] = []
+        self._timings: list[tuple[Stopwatch, int]] = []
+
+    def note_inputs(self, root: Node, request: Request) -> None:
+        with self._lock:
+            if not self.is_early or self.is_void:
+                return
+            request = request._replace(memory=HEAP, gpu=None, stopped=None)
+            try:
+                self._stamped.append((root, request, root.stamps(request)))
+            except BaseException:  # The job itself will meet the cause, and the consumer may be waiting for the job.
+                self.is_void = True
+
+    def note_trouble(self) -> None:
+        """A failure or a damaged record is met anew in its own epoch, as the script may mend the cause before then."""
+        with self._lock:
+            if self.is_early:
+                self.is_void = True
+
+    def record(self, stopwatch: Stopwatch, steps: int) -> None:
+        """A report covers only the epochs that have begun."""
+        with self._lock:
+            if self.is_early:
+                self._timings.append((stopwatch, steps))
+                return
+        self._meter.record(stopwatch, steps)
+
+    def accept(self) -> bool:
+        """If the work is still right, it becomes part of the iteration that is beginning."""
+        with self._lock:
+            self.is_void = self.is_void or not all(_is_unchanged(*stamped) for stamped in self._stamped)
+            if self.is_void:
+                return False
+            self.is_early = False
+        for stopwatch, steps in self._timings:
+            self._meter.record(stopwatch, steps)
+        self._stamped, self._timings = [], []
+        return True
+
+
+def _is_unchanged(root: Node, request: Request, earlier: Array) -> bool:
+    try:
+        return np.array_equal(root.stamps(request), earlier)
+    except Exception:  # A new job will meet the cause, and name the record.
+        return False
