@@ -28,6 +28,8 @@ def test_a_headrace_loader_keeps_its_position_and_its_report(chain):
     assert (loader.state_dict(), loader.report().batches, diagnosis.steps_run) == (state, 3, len(steps))
     assert delivered + ids(batches) + ids(loader) == ids(unbroken) + ids(unbroken)
     assert "An epoch has only about 10 batches" in " ".join(str(diagnosis).split())
+    loader.close()
+    unbroken.close()
     assert not worker_threads()
 
 

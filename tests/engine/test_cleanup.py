@@ -9,6 +9,8 @@ from itertools import islice
 import pytest
 from support import ids, numbers, run_python, worker_threads
 
+from headrace._engine.meter import Meter
+
 ENDLESS = numbers(100).shuffle().repeat().batch(4)
 NATIVE_WORK = """
 import numpy as np, headrace as hr, headrace.transforms as T
@@ -40,7 +42,8 @@ def test_break_and_an_exception_stop_the_threads():
     assert not worker_threads()
 
 
-def test_nothing_starts_before_the_first_next_or_runs_after_the_last_batch():
+def test_nothing_starts_before_the_first_next_or_runs_after_the_last_batch_of_a_loop_that_only_waits(monkeypatch):
+    monkeypatch.setattr(Meter, "has_time_to_spare", lambda meter: False)
     batches = iter(numbers(50).batch(5).to_numpy(threads=2))
     assert not worker_threads()
     assert len(list(islice(batches, 10))) == 10

@@ -13,6 +13,7 @@ import headrace as hr
 import headrace.transforms as T
 from headrace import _native
 from headrace._engine.meter import Effort
+from headrace._engine.meter import Meter
 from headrace._engine.pool import BufferPool
 from headrace._engine.sizing import CostModel, JobSize
 
@@ -88,6 +89,7 @@ def test_the_consumer_gets_the_addresses_that_the_kernel_wrote(monkeypatch, job,
 
     monkeypatch.setattr(_native, "render_images", spy)
     monkeypatch.setattr(CostModel, "job_size", lambda *_: job)
+    monkeypatch.setattr(Meter, "has_time_to_spare", lambda meter: False)
     photos = hr.from_arrays({"x": [encoded(picture(50 + n, 60)) for n in range(36)]}).shuffle()
     photos = photos.transform("x", T.DecodeImage(), T.RandomResizedCrop(32), T.Normalize(), T.ChannelsFirst())
     batches = list(getattr(photos.batch(6), deliver)("x", threads=2))

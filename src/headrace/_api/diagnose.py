@@ -43,8 +43,12 @@ def diagnose(
 
     if isinstance(seconds, str | bool) or not 0 < seconds < math.inf:
         raise ValueError(f"seconds must be a positive number, not {seconds!r}.")
-    steps = optional_whole_number("steps", steps, 1) or (_STEPS_ON_SEVERAL_RANKS if detect_rank()[1] > 1 else None)
-    ours, batches, step = _headrace_loader(loader), _as_iterable(loader), _as_function(step)
+    steps = optional_whole_number("steps", steps, 1)
+    if steps is None and detect_rank()[1] > 1:
+        steps = _STEPS_ON_SEVERAL_RANKS
+    ours = _headrace_loader(loader)
+    batches = _as_iterable(loader)
+    step = _as_function(step)
 
     def wait(result: Any) -> None:
         wait_for_devices(result)

@@ -107,7 +107,8 @@ def _on_caches(model: Model) -> Iterator[Advice]:
     gain, point = min(((gain, point) for gain, point in points if gain >= 0.9 * best), key=lambda pair: pair[1].size)
     call, place = ("cache()", "of memory") if points is fitting else ("cache(folder)", "on a fast local disk")
     text = f"Put {call} after {point.after}. It takes {size_text(point.size)} {place}, and helps from the second epoch."
-    text += " Do so only if your code before it draws nothing at random." * point.follows_python
+    if point.follows_python:
+        text += " Do so only if your code before it draws nothing at random."
     yield Advice("cache", text, gain)
 
 

@@ -88,10 +88,12 @@ class Report:
 
     def _summary(self) -> list[str]:
         waited = f"waited {self.waited_seconds:.2f} s for them, {self._waited_share:.0%} of the loop's time"
-        facts = [f"Read {size_text(self.bytes_read)} from files."] * (self.bytes_read > 0)
+        facts = [f"Read {size_text(self.bytes_read)} from files."] if self.bytes_read else []
         if asked := self.cache_hits + self.cache_misses:
             facts.append(f"cache() had {self.cache_hits / asked:.0%} of {asked:,} samples.")
-        lines = [f"{self.batches:,} batches on {self.threads} threads; {waited}.", *[" ".join(facts)] * bool(facts)]
+        lines = [f"{self.batches:,} batches on {self.threads} threads; {waited}."]
+        if facts:
+            lines.append(" ".join(facts))
         return lines + gpu_summary(self._snapshot.total)
 
     def _rows(self) -> list[tuple[str, str, str, str]]:
@@ -114,7 +116,9 @@ class Report:
             first, *others = textwrap.wrap(name, width, subsequent_indent="  ", break_on_hyphens=False)
             table += [f"{first:{width}}{''.join(f'{number:>10}' for number in numbers)}", *others]
         advice = [wrapped(str(advice), "- ") for advice in self.advice]
-        parts = self._summary(), table, advice, ["\n  ".join(self._damage())] * bool(self.errors)
+        parts = [self._summary(), table, advice]
+        if self.errors:
+            parts.append(["\n  ".join(self._damage())])
         return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
     __repr__ = __str__

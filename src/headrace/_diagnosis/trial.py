@@ -140,7 +140,9 @@ class Trial:
             result = step(_shallow_copy(batch)) if step else batch
             steps, moment = steps + 1, now()
         self._wait_for_devices(result)
-        seconds, self.steps_run = now() - start, self.steps_run + steps * bool(step)
+        seconds = now() - start
+        if step:
+            self.steps_run += steps
         spent = (max(0, after - before) for before, after in zip(cpu, self._clock.cpu(), strict=True))
         # A clock that stands still would make the counts double for ever.
         return Window(steps, max(seconds, steps * 1e-7), asking, Cpu(*spent))

@@ -60,9 +60,11 @@ class Diagnosis:
             for name, rate, (low, high) in rows
         ]
         is_close = max(self.loader_spread[0], self.step_spread[0]) <= min(self.loader_spread[1], self.step_spread[1])
-        limit = f"The {self.bottleneck} is the limit{', though the two are within noise of each other' * is_close}."
+        limit = f"The {self.bottleneck} is the limit"
+        if is_close:
+            limit += ", though the two are within noise of each other"
         gain = f"make training at most {self.max_gain:.1f}x as fast" if self.max_gain >= 1.05 else "gain nothing"
-        verdict = f"{limit} A perfect loader would {gain}. {_CAUSES[self.interference].format(cores=self.cores)}"
+        verdict = f"{limit}. A perfect loader would {gain}. {_CAUSES[self.interference].format(cores=self.cores)}"
         ran = f"This ran {self.steps_run:,} real steps. If they update a model, it has trained on them."
         parts = (
             [wrapped(verdict)],

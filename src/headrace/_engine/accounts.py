@@ -22,12 +22,9 @@ class Accounts:
     early: EarlyWork | None = None
     """Set for an iteration that was begun before it was asked for."""
 
-    def record(self, stopwatch: Stopwatch, steps: int) -> None:
-        (self.early or self.meter).record(stopwatch, steps)
-
     def record_upstream(self, stopwatch: Stopwatch, steps: int) -> None:
         """The steps of the chain before a filter are not the loader's."""
-        self.record(stopwatch, 0)
+        self.meter.record(stopwatch, 0)
 
     def count_damage(self, errors: list[RecordError]) -> None:
         if not (self.early and self.early.is_void):

@@ -1,6 +1,8 @@
 """Keeps work on an epoch that nobody has asked for yet apart, and tells later whether it is still right."""
 
 import threading
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -8,6 +10,37 @@ from headrace._core.memory import HEAP, Array
 from headrace._engine.meter import Meter, Stopwatch
 from headrace._order.request import Request
 from headrace._plan.nodes import Node
+
+
+class _HeldMeter(Meter):
+    """Holds the workers' figures back from the loader's meter, as a report covers only the epochs that have begun."""
+
+    def __init__(self, meter: Meter) -> None:
+        super().__init__()
+        self._meter = meter
+        self._held: list[Callable[[], None]] | None = []
+
+    def record(self, stopwatch: Stopwatch, steps: int = 0) -> None:
+        self._pass_on(partial(self._meter.record, stopwatch, steps))
+
+    def record_gpu(self, images: int, rendered: int, seconds: float) -> None:
+        self._pass_on(partial(self._meter.record_gpu, images, rendered, seconds))
+
+    def step_seconds(self) -> float | None:
+        return self._meter.step_seconds()
+
+    def _pass_on(self, record: Callable[[], None]) -> None:
+        with self._lock:
+            if self._held is None:
+                record()
+            else:
+                self._held.append(record)
+
+    def release(self) -> None:
+        with self._lock:
+            for record in self._held or ():
+                record()
+            self._held = None
 
 
 class EarlyWork:
@@ -19,10 +52,9 @@ class EarlyWork:
         self.is_early = True
         self.is_void = False
         """Whether its batches will never be delivered."""
-        self._meter = meter
+        self.meter = _HeldMeter(meter)
         self._lock = threading.Lock()
         self._stamped: list[tuple[Node, Request, Array]] = []
-        self._timings: list[tuple[Stopwatch, int]] = []
 
     def note_inputs(self, root: Node, request: Request) -> None:
         with self._lock:
@@ -40,14 +72,6 @@ class EarlyWork:
             if self.is_early:
                 self.is_void = True
 
-    def record(self, stopwatch: Stopwatch, steps: int) -> None:
-        """A report covers only the epochs that have begun."""
-        with self._lock:
-            if self.is_early:
-                self._timings.append((stopwatch, steps))
-                return
-        self._meter.record(stopwatch, steps)
-
     def accept(self) -> bool:
         """If the work is still right, it becomes part of the iteration that is beginning."""
         with self._lock:
@@ -55,9 +79,8 @@ class EarlyWork:
             if self.is_void:
                 return False
             self.is_early = False
-        for stopwatch, steps in self._timings:
-            self._meter.record(stopwatch, steps)
-        self._stamped, self._timings = [], []
+        self._stamped = []
+        self.meter.release()
         return True
 
 

@@ -96,7 +96,7 @@ class HeadStart:
 
     def accept(self, plan: Plan, terms: Terms) -> bool:
         """Whether its executor gives the batches that a new one would. If not, the executor is stopped."""
-        is_alive = os.getpid() == self._process and not self._is_settled
+        is_alive = os.getpid() == self._process and not self.executor.workers.stopped.is_set()
         is_foreseen = is_alive and plan is self._plan and terms == self._terms
         if is_foreseen and visible_state(self._code) == self._code_state and self._early.accept():
             self._is_settled = True

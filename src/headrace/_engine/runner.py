@@ -84,7 +84,7 @@ class Runner:
         self, run: Run, seed: int, bookmarks: Sequence[Bookmark], accounts: Accounts, workers: Workers | None = None
     ) -> Executor:
         options = self._options
-        record = accounts.record_upstream if self._output.in_chunks else accounts.record
+        record = accounts.record_upstream if self._output.in_chunks else accounts.meter.record
         producer = Producer(self.plan, seed, options.on_error, self._output, self.pool.allocate, record)
         producer.early, producer.stamped_root = accounts.early, self._untimed_root
         producer.backend = self._opened_backend(run.schedule.world_size)
@@ -146,7 +146,7 @@ class Runner:
             return None
         early = EarlyWork(self.accounts.meter)
         workers = None if predecessor.workers.stopped.is_set() else predecessor.workers
-        accounts = replace(self.accounts, early=early)
+        accounts = replace(self.accounts, meter=early.meter, early=early)
         executor = self._new_executor(run, seed, predecessor.bookmarks_at_end(), accounts, workers)
         terms = Terms.of(run, seed, self._output.target.placement)
         return HeadStart(executor, plan, terms, early, code, code_state)

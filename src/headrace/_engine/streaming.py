@@ -48,14 +48,12 @@ def request_for_items(
 
 
 def _station_of(stream: Stream | None, has_own_thread: bool) -> TimedStage | None:
-    """The chain before a derived stream times itself, so waiting for it, or running it, must not count again."""
+    """The chain before an unindexed stream times itself, so waiting for it, or running it, must not count again."""
     if not isinstance(stream, UnindexedStream):
         return TimedStage(str(stream), "iterable", "iterable", takes_turns=bool(stream and not stream.concurrent))
-    return (
-        TimedStage(f"gathering for {stream.upstream}", "gathering", f"gathering {stream.depth}")
-        if has_own_thread
-        else None
-    )
+    if not has_own_thread:
+        return None
+    return TimedStage(f"gathering for {stream.upstream}", "gathering", f"gathering {stream.depth}")
 
 
 class _Steps(NamedTuple):
@@ -125,7 +123,7 @@ class StreamExecutor:
         self._allow_reads(at_least=0)
         self._delivered += produced.steps
         self._has_ended = produced.has_ended
-        is_over = (produced.has_ended or self._delivered == self._run.steps) and self._run.peek_steps != ONLY_A_PEEK
+        is_over = self.has_given_all and self._run.peek_steps != ONLY_A_PEEK
         if is_over or self._delivered > self._run.peek_steps:  # A peek leaves its items on the tape.
             self._tape.release(self._first + self._delivered * self._run.schedule.global_batch)
         return produced
@@ -223,7 +221,8 @@ class StreamExecutor:
             if self._producer.early:
                 self._producer.early.note_trouble()
             return Produced(failure=failure)
-        items, last_items = of_all_ranks[ours : ours + schedule.batch_size], of_all_ranks[-1:]
+        items = of_all_ranks[ours : ours + schedule.batch_size]
+        last_items = of_all_ranks[-1:]
         if not items or (len(items) < schedule.batch_size and schedule.remainder == "drop"):
             self._has_read_to_end = True
             return Produced(has_ended=True)

@@ -103,13 +103,9 @@ def _kind_of_step(step: Step) -> str:
     ops = [step.op]
     for op in ops:
         ops += op_traits.inner_ops(op)
-    return (
-        "python"
-        if any(op_traits.fuses_as(op) == "python" for op in ops)
-        else "read"
-        if isinstance(step.op, ReadFile)
-        else "native"
-    )
+    if any(op_traits.fuses_as(op) == "python" for op in ops):
+        return "python"
+    return "read" if isinstance(step.op, ReadFile) else "native"
 
 
 def _cacheable_ops(transform: Transform) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ from headrace import _native
 from headrace._engine.job import Job
 from headrace._engine.producer import Produced
 from headrace._sources.reading import Bookmark
+from headrace._users_code.stopping import StopSignal
 
 # A user's function may block for ever. Its thread is then left behind, and ends when the function does.
 _JOIN_SECONDS = 2.0
@@ -60,7 +61,7 @@ class Workers:
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self.stopped = threading.Event()
+        self.stopped = StopSignal()
         self.spare = 0
         """Threads beyond the limit, for tasks that wait for their turn."""
         self.started = 0

@@ -80,7 +80,7 @@ def _lines(node: Node) -> Iterator[str]:
     elif isinstance(node, Reorder):
         yield f"{node}: {_describe_order(node)}"
     elif isinstance(node, Cache):
-        lent = f"; a crop reads only its own rows of {', '.join(sorted(node.lent))}" * bool(node.lent)
+        lent = f"; a crop reads only its own rows of {', '.join(sorted(node.lent))}" if node.lent else ""
         yield f"{node}: keeps each record {node.store}, as it is first read{lent}"
     elif isinstance(node, Apply):
         yield from _stage_lines(node)
@@ -101,7 +101,7 @@ def _episode_lines(node: Episodes) -> Iterator[str]:
     support, query = (list(_lines(below)) for below in node.inputs)
     yield from support if support == query else [*_as_item(["support:", *support]), *_as_item(["query:", *query])]
     sampler = node.draws
-    related = f" in {sampler.pools.related:,} related groups" * (sampler.pools.related > 0)
+    related = f" in {sampler.pools.related:,} related groups" if sampler.pools.related else ""
     again = "new" if sampler.reshuffle else "the same"
     yield f"{node}: from {len(sampler.pools.reachable):,} classes{related}, {again} each epoch"
 
@@ -148,10 +148,9 @@ def _describe_pass(parts: list[str]) -> str:
     if len(parts) == 1:
         return "a chunk at a time"
     crops_in_decoder = parts[0] == "decode" and any(role.startswith("crop") for role in parts)
-    return (
-        "fused into one native pass"
-        + "; only the crop of a JPEG is decoded, and a PNG down to its last row" * crops_in_decoder
-    )
+    if crops_in_decoder:
+        return "fused into one native pass; only the crop of a JPEG is decoded, and a PNG down to its last row"
+    return "fused into one native pass"
 
 
 def _guarantees(plan: Plan) -> Iterator[str]:

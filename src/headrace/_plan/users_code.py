@@ -57,12 +57,15 @@ def names_taking_turns(plan: Plan) -> list[str]:
 def stops_of(plan: Plan, longest_lead: int) -> tuple[list[object], list[int]]:
     """The code on samples and the leads of a `Line`. Each stretch of other work adds one to the leads before it."""
     lead = 0 if all(code.concurrent for code in on_batches(plan)) else 1
-    owners, leads, is_work_next = [], [lead], True  # Making the batch is work too.
+    owners, leads = [], [lead]
+    is_work_next = True  # Making the batch is work too.
     for code in reversed([*_code_and_work(plan)]):
         if code is None or code.concurrent:
             is_work_next = True
             continue
-        lead, is_work_next = lead + is_work_next, False
+        if is_work_next:
+            lead += 1
+        is_work_next = False
         owners.append(code.owner)
         leads.append(lead)
     return owners[::-1], [min(lead, longest_lead) for lead in reversed(leads)]

@@ -4,18 +4,20 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from headrace._core.errors import RowError
 from headrace._order.keys import Purpose
 from headrace._order.request import Cancelled, Request
 from headrace._users_code.floor import FLOOR, Speaker
 from headrace._users_code.lazy_files import noting_first_call
+from headrace._users_code.stopping import StopSignal
 
 # Apart from the ordinals of all ops.
 _ORDINAL_OF_WORKER_SEEDS = 1 << 60
 # What sqlite3 and signal say.
 _THREAD_FAULTS = ("can only be used in that same thread", "only works in main thread")
+_NEVER_GIVEN = StopSignal()
 
 BeforeCall = Callable[[int], None]
 """Takes the row that the next call is for. It raises `Cancelled` if nobody waits for that row any more."""
@@ -39,11 +41,11 @@ def calling(request: Request, code: UsersCode) -> Iterator[BeforeCall]:
         yield partial(_seed_for_row, request, keys, code.name)
     elif code.concurrent or not request.ticket:  # With no ticket, it runs in the thread that wants its result.
         with noting_first_call(code.owner), _naming_thread_faults(code.name):
-            yield partial(_require_wanted, request.stopped)
+            yield partial(_require_wanted, _signal_of(request))
     else:
         turn = turn_in_line(request, code.owner, code.name)
         with turn as speaker, noting_first_call(code.owner), _naming_thread_faults(code.name):
-            yield partial(_note_progress, speaker)
+            yield partial(_note_progress, _signal_of(request), speaker)
 
 
 @contextmanager
@@ -94,13 +96,18 @@ def _seed_for_row(request: Request, keys: list[int], name: str, row: int) -> Non
     request.worker_seeds.seed(keys[row], name)
 
 
-def _require_wanted(stopped: threading.Event | None, row: int) -> None:
-    if stopped is not None and stopped.is_set():
+def _signal_of(request: Request) -> StopSignal:
+    """Outside worker processes, only the engine's threads can be stopped."""
+    return cast(StopSignal, request.stopped or _NEVER_GIVEN)
+
+
+def _require_wanted(signal: StopSignal, row: int) -> None:
+    if signal.was_given:
         raise Cancelled
 
 
-def _note_progress(speaker: Speaker, row: int) -> None:
+def _note_progress(signal: StopSignal, speaker: Speaker, row: int) -> None:
     """It runs for each sample, so it reads no clock and calls no helper."""
-    if speaker.stopped is not None and speaker.stopped.is_set():
+    if signal.was_given:
         raise Cancelled
     speaker.calls += 1
