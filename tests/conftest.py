@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import sys
 from collections import Counter
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -35,6 +36,14 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True, scope="session")
 def _private_cache(tmp_path_factory):
     os.environ["HEADRACE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def _no_threads_for_later_tests():
+    """A loader that awaits the garbage collector may have begun its next epoch."""
+    yield
+    if workers := sys.modules.get("headrace._engine.workers"):
+        workers._stop_all()
 
 
 @pytest.fixture

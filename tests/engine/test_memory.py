@@ -12,8 +12,7 @@ from support import encoded, picture, plain, worker_threads
 import headrace as hr
 import headrace.transforms as T
 from headrace import _native
-from headrace._engine.meter import Effort
-from headrace._engine.meter import Meter
+from headrace._engine.meter import Effort, Meter
 from headrace._engine.pool import BufferPool
 from headrace._engine.sizing import CostModel, JobSize
 

@@ -42,9 +42,9 @@ def test_workers_last_through_epochs_peeks_and_breaks_and_go_with_their_loader()
         loader = chain.to_numpy(executor="processes", threads=1)
         (pid,) = pids_in([next(iter(loader)), *islice(loader, 3), *loader, *loader])
         worker = psutil.Process(pid)
-        assert not worker_threads()
         del loader
         gc.collect()
+        assert not worker_threads()
         worker.wait(60)
 
 

@@ -69,8 +69,9 @@ def test_a_filter_gives_columns_the_form_that_they_have_with_an_index():
     assert type(next(iter(without))["id"]) is type(with_index[0]["id"])
 
 
-def test_a_filter_that_keeps_little_does_not_keep_the_rest_alive():
-    dataset = numbers(5000).filter(lambda sample: sample["id"] % 100 == 0, concurrent=True)
-    stream = for_a_look(dataset._plan.stream)
-    chunks = list(stream._outputs(0, ()))
-    assert ids(chunk.columns for chunk in chunks) == list(np.arange(0, 5000, 100))
+def test_a_filter_that_keeps_little_does_not_keep_the_rest_alive(tmp_path):
+    hr.from_arrays({"id": np.arange(500), "data": [b"%d" % n for n in range(500)]}).write_tfrecord(tmp_path)
+    dataset = hr.read_tfrecord(tmp_path).filter(lambda sample: sample["id"] % 100 == 99, concurrent=True)
+    chunks = list(for_a_look(dataset._plan.stream)._outputs(0, ()))
+    assert ids(chunk.columns for chunk in chunks) == [99, 199, 299, 399, 499]
+    assert all(type(chunk.columns["data"]) is list for chunk in chunks)

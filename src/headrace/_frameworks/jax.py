@@ -38,6 +38,10 @@ class JaxTarget(Target):
             for sharding in shardings:
                 _require_even_pieces(sharding, schedule)
 
+    @property
+    def placement(self) -> object:
+        return self._has_64_bits, self._default_device
+
     def send(self, batch: dict[str, Any]) -> Any:
         # Both settings belong to a thread, so the consumer's are repeated here.
         with jax.enable_x64(self._has_64_bits), jax.default_device(self._default_device):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from headrace._core.columns import Columns
+from headrace._core.memory import Array
 from headrace._core.schema import Feature, Schema, feature_of
 from headrace._ops.roles import Roles
 from headrace._order.episodes import Drawn, Sampler
@@ -54,6 +55,10 @@ class Episodes(MadeOfMembers):
             Members(self.inputs[0], request, support.positions, support.sizes),
             Members(self.inputs[1], request, query.positions, query.sizes, support.sizes.repeat(query.sizes)),
         ]
+
+    def stamps(self, request: Request) -> Array:
+        support, query = self._members(request, self.draws.draw(request))
+        return support.stamps(len(request.positions)) + query.stamps(len(request.positions))
 
     def start_downloads(self, request: Request, fits: bool) -> None:
         for below, members in zip(self.inputs, self._members(request, self.draws.draw(request)), strict=True):

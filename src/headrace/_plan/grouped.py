@@ -57,6 +57,9 @@ class Grouped(MadeOfMembers):
             error.member_is_left_out = True  # A stand-in might not fit.
             raise
 
+    def stamps(self, request: Request) -> Array:
+        return self._members(request)[0].stamps(len(request.positions))
+
     def start_downloads(self, request: Request, fits: bool) -> None:
         self.below.start_downloads(self._members(request)[0].request, fits)
 

@@ -75,7 +75,7 @@ def _follows_loaders_seed(chain: Node) -> bool:
 def keyed_from(chain: Node, epoch: int) -> Node:
     """The same chain, with the first version of the order before this epoch."""
     if isinstance(stream := stream_of(chain), UnindexedStream):
-        upstream = stream.iterable._with_chain(keyed_from(stream.upstream, epoch))
+        upstream = keyed_from(stream.upstream, epoch)
         return over_stream(chain, replace(stream, iterable=upstream, _tapes=Tapes()))
     inputs = [keyed_from(below, epoch) for below in chain.inputs]
     if isinstance(chain, Mix):

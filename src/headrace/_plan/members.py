@@ -52,6 +52,12 @@ class Members:
             cause = failure.__cause__ or failure
         raise RowError(0, cause) if isinstance(cause, OSError) else cause
 
+    def stamps(self, rows: int) -> Array:
+        """One for each of the request's rows, from those of its members."""
+        stamps = np.zeros(rows, np.int64)
+        np.add.at(stamps, self._owners, fold(self._below.stamps(self.request), self.request.positions))
+        return stamps
+
     @contextmanager
     def blamed(self, may_be_mended: bool = False) -> Iterator[None]:
         """Turns the failure of a member into that of its row, which still names the member's record."""

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, TypeVar, overload
 
 import numpy as np
 
+from headrace._core.blobs import Blobs
 from headrace._core.columns import Columns, join, samples_from, take
 from headrace._core.errors import Origin
 from headrace._core.memory import HEAP, Array, Memory
@@ -49,6 +50,9 @@ class Chunk:
     def copied(self) -> "Chunk":
         """With columns of its own, which keep no other samples alive."""
         columns = {name: take(column, self.rows, HEAP) for name, column in self.columns.items()}
+        for name, column in columns.items():
+            if isinstance(column, Blobs):  # Those that are taken still lie in the buffer of all.
+                columns[name] = list(column)
         return Chunk(columns, np.arange(len(self.rows)), self.mark_at, self.origins_at)
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import headrace as hr
+from headrace._api.dataset import plan_of
 from headrace._cli.commands.detection import Found, token_dtype
 from headrace._cli.commands.index import INDEXERS
 from headrace._preview.samples import first_samples
@@ -104,7 +105,7 @@ def _shards(found: Found) -> Opened:
 
 
 def _start_of(stream: hr.Dataset, most_bytes: int) -> Iterator[dict[str, Any]]:
-    with closing(first_samples(stream, _STREAMED_RECORDS, 0, 0)) as samples, suppress(hr.RecordError):
+    with closing(first_samples(plan_of(stream), _STREAMED_RECORDS, 0, 0)) as samples, suppress(hr.RecordError):
         for sample in samples:
             yield sample
             most_bytes -= sum(
