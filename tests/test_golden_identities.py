@@ -9,6 +9,7 @@ from support import ROOT, run_python
 
 import headrace as hr
 import headrace.transforms as T
+from headrace._ops.naming_axes import NameAxes
 from headrace._ops.renumbering import Renumber
 from headrace._sample_cache.stored_names import BUILT_IN_OPS
 
@@ -140,6 +141,6 @@ def test_an_op_without_a_pinned_key_is_refused(name, tmp_path):
 
 
 def test_every_built_in_op_has_a_stored_name_of_its_own():
-    built_in = {getattr(T, name) for name in T.__all__} - {T.Op, T.Torchvision} | {Renumber}
+    built_in = {getattr(T, name) for name in T.__all__} - {T.Op, T.Torchvision} | {NameAxes, Renumber}
     assert built_in == BUILT_IN_OPS.keys()
     assert len({stored.name for stored in BUILT_IN_OPS.values()}) == len(built_in)

@@ -9,8 +9,9 @@ from headrace._api import function_checks as function_checks
 from headrace._core.schema import UNKNOWN, Feature
 from headrace._ops import op_traits
 from headrace._ops.boxes import NOT_AN_IMAGE
-from headrace._ops.inputs import MOST_USUAL_CHANNELS, doubt_about_axes
+from headrace._ops.layouts import doubt_about_axes, may_be_a_grey_clip
 from headrace._ops.motion import may_drop_boxes, moves_pixels, only_stretches
+from headrace._ops.naming_axes import NameAxes
 from headrace._ops.op import Function, Op
 from headrace._ops.roles import Boxes, Image, Mask, checks_units, declared_roles, with_columns, with_trusted_units
 from headrace._ops.values import Normalize
@@ -53,13 +54,23 @@ def transformed(
     return dataset._node
 
 
+def with_named_axes(chain: Node, axes_by_column: Mapping[str, str | Sequence[str]]) -> Node:
+    if not axes_by_column:
+        raise TypeError("with_axes takes columns with their axes, as in with_axes(video='time height width channel').")
+    for name, axes in axes_by_column.items():
+        chain = _applied(chain, (name,), None, [NameAxes(axes)])
+    return chain
+
+
 def _require_images(names: tuple[str, ...], features: Mapping[str, Feature]) -> None:
     """For columns without roles, which an op is to move."""
     for name in names:
         feature = features.get(name, UNKNOWN)
+        if feature.axes is not None:
+            continue
         if box_checks.looks_like_boxes(name, feature):
             raise TypeError(f"Column {name!r}: {NOT_AN_IMAGE}.")
-        if not feature.channels_first and (doubt := doubt_about_axes(feature.shape or ())):
+        if doubt := doubt_about_axes(feature.shape or ()):
             raise TypeError(f"Column {name!r}: {doubt}.")
 
 
@@ -148,16 +159,9 @@ def _roles_for_values(names: tuple[str, ...], known: Scene, op: Op, features: Ma
     if images and len(images) < len(names):
         return {name: known[name] for name in names} if changes_colours else None
     needs_axes = op_traits.fuses_as(op) in ("change", "erase", "layout")
-    if images and needs_axes and any(_may_have_many_channels(features.get(name, UNKNOWN)) for name in images):
+    if images and needs_axes and any(may_be_a_grey_clip(features.get(name, UNKNOWN)) for name in images):
         return {name: known[name] for name in names}
     return None
-
-
-def _may_have_many_channels(feature: Feature) -> bool:
-    if feature.shape is None:
-        return True
-    channels = feature.shape[-1] if len(feature.shape) == 3 and not feature.channels_first else 1
-    return channels is None or channels > MOST_USUAL_CHANNELS
 
 
 def _require_a_leading_image(names: tuple[str, ...], known: Scene, op: Op) -> None:

@@ -1,11 +1,13 @@
 """What a column holds."""
 
-from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from headrace._core.axes import PLANES, Axes, as_axes, axes_text, misfit_of
 from headrace._core.errors import whole_number
 from headrace._core.ragged import Ragged
 
@@ -14,7 +16,7 @@ _LISTED_DTYPES = {bytes: "bytes", np.bytes_: "bytes", str: "str", np.str_: "str"
 Shape: TypeAlias = tuple[int | None, ...]
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, init=False, repr=False)
 class Feature:
     """One sample's value in a column.
 
@@ -22,27 +24,59 @@ class Feature:
         dtype: A NumPy dtype or its name, `"bytes"`, `"str"` or `"object"`. None if unknown.
         shape: `()` for a scalar, with None for each size that varies. None if unknown.
         default: What `read_tfrecord` gives for a record that lacks the feature.
-        channels_first: Whether an image is channel x height x width.
+        channels_first: Whether an image is channel x height x width. It is short for those `axes`.
+        axes: A name for each axis, as in `"time height width channel"`. None if they have no names.
     """
 
     dtype: Any
-    shape: Shape | None = ()
-    default: Any = None
-    _: KW_ONLY
-    channels_first: bool = False
+    shape: Shape | None
+    default: Any
+    axes: Axes | None
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "dtype", None if self.dtype is None else as_dtype(self.dtype))
-        object.__setattr__(self, "shape", None if self.shape is None else as_shape(self.shape))
-        if isinstance(self.default, np.ndarray | np.generic):
-            object.__setattr__(self, "default", self.default.tolist())
+    def __init__(
+        self,
+        dtype: Any,
+        shape: Shape | None = (),
+        default: Any = None,
+        *,
+        channels_first: bool = False,
+        axes: str | Sequence[str] | None = None,
+    ) -> None:
+        dtype = None if dtype is None else as_dtype(dtype)
+        shape = None if shape is None else as_shape(shape)
+        if isinstance(default, np.ndarray | np.generic):
+            default = default.tolist()
+        if axes is not None:
+            axes = _checked_axes(as_axes(axes), shape, channels_first)
+        elif channels_first:
+            axes = PLANES
+        vars(self).update(dtype=dtype, shape=shape, default=default, axes=axes)
+
+    @cached_property
+    def channels_first(self) -> bool:
+        """Whether an image, or each frame of a clip, is channel x height x width."""
+        return self.axes is not None and self.axes[-3:] == PLANES
 
     def __repr__(self) -> str:
         arguments = [repr(None if self.dtype is None else str(self.dtype))]
-        arguments += [repr(self.shape)] if self.shape != () else []
-        arguments += [f"default={self.default!r}"] if self.default is not None else []
-        arguments += ["channels_first=True"] if self.channels_first else []
+        if self.shape != ():
+            arguments.append(repr(self.shape))
+        if self.default is not None:
+            arguments.append(f"default={self.default!r}")
+        if self.axes == PLANES:
+            arguments.append("channels_first=True")
+        elif self.axes is not None:
+            arguments.append(f"axes={' '.join(self.axes)!r}")
         return f"hr.Feature({', '.join(arguments)})"
+
+
+def _checked_axes(axes: Axes, shape: Shape | None, channels_first: bool) -> Axes:
+    if channels_first and axes[-3:] != PLANES:
+        raise ValueError(f"channels_first=True contradicts the axes {axes_text(axes)}. Pass only axes.")
+    # A group of channels-first images, such as an episode's, has more axes than these three.
+    if axes != PLANES and shape is not None and (misfit := misfit_of(axes, shape)):
+        raise ValueError(f"In hr.Feature, {misfit}. Give each axis a size or None, or pass shape=None.")
+    return axes
 
 
 Schema: TypeAlias = Mapping[str, Feature]
@@ -94,14 +128,19 @@ def is_ragged(feature: Feature) -> bool:
 def common_feature(first: Feature, second: Feature) -> Feature | None:
     """A feature that describes both, or None if they cannot share a column."""
     dtype = None if first.dtype is None or second.dtype is None else first.dtype
-    if (dtype is not None and str(dtype) != str(second.dtype)) or first.channels_first != second.channels_first:
+    if dtype is not None and str(dtype) != str(second.dtype):
         return None
+    if first.axes != second.axes:
+        # Nothing is known of a function's result, so it contradicts no names.
+        one_is_unknown = any(feature.shape is None and feature.axes is None for feature in (first, second))
+        is_same_layout = first.channels_first == second.channels_first
+        return Feature(dtype, None) if one_is_unknown and is_same_layout else None
     if first.shape is None or second.shape is None:
-        return Feature(dtype, None, channels_first=first.channels_first)
+        return Feature(dtype, None, axes=first.axes)
     if len(first.shape) != len(second.shape):
         return None
     shape = tuple(a if a == b else None for a, b in zip(first.shape, second.shape, strict=True))
-    return Feature(dtype, shape, channels_first=first.channels_first)
+    return Feature(dtype, shape, axes=first.axes)
 
 
 def fits(shape: tuple[int, ...], pattern: Shape | None) -> bool:

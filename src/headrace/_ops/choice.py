@@ -9,6 +9,7 @@ from headrace._core.columns import Columns, in_groups, take
 from headrace._core.memory import Array
 from headrace._core.schema import Feature, common_feature
 from headrace._ops.arguments import probability
+from headrace._ops.layouts import parts_of
 from headrace._ops.op import BuiltInOp, Chunk, Op, Pending, all_rendered
 from headrace._ops.roles import Boxes, Image, Roles
 from headrace._ops.scene import GeometricOp, Scene
@@ -29,7 +30,9 @@ class _Branching(BuiltInOp):
     _is_random = True
 
     def __init__(self, branches: list[list[Op]], weights: Sequence[float]) -> None:
-        self._branches, self._thresholds = branches, np.cumsum(weights)[:-1] / np.sum(weights)
+        self._branches = branches
+        self._thresholds = np.cumsum(weights)[:-1] / np.sum(weights)
+        self._minds_axes = any(op._minds_axes for branch in branches for op in branch)
         kinds = {op._works_on_batches for branch in branches for op in branch}
         if len(kinds) > 1:
             raise TypeError(f"{type(self).__name__} cannot hold both ops on samples and ops on batches.")
@@ -53,16 +56,16 @@ class _Branching(BuiltInOp):
             feature = _IN_PLACE._output_as(feature, roles, index)
         results = []
         for branch in self._branches:
-            results.append(feature)
+            result = feature
             for op in branch:
-                results[-1] = op._output_as(results[-1], roles, index)
+                result = op._output_as(result, roles, index)
+            results.append(result)
         if index not in roles.zooms:
             return results[0]
         common = results[0]
         for result in results[1:]:
             merged = common_feature(common, result)
-            channels = {(f.shape or ())[2:] for f in (common, result) if f.shape and not f.channels_first} - {(None,)}
-            if merged is None or len(channels) > 1:
+            if merged is None or _differ_in_channels(common, result):
                 raise TypeError(f"{self} would make some samples {common} and others {result}.")
             common = merged
         return common
@@ -117,6 +120,13 @@ class RandomChoice(_Branching):
         if weights.shape != (len(ops),) or not (weights.min() >= 0 and 0 < weights.sum() < np.inf):
             raise ValueError(f"p must have a weight of 0 or more for each of the {len(ops)} transforms; got {p!r}.")
         super().__init__([[op] for op in ops], weights.tolist())
+
+
+def _differ_in_channels(first: Feature, second: Feature) -> bool:
+    if not (first.shape and second.shape) or first.channels_first:
+        return False
+    pixels = (parts_of(first).pixel, parts_of(second).pixel)
+    return pixels[0] != pixels[1] and (None,) not in pixels
 
 
 def _ops(transforms: Sequence[Any]) -> list[Op]:

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from headrace._core.axes import CHANNEL
 from headrace._core.errors import require_choice
 from headrace._core.schema import Feature
 from headrace._ops.arguments import positive_range, range_around, size_pair, within
 from headrace._ops.changes import Kind, changes_of, filtered, recoloured
 from headrace._ops.inputs import as_pixels, require_clear_axes_in, require_image
+from headrace._ops.layouts import parts_of
 from headrace._ops.op import BuiltInOp, Chunk, Pending
 from headrace._order.keys import uniform
 
@@ -19,10 +21,11 @@ _LARGEST_KERNEL = 2**16 - 1
 class _Retouch(BuiltInOp):
     _fuses_as = "change"
     _is_random = True
+    _minds_axes = True
 
     def output(self, feature: Feature) -> Feature:
         require_image(self, feature)
-        return Feature(feature.dtype, feature.shape)
+        return Feature(feature.dtype, feature.shape, axes=feature.axes)
 
     def _can_skip_rows(self, features: Sequence[Feature]) -> bool:
         return True
@@ -51,7 +54,7 @@ class ColorJitter(_Retouch):
         self._ranges = {kind: ends for kind, ends in ranges.items() if ends != unchanged[kind]}
 
     def _run_column(self, column: Pending, feature: Feature, chunk: Chunk) -> Pending:
-        pixels = as_pixels(column, chunk.request.memory)
+        pixels = as_pixels(column, feature, chunk.request.memory)
         if pixels.dtype == np.float32:
             # Floats are clipped to [0, 1], which would silently ruin an image that is normalized or in [0, 255].
             pixels = pixels.changed(changes_of(Kind.REQUIRE_UNIT_RANGE, chosen=chunk.chosen))
@@ -80,8 +83,8 @@ class GaussianBlur(_Retouch):
     def _run_column(self, column: Pending, feature: Feature, chunk: Chunk) -> Pending:
         sigmas = within(self._sigma, uniform(chunk.keys, 1)[:, 0]) if self._is_random else self._sigma[0]
         changes = changes_of(Kind.BLUR, sigmas, *self._kernel_size, chosen=chunk.chosen)
-        pixels = as_pixels(column, chunk.request.memory)
-        require_clear_axes_in(pixels, chunk.roles)
+        pixels = as_pixels(column, feature, chunk.request.memory)
+        require_clear_axes_in(pixels, feature, chunk.roles)
         return filtered(pixels, changes)
 
 
@@ -96,12 +99,16 @@ class Grayscale(_Retouch):
 
     def output(self, feature: Feature) -> Feature:
         require_image(self, feature)
-        return Feature(feature.dtype, (*(feature.shape or (None, None))[:2], self._channels))
+        frames, size, _ = parts_of(feature)
+        axes = feature.axes
+        if axes is not None and CHANNEL not in axes:
+            axes = (*axes, CHANNEL)
+        return Feature(feature.dtype, (*frames, *size, self._channels), axes=axes)
 
     def _can_skip_rows(self, features: Sequence[Feature]) -> bool:
         """The images of one recipe all have the same channels."""
-        return all((feature.shape or ())[2:] == (self._channels,) for feature in features)
+        return all(parts_of(feature).pixel == (self._channels,) for feature in features)
 
     def _run_column(self, column: Pending, feature: Feature, chunk: Chunk) -> Pending:
         changes = changes_of(Kind.GREY, self._channels, chosen=chunk.chosen)
-        return recoloured(as_pixels(column, chunk.request.memory), changes, (self._channels,))
+        return recoloured(as_pixels(column, feature, chunk.request.memory), changes, (self._channels,))

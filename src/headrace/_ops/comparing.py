@@ -7,7 +7,7 @@ import numpy as np
 
 from headrace._core.columns import is_numbers
 from headrace._core.memory import Array
-from headrace._ops.inputs import looks_channels_first
+from headrace._ops.layouts import looks_channels_first
 from headrace._ops.matching import LEAST_SIDE, best_correlations
 
 # Among fewer pixels, a function on values may give a mirror image by chance.

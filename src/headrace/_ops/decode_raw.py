@@ -10,7 +10,8 @@ from headrace._core.errors import RowError
 from headrace._core.memory import Array
 from headrace._core.ragged import Ragged, offsets_from
 from headrace._core.schema import Feature, as_dtype, as_shape
-from headrace._ops.inputs import as_blobs, is_image_shape, require_bytes
+from headrace._ops.inputs import as_blobs, require_bytes
+from headrace._ops.layouts import is_image_shape
 from headrace._ops.op import BuiltInOp, Chunk, Pending
 from headrace._ops.pixels import Pixels
 from headrace._ops.roles import Image, Mask

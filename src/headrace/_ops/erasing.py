@@ -5,13 +5,15 @@ from typing import Any, Literal
 
 import numpy as np
 
+from headrace._core.axes import CHANNEL
 from headrace._core.errors import blaming_column, blaming_rows
 from headrace._core.memory import Array
 from headrace._core.ragged import offsets_from
 from headrace._core.schema import Feature, kind_of
 from headrace._ops.arguments import number_range, positive_range, probability, within, within_logarithmically
 from headrace._ops.endings import Erasures
-from headrace._ops.inputs import channels_last, has_channels_first, owned_images, require_clear_axes_of, require_numbers
+from headrace._ops.inputs import owned_images, require_clear_axes_of, require_either_layout, require_numbers
+from headrace._ops.layouts import has_channels_first
 from headrace._ops.op import BuiltInOp, Chunk, Pending
 from headrace._ops.passes import boxes_from, pixel_of
 from headrace._ops.roles import Image, Roles
@@ -31,6 +33,7 @@ class RandomErasing(BuiltInOp):
 
     _fuses_as = "erase"
     _is_random = True
+    _minds_axes = True
     _ATTEMPTS = 10
 
     def __init__(
@@ -49,6 +52,7 @@ class RandomErasing(BuiltInOp):
 
     def output(self, feature: Feature) -> Feature:
         require_numbers(self, feature)
+        require_either_layout(self, feature)
         return feature
 
     def _run(self, columns: list[Pending], chunk: Chunk) -> list[Pending]:
@@ -56,8 +60,9 @@ class RandomErasing(BuiltInOp):
         for index, role in enumerate(chunk.roles.each):
             if isinstance(role, Image):
                 with blaming_column(chunk.names[index]):
-                    results[index] = images = owned_images(columns[index], chunk.request.memory)
-                    views[index] = _with_channels_last(images, chunk.features[index], chunk.roles)
+                    feature = chunk.features[index]
+                    results[index] = owned_images(columns[index], feature, chunk.request.memory)
+                    views[index] = _with_channels_last(results[index], feature, chunk.roles)
         if views:
             sizes = {index: _sizes_of(images) for index, images in views.items()}
             for index, boxes in self._boxes_by_column(sizes, chunk).items():
@@ -85,10 +90,10 @@ class RandomErasing(BuiltInOp):
         rows = np.flatnonzero(boxes[:, 2] * boxes[:, 3])
         values = None
         for row, (top, left, height, width) in zip(rows.tolist(), boxes[rows].tolist(), strict=True):
-            area = images[row][top : top + height, left : left + width]
+            area = images[row][..., top : top + height, left : left + width, :]  # In every frame of a clip.
             # The rows of one array have the same dtype and channels, so one fixed pixel serves them all.
             if values is None or self._value is None or isinstance(images, list):
-                values = self._values(row, keys, area.shape, area.dtype)
+                values = self._values(row, keys, area.shape[-3:], area.dtype)
                 if self._value and len(self._value) == 1:
                     values = values[0]  # One number fills faster.
             area[...] = values
@@ -116,19 +121,23 @@ class RandomErasing(BuiltInOp):
 
 
 def _with_channels_last(images: Any, feature: Feature, roles: Roles) -> Any:
-    """Views of the images as height x width x channel: one array if they are one, and otherwise a list."""
+    """Views that end in height x width x channel: one array if the images are one, and otherwise a list."""
     is_one_array = isinstance(images, np.ndarray)
-    if not (roles.are_declared or feature.channels_first):
+    if feature.axes is None and not roles.are_declared:
         for row, image in enumerate(images[:1] if is_one_array else images):
             require_clear_axes_of(row, image.shape)
-    if not is_one_array:
-        return [channels_last(image, feature) for image in images]
-    if images.ndim == 3:
-        return images[..., None]
-    return np.moveaxis(images, 1, -1) if has_channels_first(images.shape[1:], feature) else images
+    if is_one_array:
+        return _channels_last(images, images.shape[1:], feature)
+    return [_channels_last(image, image.shape, feature) for image in images]
+
+
+def _channels_last(values: Array, sample_shape: tuple[int, ...], feature: Feature) -> Array:
+    if len(sample_shape) == 2 or (feature.axes is not None and CHANNEL not in feature.axes):
+        return values[..., None]
+    return np.moveaxis(values, -3, -1) if has_channels_first(sample_shape, feature) else values
 
 
 def _sizes_of(images: Any) -> Array:
     if isinstance(images, np.ndarray):
-        return np.tile(images.shape[1:3], (len(images), 1))
-    return np.array([image.shape[:2] for image in images])
+        return np.tile(images.shape[-3:-1], (len(images), 1))
+    return np.array([image.shape[-3:-1] for image in images])

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from headrace._core.axes import HEIGHT, PLANES, WIDTH
 from headrace._core.columns import is_numbers
 from headrace._core.errors import RowError, blaming_column, optional_whole_number
 from headrace._core.memory import Array
 from headrace._core.schema import UNKNOWN, Feature, kind_of
-from headrace._ops.inputs import doubt_about_axes, has_channels_first
+from headrace._ops.layouts import doubt_about_axes, how_to_name_a_clip, looks_channels_first, why_not_an_image
 from headrace._ops.op import BuiltInOp, Chunk, Op, Pending
 from headrace._ops.roles import Roles
 from headrace._order.keys import generators
@@ -110,23 +111,43 @@ class MixUp(_Mixing):
 class CutMix(_Mixing):
     """After `batch`: pastes in a box of another image, and blends the labels by area. Arguments are as `MixUp`'s."""
 
+    def _output_as(self, feature: Feature, roles: Roles, index: int) -> Feature:
+        is_label = index == len(roles.each) - 1
+        if not is_label and feature.axes is not None and not {HEIGHT, WIDTH} <= set(feature.axes):
+            raise TypeError(f"{self} {why_not_an_image(feature)}.")
+        return super()._output_as(feature, roles, index)
+
     def _mixture(self, shape: tuple[int, ...], feature: Feature, share: float, place: Array) -> Mixture:
-        if len(shape) not in (3, 4):
-            raise TypeError(f"{self} needs a batch of images, but the shape is {shape}.")
-        channels_first = has_channels_first(shape[1:], feature)
-        if not channels_first and doubt_about_axes(shape[1:]):
+        sample_shape = shape[1:]
+        height_axis, width_axis = self._spatial_axes(sample_shape, feature)
+        size = np.array([sample_shape[height_axis], sample_shape[width_axis]])
+        centre = (place * size).astype(int)
+        reach = (size * math.sqrt(1 - share) / 2).astype(int)
+        top, left = np.maximum(centre - reach, 0).tolist()
+        bottom, right = np.minimum(centre + reach, size).tolist()
+
+        box = [slice(None)] * (max(height_axis, width_axis) + 1)
+        box[height_axis] = slice(top, bottom)
+        box[width_axis] = slice(left, right)
+        pasted_share = (bottom - top) * (right - left) / size.prod()
+        return Mixture(1 - pasted_share, tuple(box))
+
+    def _spatial_axes(self, shape: tuple[int, ...], feature: Feature) -> tuple[int, int]:
+        """The axes of the height and the width in a sample of this shape."""
+        if feature.axes is not None and len(feature.axes) == len(shape):
+            return feature.axes.index(HEIGHT), feature.axes.index(WIDTH)
+        if len(shape) not in (2, 3):
+            advice = f" {how_to_name_a_clip(shape)}." if len(shape) == 4 else ""
+            raise TypeError(f"{self} needs a batch of images, but the shape of a sample is {shape}.{advice}")
+        if looks_channels_first(shape):
+            return PLANES.index(HEIGHT), PLANES.index(WIDTH)
+        if doubt_about_axes(shape):
             raise TypeError(
-                f"{self} cannot tell whether {shape[1:]} is frames x height x width, or an image of many channels. "
-                f"Move the frames or channels to the last axis, and then apply "
+                f"{self} cannot tell whether {shape} is frames x height x width, or an image of many channels. "
+                f"{how_to_name_a_clip()}. If it is an image, name them 'height width channel', or apply "
                 f"transform({{column: hr.Image()}}, T.ChannelsFirst())."
             )
-        size = np.array(shape[2:] if channels_first else shape[1:3])
-        centre, reach = (place * size).astype(int), (size * math.sqrt(1 - share) / 2).astype(int)
-        (top, left), (bottom, right) = np.maximum(centre - reach, 0).tolist(), np.minimum(centre + reach, size).tolist()
-        box = slice(top, bottom), slice(left, right)
-        return Mixture(
-            1 - (bottom - top) * (right - left) / size.prod(), (slice(None), *box) if channels_first else box
-        )
+        return 0, 1
 
 
 def _mixed(images: Array, mixture: Mixture, into: Array) -> Array:

@@ -39,7 +39,7 @@ class OnGpu(BuiltInOp):
         images = {}
         for index in self._ops:
             with blaming_column(chunk.names[index]):
-                images[index] = as_pixels(columns[index], chunk.request.memory)
+                images[index] = as_pixels(columns[index], chunk.features[index], chunk.request.memory)
         erasures = self._erasures(images, chunk)
 
         results = []

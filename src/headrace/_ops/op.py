@@ -63,6 +63,8 @@ class Op:
     _fuses_as = "python"
     """What the op notes on `Pixels`, or "python" or "array" if it needs its images rendered."""
     _works_on_batches = False
+    _minds_axes = False
+    """Whether it must know which axes are the height and the width."""
     _only_views_input = False
     """Whether it never changes or passes on the arrays that it is given, so that a cache may lend it its own."""
     _drafted: tuple[str, ...] | None = None

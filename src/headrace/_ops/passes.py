@@ -61,7 +61,7 @@ class Border(NamedTuple):
 
 
 class Changes(NamedTuple):
-    """What one augmentation does to each image. `_changes.py` makes these."""
+    """What one augmentation does to each image. `changes.py` makes these."""
 
     table: Array
     fill: bytes = b""
@@ -98,6 +98,23 @@ class Pass(NamedTuple):
     turns: Array | None = None
     changes: tuple[Changes, ...] = ()
     scaling: Scaling | None = None
+
+    def of_rows(self, rows: Array) -> "Pass":
+        """The same work for these rows, which may repeat."""
+        tables = ("crop_before_resize", "resized", "crop_after_resize", "frames")
+        taken: dict[str, Any] = {}
+        for name in tables:
+            if (table := getattr(self, name)) is not None:
+                taken[name] = table_rows(table, rows)
+        if self.turns is not None:
+            taken["turns"] = self.turns[rows]
+        changes = tuple([Changes(table_rows(each.table, rows), each.fill) for each in self.changes])
+        return self._replace(changes=changes, **taken)
+
+
+def table_rows(table: Array, rows: Array) -> Array:
+    """A table of one row stands for all rows, and stays as it is."""
+    return table if len(table) == 1 else np.ascontiguousarray(table[rows])
 
 
 def pixel_of(name: str, values: tuple[float, ...], channels: int, dtype: np.dtype[Any]) -> Array:

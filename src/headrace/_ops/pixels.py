@@ -4,6 +4,8 @@ An op does no work. It returns a new recipe with its part noted, in the last pas
 otherwise in a new one. The pixels are thus always those that the ops would give one by one. Only a draft differs: it
 stays a recipe until its resize, fused or not.
 
+A row may be a clip. Its frames then share the row's line of each table, and so share every draw.
+
 A recipe has two renderers, which give the same pixels: `render` here, on the CPU, and the package `_gpu`.
 """
 
@@ -31,6 +33,7 @@ from headrace._ops.passes import (
     per_channel,
     pixel_of,
     raw_headers,
+    table_rows,
 )
 
 INTERPOLATED_DTYPES = tuple(map(np.dtype, ("uint8", "uint16", "float32")))
@@ -49,6 +52,8 @@ class Pixels:
     memory: Memory
     passes: tuple[Pass, ...] = (Pass(),)
     is_planar: bool = False
+    frame_counts: Array | None = None
+    """If the rows are clips: how many of the source's images belong to each."""
 
     @classmethod
     def raw(
@@ -63,7 +68,7 @@ class Pixels:
         return cls.raw(rows, np.array([images.shape[1:3]]), images.shape[3:], images.dtype, memory)
 
     def __len__(self) -> int:
-        return len(self.source.images)
+        return len(self.source.images if self.frame_counts is None else self.frame_counts)
 
     @property
     def channels(self) -> int:
@@ -178,17 +183,60 @@ class Pixels:
     # Rendering on the CPU
 
     def render(self) -> Array | list[Array]:
-        """One array if the sizes agree, and otherwise a list of images."""
+        """One array if the shapes agree, and otherwise a list of images or clips."""
+        if self.frame_counts is not None:
+            return self._rendered_clips(self.frame_counts)
+        column, places = self.allocated()
+        _native.render_images(self, places.arrays)
+        return column
+
+    def allocated(self) -> tuple[Array | list[Array], Blobs]:
+        """An empty column for the rendered images, and the bytes of each image in it."""
+        self.require_within_limit()
+        rows = len(self.source.images)
         if len(self.sizes) == 1 or (self.sizes == self.sizes[0]).all():
-            self.require_within_limit()
-            by_design = len(self.sizes) < len(self) or self.passes[-1].resized is not None
-            memory = self.memory if by_design else self.memory.for_chance_shape(len(self))
-            column = memory.column((len(self), *self._shape(self.sizes[0].tolist())), self.dtype)
-            _native.render_images(self, Blobs.rows_of(column).arrays)
-            return column
-        images = self._rendered_apart()
+            agree_by_design = len(self.sizes) < rows or self.passes[-1].resized is not None
+            memory = self.memory if agree_by_design else self.memory.for_chance_shape(rows)
+            column = memory.column((rows, *self._shape(self.sizes[0].tolist())), self.dtype)
+            return column, Blobs.rows_of(column)
+        places = self._places_apart()
         shapes = map(self._shape, self.sizes.tolist())
-        return [images.view(row).view(self.dtype).reshape(shape) for row, shape in enumerate(shapes)]
+        return [places.view(row).view(self.dtype).reshape(shape) for row, shape in enumerate(shapes)], places
+
+    def _rendered_clips(self, frame_counts: Array) -> Array | list[Array]:
+        self.require_within_limit()
+        clip_count = len(frame_counts)
+        clip_of_frame = np.arange(clip_count).repeat(frame_counts)
+        frames = replace(self._with_tables_of(clip_of_frame), frame_counts=None)
+
+        frame_shape = self.common_shape
+        if frame_shape is not None and (frame_counts == frame_counts[0]).all():
+            shape = (clip_count, int(frame_counts[0]), *frame_shape)
+            column = self.memory.for_chance_shape(clip_count).column(shape, self.dtype)
+            with blaming_rows(clip_of_frame):
+                _native.render_images(frames, Blobs.rows_of(column.reshape(-1, *frame_shape)).arrays)
+            return column
+
+        with blaming_rows(clip_of_frame):
+            rendered_frames = frames._rendered_apart()
+        first_frames = frame_counts.cumsum() - frame_counts
+        starts = rendered_frames.starts[first_frames].tolist()
+        sizes = np.broadcast_to(self.sizes, (clip_count, 2)).tolist()
+        return [
+            np.ndarray((count, *self._shape(size)), self.dtype, rendered_frames.buffer, start)
+            for count, size, start in zip(frame_counts.tolist(), sizes, starts, strict=True)
+        ]
+
+    def of_rows(self, rows: Array) -> "Pixels":
+        """The recipe of only these images. It is not for clips."""
+        stored = self.source.images
+        images = [stored[row] for row in rows.tolist()] if isinstance(stored, list) else stored[rows]
+        source = self.source._replace(images=images, headers=table_rows(self.source.headers, rows))
+        return replace(self._with_tables_of(rows), source=source)
+
+    def _with_tables_of(self, rows: Array) -> "Pixels":
+        passes = tuple([each.of_rows(rows) for each in self.passes])
+        return replace(self, sizes=table_rows(self.sizes, rows), passes=passes)
 
     @property
     def common_shape(self) -> tuple[int, ...] | None:
@@ -207,10 +255,13 @@ class Pixels:
 
     def _rendered_apart(self) -> Blobs:
         self.require_within_limit()
+        places = self._places_apart()
+        _native.render_images(self, places.arrays)
+        return places
+
+    def _places_apart(self) -> Blobs:
         lengths = self.sizes.prod(axis=1) * self.channels * self.dtype.itemsize
-        images = Blobs.empty(np.broadcast_to(lengths, len(self)).copy(), self.memory)
-        _native.render_images(self, images.arrays)
-        return images
+        return Blobs.empty(np.broadcast_to(lengths, len(self.source.images)).copy(), self.memory)
 
 
 def _reaches_out(boxes: Array, sizes: Array) -> Array:

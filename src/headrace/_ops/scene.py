@@ -11,6 +11,7 @@ from headrace._core.schema import Feature, is_numeric
 from headrace._ops.boxes import NOT_AN_IMAGE, BoxSet, boxes_feature, follower_feature
 from headrace._ops.changes import changes_of, recoloured, warped
 from headrace._ops.inputs import as_pixels, require_clear_axes_in, require_image
+from headrace._ops.layouts import parts_of
 from headrace._ops.op import BuiltInOp, Chunk, Pending, rendered
 from headrace._ops.passes import MIRRORED, TRANSPOSED, UPSIDE_DOWN, Border, Resampling, pixel_of
 from headrace._ops.pixels import Pixels
@@ -32,8 +33,9 @@ class Scene:
         self._pixels: dict[int, Pixels] = {}
         for index in chunk.roles.zooms:
             with blaming_column(chunk.names[index]):
-                self._pixels[index] = as_pixels(columns[index], chunk.request.memory)
-                require_clear_axes_in(self._pixels[index], chunk.roles)
+                feature = chunk.features[index]
+                self._pixels[index] = as_pixels(columns[index], feature, chunk.request.memory)
+                require_clear_axes_in(self._pixels[index], feature, chunk.roles)
         self.sizes = shared_sizes({index: pixels.sizes for index, pixels in self._pixels.items()}, chunk)
         self._box_sets = box_sets_in(columns, chunk, self.sizes * self.cell)
 
@@ -113,6 +115,7 @@ class GeometricOp(BuiltInOp):
 
     _acts_on = (Image, Mask, Boxes, Follower)
     _only_views_input = True
+    _minds_axes = True
     _needs_one_size = False
     """Whether equal draws give the same area only on equal sizes."""
     _lengths: tuple[int, ...] = ()
@@ -141,11 +144,13 @@ class GeometricOp(BuiltInOp):
         require_image(self, feature)
         self._require_fitting_fill(feature, roles.each[index])
         if feature.shape is None:
-            return Feature(feature.dtype, None)
+            return Feature(feature.dtype, None, axes=feature.axes)
+        frames, size, pixel = parts_of(feature)
         zoom = roles.zooms[index]
-        height, width = ((side and side // zoom) or None for side in feature.shape[:2])
-        size = [side and side * zoom for side in self._output_size(height, width, roles.cell)]
-        return Feature(feature.dtype, (*size, *feature.shape[2:]))
+        height, width = [(side // zoom or None) if side else None for side in size]
+        size_in_cells = self._output_size(height, width, roles.cell)
+        new_size = [side and side * zoom for side in size_in_cells]
+        return Feature(feature.dtype, (*frames, *new_size, *pixel), axes=feature.axes)
 
     def _require_fitting_fill(self, feature: Feature, role: Role) -> None:
         """Or it would show only when some sample first needs padding, and blame the wrong one."""
@@ -178,8 +183,9 @@ def require_no_tables(columns: list[Pending], chunk: Chunk) -> None:
     shapes = [_first_shape(column) for column in columns]
     if max(shape[1] if len(shape) > 1 else 0 for shape in shapes) <= _WIDEST_TABLE:
         return
-    for name, column, shape in zip(chunk.names, columns, shapes, strict=True):
-        if len(shape) == 2 and shape[1] <= _WIDEST_TABLE and not isinstance(column, Pixels):
+    for name, feature, column, shape in zip(chunk.names, chunk.features, columns, shapes, strict=True):
+        is_narrow = len(shape) == 2 and shape[1] <= _WIDEST_TABLE
+        if is_narrow and feature.axes is None and not isinstance(column, Pixels):
             raise TypeError(f"Column {name!r}: {NOT_AN_IMAGE}.")
 
 

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from headrace._core.axes import CHANNEL, CLIPS, HEIGHT, PLANES, WIDTH
 from headrace._core.schema import Feature
 from headrace._ops.boxes import boxes_feature, follower_feature
-from headrace._ops.inputs import looks_channels_first, require_clear_axes, require_numbers
+from headrace._ops.inputs import require_clear_axes, require_either_layout, require_numbers
+from headrace._ops.layouts import is_clip, looks_channels_first
 from headrace._ops.op import Chunk, Op, Pending, UnchangeableOp, rendered, run_per_sample
 from headrace._ops.roles import Boxes, Mask, Roles
 from headrace._ops.scene import box_columns, box_sets_in, shared_sizes
@@ -24,6 +26,7 @@ _ON_EACH_VALUE = (
     *("ConvertImageDtype", "GaussianNoise", "Identity", "ToDtype", "ToPureTensor"),
     *("RandomInvert", "RandomPosterize", "RandomSolarize"),
 )
+_GREY_CLIP = CLIPS[0]
 _CONTAINERS = ("Compose", "RandomApply", "RandomChoice", "RandomOrder")
 
 
@@ -56,9 +59,17 @@ class Torchvision(UnchangeableOp):
 
     def output(self, feature: Feature) -> Feature:
         require_numbers(self, feature)
-        if self._makes_tensor and feature.channels_first:
+        if self._minds_axes:
+            require_either_layout(self, feature)
+        if not self._makes_tensor:
+            # An image without channels may gain some.
+            axes = None if feature.axes == (HEIGHT, WIDTH) else feature.axes
+            return Feature(None, None, axes=axes)
+        if feature.channels_first:
             raise TypeError(f"{self} makes a tensor of a PIL image, so it cannot follow T.ChannelsFirst().")
-        return Feature(None, None, channels_first=self._makes_tensor or feature.channels_first)
+        if is_clip(feature):
+            raise TypeError(f"{self} makes a tensor of one image, not a clip. Use T.ToDtype and T.ChannelsFirst().")
+        return Feature(None, None, axes=PLANES)
 
     @property
     def _may_draw(self) -> bool:
@@ -96,15 +107,23 @@ class Torchvision(UnchangeableOp):
         has_own_draws = self._may_draw and is_all_torchvisions(self._op)
         is_seeded = (in_worker or has_own_draws) and len(chunk.keys) > 0
 
-        def transform(values: tuple[Any, ...], rng: Any) -> list[Any]:
+        grey_clips = [index for index in chunk.roles.zooms if chunk.features[index].axes == _GREY_CLIP]
+
+        def transform(values: Any, rng: Any) -> list[Any]:
             for index in chunk.roles.zooms if self._minds_axes else ():  # A shape may be known only now.
                 require_clear_axes(replace(chunk.features[index], shape=np.shape(values[index])), chunk.roles)
             op = seeded(self._op, int(rng.integers(2**63)), globally=in_worker) if rng else self._op
             if self._makes_tensor:
                 return call_to_make_tensors(op, values, as_pil=self._takes_pil)
+            values = list(values)
+            for index in grey_clips:
+                values[index] = values[index][..., None]
             layouts = zip(chunk.features, values, strict=True)
-            firsts = [_has_planes(value, feature) for feature, value in layouts]
-            return call_on_tensors(op, values, firsts, chunk.roles.each)
+            have_planes = [_has_planes(value, feature) for feature, value in layouts]
+            results = call_on_tensors(op, values, have_planes, chunk.roles.each)
+            for index in grey_clips:
+                results[index] = _without_channel_axis(results[index])
+            return results
 
         if not chunk.roles.has(Boxes):
             return run_per_sample(self, transform, columns, chunk, is_seeded)
@@ -128,11 +147,22 @@ def _sizes(columns: list[Any], chunk: Chunk) -> Any:
 
 def _has_planes(image: Any, feature: Feature) -> bool:
     """Whether the channels come before the height. A clip has its frames before both."""
-    return feature.channels_first or looks_channels_first(np.shape(image)[-3:])
+    if feature.axes is not None:
+        return feature.channels_first
+    return looks_channels_first(np.shape(image)[-3:])
 
 
 def _height_and_width(image: Any, feature: Feature) -> tuple[int, ...]:
-    return tuple(image.shape[-2:] if image.ndim == 2 or _has_planes(image, feature) else image.shape[-3:-1])
+    lacks_channels = image.ndim == 2 or (feature.axes is not None and CHANNEL not in feature.axes)
+    if lacks_channels or _has_planes(image, feature):
+        return tuple(image.shape[-2:])
+    return tuple(image.shape[-3:-1])
+
+
+def _without_channel_axis(clip: Any) -> Any:
+    if clip.shape[-1] != 1:
+        raise ValueError("the transform gives channels to a clip that has no such axis. Apply T.Grayscale() first")
+    return clip[..., 0]
 
 
 def _may_draw(op: Any) -> bool:

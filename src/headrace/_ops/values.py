@@ -6,22 +6,22 @@ from typing import Any
 
 import numpy as np
 
+from headrace._core.axes import CHANNEL, CLIP_OF_PLANES, CLIPS, PLANES, axes_text
 from headrace._core.columns import Column, is_numbers
 from headrace._core.errors import RowError
 from headrace._core.memory import HEAP, Array, Memory
 from headrace._core.ragged import Ragged
-from headrace._core.schema import Feature, as_dtype, is_numeric, kind_of
+from headrace._core.schema import UNKNOWN, Feature, Shape, as_dtype, is_numeric, kind_of
 from headrace._ops.endings import ToPlanes, ValueMap
 from headrace._ops.inputs import (
     as_pixels,
-    is_image_shape,
-    looks_channels_first,
     require_clear_axes,
     require_clear_axes_in,
     require_image,
     require_numbers,
     require_numbers_in,
 )
+from headrace._ops.layouts import WITH_CHANNELS_LAST, is_image_shape, looks_channels_first, parts_of
 from headrace._ops.op import BuiltInOp, Chunk, Pending, rendered
 from headrace._ops.passes import Scaling
 from headrace._ops.pixels import Pixels
@@ -43,7 +43,7 @@ class _ValueOp(BuiltInOp):
         """The op as the C++ core can do it, if it can."""
         raise NotImplementedError
 
-    def _compute(self, rows: Array, into: Array, channels_first: bool) -> None:
+    def _compute(self, rows: Array, into: Array, feature: Feature) -> None:
         raise NotImplementedError
 
     def output(self, feature: Feature) -> Feature:
@@ -54,49 +54,55 @@ class _ValueOp(BuiltInOp):
     def _run_column(self, column: Pending, feature: Feature, chunk: Chunk) -> Pending:
         memory = chunk.request.memory
         if isinstance(column, Pixels) or (isinstance(column, np.ndarray) and column.dtype == np.uint8):
-            _blaming(0, lambda: self._result_dtype(column.dtype))
+            _blaming(0, self._result_dtype, column.dtype)
             scaled = self._natively(column, feature, memory)
             if scaled is not None:
                 return scaled
-        return self._with_numpy(rendered(column), feature.channels_first, memory)
+        return self._with_numpy(rendered(column), feature, memory)
 
     def _natively(self, column: Pixels | Array, feature: Feature, memory: Memory) -> Pending | None:
         scaling = self._scaling(column.dtype)
         if scaling is None:
             return None
-        is_uniform = len(scaling.mean) == 1
+        treats_channels_alike = len(scaling.mean) == 1
         if not isinstance(column, Pixels):
-            if feature.channels_first or not is_image_shape(column.shape[1:]):
-                if not (is_uniform and column.size):
+            if feature.axes is None:
+                holds_images = is_image_shape(column.shape[1:])
+            else:
+                holds_images = feature.axes in WITH_CHANNELS_LAST and column.size > 0
+            if not holds_images:
+                if not (treats_channels_alike and column.size):
                     return None
+                # Each value counts as an image of one row.
                 flat = Pixels.of_array(column.reshape(len(column), 1, -1), memory).scaled(scaling)
                 return None if flat is None else np.reshape(flat.render(), column.shape)
-            column = Pixels.of_array(column, memory)
-        return column.scaled(scaling) if is_uniform or column.pixel else None
+            column = as_pixels(column, feature, memory) if feature.axes else Pixels.of_array(column, memory)
+        return column.scaled(scaling) if treats_channels_alike or column.pixel else None
 
-    def _with_numpy(self, column: Column, channels_first: bool, memory: Memory) -> Any:
+    def _with_numpy(self, column: Column, feature: Feature, memory: Memory) -> Any:
         if isinstance(column, Ragged):
-            return Ragged(self._with_numpy(column.values, channels_first, memory.private()), column.offsets)
+            return Ragged(self._with_numpy(column.values, feature, memory.private()), column.offsets)
         if is_numbers(column):
-            return _blaming(0, lambda: self._computed(np.asarray(column), channels_first, memory))
+            return _blaming(0, self._computed, np.asarray(column), feature, memory)
         results = []
         for row, value in enumerate(column):
             require_numbers_in(row, value)
-            results.append(_blaming(row, lambda v=value: self._computed(v[None], channels_first, memory.private())[0]))
+            one_row = _blaming(row, self._computed, value[None], feature, memory.private())
+            results.append(one_row[0])
         return results
 
-    def _computed(self, rows: Array, channels_first: bool, memory: Memory) -> Array:
+    def _computed(self, rows: Array, feature: Feature, memory: Memory) -> Array:
         result = memory.column(rows.shape, self._result_dtype(rows.dtype))
-        self._compute(rows, result, channels_first)
+        self._compute(rows, result, feature)
         return result
 
     def _on_pixels(self, pixels: Array) -> Array:
-        return self._computed(pixels, False, HEAP)
+        return self._computed(pixels, UNKNOWN, HEAP)
 
 
-def _blaming(row: int, work: Callable[..., Any]) -> Any:
+def _blaming(row: int, work: Callable[..., Any], *arguments: Any) -> Any:
     try:
-        return work()
+        return work(*arguments)
     except ValueError as error:
         raise RowError(row, str(error)) from None
 
@@ -120,8 +126,10 @@ class Normalize(_ValueOp):
 
     def output(self, feature: Feature) -> Feature:
         result = super().output(feature)
+        if len(self._mean) > 1 and feature.axes is not None and CHANNEL not in feature.axes:
+            raise ValueError(f"{self} has {len(self._mean)} means, but {axes_text(feature.axes)} has no channel axis.")
         if feature.shape is not None:
-            self._channels_first(feature.shape, feature.channels_first)
+            self._channel_axis(feature.shape, feature)
         is_wide_integer = is_numeric(feature) and feature.dtype.kind in "iu" and feature.dtype.type not in _FULL_SCALE
         if is_wide_integer and len(feature.shape or ()) > 1 and ((self._mean > 0) & (self._mean < 1)).all():
             raise ValueError(
@@ -130,13 +138,21 @@ class Normalize(_ValueOp):
             )
         return result
 
-    def _channels_first(self, shape: tuple[int | None, ...], declared: bool) -> bool:
-        """Whether the means belong to the first axis. Raises if they fit neither end."""
+    def _channel_axis(self, shape: Shape, feature: Feature) -> int:
+        """The axis that the means belong to, counted from the end. Raises if they do not fit it."""
         count = len(self._mean)
-        first = declared or (looks_channels_first(shape) and shape[0] == count)
-        if count > 1 and (shape[0 if first else -1] if shape else 1) not in (count, None):
+        if count == 1:
+            return -1
+        if feature.axes is not None and feature.axes != PLANES:
+            axis = feature.axes.index(CHANNEL) - len(feature.axes)
+        elif feature.axes == PLANES or (looks_channels_first(shape) and shape[0] == count):
+            axis = -len(shape)
+        else:
+            axis = -1
+        has_axis = 0 < -axis <= len(shape)
+        if not has_axis or shape[axis] not in (count, None):
             raise ValueError(f"{self} has {count} means, but the shape {shape} has no such channel axis.")
-        return first
+        return axis
 
     def _result_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
         if dtype.type in _FULL_SCALE and not self._is_for_unit_range:
@@ -151,15 +167,19 @@ class Normalize(_ValueOp):
 
     def _on_device(self, feature: Feature) -> ValueMap | None:
         shape, channels = feature.shape or (), len(self._mean)
-        first = self._channels_first(shape, feature.channels_first)
-        if channels > 1 and shape[0 if first else -1] is None:  # Only the CPU checks the number of channels.
+        if channels == 1:
+            return ValueMap(self._on_pixels)
+        axis = self._channel_axis(shape, feature)
+        if shape[axis] is None:  # Only the CPU checks the number of channels.
             return None
-        return ValueMap(self._on_pixels, channels, first)
+        if axis not in (-1, -len(shape)):  # A device's table goes along the first axis or the last.
+            return None
+        return ValueMap(self._on_pixels, channels, channels_first=axis != -1)
 
-    def _compute(self, rows: Array, into: Array, channels_first: bool) -> None:
-        channels_first = self._channels_first(rows.shape[1:], channels_first)
+    def _compute(self, rows: Array, into: Array, feature: Feature) -> None:
+        axes_after_channels = -self._channel_axis(rows.shape[1:], feature) - 1
+        along = (-1,) + (1,) * axes_after_channels
         working = np.promote_types(into.dtype, np.float32)
-        along = (-1, *[1] * (rows.ndim - 2)) if channels_first else (-1,)
         values = np.divide(rows, _FULL_SCALE.get(rows.dtype.type, 1), dtype=working)
         values -= self._mean.astype(working).reshape(along)
         np.multiply(values, self._gain.astype(working).reshape(along), out=into)
@@ -187,7 +207,7 @@ class ToDtype(_ValueOp):
     def _on_device(self, feature: Feature) -> ValueMap | None:
         return ValueMap(self._on_pixels) if kind_of(self._dtype) == "f" and self._dtype.itemsize <= 8 else None
 
-    def _compute(self, rows: Array, into: Array, channels_first: bool) -> None:
+    def _compute(self, rows: Array, into: Array, feature: Feature) -> None:
         from_float, to_float = kind_of(rows.dtype) == "f", kind_of(into.dtype) == "f"
         if not self._scale or (from_float and to_float):
             np.copyto(into, rows, casting="unsafe")
@@ -203,10 +223,14 @@ class ToDtype(_ValueOp):
 
 
 class ChannelsFirst(BuiltInOp):
-    """Turns height x width x channel into channel x height x width. An image without channels gets one."""
+    """Turns height x width x channel into channel x height x width. An image without channels gets one.
+
+    A clip becomes time x channel x height x width.
+    """
 
     _fuses_as = "layout"
     _acts_on = (Image, Mask)
+    _minds_axes = True
 
     def __init__(self) -> None:
         """Without it, `BuiltInOp.__new__` would take any arguments."""
@@ -218,19 +242,22 @@ class ChannelsFirst(BuiltInOp):
         if feature.channels_first:
             raise TypeError("The channels of this column are already first.")
         require_image(self, feature)
-        shape = feature.shape and (*(feature.shape[2:] or (1,)), *feature.shape[:2])
-        return Feature(feature.dtype, shape, channels_first=True)
+        axes = CLIP_OF_PLANES if feature.axes in CLIPS else PLANES
+        if feature.shape is None:
+            return Feature(feature.dtype, None, axes=axes)
+        frames, size, pixel = parts_of(feature)
+        return Feature(feature.dtype, (*frames, *(pixel or (1,)), *size), axes=axes)
 
     def _output_as(self, feature: Feature, roles: Roles, index: int) -> Feature:
         require_clear_axes(feature, roles)
         return super()._output_as(feature, roles, index)
 
-    def _on_device(self, feature: Feature) -> ToPlanes:
-        return ToPlanes()
+    def _on_device(self, feature: Feature) -> ToPlanes | None:
+        return None if feature.axes in CLIPS else ToPlanes()
 
     def _run_column(self, column: Pending, feature: Feature, chunk: Chunk) -> Pixels:
-        pixels = as_pixels(column, chunk.request.memory)
-        require_clear_axes_in(pixels, chunk.roles)
+        pixels = as_pixels(column, feature, chunk.request.memory)
+        require_clear_axes_in(pixels, feature, chunk.roles)
         return pixels.with_channels_first()
 
 
@@ -238,8 +265,12 @@ class _MaskChannelsFirst(ChannelsFirst):
     """Losses want class indices without a channel axis, so it adds none."""
 
     def output(self, feature: Feature) -> Feature:
-        return feature if len(feature.shape or ()) == 2 else super().output(feature)
+        if feature.axes is None:
+            lacks_channels = len(feature.shape or ()) == 2
+        else:
+            lacks_channels = feature.axes in WITH_CHANNELS_LAST and CHANNEL not in feature.axes
+        return feature if lacks_channels else super().output(feature)
 
     def _run_column(self, column: Pending, feature: Feature, chunk: Chunk) -> Pixels:
-        pixels = as_pixels(column, chunk.request.memory)
+        pixels = as_pixels(column, feature, chunk.request.memory)
         return super()._run_column(pixels, feature, chunk) if pixels.pixel else pixels

@@ -3,6 +3,7 @@
 from typing import Any
 
 from headrace._core.schema import Feature
+from headrace._ops.layouts import how_to_name_a_clip, is_clip, may_be_a_grey_clip
 from headrace._ops.op import Function, Op
 from headrace._ops.roles import Roles
 from headrace._ops.torchvision import Torchvision, is_torchvision
@@ -31,6 +32,8 @@ def as_op(op: Any, concurrent: bool = False) -> Op:
 
 def outputs_of(op: Op, names: tuple[str, ...], features: tuple[Feature, ...], roles: Roles) -> tuple[Feature, ...]:
     op._require_roles(roles)
+    if roles.are_declared and op._minds_axes:
+        _require_names_beside_clips(names, features, roles)
     results = []
     for index, (name, feature) in enumerate(zip(names, features, strict=True)):
         try:
@@ -39,3 +42,14 @@ def outputs_of(op: Op, names: tuple[str, ...], features: tuple[Feature, ...], ro
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"Column {name!r}: {error}").with_traceback(error.__traceback__) from None
     return tuple(results)
+
+
+def _require_names_beside_clips(names: tuple[str, ...], features: tuple[Feature, ...], roles: Roles) -> None:
+    """A role alone says height x width x channel. The masks of a clip's frames would then be cut in time."""
+    clips = [names[index] for index in roles.zooms if is_clip(features[index])]
+    for index in roles.zooms if clips else ():
+        if may_be_a_grey_clip(features[index]):
+            raise TypeError(
+                f"Column {names[index]!r} is beside the clip {clips[0]!r}, so its axes need names too. "
+                f"{how_to_name_a_clip()}. For one image or mask, name them 'height width' or 'height width channel'."
+            )

@@ -111,7 +111,9 @@ def with_ops_on_batches(
         raise ValueError("MixUp and CutMix work on whole batches. Give them a transform() of their own, after batch().")
     if not batching.calls_functions and chain.schema is not None:
         require_columns(names, chain.schema)
-    known = {} if batching.calls_functions else chain.features
+    known = {} if batching.collate else chain.features
+    for function in batching.functions:
+        known = function.known_features(known) if isinstance(function, Transform) else {}
     return batching.followed_by(Transform.of(names, roles, ops, known))
 
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Literal, TypeAlias, get_args
 
+from headrace._core.axes import STILLS
 from headrace._core.errors import require_choice
 from headrace._core.schema import Feature, is_numeric, is_ragged
 from headrace._ops import op_traits
 from headrace._ops.endings import Lookup, ToPlanes, ValueMap
-from headrace._ops.inputs import is_image_shape
+from headrace._ops.layouts import is_image_shape
 from headrace._ops.on_gpu import OnGpu, kernel_ops
 from headrace._ops.op import Op
 from headrace._ops.roles import Image
@@ -144,9 +145,11 @@ def _is_plain_uint8(feature: Feature) -> bool:
 
 
 def _suits_kernels(feature: Feature) -> bool:
+    """The kernels take no clips."""
     shape = feature.shape or ()
-    is_image = is_image_shape(shape) and not feature.channels_first
-    return _is_plain_uint8(feature) and is_image and shape[2:] in ((), (1,), (2,), (3,), (4,))
+    is_image = is_image_shape(shape) and (feature.axes is None or feature.axes in STILLS)
+    has_few_channels = shape[2:] in ((), (1,), (2,), (3,), (4,))
+    return _is_plain_uint8(feature) and is_image and has_few_channels
 
 
 def _with_kernels(below: Node, stage: Transform, final_names: Mapping[str, str]) -> tuple[Node, Moved] | None:

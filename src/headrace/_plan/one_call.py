@@ -134,7 +134,7 @@ def in_one_call(top: Node) -> ReadInOneCall | None:
     for name, own_decoder in reader.stored_as_bytes.items():
         transform = transforms.get(name)
         if own_decoder:
-            if transform and node.features[name].channels_first:  # The decoder would not tell the ops.
+            if transform and node.features[name].axes:  # The decoder would not tell the ops.
                 return None
             transform = _beginning_with(own_decoder, name, transform)
         if transform is None or (stored := op_traits.layout_as_stored(transform.steps[0].op)) is None:

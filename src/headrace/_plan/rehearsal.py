@@ -10,7 +10,7 @@ from headrace._core.errors import RowError
 from headrace._core.memory import Memory
 from headrace._core.schema import Feature, is_numeric
 from headrace._ops import op_traits
-from headrace._ops.inputs import is_image_shape
+from headrace._ops.layouts import WITH_CHANNELS_LAST, is_image_shape, parts_of
 from headrace._ops.op import Chunk, Op
 from headrace._ops.pixels import Pixels
 from headrace._ops.roles import Image, Roles
@@ -47,7 +47,7 @@ def rehearsed(steps: Iterable[tuple[Op, Feature]]) -> Rehearsal:
     pixels = None
     for op, feature in steps:
         before = None if op_traits.fuses_as(op) in ("decode", "view") else pixels
-        pixels = _noted(op, feature, before)
+        pixels = noted(op, feature, before)
         if before is None or pixels is None:
             recipe = []
         if not recipe or (before and pixels and len(pixels.passes) > len(before.passes)):
@@ -57,18 +57,17 @@ def rehearsed(steps: Iterable[tuple[Op, Feature]]) -> Rehearsal:
     return Rehearsal(passes, recipe, pixels)
 
 
-def _noted(op: Op, feature: Feature, pixels: Pixels | None) -> Pixels | None:
-    """None if the op needs its images rendered."""
-    if op_traits.fuses_as(op) in ("decode", "view"):
+def noted(op: Op, feature: Feature, pixels: Pixels | None) -> Pixels | None:
+    """The imaginary recipe after the op. None if the op needs its images rendered."""
+    kind = op_traits.fuses_as(op)
+    if kind in ("decode", "view"):
         blank = _blank(op.output(feature))
-        return (
-            replace(blank, source=blank.source._replace(mode=0))
-            if blank and op_traits.fuses_as(op) == "decode"
-            else blank
-        )
-    if op_traits.fuses_as(op) in ("python", "array", "erase") or (
-        op_traits.fuses_as(op) == "choice" and not op_traits.can_skip_rows(op, [feature])
-    ):
+        if blank is not None and kind == "decode":
+            return replace(blank, source=blank.source._replace(mode=0))
+        return blank
+    if kind in ("python", "array", "erase"):
+        return None
+    if kind == "choice" and not op_traits.can_skip_rows(op, [feature]):
         return None
     if (pixels := pixels or _blank(feature)) is None:
         return None
@@ -81,9 +80,16 @@ def _noted(op: Op, feature: Feature, pixels: Pixels | None) -> Pixels | None:
 
 
 def _blank(feature: Feature) -> Pixels | None:
-    """What is unknown is taken to be as in a photo."""
-    shape = (None, None, None) if feature.shape is None else feature.shape
-    if feature.channels_first or not is_image_shape(shape) or not (feature.dtype is None or is_numeric(feature)):
+    """What is unknown is taken to be as in a photo. One frame stands for a clip."""
+    if feature.dtype is not None and not is_numeric(feature):
         return None
-    sizes, pixel = np.array([[side or _SIDE for side in shape[:2]]]), tuple(size or 3 for size in shape[2:])
+    if feature.axes is not None:
+        holds_images = feature.axes in WITH_CHANNELS_LAST
+    else:
+        holds_images = feature.shape is None or is_image_shape(feature.shape)
+    if not holds_images:
+        return None
+    shape = parts_of(feature)
+    sizes = np.array([[side or _SIDE for side in shape.size]])
+    pixel = tuple(channels or 3 for channels in shape.pixel)
     return Pixels.raw([np.empty(0, np.uint8)], sizes, pixel, feature.dtype or np.uint8, _NO_MEMORY)

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from headrace._core.axes import PLANES, Axes
 from headrace._core.schema import Feature
 from headrace._ops import op_traits
 from headrace._ops.op import BuiltInOp
@@ -34,6 +35,8 @@ class Traits:
     white: float | None = None
     """The value of full brightness once those are undone. None if only the data can tell."""
     channels_first: bool = False
+    axes: Axes | None = None
+    """As the column's feature names them."""
     is_label: bool = False
     """Whether the dataset's classes name its values."""
     is_soft: bool = False
@@ -44,6 +47,9 @@ Lineage: TypeAlias = dict[str, Traits]
 
 def lineage(node: Node, batching: Batching | None = None) -> Lineage:
     known = _of_node(node)
+    for name, feature in node.features.items():
+        if feature.axes is not None and feature.axes != PLANES:
+            known[name] = replace(known.get(name, Traits()), axes=feature.axes, channels_first=feature.channels_first)
     if batching and batching.collate:
         known = _in_doubt(known)
     for function in batching.functions if batching else ():
@@ -89,7 +95,7 @@ def _merged(inputs: list[Lineage]) -> Lineage:
 
 def _in_doubt(known: Lineage) -> Lineage:
     """A function of the user's may have changed any value."""
-    return {name: replace(traits, white=None) for name, traits in known.items()}
+    return {name: replace(traits, white=None, axes=None) for name, traits in known.items()}
 
 
 def _renamed(known: Lineage, new_names: dict[str, str]) -> Lineage:

@@ -8,7 +8,7 @@ from PIL import Image
 
 from headrace._core.memory import Array
 from headrace._core.schema import kind_of
-from headrace._ops.inputs import looks_channels_first
+from headrace._ops.layouts import looks_channels_first
 from headrace._preview.encoded import UNREADABLE, is_image, open_image
 from headrace._preview.lineage import Traits
 from headrace._sources.sampling import spread
@@ -52,6 +52,8 @@ def _is_one_image(value: Any, is_declared: bool) -> bool:
 def channels_last(array: Array, traits: Traits) -> Array:
     if array.ndim == 2:
         return array[..., None]
+    if traits.axes is not None:
+        return np.moveaxis(array, 0, -1) if traits.channels_first else array
     # A function may have moved them back.
     looks_last = array.shape[2] <= 4 < array.shape[0] and traits.white is None and traits.role is None
     is_first = (traits.channels_first and not looks_last) or looks_channels_first(array.shape)

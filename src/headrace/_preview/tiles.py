@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from headrace._core.axes import TIME
 from headrace._core.memory import Array
 from headrace._core.schema import feature_of
 from headrace._ops.boxes import TO_CORNERS
+from headrace._ops.layouts import IN_EITHER_LAYOUT
 from headrace._ops.roles import Boxes, Image, Mask
 from headrace._preview.captions import is_small, label_lines, line_for, text_of
 from headrace._preview.encoded import UNREADABLE, open_image
@@ -17,6 +19,7 @@ from headrace._preview.lineage import Lineage, Traits
 from headrace._preview.overlays import BoxOverlay, MaskOverlay
 from headrace._preview.pixels import Developer, Picture, blank, channels_last, frames_of
 from headrace._preview.samples import Sample
+from headrace._sources.sampling import spread
 
 _MOST_PANELS, _MOST_LINES = 6, 4
 _UNASKED_CAPTIONS = 2
@@ -72,7 +75,14 @@ class Tiler:
         self.mask_ignored: set[float] = set()
 
     def _frames(self, name: str, value: Any, most: int = _FRAMES) -> list[Any]:
-        return frames_of(value, self._traits[name].role is not None, most)
+        traits = self._traits[name]
+        if traits.axes is None:
+            return frames_of(value, traits.role is not None, most)
+        if traits.axes not in IN_EITHER_LAYOUT or not isinstance(value, np.ndarray) or not value.size:
+            return []
+        if traits.axes[0] != TIME:
+            return [value]
+        return [value[index] for index in spread(len(value), most).tolist()]
 
     def _is_bare_matrix(self, name: str, frame: Any) -> bool:
         is_matrix = isinstance(frame, np.ndarray) and frame.ndim == 2 and frame.dtype.name not in ("uint8", "uint16")
@@ -141,6 +151,8 @@ class Tiler:
         if not isinstance(value, np.ndarray) or not value.size:
             return None
         traits = self._traits[name]
+        if traits.axes is not None and traits.axes[0] == TIME:
+            value = value[0]  # It is drawn over the clip's first frame.
         values = channels_last(value, traits)
         if values.dtype == np.uint8 and values.shape[2] in (3, 4) and values.max() > 1:
             return MaskOverlay(values[..., :3], ())
@@ -158,6 +170,8 @@ class Tiler:
         if not role.normalized:
             return size / (traits.role.scale if isinstance(traits.role, Image | Mask) else 1)
         image = (unpadded or {}).get(owner)
+        if image is not None and traits.axes is not None and traits.axes[0] == TIME:
+            image = image[0]
         return size / (channels_last(image, traits).shape[1::-1] if isinstance(image, np.ndarray) else size)
 
     def _box_overlay(self, name: str, role: Boxes, sample: Sample, extent: Array) -> BoxOverlay:

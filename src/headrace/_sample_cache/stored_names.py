@@ -6,6 +6,7 @@ import headrace.transforms as T
 from headrace._core.errors import ReadError, RecordError
 from headrace._core.ragged import Ragged
 from headrace._core.schema import Feature
+from headrace._ops.naming_axes import NameAxes
 from headrace._ops.op import Function
 from headrace._ops.renumbering import Renumber
 from headrace._ops.roles import Boxes, Follower, Image, Mask
@@ -44,6 +45,7 @@ BUILT_IN_OPS: dict[type, StoredOp] = {
     T.Resize: StoredOp("Resize", 1),
     T.ToDtype: StoredOp("ToDtype", 1),
     T.TrivialAugmentWide: StoredOp("TrivialAugmentWide", 1),
+    NameAxes: StoredOp("with_axes", 1),
     Renumber: StoredOp("with_classes", 1),
 }
 
