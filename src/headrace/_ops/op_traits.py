@@ -7,6 +7,7 @@ from typing import Any
 
 from headrace._core.columns import Column
 from headrace._core.schema import Feature, is_fixed
+from headrace._ops.decode_image import DecodeImage
 from headrace._ops.decode_raw import DecodeRaw
 from headrace._ops.endings import ToPlanes, ValueMap
 from headrace._ops.op import BuiltInOp, Chunk, Function, Op, Pending, rendered
@@ -34,6 +35,14 @@ def layout_as_stored(op: Op) -> Feature | None:
         return None
     feature = Feature(op._dtype, op._shape)
     return feature if is_fixed(feature) else None
+
+
+def settings_of_opening(op: Op) -> str | None:
+    """If the op only reads or decodes files: a text of its settings, apart from `drafted`."""
+    if type(op) not in (ReadFile, DecodeImage):
+        return None
+    settings = {name: value for name, value in vars(op).items() if name not in ("_call", "_drafted")}
+    return f"{type(op).__name__} {settings}"
 
 
 def arguments_as_typed(op: BuiltInOp) -> list[str]:

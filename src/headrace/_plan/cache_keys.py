@@ -17,6 +17,8 @@ from headrace._plan.passes import find_drafts
 from headrace._plan.stages import Map, MapRows, Rename, Select, Stage
 from headrace._plan.streamed import stream_of
 from headrace._plan.transform import Transform
+from headrace._plan.views import Views
+from headrace._plan.zipped_views import TakeView
 from headrace._sample_cache.checking import WHILE_FILLING, SpotChecks
 from headrace._sample_cache.code import visible_parts
 from headrace._sample_cache.code_digest import code_digest
@@ -67,7 +69,10 @@ def _without_memory_caches(node: Node) -> Node:
 
 
 def may_be_cached(chain: Node) -> bool:
-    return not stream_of(chain) and not any(map(_obstacle, chain.walk()))
+    nodes = chain.walk()
+    if any(isinstance(node, Views | TakeView) for node in nodes):  # No chain of the user's ends at such a node.
+        return False
+    return not stream_of(chain) and not any(map(_obstacle, nodes))
 
 
 def _obstacle(node: Node) -> str | None:

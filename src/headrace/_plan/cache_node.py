@@ -27,6 +27,8 @@ class Cache(Node):
     wanted: Wanted = None
     lent: frozenset[str] = frozenset()
     """The columns that may be read-only views of the store."""
+    identity: object = field(default_factory=object, repr=False)
+    """The copies that the passes make of one `cache()` share it."""
 
     def __post_init__(self) -> None:
         self.inputs, self.length, self.classes = (self.below,), self.below.length, self.below.classes

@@ -133,7 +133,7 @@ class Zip(Node):
                 f"Shorten the longer with take({min(lengths)}), or repeat() the shorter."
             )
         self.length = lengths[0] if lengths else None
-        known = _side_by_side([node.schema or {} for node in inputs])
+        known = side_by_side([node.schema or {} for node in inputs])
         self.schema = known if all(node.schema is not None for node in inputs) else None
         self.classes = next((node.classes for node in inputs if node.classes is not None), None)
 
@@ -142,7 +142,7 @@ class Zip(Node):
         return {name: feature for node in self.inputs for name, feature in node.features.items()}
 
     def fetch(self, request: Request) -> Columns:
-        return _side_by_side([node.fetch(request) for node in self.inputs])
+        return side_by_side([node.fetch(request) for node in self.inputs])
 
     def origins(self, request: Request, column: str | None) -> list[Origin]:
         holders = [node for node in self.inputs if column in (node.schema or ())]
@@ -165,7 +165,7 @@ class Zip(Node):
         return "zip"
 
 
-def _side_by_side(parts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def side_by_side(parts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     merged: dict[str, Any] = {}
     for part in parts:
         if shared := [name for name in part if name in merged]:

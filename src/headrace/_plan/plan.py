@@ -14,6 +14,7 @@ from headrace._plan.members import MadeOfMembers
 from headrace._plan.nodes import Apply, Node, Read, Reorder
 from headrace._plan.stages import Select
 from headrace._plan.streamed import ReadStream, stream_of
+from headrace._plan.zipped_views import with_shared_views
 from headrace._storage.demand import CacheDemand
 
 
@@ -37,6 +38,7 @@ class Plan:
         if device is not DeviceWork.NOTHING and batching:
             names = batching.left_to_device(self.root.features)
             self.root, self.moved = moved_to_device(self.root, {name: name for name in names}, device)
+        self.root = with_shared_views(self.root)
         self.is_per_sample = all(node.stage.is_per_sample for node in self.root.walk() if isinstance(node, Apply))
         """Whether the executor may split and group batches as it likes."""
 
