@@ -129,7 +129,7 @@ def test_masks_and_boxes():
 
 
 def test_small_crops_far_apart_are_decoded_on_their_own():
-    large = _native.tiled_jpeg(encoded(picture(480, 640)), tile_width=32, fewest_columns=2, most_bytes=2**30)
+    large = _native.tiled_jpeg(encoded(picture(480, 640)), tile_width=32, fewest_columns=2, most_bytes=2**20)
     view = photos([large] * 32).transform("image", T.DecodeImage(), T.RandomCrop(8))
     assert reads_and_decodes(zipped(view, view))[1] > 60 * 100
 

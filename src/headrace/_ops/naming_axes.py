@@ -35,6 +35,6 @@ class NameAxes(BuiltInOp):
         are_alike = isinstance(values, np.ndarray) or (isinstance(values, Ragged) and is_numbers(values.values))
         for row, value in enumerate(values[:1] if are_alike else values):
             require_numbers_in(row, value)
-            if misfit := misfit_of(self._axes, value.shape):
+            if misfit := misfit_of(self._axes, np.shape(value)):
                 raise RowError(row, misfit)
         return values

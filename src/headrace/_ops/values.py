@@ -87,7 +87,7 @@ class _ValueOp(BuiltInOp):
         results = []
         for row, value in enumerate(column):
             require_numbers_in(row, value)
-            one_row = _blaming(row, self._computed, value[None], feature, memory.private())
+            one_row = _blaming(row, self._computed, np.asarray(value)[None], feature, memory.private())
             results.append(one_row[0])
         return results
 

@@ -40,16 +40,27 @@ def _route_alike(first: Node, second: Node) -> bool:
 
 
 def _with_stages(first: Node, second: Node) -> Node | None:
+    stages = [node.stage for node in (first, second) if isinstance(node, Apply)]
+    if any(isinstance(stage, Transform) and stage.is_for_gpu for stage in stages):  # Each view stages its own images.
+        return None
     if isinstance(first, Apply) and isinstance(second, Apply) and (stage := _one_stage(first.stage, second.stage)):
         below = one_for_both(first.below, second.below)
         return below and Apply(below, stage)
-    # A transform has been pruned from the chain that does not use its columns.
     for node, other in ((first, second), (second, first)):
-        if isinstance(node, Apply) and isinstance(node.stage, Transform) and not node.stage.users_code:
-            is_unused = other.schema is not None and other.schema.keys().isdisjoint(node.stage.names)
-            if is_unused and not node.stage.unrendered and (below := one_for_both(node.below, other)):
-                return Apply(below, node.stage)
+        if isinstance(node, Apply) and isinstance(node.stage, Keep):  # The other chain wants all columns.
+            return one_for_both(node.below, other)
+    for node, other in ((first, second), (second, first)):
+        if isinstance(node, Apply) and _was_pruned_from(other, node.stage):
+            below = one_for_both(node.below, other)
+            return below and Apply(below, node.stage)
     return None
+
+
+def _was_pruned_from(chain: Node, stage: Stage) -> bool:
+    """Whether it is a built-in transform of columns that the chain does not have."""
+    if not isinstance(stage, Transform) or stage.users_code or chain.schema is None:
+        return False
+    return chain.schema.keys().isdisjoint(stage.names)
 
 
 def _one_stage(first: Stage, second: Stage) -> Stage | None:
@@ -61,8 +72,8 @@ def _one_stage(first: Stage, second: Stage) -> Stage | None:
         return first if first.new_names == second.new_names else None
     if isinstance(first, Transform) and isinstance(second, Transform):
         # Equal steps have the same op, and the same ordinal if it is random.
-        are_equal = first.names == second.names and first.steps == second.steps and first.wanted == second.wanted
-        return first if are_equal and not first.users_code and not (first.unrendered or second.unrendered) else None
+        are_equal = first.names == second.names and first.steps == second.steps
+        return first if are_equal and not first.users_code else None
     return None
 
 

@@ -131,6 +131,11 @@ class Transform(Stage):
         return next((op for op in self.ops if op_traits.may_draw(op)), None)
 
     @property
+    def is_for_gpu(self) -> bool:
+        """In a lowered plan: whether it stages images for the GPU, or hands recipes to a transform that does."""
+        return bool(self.unrendered) or op_traits.fuses_as(self.steps[-1].op) == "gpu"
+
+    @property
     def reads_files(self) -> bool:
         return any(isinstance(step.op, ReadFile) for step in self.steps)
 

@@ -193,8 +193,7 @@ def _cut(stages: list[Stage]) -> tuple[list[Stage], list[Stage]]:
 
 def _noted_steps(stage: Transform, recipes: dict[str, Pixels]) -> int:
     """How many of its first steps leave the decoded images recipes. It brings `recipes` up to date."""
-    is_for_gpu = bool(stage.unrendered) or op_traits.fuses_as(stage.steps[-1].op) == "gpu"
-    if is_for_gpu:
+    if stage.is_for_gpu:
         return 0
     for count, (op, inputs, roles, _) in enumerate(stage.steps):
         if op_traits.users_code(op, False):
