@@ -144,7 +144,8 @@ def column_from(values: Sequence[Any], memory: Memory, feature: Feature = UNKNOW
             raise RowError(row, error) from None
     if not have_one_layout(converted):
         return [v.astype(v.dtype.newbyteorder("=")) if is_numbers(v) and not v.dtype.isnative else v for v in converted]
-    first, rows = converted[0], len(converted)
+    first = converted[0]
+    rows = len(converted)
     column = memory.for_chance_shape(rows).column((rows, *first.shape), first.dtype.newbyteorder("="))
     for row, value in enumerate(converted):
         column[row] = value
@@ -246,8 +247,10 @@ def _take_ragged(column: Ragged, rows: Array) -> Ragged:
     values = column.values
     if not (isinstance(values, np.ndarray) and is_numbers(values) and values.flags.c_contiguous and values.size):
         return ragged_from([column[row] for row in rows.tolist()])
-    offsets, step = np.asarray(column.offsets, np.int64), values.nbytes // len(values)
-    starts, lengths = offsets[rows], offsets[rows + 1] - offsets[rows]
+    offsets = np.asarray(column.offsets, np.int64)
+    step = values.nbytes // len(values)  # The bytes of one value.
+    starts = offsets[rows]
+    lengths = offsets[rows + 1] - starts
     taken = Ragged(np.empty((lengths.sum(), *values.shape[1:]), values.dtype), offsets_from(lengths))
     Blobs(bytes_of(values), starts * step, lengths * step).copy_to(taken.values)
     return taken

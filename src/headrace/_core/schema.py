@@ -160,7 +160,8 @@ def conformed(name: str, value: Any, feature: Feature) -> Any:
     """One sample's numbers in their declared dtype. Raises if that would change them, or the shape differs."""
     if not is_numeric(feature) or isinstance(value, Ragged):
         return value
-    given = no_rows(feature) if isinstance(value, list | tuple) and not value and feature.shape else np.asarray(value)
+    is_empty_list = isinstance(value, list | tuple) and not value
+    given = no_rows(feature) if is_empty_list and feature.shape else np.asarray(value)
     numbers = given.astype(feature.dtype, copy=False)
     if not fits(given.shape, feature.shape) or (numbers.dtype.kind in "biu" and not np.array_equal(numbers, given)):
         raise ValueError(f"{name!r} is {given.dtype} of shape {given.shape}, which does not fit {feature}")

@@ -16,15 +16,16 @@ def affine(centres: Array, degrees: Any = 0, shifts: Any = (0, 0), scales: Any =
 
     Centres are rows of (x, y). Shifts and shears are pairs. Any number may be an array with one for each row.
     """
-    angles, across, down = np.radians(degrees), *np.radians(np.broadcast_arrays(*shears))
+    angles = np.radians(degrees)
+    across, down = np.radians(np.broadcast_arrays(*shears))
     cosines, sines = np.cos(angles) * scales, np.sin(angles) * scales
     xs, ys = centres.T
-    return (
-        matrices(cosines, -sines, xs + shifts[0], sines, cosines, ys + shifts[1])
-        @ matrices(1, 0, 0, -np.tan(down), 1, 0)
-        @ matrices(1, -np.tan(across), 0, 0, 1, 0)
-        @ matrices(1, 0, -xs, 0, 1, -ys)
-    )
+
+    centre_to_origin = matrices(1, 0, -xs, 0, 1, -ys)
+    shear_across = matrices(1, -np.tan(across), 0, 0, 1, 0)
+    shear_down = matrices(1, 0, 0, -np.tan(down), 1, 0)
+    turn_and_shift = matrices(cosines, -sines, xs + shifts[0], sines, cosines, ys + shifts[1])
+    return turn_and_shift @ shear_down @ shear_across @ centre_to_origin
 
 
 class RandomAffine(MaskableGeometricOp):
@@ -58,20 +59,22 @@ class RandomAffine(MaskableGeometricOp):
             raise ValueError(f"translate must be two shares between 0 and 1; got {translate!r}.")
         self._scale = positive_range("scale", (1, 1) if scale is None else scale)
         shears: Any = 0 if shear is None else shear
-        shears = (shears[:2], shears[2:]) if np.size(shears) == 4 else (shears, 0)
-        self._shears = [range_around("shear", given, 0, -89.9, 89.9) for given in shears]
-        self._resampling, self._border = resampling(interpolation), border(fill)
+        across, down = (shears[:2], shears[2:]) if np.size(shears) == 4 else (shears, 0)
+        self._shear_across = range_around("shear", across, 0, -89.9, 89.9)
+        self._shear_down = range_around("shear", down, 0, -89.9, 89.9)
+        self._resampling = resampling(interpolation)
+        self._border = border(fill)
         if center is not None and np.shape(center) != (2,):
             raise ValueError(f"center must be (x, y); got {center!r}.")
         self._centre = None if center is None else np.array([center], float)
 
     def _move(self, scene: Scene, keys: Array) -> None:
-        draws, extents = uniform(keys, 6), scene.sizes[:, ::-1] * scene.cell
-        forward = affine(
-            extents / 2 if self._centre is None else self._centre,
-            within(self._degrees, draws[:, 0]),
-            np.rint(within((-1, 1), draws[:, 1:3]) * self._translate * extents).T,
-            within(self._scale, draws[:, 3]),
-            (within(self._shears[0], draws[:, 4]), within(self._shears[1], draws[:, 5])),
-        )
+        draws = uniform(keys, 6)
+        extents = scene.sizes[:, ::-1] * scene.cell  # Width and height.
+        centres = extents / 2 if self._centre is None else self._centre
+        degrees = within(self._degrees, draws[:, 0])
+        shifts = np.rint(within((-1, 1), draws[:, 1:3]) * self._translate * extents).T
+        scales = within(self._scale, draws[:, 3])
+        shears = (within(self._shear_across, draws[:, 4]), within(self._shear_down, draws[:, 5]))
+        forward = affine(centres, degrees, shifts, scales, shears)
         scene.warp(forward, None, self._resampling, self._border)

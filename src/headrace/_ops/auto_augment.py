@@ -45,7 +45,8 @@ class _AutoAugment(MaskableGeometricOp):
 
     def __init__(self, bins: int, interpolation: Any, fill: Fill) -> None:
         self._bins = whole_number("num_magnitude_bins", bins, 2)
-        self._resampling, self._border = resampling(interpolation), border(fill)
+        self._resampling = resampling(interpolation)
+        self._border = border(fill)
 
     def _magnitudes(self, draws: Array) -> Array:
         raise NotImplementedError
@@ -60,9 +61,11 @@ class _AutoAugment(MaskableGeometricOp):
         for name, pixels in scene.images().items():
             if pixels.dtype != np.uint8:
                 raise RowError(0, f"{self} {_NEEDS_UINT8.format(pixels.dtype)}", name)
-        for draws in uniform(keys, 3 * self._picks).T.reshape(self._picks, 3, len(keys)):
-            strengths = self._magnitudes(draws[1]) / (self._bins - 1) * np.where(draws[2] < 0.5, -1, 1)
-            self._change(scene, integers_below(draws[0], len(_CHANGES)), strengths)
+        draws = uniform(keys, 3 * self._picks).T.reshape(self._picks, 3, len(keys))
+        for choice_draws, magnitude_draws, sign_draws in draws:
+            signs = np.where(sign_draws < 0.5, -1, 1)
+            strengths = self._magnitudes(magnitude_draws) / (self._bins - 1) * signs
+            self._change(scene, integers_below(choice_draws, len(_CHANGES)), strengths)
 
     def _change(self, scene: Scene, choices: Array, strengths: Array) -> None:
         """Strengths are between -1 and 1."""
@@ -73,10 +76,9 @@ class _AutoAugment(MaskableGeometricOp):
         kinds = _CHANGES[choices]
         kept_bits = np.rint(8 - abs(strengths) * self._limits.lost_bits)
         lowest_inverted = np.ceil((1 - abs(strengths)) * 255)
-        factors = 1 + strengths * self._limits.factor
-        amounts = np.where(
-            kinds == Kind.POSTERIZE, kept_bits, np.where(kinds == Kind.SOLARIZE, lowest_inverted, factors)
-        )
+        amounts = 1 + strengths * self._limits.factor
+        amounts = np.where(kinds == Kind.SOLARIZE, lowest_inverted, amounts)
+        amounts = np.where(kinds == Kind.POSTERIZE, kept_bits, amounts)
         scene.recolour(kinds, amounts)
 
     def _motions(self, choices: Array, strengths: Array, extents: Array) -> Array:
@@ -85,15 +87,13 @@ class _AutoAugment(MaskableGeometricOp):
 
         limits = self._limits
         reach = extents * limits.shift_share + limits.shift_pixels
-        return affine(
-            extents / 2 * (choices == _ROTATE)[:, None],  # Shears are about the corner.
-            -limits.degrees * strength_of(_ROTATE),
-            [
-                np.trunc(strength_of(change) * reach[:, axis])
-                for axis, change in enumerate((_TRANSLATE_X, _TRANSLATE_Y))
-            ],
-            shears=[np.degrees(np.arctan(limits.shear * strength_of(change))) for change in (_SHEAR_X, _SHEAR_Y)],
-        )
+        centres = extents / 2 * (choices == _ROTATE)[:, None]  # Shears are about the corner.
+        degrees = -limits.degrees * strength_of(_ROTATE)
+        shift_across = np.trunc(strength_of(_TRANSLATE_X) * reach[:, 0])
+        shift_down = np.trunc(strength_of(_TRANSLATE_Y) * reach[:, 1])
+        shear_across = np.degrees(np.arctan(limits.shear * strength_of(_SHEAR_X)))
+        shear_down = np.degrees(np.arctan(limits.shear * strength_of(_SHEAR_Y)))
+        return affine(centres, degrees, (shift_across, shift_down), shears=(shear_across, shear_down))
 
 
 class RandAugment(_AutoAugment):
@@ -110,7 +110,8 @@ class RandAugment(_AutoAugment):
         fill: Fill = None,
     ) -> None:
         super().__init__(num_magnitude_bins, interpolation, fill)
-        self._picks, self._magnitude = whole_number("num_ops", num_ops), whole_number("magnitude", magnitude)
+        self._picks = whole_number("num_ops", num_ops)
+        self._magnitude = whole_number("magnitude", magnitude)
         if magnitude >= num_magnitude_bins:
             raise ValueError(f"magnitude must be below num_magnitude_bins={num_magnitude_bins}; got {magnitude}.")
 

@@ -28,6 +28,7 @@ NOT_AN_IMAGE = (
     "it looks like boxes or points, but would be moved as an image. Give each column its role, as in "
     "transform({'image': hr.Image(), 'boxes': hr.Boxes()}, ...). If it is an image, give it hr.Image()"
 )
+_FOUR_NUMBERS = "boxes must be numbers, four for each box"
 _NOT_MOVED = (
     "Values that follow boxes are not moved, so they cannot be masks. For instances, give hr.Mask() one map of "
     "their numbers, and let those numbers follow the boxes."
@@ -51,7 +52,8 @@ class BoxSet:
     """`corners` has a row of (left, top, right, bottom) in pixels for each box. Sizes are (height, width)."""
 
     def __init__(self, column: Column, role: Boxes, sizes: Array) -> None:
-        self._role, self._sizes = role, sizes
+        self._role = role
+        self._sizes = sizes
         boxes = _as_boxes(column)
         self._given_counts = boxes.lengths
         self._rows = np.repeat(np.arange(len(boxes)), self._given_counts)
@@ -91,6 +93,7 @@ class BoxSet:
         """Each box becomes the bounds of its four corners, moved by its row's 3 x 3 matrix for (x, y, 1)."""
         matrices = self._for_each_box(matrices)[..., None]
         xs, ys = self.corners[:, None, [0, 2, 0, 2]], self.corners[:, None, [1, 1, 3, 3]]
+        # Boxes x (x, y) x corners.
         moved = matrices[:, :2, 0] * xs + matrices[:, :2, 1] * ys + matrices[:, :2, 2]
         self.replace(np.hstack([moved.min(axis=2), moved.max(axis=2)]), sizes)
 
@@ -98,9 +101,11 @@ class BoxSet:
         """`were_cut` is for boxes that torchvision may have clipped or zeroed already."""
         self._sizes = sizes
         self.corners = corners.clip(0, self._extents())
-        sides = (self.corners[:, 2:] - self.corners[:, :2]).min(axis=1)
+        shorter_sides = (self.corners[:, 2:] - self.corners[:, :2]).min(axis=1)
         is_cut = (abs(self.corners - corners) > 1e-3).any(axis=1)  # By more than rounding.
-        self._kept &= ~((is_cut & (sides < self._role.min_size)) | ((is_cut | were_cut) & (sides <= 0)))
+        is_cut_too_small = is_cut & (shorter_sides < self._role.min_size)
+        is_cut_away = (is_cut | were_cut) & (shorter_sides <= 0)
+        self._kept &= ~(is_cut_too_small | is_cut_away)
 
     def column(self) -> Ragged:
         corners = self.corners / self._extents() if self._role.normalized else self.corners
@@ -113,7 +118,8 @@ class BoxSet:
     def follower(self, column: Column) -> Column:
         """The values of the boxes that were kept."""
         rows: Any = column if isinstance(column, Ragged) else [_as_sequence(value) for value in column]
-        if any(np.ndim(row) > 2 for row in (rows[:1] if isinstance(rows, Ragged) else rows) if is_numbers(row)):
+        examples = rows[:1] if isinstance(rows, Ragged) else rows
+        if any(is_numbers(row) and np.ndim(row) > 2 for row in examples):
             raise TypeError(_NOT_MOVED)
         counts = rows.lengths if isinstance(rows, Ragged) else np.array([len(row) for row in rows])
         if (differs := counts != self._given_counts).any():
@@ -128,7 +134,9 @@ class BoxSet:
 
 
 def _as_sequence(value: Any) -> Any:
-    return np.atleast_1d(value) if is_numbers(value) else value if isinstance(value, list | tuple | Ragged) else [value]
+    if is_numbers(value):
+        return np.atleast_1d(value)
+    return value if isinstance(value, list | tuple | Ragged) else [value]
 
 
 def _as_boxes(column: Any) -> Ragged:
@@ -139,8 +147,10 @@ def _as_boxes(column: Any) -> Ragged:
     for row, boxes in enumerate(column):
         if isinstance(boxes, list) and not boxes:
             boxes = np.empty(0)
-        if not is_numbers(boxes) or boxes.size % 4 or (boxes.size and boxes.shape[1:] not in ((), (4,))):
-            found = f"the shape is {boxes.shape}" if is_numbers(boxes) else f"the value is {type(boxes).__name__}"
-            raise RowError(row, f"boxes must be numbers, four for each box, but {found}")
+        if not is_numbers(boxes):
+            raise RowError(row, f"{_FOUR_NUMBERS}, but the value is {type(boxes).__name__}")
+        is_flat_or_in_rows = boxes.shape[1:] in ((), (4,))
+        if boxes.size % 4 or (boxes.size and not is_flat_or_in_rows):
+            raise RowError(row, f"{_FOUR_NUMBERS}, but the shape is {boxes.shape}")
         rows.append(np.asarray(boxes, float).reshape(-1, 4))
     return ragged_from(rows)

@@ -72,7 +72,8 @@ class _Branching(BuiltInOp):
 
     def _run(self, columns: list[Pending], chunk: Chunk) -> list[Pending]:
         choices = self._thresholds.searchsorted(uniform(chunk.keys, 1)[:, 0], side="right")
-        images = [f for f, role in zip(chunk.features, chunk.roles.each, strict=True) if isinstance(role, Image)]
+        features_and_roles = zip(chunk.features, chunk.roles.each, strict=True)
+        images = [feature for feature, role in features_and_roles if isinstance(role, Image)]
         if chunk.roles.has(Boxes):  # So that they have one form, whether a branch moves them or not.
             columns = _IN_PLACE._run(columns, chunk)
         elif self._can_skip_rows(images):
@@ -91,14 +92,17 @@ class _Branching(BuiltInOp):
     def _run_masked(self, choices: Array, columns: list[Pending], chunk: Chunk) -> list[Pending]:
         """Every branch sees all rows and changes only its own, so the images stay one recipe."""
         for choice in range(len(self._branches)):
-            chosen = choices == choice if chunk.chosen is None else (choices == choice) & chunk.chosen
+            chosen = choices == choice
+            if chunk.chosen is not None:
+                chosen &= chunk.chosen
             columns = self._run_branch(choice, columns, chunk._replace(chosen=chosen))
         return columns
 
     def _run_branch(self, choice: int, columns: list[Pending], chunk: Chunk) -> list[Pending]:
         features = chunk.features
         for step, op in enumerate(self._branches[choice]):
-            columns = op._run(columns, chunk._replace(features=features, keys=fold(chunk.keys, np.array([step]))))
+            keys = fold(chunk.keys, np.array([step]))  # Each op of the branch has draws of its own.
+            columns = op._run(columns, chunk._replace(features=features, keys=keys))
             features = outputs_of(op, chunk.names, features, chunk.roles)
         return columns
 

@@ -7,7 +7,7 @@ import numpy as np
 from headrace._core.axes import CHANNEL
 from headrace._core.errors import require_choice
 from headrace._core.schema import Feature
-from headrace._ops.arguments import positive_range, range_around, size_pair, within
+from headrace._ops.arguments import Range, positive_range, range_around, size_pair, within
 from headrace._ops.changes import Kind, changes_of, filtered, recoloured
 from headrace._ops.inputs import as_pixels, require_clear_axes_in, require_image
 from headrace._ops.layouts import parts_of
@@ -44,14 +44,16 @@ class ColorJitter(_Retouch):
         saturation: float | Sequence[float] | None = None,
         hue: float | Sequence[float] | None = None,
     ) -> None:
+        # Only the changes that can have an effect take part.
+        self._ranges: dict[Kind, Range] = {}
         factors = {Kind.BRIGHTNESS: brightness, Kind.CONTRAST: contrast, Kind.SATURATION: saturation}
-        ranges = {
-            kind: range_around(kind.name.lower(), 0 if given is None else given, 1, 0)
-            for kind, given in factors.items()
-        }
-        ranges[Kind.HUE] = range_around("hue", 0 if hue is None else hue, 0, -0.5, 0.5)
-        unchanged = {**dict.fromkeys(factors, (1, 1)), Kind.HUE: (0, 0)}
-        self._ranges = {kind: ends for kind, ends in ranges.items() if ends != unchanged[kind]}
+        for kind, given in factors.items():
+            ends = range_around(kind.name.lower(), 0 if given is None else given, centre=1, lowest=0)
+            if ends != (1, 1):
+                self._ranges[kind] = ends
+        ends = range_around("hue", 0 if hue is None else hue, centre=0, lowest=-0.5, highest=0.5)
+        if ends != (0, 0):
+            self._ranges[Kind.HUE] = ends
 
     def _run_column(self, column: Pending, feature: Feature, chunk: Chunk) -> Pending:
         pixels = as_pixels(column, feature, chunk.request.memory)
@@ -59,14 +61,20 @@ class ColorJitter(_Retouch):
             # Floats are clipped to [0, 1], which would silently ruin an image that is normalized or in [0, 255].
             pixels = pixels.changed(changes_of(Kind.REQUIRE_UNIT_RANGE, chosen=chunk.chosen))
 
-        draws, kinds = uniform(chunk.keys, 8), np.array(list(self._ranges), np.int32)
+        # The first four draws are for the amounts, and the others for the order.
+        draws = uniform(chunk.keys, 8)
+        kinds = np.array(list(self._ranges), np.int32)
         amounts = draws[:, : len(kinds)].copy()
         for index, (kind, ends) in enumerate(self._ranges.items()):
             amount = within(ends, draws[:, index])
             amounts[:, index] = amount % 1 if kind == Kind.HUE else amount
+
         orders = draws[:, 4 : 4 + len(kinds)].argsort(axis=1)
-        for kind_now, amount_now in zip(kinds[orders].T, np.take_along_axis(amounts, orders, 1).T, strict=True):
-            pixels = recoloured(pixels, changes_of(kind_now, amount_now, chosen=chunk.chosen))
+        kinds_in_order = kinds[orders]
+        amounts_in_order = np.take_along_axis(amounts, orders, 1)
+        for place in range(len(kinds)):
+            changes = changes_of(kinds_in_order[:, place], amounts_in_order[:, place], chosen=chunk.chosen)
+            pixels = recoloured(pixels, changes)
         return pixels
 
 

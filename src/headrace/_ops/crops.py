@@ -76,13 +76,16 @@ class Resize(_ToSize):
     def _new_sizes(self, sizes: Array, cell: int) -> Array:
         if not self._keeps_shape:
             return self._size // cell
+        old_short, old_long = sizes.min(axis=1), sizes.max(axis=1)
         short = np.full(len(sizes), self._lengths[0] // cell)
-        long = short * sizes.max(axis=1) // sizes.min(axis=1)
+        long = short * old_long // old_short
         if self._max_size:
             longest = self._max_size // cell
-            short = np.where(long > longest, np.maximum(longest * short // long, 1), short)
+            short_beside_longest = np.maximum(longest * short // long, 1)
+            short = np.where(long > longest, short_beside_longest, short)
             long = np.minimum(long, longest)
-        return np.where(sizes == sizes.min(axis=1, keepdims=True), short[:, None], long[:, None])
+        is_short_side = sizes == old_short[:, None]
+        return np.where(is_short_side, short[:, None], long[:, None])
 
 
 class CenterCrop(_ToSize):
@@ -93,7 +96,9 @@ class CenterCrop(_ToSize):
     def _move(self, scene: Scene, keys: Array) -> None:
         size = self._size // scene.cell
         spare = scene.sizes - size
-        corners = np.where(spare < 0, -(-spare // 2), np.rint(spare / 2))
+        # As in torchvision: an odd pixel of padding goes after the image, and a crop's half pixel is rounded to even.
+        padding_before = -spare // 2
+        corners = np.where(spare < 0, -padding_before, np.rint(spare / 2))
         scene.crop(boxes_from(corners, size), self._border)
 
 
@@ -120,25 +125,34 @@ class RandomCrop(_ToSize):
         padding_mode: str = "constant",
     ) -> None:
         super().__init__(size)
-        self._pad_if_needed, self._border = pad_if_needed, border(fill, padding_mode)
+        self._pad_if_needed = pad_if_needed
+        self._border = border(fill, padding_mode)
         self._before, after = margins(0 if padding is None else padding)
         self._slack = self._before + after - self._size
         self._lengths += (*self._before, *after)
 
     def _move(self, scene: Scene, keys: Array) -> None:
+        size = self._size // scene.cell
+        # How far the crop can move, and its corner before it has moved.
         spare = scene.sizes + self._slack // scene.cell
-        origins, may_pad = -self._before // scene.cell, self._pad_if_needed or any(self._lengths[2:])
+        origins = -self._before // scene.cell
         if spare.min() < 0:
             if not self._pad_if_needed:
-                row = int((spare < 0).any(axis=1).argmax())
-                found, needed = (
-                    size_text(scene.in_first_image(s), row) for s in (scene.sizes, self._size // scene.cell)
-                )
-                cause = f"the image is {found}, smaller than the crop of {needed}"
-                raise RowError(row, f"{cause}. Resize it first, or pass pad_if_needed=True")
-            origins, spare = origins + np.minimum(spare, 0), abs(spare)  # Added on both sides, as in torchvision.
+                raise _too_small(scene, size, row=int((spare < 0).any(axis=1).argmax()))
+            # What is lacking is added on both sides, as in torchvision.
+            origins = origins + np.minimum(spare, 0)
+            spare = abs(spare)
         corners = origins + integers_below(uniform(keys, 2), spare + 1)
-        scene.crop(boxes_from(corners, self._size // scene.cell), self._border if may_pad else None)
+        has_padding = any(self._lengths[2:])
+        may_pad = has_padding or self._pad_if_needed
+        scene.crop(boxes_from(corners, size), self._border if may_pad else None)
+
+
+def _too_small(scene: Scene, crop_size: Array, row: int) -> RowError:
+    found = size_text(scene.in_first_image(scene.sizes), row)
+    needed = size_text(scene.in_first_image(crop_size), row)
+    cause = f"the image is {found}, smaller than the crop of {needed}"
+    return RowError(row, f"{cause}. Resize it first, or pass pad_if_needed=True")
 
 
 class RandomResizedCrop(_ToSize):
@@ -157,21 +171,25 @@ class RandomResizedCrop(_ToSize):
         antialias: bool = True,
     ) -> None:
         super().__init__(size)
-        self._scale, self._ratio = number_range("scale", scale, 0), positive_range("ratio", ratio)
+        self._scale = number_range("scale", scale, 0)
+        self._ratio = positive_range("ratio", ratio)
         self._resampling = resampling(interpolation, antialias)
 
     def _move(self, scene: Scene, keys: Array) -> None:
+        # Two draws place the box. Each attempt at its size takes two more: an area and a ratio.
         draws = uniform(keys, 2 + 2 * self._ATTEMPTS)
         heights, widths = scene.sizes[:, :1], scene.sizes[:, 1:]
         areas = heights * widths * within(self._scale, draws[:, 2::2])
         ratios = within_logarithmically(self._ratio, draws[:, 3::2])
-        tried_heights, tried_widths = np.rint(np.sqrt(areas / ratios)), np.rint(np.sqrt(areas * ratios))
+        tried_heights = np.rint(np.sqrt(areas / ratios))
+        tried_widths = np.rint(np.sqrt(areas * ratios))
         fits = (tried_heights >= 1) & (tried_heights <= heights) & (tried_widths >= 1) & (tried_widths <= widths)
 
-        first = np.arange(len(keys)), fits.argmax(axis=1)
-        crops = np.column_stack([tried_heights[first], tried_widths[first]])
+        first_that_fits = (np.arange(len(keys)), fits.argmax(axis=1))
+        crops = np.column_stack([tried_heights[first_that_fits], tried_widths[first_that_fits]])
         corners = integers_below(draws[:, :2], scene.sizes - crops + 1)
-        if not (found := fits[first][:, None]).all():
+        found = fits[first_that_fits][:, None]
+        if not found.all():
             # As in torchvision: the middle, at the nearest allowed ratio.
             narrowest, widest = self._ratio
             largest = np.rint(np.hstack([widths / narrowest, heights * widest])).clip(1, scene.sizes)
@@ -188,13 +206,17 @@ class Pad(GeometricOp):
 
     def __init__(self, padding: int | Sequence[int], fill: Fill = 0, padding_mode: str = "constant") -> None:
         self._before, after = margins(padding)
-        self._growth, self._lengths = self._before + after, (*self._before, *after)
+        self._growth = self._before + after
+        self._lengths = (*self._before, *after)
         self._border = border(fill, padding_mode)
 
     def _output_size(self, height: int | None, width: int | None, cell: int) -> tuple[int | None, int | None]:
         down, across = (self._growth // cell).tolist()
-        return height and height + down, width and width + across
+        new_height = None if height is None else height + down
+        new_width = None if width is None else width + across
+        return new_height, new_width
 
     def _move(self, scene: Scene, keys: Array) -> None:
         sizes = scene.sizes + self._growth // scene.cell
-        scene.crop(boxes_from(np.zeros_like(sizes) - self._before // scene.cell, sizes), self._border)
+        corners = np.zeros_like(sizes) - self._before // scene.cell
+        scene.crop(boxes_from(corners, sizes), self._border)

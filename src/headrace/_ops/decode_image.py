@@ -55,14 +55,16 @@ class DecodeImage(BuiltInOp):
         self._drafted = () if draft else None
         name = str(getattr(mode, "name", mode)).upper()
         self._mode = _MODE_ALIASES.get(name, name)
-        self._upright, self._dtype = bool(apply_exif_orientation), as_dtype(dtype)
+        self._upright = bool(apply_exif_orientation)
+        self._dtype = as_dtype(dtype)
         require_choice("mode", self._mode, _CHANNELS)
         require_choice("dtype", str(self._dtype), ("uint8", "uint16"))
         self._pixel: tuple[int, ...] = (_CHANNELS[self._mode],)
 
     def _for_masks(self) -> "DecodeImage":
         op = copy.copy(self)
-        op._mode, op._pixel = "INDEX", ()
+        op._mode = "INDEX"
+        op._pixel = ()
         return op
 
     def _drafting(self, names: tuple[str, ...]) -> "DecodeImage":
@@ -114,7 +116,11 @@ class DecodeImage(BuiltInOp):
         skipped = np.zeros(len(files), np.int64)
         for row in np.flatnonzero(headers[:, 0] == 0).tolist():
             match = _PPM_HEADER.match(files.view(row).data)
-            if not match or files.lengths[row] - match.end() != 3 * int(match[1]) * int(match[2]):
+            if not match:
                 return None
-            skipped[row], headers[row, 2:] = match.end(), (int(match[2]), int(match[1]))
+            width, height = int(match[1]), int(match[2])
+            if files.lengths[row] - match.end() != 3 * width * height:
+                return None
+            skipped[row] = match.end()
+            headers[row, 2:] = (height, width)
         return Blobs(files.buffer, files.starts + skipped, files.lengths - skipped)

@@ -29,14 +29,16 @@ class DecodeRaw(BuiltInOp):
     _acts_on = (Image, Mask)
 
     def __init__(self, dtype: Any = "uint8", shape: Any = None, *, little_endian: bool = True) -> None:
-        self._dtype, self._little_endian = as_dtype(dtype), little_endian
+        self._dtype = as_dtype(dtype)
+        self._little_endian = little_endian
         self._shape = None if shape is None else as_shape(shape)
         if not isinstance(self._dtype, np.dtype):
             raise TypeError(f"DecodeRaw needs a numeric dtype, not {dtype!r}.")
         if self._shape and (self._shape.count(None) > 1 or 0 in self._shape):
             raise ValueError(f"The shape may have one unknown size, and none of zero; got {shape}.")
         if str(dtype).startswith(">"):
-            self._dtype, self._little_endian = self._dtype.newbyteorder("="), False
+            self._dtype = self._dtype.newbyteorder("=")
+            self._little_endian = False
         if self._dtype == np.uint8 and self._shape and None not in self._shape and is_image_shape(self._shape):
             self._fuses_as = "view"
 
@@ -45,24 +47,34 @@ class DecodeRaw(BuiltInOp):
         return Feature(self._dtype, self._shape)
 
     def _run_column(self, column: Pending, feature: Feature, chunk: Chunk) -> Pending:
-        blobs, memory = as_blobs(column), chunk.request.memory
+        blobs = as_blobs(column)
+        memory = chunk.request.memory
         shape: Any = (None,) if self._shape is None else self._shape
+        has_open_size = None in shape
+        # The bytes of a value, or of one step along its open size.
         unit = math.prod(size for size in shape if size) * self._dtype.itemsize
-        misfits = blobs.lengths % unit != 0 if None in shape else blobs.lengths != unit
+        misfits = blobs.lengths % unit != 0 if has_open_size else blobs.lengths != unit
         if misfits.any():
-            row, amount = int(misfits.argmax()), f"{'a multiple of ' if None in shape else ''}{unit:,}"
-            hint = " It looks like an image file: use T.DecodeImage()" if _is_image_file(blobs, row) else ""
-            raise RowError(row, f"the value has {blobs.lengths[row]:,} bytes, but {self} takes {amount}.{hint}")
+            raise self._misfit(
+                blobs, int(misfits.argmax()), f"a multiple of {unit:,}" if has_open_size else f"{unit:,}"
+            )
         if self._fuses_as == "view":
             return Pixels.raw(blobs, np.array([shape[:2]]), shape[2:], np.uint8, memory)
 
         if (blobs.lengths == blobs.lengths[0]).all():
             sizes = (size or int(blobs.lengths[0]) // unit for size in shape)
-            memory = memory.for_chance_shape(len(blobs)) if None in shape else memory
+            if has_open_size:
+                memory = memory.for_chance_shape(len(blobs))
             return self._copy(blobs, memory.column((len(blobs), *sizes), self._dtype))
         values = self._copy(blobs, memory.scratch(int(blobs.lengths.sum())).view(self._dtype))
         rows = Ragged(values, offsets_from(blobs.lengths // self._dtype.itemsize))
         return [row.reshape([size or row.nbytes // unit for size in shape]) for row in rows]
+
+    def _misfit(self, blobs: Blobs, row: int, expected: str) -> RowError:
+        cause = f"the value has {blobs.lengths[row]:,} bytes, but {self} takes {expected}."
+        if _is_image_file(blobs, row):
+            cause += " It looks like an image file: use T.DecodeImage()"
+        return RowError(row, cause)
 
     def _copy(self, blobs: Blobs, into: Array) -> Array:
         blobs.copy_to(into)

@@ -19,6 +19,8 @@ _MAX_TENSOR_BYTES = 2**31
 _LIST_BYTES = 64
 _VARINT, _FIXED64, _FIXED32 = 0, 1, 5
 _STRING, _BFLOAT16, _STRING_FIELD = 7, 14, 8
+# The columns of `_native.tensor_headers`. The sizes of the axes follow them.
+_CODE, _START, _LENGTH, _RANK, _SIZES = range(5)
 # TensorFlow's code: the dtype, and the field, wire type and dtype of values that are not stored as raw bytes.
 _TENSOR_TYPES = {
     1: ("float32", 5, _FIXED32, "uint32"),
@@ -59,15 +61,17 @@ class DecodeTensor(BuiltInOp):
         return self._expected
 
     def _run_column(self, column: Pending, feature: Feature, chunk: Chunk) -> Column:
-        tensors, memory = as_blobs(column), chunk.request.memory
+        tensors = as_blobs(column)
+        memory = chunk.request.memory
         headers = _native.tensor_headers(tensors.arrays).reshape(len(tensors), -1)
-        contents = Blobs(tensors.buffer, headers[:, 1].copy(), headers[:, 2].copy())
-        headers[:, 1] = 0
-        if headers[0, 2] and headers[0, 0] != _STRING and (headers == headers[0]).all():
+        contents = Blobs(tensors.buffer, headers[:, _START].copy(), headers[:, _LENGTH].copy())
+        headers[:, _START] = 0  # So that tensors of one dtype and shape have equal headers.
+        has_raw_content = (headers[:, _LENGTH] != 0) & (headers[:, _CODE] != _STRING)
+        if has_raw_content[0] and (headers == headers[0]).all():
             return self._from_contents(0, contents, headers[0], memory.for_chance_shape(len(tensors)))
         values = []
         for row, header in enumerate(headers):
-            if header[2] and header[0] != _STRING:
+            if has_raw_content[row]:
                 values.append(self._from_contents(row, contents[row : row + 1], header, memory.private())[0])
             else:
                 values.append(self._from_fields(row, tensors.view(row).tobytes(), header))
@@ -76,18 +80,19 @@ class DecodeTensor(BuiltInOp):
     def _from_contents(self, row: int, contents: Blobs, header: Array, memory: Memory) -> Array:
         code, shape = self._checked(row, header)
         dtype = np.dtype(_TENSOR_TYPES[code][0])
-        if header[2] != math.prod(shape) * dtype.itemsize:
-            raise RowError(row, f"the tensor has {header[2]:,} bytes, which is not {dtype} of shape {shape}")
+        if header[_LENGTH] != math.prod(shape) * dtype.itemsize:
+            raise RowError(row, f"the tensor has {header[_LENGTH]:,} bytes, which is not {dtype} of shape {shape}")
         return _widened(contents.copy_to(memory.column((len(contents), *shape), dtype)), code)
 
     def _from_fields(self, row: int, message: bytes, header: Array) -> Any:
         code, shape = self._checked(row, header)
+        blank = b"" if code == _STRING else 0
         try:
             if code == _STRING:
-                values, blank = np.array(_native.repeated_bytes(message, _STRING_FIELD), object), b""
+                values = np.array(_native.repeated_bytes(message, _STRING_FIELD), object)
             else:
                 dtype, field, wire, bits = _TENSOR_TYPES[code]
-                values, blank = _native.repeated_numbers(message, field, wire).astype(bits).view(dtype), 0  # type: ignore[assignment]
+                values = _native.repeated_numbers(message, field, wire).astype(bits).view(dtype)
         except ValueError as error:
             raise RowError(row, str(error)) from None
         size = math.prod(shape)
@@ -95,16 +100,25 @@ class DecodeTensor(BuiltInOp):
             raise RowError(row, f"a tensor of shape {shape} with {len(values)} values is invalid or over 2 GiB")
         # As in TensorFlow, the last value stands for all that follow.
         filled = np.empty(size, values.dtype)
-        filled[: len(values)], filled[len(values) :] = values, values[-1] if len(values) else blank
-        return filled.reshape(shape).tolist() if code == _STRING else _widened(filled, code).reshape(shape)
+        filled[: len(values)] = values
+        filled[len(values) :] = values[-1] if len(values) else blank
+        if code == _STRING:
+            return filled.reshape(shape).tolist()
+        return _widened(filled, code).reshape(shape)
 
     def _checked(self, row: int, header: Array) -> tuple[int, tuple[int, ...]]:
-        code, shape = int(header[0]), tuple(header[4 : 4 + header[3]].tolist())
+        code = int(header[_CODE])
+        shape = tuple(header[_SIZES : _SIZES + header[_RANK]].tolist())
         if code != _STRING and code not in _TENSOR_TYPES:
             raise RowError(row, f"the bytes are not a serialized tensor of a known dtype (code {code})")
         if min(shape, default=0) < 0 or math.prod(filter(None, shape)) > _MAX_TENSOR_BYTES:
             raise RowError(row, f"the tensor's shape {shape} is invalid or over 2 GiB")
-        dtype = "bytes" if code == _STRING else "float32" if code == _BFLOAT16 else _TENSOR_TYPES[code][0]
+        if code == _STRING:
+            dtype = "bytes"
+        elif code == _BFLOAT16:
+            dtype = "float32"
+        else:
+            dtype = _TENSOR_TYPES[code][0]
         expected = self._expected
         if (expected.dtype is not None and str(expected.dtype) != dtype) or not fits(shape, expected.shape):
             raise RowError(row, f"the tensor is {dtype} of shape {shape}, which does not fit {self}")

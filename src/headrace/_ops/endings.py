@@ -45,7 +45,11 @@ class Lookup(NamedTuple):
 
     def shape_after(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """Of a batch."""
-        return (shape[0], *(shape[3:] or (1,)), *shape[1:3]) if self.makes_planes else shape
+        if not self.makes_planes:
+            return shape
+        rows, height, width, *pixel = shape
+        channels = pixel[0] if pixel else 1
+        return rows, channels, height, width
 
 
 def mapped(pixels: Array, ops: Sequence[ValueMap | ToPlanes]) -> Array:

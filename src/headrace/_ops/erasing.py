@@ -45,7 +45,8 @@ class RandomErasing(BuiltInOp):
         inplace: bool = False,
     ) -> None:
         self._probability = probability(p)
-        self._scale, self._ratio = number_range("scale", scale, 0, 1), positive_range("ratio", ratio)
+        self._scale = number_range("scale", scale, 0, 1)
+        self._ratio = positive_range("ratio", ratio)
         if isinstance(value, str) and value != "random":
             raise ValueError(f"value must be numbers or 'random'; got {value!r}.")
         self._value = None if isinstance(value, str) else tuple(np.ravel(value).tolist())
@@ -56,7 +57,8 @@ class RandomErasing(BuiltInOp):
         return feature
 
     def _run(self, columns: list[Pending], chunk: Chunk) -> list[Pending]:
-        results, views = list(columns), {}
+        results = list(columns)
+        views = {}
         for index, role in enumerate(chunk.roles.each):
             if isinstance(role, Image):
                 with blaming_column(chunk.names[index]):
@@ -77,14 +79,18 @@ class RandomErasing(BuiltInOp):
 
     def _boxes(self, keys: Array, sizes: Array) -> Array:
         """They are empty where nothing is erased."""
+        # One draw says whether to erase, and two place the box. Each attempt at its size takes two more.
         draws = uniform(keys, 3 + 2 * self._ATTEMPTS)
         areas = sizes.prod(axis=1, keepdims=True) * within(self._scale, draws[:, 3::2])
         ratios = within_logarithmically(self._ratio, draws[:, 4::2])
-        tried = np.rint(np.sqrt(np.dstack([areas * ratios, areas / ratios])))
-        fits = (tried < sizes[:, None]).all(axis=2)
-        first = np.arange(len(keys)), fits.argmax(axis=1)
-        erased = tried[first] * (fits[first] & (draws[:, 0] < self._probability))[:, None]
-        return boxes_from(integers_below(draws[:, 1:3], sizes - erased + 1), erased)
+        tried_sizes = np.rint(np.sqrt(np.dstack([areas * ratios, areas / ratios])))
+        fits = (tried_sizes < sizes[:, None]).all(axis=2)
+
+        first_that_fits = (np.arange(len(keys)), fits.argmax(axis=1))
+        erases = fits[first_that_fits] & (draws[:, 0] < self._probability)
+        box_sizes = tried_sizes[first_that_fits] * erases[:, None]
+        corners = integers_below(draws[:, 1:3], sizes - box_sizes + 1)
+        return boxes_from(corners, box_sizes)
 
     def _paint(self, images: Any, boxes: Array, keys: Array) -> None:
         rows = np.flatnonzero(boxes[:, 2] * boxes[:, 3])
@@ -102,12 +108,17 @@ class RandomErasing(BuiltInOp):
         """For a device to paint."""
         areas = boxes[:, 2] * boxes[:, 3]
         rows = np.flatnonzero(areas).tolist()
-        if self._value is None:
-            counts, starts = areas, offsets_from(areas)[:-1]
-        else:
-            counts, starts, rows = np.minimum(areas, 1), np.zeros_like(areas), rows[:1]
-        values = [self._values(row, keys, (areas[row], channels), dtype).reshape(-1, channels) for row in rows]
-        return Erasures(boxes, np.concatenate([np.empty((0, channels), dtype), *values]), starts, counts)
+        if self._value is None:  # Each box has its own noise.
+            counts = areas
+            starts = offsets_from(areas)[:-1]
+        else:  # All boxes share one pixel.
+            counts = np.minimum(areas, 1)
+            starts = np.zeros_like(areas)
+            rows = rows[:1]
+        values = [np.empty((0, channels), dtype)]
+        for row in rows:
+            values.append(self._values(row, keys, (areas[row], channels), dtype).reshape(-1, channels))
+        return Erasures(boxes, np.concatenate(values), starts, counts)
 
     def _values(self, row: int, keys: Array, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         """Noise of this shape, or else one pixel."""

@@ -74,19 +74,22 @@ class _Mixing(BuiltInOp):
         if self._alpha is None:
             return [*columns[:-1], labels]
         (rng,) = generators(chunk.keys)
-        drawn, place = rng.beta(self._alpha, self._alpha), rng.random(2)
+        drawn_share = rng.beta(self._alpha, self._alpha)
+        place = rng.random(2)
         results: list[Any] = []
         shares = []
         for name, images, feature in zip(chunk.names, columns[:-1], chunk.features, strict=False):
             if not (isinstance(images, Unmixed) or (isinstance(images, np.ndarray) and is_numbers(images))):
                 raise TypeError(f"{self} needs {name!r} to be decoded, and of one size.")
-            mixture = self._mixture(images.shape, feature, drawn, place)
+            mixture = self._mixture(images.shape, feature, drawn_share, place)
             shares.append(mixture.share)
             if isinstance(images, Unmixed):
                 results.append(Unmixed(images.images, images.shape, (*images.mixtures, mixture)))
             else:
                 results.append(_mixed(images, mixture, chunk.request.memory.column(images.shape, images.dtype)))
-        return [*results, labels * np.float32(shares[0]) + np.roll(labels, 1, axis=0) * np.float32(1 - shares[0])]
+        own_labels = labels * np.float32(shares[0])
+        other_labels = np.roll(labels, 1, axis=0) * np.float32(1 - shares[0])
+        return [*results, own_labels + other_labels]
 
     def _probabilities(self, labels: Any) -> Array:
         if is_numbers(labels) and labels.ndim == 2 and self._classes in (None, labels.shape[1]):
@@ -155,13 +158,19 @@ def _mixed(images: Array, mixture: Mixture, into: Array) -> Array:
     if box is not None:
         into[...] = images
         ours, theirs = into[:, *box], images[:, *box]
-        ours[1:], ours[0] = theirs[:-1], theirs[-1]
+        ours[1:] = theirs[:-1]
+        ours[0] = theirs[-1]
         return into
+
     working = np.promote_types(images.dtype, np.float32)
-    rows = max(1, _BLOCK_BYTES // max(1, images[0].nbytes))
-    for start in [0, *range(1, len(images), rows)]:
-        own = slice(start, min(start + rows, len(images)) if start else 1)
-        blend = np.multiply(images[start - 1 : own.stop - 1 or None], 1 - share, dtype=working)
+    block_rows = max(1, _BLOCK_BYTES // max(1, images[0].nbytes))
+    # Each block of rows, and the rows before them. The first image is mixed with the last.
+    blocks = [(slice(0, 1), slice(-1, None))]
+    for start in range(1, len(images), block_rows):
+        stop = min(start + block_rows, len(images))
+        blocks.append((slice(start, stop), slice(start - 1, stop - 1)))
+    for own, before in blocks:
+        blend = np.multiply(images[before], 1 - share, dtype=working)
         blend += np.multiply(images[own], share, dtype=working)
         into[own] = blend if kind_of(images.dtype) == "f" else np.rint(blend, out=blend)
     return into

@@ -26,7 +26,8 @@ class OnGpu(BuiltInOp):
     _fuses_as = "gpu"
 
     def __init__(self, steps: Sequence[Step], ops: dict[int, list[DeviceOp]]) -> None:
-        self._steps, self._ops = steps, ops
+        self._steps = steps
+        self._ops = ops
         self._lookups = {index: Lookup.of(_without_erasing(own)) for index, own in ops.items()}
 
     def __repr__(self) -> str:
@@ -70,9 +71,8 @@ class OnGpu(BuiltInOp):
         """For a column that is no image. Of the last ops, only `ChannelsFirst` can change it."""
         for op, inputs, roles, _ in self._steps:
             role = Roles((roles.each[index],), True)
-            (column,) = op._run(
-                [column], Chunk(chunk.request, (chunk.names[index],), (inputs[index],), role, chunk.keys)
-            )
+            alone = Chunk(chunk.request, (chunk.names[index],), (inputs[index],), role, chunk.keys)
+            (column,) = op._run([column], alone)
         return column
 
 
@@ -86,7 +86,8 @@ def kernel_ops(steps: Sequence[Step], index: int, first: Feature) -> list[Device
     for op, inputs, roles, _ in steps:
         if not isinstance(roles.each[index], Image):
             return None
-        if (on_device := op if isinstance(op, RandomErasing) else op._on_device(inputs[index])) is None:
+        on_device = op if isinstance(op, RandomErasing) else op._on_device(inputs[index])
+        if on_device is None:
             return None
         # The means of an image without channels may belong to its columns.
         if isinstance(on_device, ValueMap) and on_device.channels > 1 and len(first.shape or ()) == 2:

@@ -112,13 +112,19 @@ class Op:
         return type(self).draw is not Op.draw
 
     def _run(self, columns: list[Pending], chunk: Chunk) -> list[Pending]:
-        def transform(values: tuple[Any, ...], rng: Any) -> list[Any]:
-            parameters = self.draw(rng, values[acts.index(True)]) if rng else None
-            return [self.apply(v, parameters) if changed else v for v, changed in zip(values, acts, strict=True)]
-
-        acts = [isinstance(role, self._acts_on) for role in chunk.roles.each]
-        if not any(acts):
+        takes_part = [isinstance(role, self._acts_on) for role in chunk.roles.each]
+        if not any(takes_part):
             return columns
+        first_column = takes_part.index(True)
+
+        def transform(values: tuple[Any, ...], rng: Any) -> list[Any]:
+            parameters = self.draw(rng, values[first_column]) if rng else None
+            results = list(values)
+            for index, value in enumerate(values):
+                if takes_part[index]:
+                    results[index] = self.apply(value, parameters)
+            return results
+
         return run_per_sample(self, transform, columns, chunk, self._is_random)
 
 
@@ -159,7 +165,8 @@ class BuiltInOp(UnchangeableOp):
         role = roles.each[index]
         if not isinstance(role, self._acts_on):
             return feature
-        return (self._for_masks() if isinstance(role, Mask) else self).output(feature)
+        op = self._for_masks() if isinstance(role, Mask) else self
+        return op.output(feature)
 
     def _for_masks(self) -> "BuiltInOp":
         return self
@@ -169,7 +176,8 @@ class BuiltInOp(UnchangeableOp):
 
     def __new__(cls, *arguments: Any, **options: Any) -> Any:
         op = super().__new__(cls)
-        op._call = [*map(_exactly, arguments), *(f"{name}={_exactly(value)}" for name, value in options.items())]
+        op._call = [_exactly(argument) for argument in arguments]
+        op._call += [f"{name}={_exactly(value)}" for name, value in options.items()]
         return op
 
     _call: list[str]
@@ -181,17 +189,22 @@ class BuiltInOp(UnchangeableOp):
 
 def _exactly(argument: Any) -> str:
     """Arrays and tensors round their numbers when they print."""
-    if type(argument) in (list, tuple):
+    if type(argument) is list:
+        return f"[{', '.join(map(_exactly, argument))}]"
+    if type(argument) is tuple:
         items = ", ".join(map(_exactly, argument))
-        return f"[{items}]" if isinstance(argument, list) else f"({items}{',' * (len(argument) == 1)})"
-    return repr(argument.tolist() if hasattr(argument, "tolist") and not isinstance(argument, type) else argument)
+        return f"({items},)" if len(argument) == 1 else f"({items})"
+    if hasattr(argument, "tolist") and not isinstance(argument, type):
+        return repr(argument.tolist())
+    return repr(argument)
 
 
 class Function(Op):
     """A plain callable among the ops. It gets all the columns in one call."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function, self._takes_rng = function, takes_rng(function)
+        self._function = function
+        self._takes_rng = takes_rng(function)
 
     def __repr__(self) -> str:
         return name_of(self._function)
@@ -214,9 +227,11 @@ class Function(Op):
             result = self._function(*values, rng=rng) if rng else self._function(*values)
             if result is None:
                 raise TypeError(f"{self} returned None instead of the new value")
-            if len(values) > 1 and not (isinstance(result, tuple | list) and len(result) == len(values)):
+            if len(values) == 1:
+                return [result]
+            if not isinstance(result, tuple | list) or len(result) != len(values):
                 raise TypeError(f"{self} must return a tuple with a value for each of {chunk.names}")
-            return result if len(values) > 1 else [result]
+            return result
 
         return run_per_sample(self, transform, columns, chunk, self._takes_rng)
 
@@ -226,25 +241,28 @@ def rendered(column: Pending) -> Column:
 
 
 def all_rendered(columns: list[Pending], chunk: Chunk) -> Columns:
-    settled = {}
+    results = {}
     for name, column in zip(chunk.names, columns, strict=True):
         with blaming_column(name):
-            settled[name] = rendered(column)
-    return settled
+            results[name] = rendered(column)
+    return results
 
 
 def run_per_sample(
     op: Op, transform: Callable[[tuple[Any, ...], Any], Any], columns: list[Pending], chunk: Chunk, is_random: bool
 ) -> list[Pending]:
-    settled = list(all_rendered(columns, chunk).values())
-    rngs = generators(chunk.keys) if is_random else [None] * len(settled[0])
+    """Calls `transform(values, rng)` for each row, and makes columns of what it returns."""
+    inputs = list(all_rendered(columns, chunk).values())
+    rngs = generators(chunk.keys) if is_random else [None] * len(inputs[0])
+    rows = zip(*inputs, strict=True)
     results = []
     with calling(chunk.request, *op._users_code(chunk.concurrent)) as before_call:
-        for row, (values, rng) in enumerate(zip(zip(*settled, strict=True), rngs, strict=True)):
+        for row, (values, rng) in enumerate(zip(rows, rngs, strict=True)):
             before_call(row)
             try:
                 if any(value is MISSING for value in values):
                     raise ValueError("the sample lacks this column")
+                # The user's code may keep or reuse what it has made.
                 pairs = zip(transform(values, rng), values, strict=True)
                 results.append([new if new is old else detached(new) for new, old in pairs])
             except Exception as error:

@@ -132,11 +132,13 @@ def per_channel(name: str, values: tuple[float, ...], channels: int) -> tuple[fl
 
 def raw_headers(sizes: Array) -> Array:
     headers = np.empty((len(sizes), 4), np.int64)
-    headers[:, :2], headers[:, 2:] = (0, 1), sizes
+    headers[:, :2] = (0, 1)  # Raw pixels, and upright.
+    headers[:, 2:] = sizes
     return headers
 
 
 def boxes_from(corners: Array, sizes: Any) -> Array:
     boxes = np.empty((len(corners), 4), np.int64)
-    boxes[:, :2], boxes[:, 2:] = corners, sizes
+    boxes[:, :2] = corners
+    boxes[:, 2:] = sizes
     return boxes

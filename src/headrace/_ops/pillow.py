@@ -73,8 +73,13 @@ def _samples_of(image: Any, file: bytes, mode: str) -> Samples:
 
 
 def _largest_in_ppm(image: Any) -> int | None:
-    codec, *_, details = image.tile[0] if image.tile else ("", "")
-    return details[1] if codec.startswith("ppm") and isinstance(details, tuple) else None
+    """The largest value that a PPM's header allows, where Pillow rescales the file's values by it."""
+    if not image.tile:
+        return None
+    codec, *_, details = image.tile[0]
+    if codec.startswith("ppm") and isinstance(details, tuple):
+        return int(details[1])
+    return None
 
 
 def _turn_upright(image: Any, file: bytes) -> None:
@@ -116,7 +121,8 @@ def _indices(image: Image.Image, samples: Samples, dtype: np.dtype[Any]) -> Arra
 
 def _from_gray(gray: Array, samples: Samples, mode: str, dtype: np.dtype[Any]) -> Array:
     """Scales the file's range to that of `dtype`."""
-    white, stored = 2**samples.bits - 1, gray // samples.factor
+    white = 2**samples.bits - 1
+    stored = gray // samples.factor
     if samples.is_inverted:
         stored = white - stored
     gray = np.rint(stored * (np.iinfo(dtype).max / white)).astype(dtype)

@@ -59,7 +59,8 @@ class Pixels:
     def raw(
         cls, images: Blobs | list[Array], sizes: Array, pixel: tuple[int, ...], dtype: Any, memory: Memory
     ) -> "Pixels":
-        source = Stored(images, raw_headers(sizes), pixel[0] if pixel else 1, np.dtype(dtype).itemsize)
+        channels = pixel[0] if pixel else 1
+        source = Stored(images, raw_headers(sizes), channels, np.dtype(dtype).itemsize)
         return cls(source, source.headers[:, 2:], pixel, np.dtype(dtype), memory)
 
     @classmethod
@@ -116,27 +117,34 @@ class Pixels:
         def for_each(table: Array) -> Array:
             return np.array(np.broadcast_to(table, (len(self), table.shape[1])), order="C")
 
-        source, earlier = self.source, self.passes[0].crop_before_resize
-        boxes, headers = for_each(boxes), for_each(source.headers)
-        earlier = for_each(boxes_from(np.zeros_like(self.sizes), self.sizes) if earlier is None else earlier)
-        rows = np.flatnonzero(_reaches_out(boxes, self.sizes).any(axis=1))
+        source = self.source
+        earlier_crops = self.passes[0].crop_before_resize
+        if earlier_crops is None:
+            earlier_crops = boxes_from(np.zeros_like(self.sizes), self.sizes)
+        # Some rows of these are replaced below.
+        boxes, headers, earlier_crops = for_each(boxes), for_each(source.headers), for_each(earlier_crops)
         stored = source.images
         images = list(stored if isinstance(stored, list) else map(stored.view, range(len(self))))
 
-        some = source._replace(images=[images[row] for row in rows], headers=headers[rows], is_draft=False)
-        part = replace(self, source=some, passes=(Pass(earlier[rows]),), sizes=earlier[rows, 2:])
+        rows = np.flatnonzero(_reaches_out(boxes, self.sizes).any(axis=1))
+        to_pad = source._replace(images=[images[row] for row in rows], headers=headers[rows], is_draft=False)
+        part = replace(self, source=to_pad, passes=(Pass(earlier_crops[rows]),), sizes=earlier_crops[rows, 2:])
         with blaming_rows(rows):
             padded = part._cropped(boxes[rows], border)._rendered_apart()
+
+        # Those rows now start from raw pixels, which are already cropped.
         for index, row in enumerate(rows):
             images[row] = padded.view(index)
         boxes[rows, :2] = 0
-        earlier[rows], headers[rows] = boxes[rows], raw_headers(boxes[rows, 2:])
-        whole = replace(self, source=source._replace(images=images, headers=headers), passes=(Pass(earlier),))
+        earlier_crops[rows] = boxes[rows]
+        headers[rows] = raw_headers(boxes[rows, 2:])
+        whole = replace(self, source=source._replace(images=images, headers=headers), passes=(Pass(earlier_crops),))
         return whole._cropped(boxes, None)
 
     def resized(self, sizes: Array, resampling: Resampling) -> "Pixels":
         last = self.passes[-1]
-        if last.changes or any(step is not None for step in (last.resized, last.frames, last.turns, last.scaling)):
+        has_geometry = last.resized is not None or last.frames is not None or last.turns is not None
+        if has_geometry or last.changes or last.scaling:
             return self._with_new_pass().resized(sizes, resampling)
         if resampling.interpolation != "nearest" and self.dtype not in INTERPOLATED_DTYPES:
             raise RowError(0, f"{self.dtype} cannot be interpolated. Use T.ToDtype('float32') first, or 'nearest'")
@@ -146,12 +154,17 @@ class Pixels:
         last = self.passes[-1]
         if last.changes:
             return self._with_new_pass().turned(turns)
-        earlier, sizes, swaps = last.turns, self.sizes, turns >= TRANSPOSED
+        sizes = self.sizes
+        earlier_turns = last.turns
+        swaps = turns >= TRANSPOSED
         if swaps.any():
             if (sizes[:, 0] != sizes[:, 1]).any():
                 sizes = np.where(swaps[:, None], sizes[:, ::-1], sizes)
-            earlier = None if earlier is None else np.where(swaps, _WITH_FLIPS_SWAPPED[earlier], earlier)
-        return self._ending_with(last._replace(turns=turns if earlier is None else earlier ^ turns), sizes=sizes)
+            if earlier_turns is not None:  # A pass transposes first, so an earlier flip changes its direction.
+                earlier_turns = np.where(swaps, _WITH_FLIPS_SWAPPED[earlier_turns], earlier_turns)
+        if earlier_turns is not None:
+            turns = earlier_turns ^ turns
+        return self._ending_with(last._replace(turns=turns), sizes=sizes)
 
     def changed(self, changes: Changes, pixel: tuple[int, ...] | None = None) -> "Pixels":
         """`pixel` is the result's, if that is another."""
@@ -167,8 +180,10 @@ class Pixels:
             scaling = scaling._replace(divisor=last.scaling.divisor)
         elif self.dtype != np.uint8:
             return None
-        mean, gain = per_channel("mean", scaling.mean, self.channels), per_channel("std", scaling.gain, self.channels)
-        return self._ending_with(last._replace(scaling=Scaling(scaling.divisor, mean, gain)), dtype=np.dtype("float32"))
+        mean = per_channel("mean", scaling.mean, self.channels)
+        gain = per_channel("std", scaling.gain, self.channels)
+        last = last._replace(scaling=Scaling(scaling.divisor, mean, gain))
+        return self._ending_with(last, dtype=np.dtype("float32"))
 
     def with_channels_first(self) -> "Pixels":
         return replace(self, is_planar=True)
@@ -270,12 +285,15 @@ def _reaches_out(boxes: Array, sizes: Array) -> Array:
 
 
 def _within(outer: Array | None, inner: Array) -> Array:
+    """Takes boxes that count from the corners of `outer`, and returns them as they count from the image's."""
     return inner if outer is None else inner + outer * (1, 1, 0, 0)
 
 
 def _before_turning(boxes: Array, turns: Array, sizes: Array) -> Array:
-    """Takes boxes in images that are turned, and `sizes` large."""
+    """Takes boxes in turned images of these sizes, and returns where they were before the turn."""
     turns = turns[:, None]
-    corners = np.where(turns & (UPSIDE_DOWN, MIRRORED), sizes - boxes[:, :2] - boxes[:, 2:], boxes[:, :2])
-    boxes = boxes_from(corners, boxes[:, 2:])
-    return np.ascontiguousarray(np.where(turns & TRANSPOSED, boxes[:, [1, 0, 3, 2]], boxes))
+    corners, box_sizes = boxes[:, :2], boxes[:, 2:]
+    is_flipped = turns & (UPSIDE_DOWN, MIRRORED)  # Down, and across.
+    unflipped = boxes_from(np.where(is_flipped, sizes - corners - box_sizes, corners), box_sizes)
+    transposed = unflipped[:, [1, 0, 3, 2]]
+    return np.ascontiguousarray(np.where(turns & TRANSPOSED, transposed, unflipped))

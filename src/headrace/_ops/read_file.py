@@ -29,11 +29,17 @@ class ReadFile(BuiltInOp):
     _acts_on = (Image, Mask)
 
     def __init__(self, pattern: PathLike = ".") -> None:
-        path, placeholders = absolute(pattern), len(_PLACEHOLDER.findall(os.fsdecode(pattern)))
-        self._is_folder = os.path.isdir(path) or not placeholders
-        # Braces in the working directory are no placeholders.
-        first = len(path) if self._is_folder else [*_PLACEHOLDER.finditer(path)][-placeholders].start()
-        self._start, self._pattern = path[:first], path[first:]
+        path = absolute(pattern)
+        placeholder_count = len(_PLACEHOLDER.findall(os.fsdecode(pattern)))
+        self._is_folder = os.path.isdir(path) or not placeholder_count
+        if self._is_folder:
+            pattern_start = len(path)
+        else:
+            # Braces in the working directory are no placeholders, so the user's are counted from the end.
+            first_placeholder = list(_PLACEHOLDER.finditer(path))[-placeholder_count]
+            pattern_start = first_placeholder.start()
+        self._start = path[:pattern_start]
+        self._pattern = path[pattern_start:]
 
     def output(self, feature: Feature) -> Feature:
         is_number = is_numeric(feature) and (self._is_folder or feature.dtype.kind not in "iu")

@@ -29,7 +29,9 @@ class Scene:
     """
 
     def __init__(self, columns: list[Pending], chunk: Chunk) -> None:
-        self.chunk, self.cell, self._columns = chunk, chunk.roles.cell, columns
+        self.chunk = chunk
+        self.cell = chunk.roles.cell
+        self._columns = columns
         self._pixels: dict[int, Pixels] = {}
         for index in chunk.roles.zooms:
             with blaming_column(chunk.names[index]):
@@ -40,15 +42,26 @@ class Scene:
         self._box_sets = box_sets_in(columns, chunk, self.sizes * self.cell)
 
     def crop(self, boxes: Array, border: Border | None = None) -> None:
-        self._for_pictures(lambda pixels, zoom, mask: pixels.cropped(boxes * zoom, _border_for(mask, border)))
+        def note(pixels: Pixels, zoom: int, mask: Mask | None) -> Pixels:
+            own_border = border._replace(fill=(mask.fill,)) if mask and border else border
+            return pixels.cropped(boxes * zoom, own_border)
+
+        self._for_pictures(note)
         self.sizes = boxes[:, 2:]
-        self._move_boxes(lambda: matrices(1, 0, -boxes[:, 1] * self.cell, 0, 1, -boxes[:, 0] * self.cell))
+        if self._box_sets:
+            tops, lefts = boxes[:, 0] * self.cell, boxes[:, 1] * self.cell
+            self._move_boxes(matrices(1, 0, -lefts, 0, 1, -tops))
 
     def resize(self, sizes: Array, resampling: Resampling) -> None:
-        nearest = _NEAREST._replace(align_corners=resampling.align_corners)
-        self._for_pictures(lambda pixels, zoom, mask: pixels.resized(sizes * zoom, nearest if mask else resampling))
-        before, self.sizes = self.sizes, sizes
-        self._move_boxes(lambda: self._stretching(before, resampling.align_corners))
+        def note(pixels: Pixels, zoom: int, mask: Mask | None) -> Pixels:
+            own_resampling = _NEAREST._replace(align_corners=resampling.align_corners) if mask else resampling
+            return pixels.resized(sizes * zoom, own_resampling)
+
+        self._for_pictures(note)
+        sizes_before = self.sizes
+        self.sizes = sizes
+        if self._box_sets:
+            self._move_boxes(self._stretching(sizes_before, resampling.align_corners))
 
     def _stretching(self, before: Array, align_corners: bool) -> Array:
         old, new = self.in_first_image(before), self.in_first_image(self.sizes)
@@ -59,26 +72,31 @@ class Scene:
         return matrices(scales[:, 1], 0, shifts[:, 1], 0, scales[:, 0], shifts[:, 0])
 
     def turn(self, turns: Array) -> None:
-        turns = turns if self.chunk.chosen is None else turns * self.chunk.chosen
+        if self.chunk.chosen is not None:
+            turns = turns * self.chunk.chosen
         self._for_pictures(lambda pixels, zoom, mask: pixels.turned(turns))
         index, pixels = next(iter(self._pixels.items()))
         self.sizes = pixels.sizes // self.chunk.roles.zooms[index]
-        self._move_boxes(lambda: _turning(turns, self.sizes * self.cell))
+        if self._box_sets:
+            self._move_boxes(_turning(turns, self.sizes * self.cell))
 
     def warp(self, forward: Array, moves: Array | None, resampling: Resampling, border: Border) -> None:
         """`moves` says which rows do, by default all. The others must have the identity matrix."""
-        backward, chosen = np.linalg.inv(forward), self.chunk.chosen
+        backward = np.linalg.inv(forward)
+        chosen = self.chunk.chosen
         if moves is not None:
             chosen = moves if chosen is None else moves & chosen
 
         def note(pixels: Pixels, zoom: int, mask: Mask | None) -> Pixels:
             scale = zoom / self.cell
             to_pixels = matrices(scale, 0, -0.5, 0, scale, -0.5)  # Pixels are numbered by their centres.
-            how, filling = (_NEAREST, Border(fill=(mask.fill,))) if mask else (resampling, border)
-            return warped(pixels, to_pixels @ backward @ np.linalg.inv(to_pixels), chosen, how, filling)
+            backward_in_pixels = to_pixels @ backward @ np.linalg.inv(to_pixels)
+            if mask:
+                return warped(pixels, backward_in_pixels, chosen, _NEAREST, Border(fill=(mask.fill,)))
+            return warped(pixels, backward_in_pixels, chosen, resampling, border)
 
         self._for_pictures(note)
-        self._move_boxes(lambda: forward)
+        self._move_boxes(forward)
 
     def recolour(self, kinds: Array, amounts: Array) -> None:
         """Masks stay as they are."""
@@ -98,16 +116,17 @@ class Scene:
         return [moved[index] for index in range(len(self._columns))]
 
     def _mask(self, index: int) -> Mask | None:
-        return role if isinstance(role := self.chunk.roles.each[index], Mask) else None
+        role = self.chunk.roles.each[index]
+        return role if isinstance(role, Mask) else None
 
     def _for_pictures(self, note: Callable[[Pixels, int, Mask | None], Pixels]) -> None:
         for index, zoom in self.chunk.roles.zooms.items():
             with blaming_column(self.chunk.names[index]):
                 self._pixels[index] = note(self._pixels[index], zoom, self._mask(index))
 
-    def _move_boxes(self, motion: Callable[[], Array]) -> None:
+    def _move_boxes(self, motion: Array) -> None:
         for box_set in self._box_sets.values():
-            box_set.move(motion(), self.sizes * self.cell)
+            box_set.move(motion, self.sizes * self.cell)
 
 
 class GeometricOp(BuiltInOp):
@@ -196,22 +215,29 @@ def _first_shape(column: Any) -> tuple[int, ...]:
 def shared_sizes(sizes: Mapping[int, Array], chunk: Chunk) -> Array:
     """Takes the sizes of some columns, by index, and returns them in cells. Raises unless they agree."""
     zooms, names = chunk.roles.zooms, chunk.names
-    (first, ours), *others = sizes.items()
-    for index, theirs in others:
-        if (differs := (ours * zooms[index] != theirs * zooms[first]).any(axis=1)).any():
+    first, *others = sizes
+    first_sizes, first_zoom = sizes[first], zooms[first]
+    for index in others:
+        differs = (first_sizes * zooms[index] != sizes[index] * first_zoom).any(axis=1)
+        if differs.any():
             row = int(differs.argmax())
-            found = f"the image is {size_text(theirs, row)}, but {names[first]!r} is {size_text(ours, row)}"
-            scales = f", and their scales are as {zooms[index]} to {zooms[first]}" * (zooms[index] != zooms[first])
-            error = RowError(row, f"{found}{scales}, so one crop cannot fit both", names[index])
+            cause = (
+                f"the image is {size_text(sizes[index], row)}, but {names[first]!r} is {size_text(first_sizes, row)}"
+            )
+            if zooms[index] != first_zoom:
+                cause += f", and their scales are as {zooms[index]} to {first_zoom}"
+            error = RowError(row, f"{cause}, so one crop cannot fit both", names[index])
             error.involves_partners = True
             raise error
-    if zooms[first] == 1:
-        return ours
-    if (uneven := (ours % zooms[first]).any(axis=1)).any():
-        row = int(uneven.argmax())
-        cause = f"the image is {size_text(ours, row)}, but its scale needs multiples of {zooms[first]}"
+    if first_zoom == 1:
+        return first_sizes
+
+    is_uneven = (first_sizes % first_zoom).any(axis=1)
+    if is_uneven.any():
+        row = int(is_uneven.argmax())
+        cause = f"the image is {size_text(first_sizes, row)}, but its scale needs multiples of {first_zoom}"
         raise RowError(row, cause, names[first])
-    return ours // zooms[first]
+    return first_sizes // first_zoom
 
 
 def size_text(sizes: Array, row: int) -> str:
@@ -247,12 +273,11 @@ def matrices(*top_rows: Any) -> Array:
 
 
 def _turning(turns: Array, sizes_after: Array) -> Array:
-    swaps, mirrors, inverts = ((turns & bit > 0) * 1.0 for bit in (TRANSPOSED, MIRRORED, UPSIDE_DOWN))
-    flipping = matrices(
-        1 - 2 * mirrors, 0, mirrors * sizes_after[:, 1], 0, 1 - 2 * inverts, inverts * sizes_after[:, 0]
-    )
-    return flipping @ matrices(1 - swaps, swaps, 0, swaps, 1 - swaps, 0)
-
-
-def _border_for(mask: Mask | None, border: Border | None) -> Border | None:
-    return border._replace(fill=(mask.fill,)) if mask and border else border
+    """The matrices of these turns. Each flag is 1.0 for the rows that it holds for, and 0.0 for the others."""
+    swaps = (turns & TRANSPOSED > 0) * 1.0
+    mirrors = (turns & MIRRORED > 0) * 1.0
+    inverts = (turns & UPSIDE_DOWN > 0) * 1.0
+    heights, widths = sizes_after[:, 0], sizes_after[:, 1]
+    transposing = matrices(1 - swaps, swaps, 0, swaps, 1 - swaps, 0)
+    flipping = matrices(1 - 2 * mirrors, 0, mirrors * widths, 0, 1 - 2 * inverts, inverts * heights)
+    return flipping @ transposing

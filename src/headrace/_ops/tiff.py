@@ -19,7 +19,8 @@ _YOURSELF = "decode it in a function of yours, such as with tifffile"
 def samples_of_tiff(image: Any, file: bytes, mode: str) -> Samples:
     """Raises ValueError unless Pillow gives all that `mode` asks for."""
     tags = image.tag_v2
-    bits, colours = tags.get(_TAGS.BitsPerSample, (1,))[0], tags.get(_TAGS.PhotometricInterpretation, _WHITE_IS_ZERO)
+    bits = tags.get(_TAGS.BitsPerSample, (1,))[0]
+    colours = tags.get(_TAGS.PhotometricInterpretation, _WHITE_IS_ZERO)
     is_gray = colours in (_WHITE_IS_ZERO, _BLACK_IS_ZERO)
     if _has_more_pages(file, tags.next):
         raise ValueError(f"the TIFF has several pages, and all but the first would be lost; {_YOURSELF}")

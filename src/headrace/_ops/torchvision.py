@@ -50,7 +50,8 @@ class Torchvision(UnchangeableOp):
             raise TypeError(f"torchvision's {type(op).__name__} cannot be used here. Use T.{type(op).__name__}.")
         if any(isinstance(step, Op) for step in getattr(op, "transforms", ())):
             raise TypeError(f"{type(op).__name__} cannot hold Headrace's ops. Give them to transform() one by one.")
-        self._op, self._makes_tensor = op, _makes_tensor(op)
+        self._op = op
+        self._makes_tensor = _makes_tensor(op)
         self._minds_axes = not _ignores_axes(op)
         self._takes_pil = type(_first_step(op)).__name__ != "ToPILImage"
 
@@ -129,10 +130,13 @@ class Torchvision(UnchangeableOp):
             return run_per_sample(self, transform, columns, chunk, is_seeded)
         columns = [rendered(column) for column in columns]
         box_sets = box_sets_in(columns, chunk, _sizes(columns, chunk))
-        given = [box_sets[index].split_by_row() if index in box_sets else c for index, c in enumerate(columns)]
+        given = list(columns)
+        for index, box_set in box_sets.items():
+            given[index] = box_set.split_by_row()
         results = run_per_sample(self, transform, given, chunk, is_seeded)
         for index, box_set in box_sets.items():
-            box_set.replace(np.concatenate(list(rendered(results[index]))), _sizes(results, chunk), were_cut=True)
+            corners = np.concatenate(list(rendered(results[index])))
+            box_set.replace(corners, _sizes(results, chunk), were_cut=True)
         boxes = box_columns(box_sets, columns, chunk)
         return [boxes.get(index, column) for index, column in enumerate(results)]
 

@@ -58,8 +58,12 @@ def call_on_tensors(op: Any, values: Sequence[Any], channels_first: Sequence[boo
         if isinstance(result, tuple | list):
             raise TypeError("the transform returns several images. Wrap it in a function that stacks them")
         array = result.numpy() if isinstance(result, torch.Tensor) else _to_planes(np.asarray(result))
-        stays_flat = values[index].ndim == 2 and len(array) == 1
-        results[index] = array if channels_first[index] else array[0] if stays_flat else np.moveaxis(array, -3, -1)
+        if channels_first[index]:
+            results[index] = array
+        elif values[index].ndim == 2 and len(array) == 1:  # It had no channel axis, and needs none.
+            results[index] = array[0]
+        else:
+            results[index] = np.moveaxis(array, -3, -1)
     return results
 
 

@@ -20,7 +20,8 @@ class _RandomFlip(MaskableGeometricOp):
         self._probability = probability(p)
 
     def _move(self, scene: Scene, keys: Array) -> None:
-        scene.turn((uniform(keys, 1)[:, 0] < self._probability) * np.uint8(self._turn))
+        flips = uniform(keys, 1)[:, 0] < self._probability
+        scene.turn(flips * np.uint8(self._turn))
 
 
 class RandomHorizontalFlip(_RandomFlip):
@@ -49,4 +50,6 @@ class RandomRot90(MaskableGeometricOp):
 
     def _move(self, scene: Scene, keys: Array) -> None:
         draws = uniform(keys, 2)
-        scene.turn(_QUARTER_TURNS[integers_below(draws[:, 1], 4) * (draws[:, 0] < self._probability)])
+        may_turn = draws[:, 0] < self._probability
+        quarters = integers_below(draws[:, 1], 4) * may_turn
+        scene.turn(_QUARTER_TURNS[quarters])

@@ -116,8 +116,10 @@ class Normalize(_ValueOp):
     def __init__(
         self, mean: float | Sequence[float] = 0, std: float | Sequence[float] = 1, inplace: bool = False
     ) -> None:
-        means, stds = np.ravel(np.asarray(mean, float)), np.ravel(np.asarray(std, float))
-        if not (means.size and stds.size) or (means.size != stds.size and 1 not in (means.size, stds.size)):
+        means = np.ravel(np.asarray(mean, float))
+        stds = np.ravel(np.asarray(std, float))
+        lengths_agree = means.size == stds.size or 1 in (means.size, stds.size)
+        if not (means.size and stds.size and lengths_agree):
             raise ValueError(f"mean and std must be numbers, or have the same length; got {mean} and {std}.")
         if not (np.isfinite(means).all() and np.isfinite(stds).all() and stds.all()):
             raise ValueError(f"mean and std must be finite, and std not zero; got {mean} and {std}.")
@@ -189,7 +191,8 @@ class ToDtype(_ValueOp):
     """Converts to `dtype`. With `scale`, the range is converted too: [0, 1] for floats, [0, max] for integers."""
 
     def __init__(self, dtype: Any, scale: bool = False) -> None:
-        self._dtype, self._scale = as_dtype(dtype), scale
+        self._dtype = as_dtype(dtype)
+        self._scale = scale
         if not isinstance(self._dtype, np.dtype):
             raise TypeError(f"ToDtype needs a numeric dtype, not {dtype!r}.")
 
@@ -202,7 +205,9 @@ class ToDtype(_ValueOp):
         return self._dtype
 
     def _scaling(self, dtype: np.dtype[Any]) -> Scaling | None:
-        return Scaling(255 if self._scale else 1) if dtype == np.uint8 and self._dtype == np.float32 else None
+        if dtype != np.uint8 or self._dtype != np.float32:
+            return None
+        return Scaling(255 if self._scale else 1)
 
     def _on_device(self, feature: Feature) -> ValueMap | None:
         return ValueMap(self._on_pixels) if kind_of(self._dtype) == "f" and self._dtype.itemsize <= 8 else None
@@ -219,7 +224,8 @@ class ToDtype(_ValueOp):
             np.copyto(into, rows.clip(0, 1).astype(np.float64) * top, casting="unsafe")
         else:
             shift = np.iinfo(into.dtype).max.bit_length() - np.iinfo(rows.dtype).max.bit_length()
-            np.copyto(into, rows.astype(into.dtype) << shift if shift > 0 else rows >> -shift, casting="unsafe")
+            shifted = rows.astype(into.dtype) << shift if shift > 0 else rows >> -shift
+            np.copyto(into, shifted, casting="unsafe")
 
 
 class ChannelsFirst(BuiltInOp):

@@ -67,7 +67,10 @@ class Batching:
         return [name for name in names if all(name != mixing.names[-1] for mixing in mixings)]
 
     def steps(self, samples: int | None) -> int | None:
-        return None if samples is None else samples // self.size if self.drop_last else -(-samples // self.size)
+        if samples is None:
+            return None
+        full_batches, rest = divmod(samples, self.size)
+        return full_batches + 1 if rest and not self.drop_last else full_batches
 
     def form(
         self, columns: Columns, rows: int, schema: Schema | None, request: Request, first_row: int
@@ -98,9 +101,13 @@ class Batching:
         return batch
 
     def __str__(self) -> str:
-        options = [str(self.size)] + ["drop_last=True"] * self.drop_last
-        options += [] if self.pad is None else [f"pad={self.pad!r}"]
-        options += [f"collate={name_of(self.collate)}"] if self.collate else []
+        options = [str(self.size)]
+        if self.drop_last:
+            options.append("drop_last=True")
+        if self.pad is not None:
+            options.append(f"pad={self.pad!r}")
+        if self.collate:
+            options.append(f"collate={name_of(self.collate)}")
         return f"batch({', '.join(options)})"
 
 
@@ -123,7 +130,9 @@ def checked_pad(pad: Any, schema: Schema | None) -> Any:
         return {name: checked_pad(value, None) for name, value in pad.items()}
     if pad is not None and not isinstance(pad, int | float | np.number):
         raise TypeError(f"pad must be a number, or a mapping of columns to numbers; got {pad!r}.")
-    return None if pad is False else 0 if pad is True else pad
+    if isinstance(pad, bool):
+        return 0 if pad else None
+    return pad
 
 
 def as_batch_function(stage: Stage) -> Callable[[dict[str, Any]], Any]:
@@ -144,8 +153,12 @@ def _called(code: UsersCode, batch: Any, request: Request, first_row: int) -> di
 
 def _as_batch(columns: dict[str, Any]) -> dict[str, Any]:
     """Arrays as every framework can take them: contiguous and writable."""
-    values = {name: as_numpy(value) if hasattr(value, "__array__") else value for name, value in columns.items()}
-    values = {n: v.tolist() if isinstance(v, np.ndarray) and v.dtype.kind in "OSTU" else v for n, v in values.items()}
-    return {
-        name: np.require(v, requirements=["C", "W"]) if isinstance(v, np.ndarray) else v for name, v in values.items()
-    }
+    batch = {}
+    for name, value in columns.items():
+        if hasattr(value, "__array__"):
+            value = as_numpy(value)
+        if isinstance(value, np.ndarray):
+            holds_numbers = value.dtype.kind not in "OSTU"
+            value = np.require(value, requirements=["C", "W"]) if holds_numbers else value.tolist()
+        batch[name] = value
+    return batch

@@ -26,7 +26,8 @@ class CodeChecks:
 
     def __init__(self, suspects: str, computed: SpotChecks | None = None) -> None:
         self._suspects = suspects
-        self._computed, self._stored = computed or SpotChecks(), SpotChecks()
+        self._computed = computed or SpotChecks()
+        self._stored = SpotChecks()
         self._checked_writers: set[str] = set()
 
     def for_loader(self) -> "CodeChecks":
@@ -54,7 +55,9 @@ class CodeChecks:
             return
         foreign = np.concatenate(list(found.writers.values()))
         due = set(foreign[self._stored.due(len(foreign))].tolist())
-        due.update(int(indices[0]) for writer, indices in found.writers.items() if writer not in self._checked_writers)
+        for writer, indices in found.writers.items():
+            if writer not in self._checked_writers:
+                due.add(int(indices[0]))
         for index in sorted(due):
             stored = store.read(found.starts[index : index + 1], None, (), HEAP)
             row = int(found.rows[index])

@@ -39,13 +39,16 @@ def cached(
         raise TypeError(f"path must be a folder, not {path!r}. For a limit, pass max_bytes=.")
     if version is not None and not isinstance(version, str | int):
         raise TypeError(f"version must be a string or a whole number, not {version!r}.")
-    limit, label = None if max_bytes is None else int(max_bytes), None if version is None else str(version)
+    limit = None if max_bytes is None else int(max_bytes)
+    label = None if version is None else str(version)
     chain = find_drafts(chain)  # Now, while the memory caches that stop them are still there.
     nodes = chain.walk()
     if obstacle := next(filter(None, map(_obstacle, nodes)), None):
         raise ValueError(obstacle)
     suspects = [str(part) for node in nodes if (part := _users_code(node) or _users_source(node))]
-    checks = CodeChecks(" or ".join(dict.fromkeys(suspects)), SpotChecks(WHILE_FILLING)) if check and suspects else None
+    checks = None
+    if check and suspects:
+        checks = CodeChecks(" or ".join(dict.fromkeys(suspects)), SpotChecks(WHILE_FILLING))
     if path is None:
         return Cache(chain, MemoryStore(chain.record_count, limit), label, checks)
     if not str(path):

@@ -44,7 +44,8 @@ class Cache(Node):
     def fetch(self, request: Request) -> Columns:
         if self.wanted is not None and not self.wanted:
             return {}
-        store = self.store = self.store.successor or self.store
+        store = self.store.successor or self.store
+        self.store = store
         ids = self.below.records(request)
         starts = store.starts[ids]
         if starts.min() > 0:
@@ -80,8 +81,10 @@ class Cache(Node):
         store.starts[ids[found.rows]] = found.starts  # Only now, or other threads would read them unchecked.
 
     def start_downloads(self, request: Request, fits: bool) -> None:
-        if len(rows := np.flatnonzero(~self.store.lists(self.below.records(request)))):
-            self.below.start_downloads(request.rows(rows), fits)
+        is_stored = self.store.lists(self.below.records(request))
+        other_rows = np.flatnonzero(~is_stored)
+        if len(other_rows):
+            self.below.start_downloads(request.rows(other_rows), fits)
 
     def origins(self, request: Request, column: str | None) -> list[Origin]:
         return self.below.origins(request, column)

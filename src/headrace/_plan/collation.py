@@ -17,14 +17,22 @@ def collate(columns: Columns, schema: Schema | None, pad: Any = None) -> dict[st
     """`pad` is None, a value for all columns, or a mapping of columns to values."""
     batch = {}
     for name, column in columns.items():
-        if isinstance(column, list) and any(lacking := [value is MISSING for value in column]):
-            if all(lacking):
+        if isinstance(column, list):
+            lacking = [value is MISSING for value in column]
+            if lacking and all(lacking):
                 continue
-            cause = f"it {'has' if lacking[0] else 'lacks'} this column, unlike the first sample of its batch"
-            raise RowError(lacking.index(not lacking[0]), cause, name)
+            if any(lacking):
+                raise _unlike_the_first(name, lacking)
         fill = pad.get(name) if isinstance(pad, Mapping) else pad
-        batch[name] = _form(name, column, schema.get(name, UNKNOWN) if schema else UNKNOWN, fill)
+        feature = schema.get(name, UNKNOWN) if schema else UNKNOWN
+        batch[name] = _form(name, column, feature, fill)
     return batch
+
+
+def _unlike_the_first(name: str, lacking: list[bool]) -> RowError:
+    if lacking[0]:
+        return RowError(lacking.index(False), "it has this column, unlike the first sample of its batch", name)
+    return RowError(lacking.index(True), "it lacks this column, unlike the first sample of its batch", name)
 
 
 def is_ready(column: Column, feature: Feature) -> bool:
@@ -65,14 +73,20 @@ def _form(name: str, column: Column, feature: Feature, fill: Any) -> Any:
 
 
 def _form_numbers(name: str, rows: list[Array], feature: Feature, fill: Any) -> Any:
-    if len(dtypes := {row.dtype.name for row in rows}) > 1 and dtypes & {"uint8", "uint16"} and rows[0].ndim:
+    dtypes = {row.dtype.name for row in rows}
+    # Pixels have another range in each dtype, so they must not be promoted.
+    if len(dtypes) > 1 and dtypes & {"uint8", "uint16"} and rows[0].ndim:
         odd = next(index for index, row in enumerate(rows) if row.dtype != rows[0].dtype)
         raise RowError(odd, f"it is {rows[odd].dtype}, but the batch began with {rows[0].dtype}", name)
     stays_ragged = any(type(row) is RaggedRow for row in rows)
     if all(row.shape == rows[0].shape for row in rows):
-        stacked = exact_array([row.tolist() for row in rows]) if dtypes == {"int64", "uint64"} else np.stack(rows)
-        return _form(name, stacked.view(np.ndarray), Feature(None, (None,)) if stays_ragged else feature, fill)
+        would_become_floats = dtypes == {"int64", "uint64"}
+        stacked = exact_array([row.tolist() for row in rows]) if would_become_floats else np.stack(rows)
+        if stays_ragged:
+            feature = Feature(None, (None,))
+        return _form(name, stacked.view(np.ndarray), feature, fill)
     rows = [np.asarray(row) for row in rows]
+    # An empty list has the shape (0,), whatever its rows would be.
     model = next(row for row in [*rows, rows[0]] if row.shape != (0,))
     if fill is not None and all(row.ndim == model.ndim or row.shape == (0,) for row in rows):
         return _padded(name, rows, fill)
@@ -99,7 +113,8 @@ def _padded(name: str, rows: Sequence[Any], fill: Any) -> Array:
     present = [row for row in rows if row.size] or rows or [np.empty(0)]
     dtype = np.result_type(*{row.dtype for row in present})
     require_fitting_pad(name, dtype, fill)
-    padded = np.full((len(rows), *np.max([row.shape for row in present], axis=0)), fill, dtype)
+    largest_shape = np.max([row.shape for row in present], axis=0)
+    padded = np.full((len(rows), *largest_shape), fill, dtype)
     for index, row in enumerate(rows):
         if row.size:
             padded[index][tuple(map(slice, row.shape))] = row

@@ -30,15 +30,24 @@ class Union(Node):
 
     def fetch(self, request: Request) -> Columns:
         owners, request = self._routed(request)
+
+        def fetch_from(owner: int, rows: Array) -> Columns:
+            return self.inputs[owner].fetch(request.rows(rows))
+
         if (owners == owners[0]).all():
             columns = self.inputs[owners[0]].fetch(request)
         else:
-            columns = in_groups(owners, lambda i, rows: self.inputs[i].fetch(request.rows(rows)), request.memory)
+            columns = in_groups(owners, fetch_from, request.memory)
         return self._with_owners(columns, owners)
 
     def _of_each_row(self, request: Request, ask: Callable[[int, Request], Array]) -> Array:
+        """Calls `ask(owner, request)` for each input that has rows, and returns the answers in the rows' order."""
         owners, request = self._routed(request)
-        return np.asarray(in_groups(owners, lambda i, rows: {"": ask(i, request.rows(rows))}, HEAP)[""])
+
+        def ask_owner(owner: int, rows: Array) -> Columns:
+            return {"answers": ask(owner, request.rows(rows))}
+
+        return np.asarray(in_groups(owners, ask_owner, HEAP)["answers"])
 
     @cached_property
     def _first_records(self) -> Array:
@@ -56,8 +65,10 @@ class Union(Node):
 
     def start_downloads(self, request: Request, fits: bool) -> None:
         owners, request = self._routed(request)
-        for rows in rows_by_group(owners)[1]:
-            self.inputs[owners[rows[0]]].start_downloads(request.rows(rows), fits)
+        _, groups = rows_by_group(owners)
+        for rows in groups:
+            owner = self.inputs[owners[rows[0]]]
+            owner.start_downloads(request.rows(rows), fits)
 
     def pruned(self, wanted: Wanted) -> Node:
         inputs = [below.pruned(wanted) for below in self.inputs]
@@ -74,7 +85,10 @@ class Concat(Union):
 
     def __init__(self, inputs: Sequence[Node]) -> None:
         # Flat, so that concatenating in a loop does not make a deep tree.
-        self.inputs = tuple(n for node in inputs for n in (node.inputs if isinstance(node, Concat) else [node]))
+        parts: list[Node] = []
+        for node in inputs:
+            parts += node.inputs if isinstance(node, Concat) else [node]
+        self.inputs = tuple(parts)
         if any(node.length is None for node in self.inputs[:-1]):
             raise ValueError("Only the last dataset of a concat can be endless.")
         self._starts = offsets_from([node.length for node in self.inputs[:-1]])
@@ -82,7 +96,8 @@ class Concat(Union):
         self.length = None if last is None else int(self._starts[-1]) + last
         # An inner concat has compared its own parts, which is slow for thousands of them.
         compared = inputs if all(node.schema is not None for node in inputs) else self.inputs
-        self.schema = common_schema("concat", [node for node in compared if node.length != 0] or self.inputs[:1])
+        with_rows = [node for node in compared if node.length != 0]
+        self.schema = common_schema("concat", with_rows or self.inputs[:1])
         self.classes = common_classes(self.inputs)
 
     def _routed(self, request: Request) -> tuple[Array, Request]:

@@ -73,7 +73,7 @@ def moved_to_device(node: Node, final_names: Mapping[str, str], work: DeviceWork
     if isinstance(node, Apply) and isinstance(stage, Transform):
         untouched = {name: final for name, final in final_names.items() if name not in stage.names}
         below, moved = moved_to_device(node.below, untouched, work)
-        if len(untouched) + len(stage.names) > len(final_names):
+        if not all(name in final_names for name in stage.names):  # Something later needs a result on the CPU.
             return Apply(below, stage), moved
         with_kernels = _with_kernels(below, stage, final_names) if work is DeviceWork.KERNELS else None
         node, own = with_kernels or _with_lookups(below, stage, final_names)
@@ -106,18 +106,23 @@ def _union_moved(node: Union, final_names: Mapping[str, str], work: DeviceWork) 
 def _form_of(feature: Feature) -> tuple[object, ...]:
     """All but the size. The rows of one staged column must agree in it."""
     shape = feature.shape or ()
-    return feature.dtype, feature.channels_first, shape[:1] if feature.channels_first else shape[2:]
+    pixel = shape[:1] if feature.channels_first else shape[2:]
+    return feature.dtype, feature.channels_first, pixel
 
 
 def _with_lookups(below: Node, stage: Transform, final_names: Mapping[str, str]) -> tuple[Node, Moved]:
     """Cuts where the columns are last uint8 images or arrays, if a lookup can do all that follows."""
     for cut, step in enumerate(stage.steps):
         last = stage.steps[cut:]
-        each = {final_names[name]: _lookup_ops(last, index) for index, name in enumerate(stage.names)}
-        if None not in each.values():
-            lookups = {name: Lookup.of(ops) for name, ops in each.items() if ops}
-            moved = Moved(lookups, {}, {name: [step.op for step in last] for name in lookups})
-            return (Apply(below, Transform(stage.names, stage.steps[:cut], step.inputs)) if cut else below), moved
+        ops_by_column = {final_names[name]: _lookup_ops(last, index) for index, name in enumerate(stage.names)}
+        if None in ops_by_column.values():
+            continue
+        lookups = {name: Lookup.of(ops) for name, ops in ops_by_column.items() if ops}
+        last_ops = [each.op for each in last]
+        moved = Moved(lookups=lookups, last_ops=dict.fromkeys(lookups, last_ops))
+        if cut == 0:
+            return below, moved
+        return Apply(below, Transform(stage.names, stage.steps[:cut], step.inputs)), moved
     return Apply(below, stage), Moved()
 
 
@@ -128,13 +133,17 @@ def _lookup_ops(steps: Sequence[Step], index: int) -> list[ValueMap | ToPlanes] 
         feature, role = step.inputs[index], step.roles.each[index]
         if op_traits.fuses_as(step.op) not in ("value", "layout"):
             return None
+        if not isinstance(role, op_traits.acts_on(step.op)):
+            continue
         # `ChannelsFirst` leaves a mask without channels as it is.
-        if isinstance(role, Image) or (isinstance(role, op_traits.acts_on(step.op)) and len(feature.shape or ()) != 2):
-            if not (is_numeric(feature) if ops else _is_plain_uint8(feature)):
-                return None
-            if (op := op_traits.on_device(step.op, feature)) is None:
-                return None
-            ops.append(op)
+        if not isinstance(role, Image) and len(feature.shape or ()) == 2:
+            continue
+        # A table starts from uint8, and its later ops get what the earlier ones have made.
+        is_suitable = is_numeric(feature) if ops else _is_plain_uint8(feature)
+        op = op_traits.on_device(step.op, feature) if is_suitable else None
+        if op is None:
+            return None
+        ops.append(op)
     # A table has one axis of channels. After `ChannelsFirst` the first axis is the one that was last.
     axes = {op.channels_first for op in ops if isinstance(op, ValueMap) and op.channels > 1}
     return ops if len(axes) <= 1 or any(isinstance(op, ToPlanes) for op in ops) else None
@@ -170,14 +179,14 @@ def _with_kernels(below: Node, stage: Transform, final_names: Mapping[str, str])
     first = Apply(below, replace(stage, steps=stage.steps[:cut], results=features))
     rehearsals = {stage.names[index]: rehearsed(_steps_of(first, stage.names[index])) for index in images}
     erases = any(op_traits.fuses_as(step.op) == "erase" for step in last)
-    if not images or not (
-        erases or any(each.pixels and each.pixels.is_more_than_a_copy for each in rehearsals.values())
-    ):
+    has_work = any(each.pixels and each.pixels.is_more_than_a_copy for each in rehearsals.values())
+    if not images or not (erases or has_work):
         return None
     ending = Step(OnGpu(last, each), features, roles)
     node = Apply(_unrendered(below, frozenset(rehearsals)), replace(stage, steps=(*stage.steps[:cut], ending)))
     staged = {final_names[name]: rehearsal.last_recipe for name, rehearsal in rehearsals.items()}
-    return node, Moved({}, staged, {name: [step.op for step in last] for name in staged})
+    last_ops = [step.op for step in last]
+    return node, Moved(staged=staged, last_ops=dict.fromkeys(staged, last_ops))
 
 
 def _steps_of(node: Node, name: str) -> list[tuple[Op, Feature]]:

@@ -24,7 +24,10 @@ class Episodes(MadeOfMembers):
     draws: Sampler
 
     def __init__(self, inputs: Sequence[Node], sampler: Sampler) -> None:
-        self.inputs, self.draws, self.length, self.classes = tuple(inputs), sampler, sampler.count, inputs[0].classes
+        self.inputs = tuple(inputs)
+        self.draws = sampler
+        self.length = sampler.count
+        self.classes = inputs[0].classes
         self._features: dict[str, Feature] = {}
         for prefix, below, size in zip(SIDES, inputs, sampler.fixed_sizes, strict=True):
             members = {**below.features, _LABEL: Feature("int64")}
@@ -37,13 +40,16 @@ class Episodes(MadeOfMembers):
         return self._features
 
     def fetch(self, request: Request) -> Columns:
-        drawn, episode = self.draws.draw(request), dict[str, Any]()
-        sides = zip(SIDES, self.inputs, self._members(request, drawn), drawn[2:], self.draws.fixed_sizes, strict=True)
-        for prefix, below, members, side, size in sides:
+        drawn = self.draws.draw(request)
+        members_by_side = self._members(request, drawn)
+        episode: dict[str, Any] = {}
+        for index, side in enumerate((drawn.support, drawn.query)):
+            prefix, below, members = SIDES[index], self.inputs[index], members_by_side[index]
+            has_fixed_size = self.draws.fixed_sizes[index] is not None
             with members.blamed(may_be_mended=True):
                 columns = {**members.fetch(), _LABEL: side.labels}
             with members.blamed():
-                columns = nested(columns, side.sizes, below.features, size is not None)
+                columns = nested(columns, side.sizes, below.features, has_fixed_size)
             episode |= {prefix + name: column for name, column in columns.items()}
         labels = self.draws.classes.labels[drawn.classes]
         class_ids: Columns = {_CLASS_IDS: labels.tolist() if labels.dtype == object else labels}
@@ -51,9 +57,10 @@ class Episodes(MadeOfMembers):
 
     def _members(self, request: Request, drawn: Drawn) -> list[Members]:
         support, query = drawn.support, drawn.query
+        first_query_slots = support.sizes.repeat(query.sizes)  # They follow those of the episode's support.
         return [
             Members(self.inputs[0], request, support.positions, support.sizes),
-            Members(self.inputs[1], request, query.positions, query.sizes, support.sizes.repeat(query.sizes)),
+            Members(self.inputs[1], request, query.positions, query.sizes, first_query_slots),
         ]
 
     def stamps(self, request: Request) -> Array:

@@ -111,7 +111,8 @@ class Node(ABC):
 
 class Read(Node):
     def __init__(self, source: IndexedSource, columns: Sequence[str] | None = None) -> None:
-        self.source, self.columns = source, list(source.schema if columns is None else columns)
+        self.source = source
+        self.columns = list(source.schema if columns is None else columns)
         self.inputs, self.length, self.classes = (), source.length, source.classes
         self.schema = {name: source.schema[name] for name in self.columns}
 
@@ -201,12 +202,14 @@ def is_windowed(node: Node) -> bool:
 
 class Apply(Node):
     def __init__(self, below: Node, stage: Stage) -> None:
-        self.below, self.stage = below, stage
+        self.below = below
+        self.stage = stage
         self.inputs, self.length, self.classes = (below,), below.length, below.classes
         self.schema = stage.output(below.schema)
-        for step in stage.steps if isinstance(stage, Transform) else ():
-            if isinstance(step.op, Renumber):
-                self.classes = step.op.classes
+        if isinstance(stage, Transform):
+            for step in stage.steps:
+                if isinstance(step.op, Renumber):
+                    self.classes = step.op.classes
 
     def fetch(self, request: Request) -> Columns:
         return self.stage.run(self.below.fetch(request), self.below.features, request)
@@ -223,9 +226,20 @@ class Apply(Node):
             files = self._files(request)
         except RowError:  # The error came before there were paths.
             return origins
-        read = [(name, Origin(origins[0].source, origins[0].record, paths[0])) for name, paths in files]
-        ours, others = ([origin for name, origin in read if (name == column) == same] for same in (True, False))
-        return [*ours, *(origin for origin in origins if origin.file or not read), *others]
+        if not files:
+            return origins
+
+        # The column's own file comes first. The record that named the files counts only if it lies in a file too.
+        own_files: list[Origin] = []
+        other_files: list[Origin] = []
+        for name, paths in files:
+            origin = Origin(origins[0].source, origins[0].record, paths[0])
+            if name == column:
+                own_files.append(origin)
+            else:
+                other_files.append(origin)
+        records_in_files = [origin for origin in origins if origin.file]
+        return [*own_files, *records_in_files, *other_files]
 
     def stamps(self, request: Request) -> Array:
         stamps = self.below.stamps(request)

@@ -87,7 +87,8 @@ class ReadInOneCall(Node):
         return columns or self.below.fetch(request)
 
     def _in_one_call(self, request: Request) -> Columns | None:
-        rows, recipes = len(request.positions), {}
+        rows = len(request.positions)
+        recipes = {}
         columns: dict[str, Any] = {}
         for name in self.below.features:
             feature: Any = self.read.features[name]
@@ -114,7 +115,8 @@ class ReadInOneCall(Node):
 
 def in_one_call(top: Node) -> ReadInOneCall | None:
     """If `top` is only a source that offers it, orders, and a transform for each of its columns of bytes."""
-    node, transforms = top, {}
+    node = top
+    transforms: dict[str, Transform] = {}
     while isinstance(node, Apply):
         stage = node.stage
         if isinstance(stage, Transform) and _is_only_a_recipe(stage) and stage.names[0] not in transforms:
@@ -137,7 +139,10 @@ def in_one_call(top: Node) -> ReadInOneCall | None:
             if transform and node.features[name].axes:  # The decoder would not tell the ops.
                 return None
             transform = _beginning_with(own_decoder, name, transform)
-        if transform is None or (stored := op_traits.layout_as_stored(transform.steps[0].op)) is None:
+        if transform is None:
+            return None
+        stored = op_traits.layout_as_stored(transform.steps[0].op)
+        if stored is None:
             return None
         raw_columns[name] = _RawColumn(transform, stored)
     lengths = [

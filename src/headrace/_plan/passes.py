@@ -80,12 +80,14 @@ def number(root: Node) -> Node:
 
 def find_drafts(node: Node, resized: frozenset[str] = frozenset()) -> Node:
     """Tells each draft decode which columns reach a resize. It changes pixels, so it precedes all other passes."""
-    if isinstance(node, Apply) and isinstance(node.stage, Transform):
-        drafting, resized = node.stage.drafting(resized)
-        node = node if drafting is node.stage else Apply(node.below, drafting)
-    elif isinstance(node, Apply) and isinstance(node.stage, Rename):
-        resized = frozenset(map(node.stage.old_name, resized))
-    elif not (isinstance(node, Reorder) or (isinstance(node, Apply) and isinstance(node.stage, Select | Keep))):
+    stage = node.stage if isinstance(node, Apply) else None
+    if isinstance(stage, Transform):
+        drafting, resized = stage.drafting(resized)
+        if drafting is not stage:
+            node = Apply(node.inputs[0], drafting)
+    elif isinstance(stage, Rename):
+        resized = frozenset(map(stage.old_name, resized))
+    elif not isinstance(node, Reorder) and not isinstance(stage, Select | Keep):  # Anything else needs the pixels.
         resized = frozenset()
     inputs = tuple(find_drafts(below, resized) for below in node.inputs)
     return node if inputs == node.inputs else node.over(inputs)
@@ -102,31 +104,38 @@ def fuse(node: Node) -> Node:
 
 
 def _reorder_first(node: Node, order: Order) -> Node:
-    return Apply(_reorder_first(node.below, order), node.stage) if isinstance(node, Apply) else Reorder(node, order)
+    if isinstance(node, Apply):
+        return Apply(_reorder_first(node.below, order), node.stage)
+    return Reorder(node, order)
 
 
 def _merged(node: Node, later: Transform) -> Node | None:
     """Finds an earlier transform of the same columns, past any transforms of other columns."""
-    if not (isinstance(node, Apply) and isinstance(earlier := node.stage, Transform)):
+    if not isinstance(node, Apply) or not isinstance(node.stage, Transform):
         return None
+    earlier = node.stage
     if earlier.names == later.names:
         return Apply(node.below, earlier.followed_by(later))
-    below = _merged(node.below, later) if set(earlier.names).isdisjoint(later.names) else None
-    return below and Apply(below, earlier)
+    if not set(earlier.names).isdisjoint(later.names):
+        return None
+    merged_below = _merged(node.below, later)
+    return None if merged_below is None else Apply(merged_below, earlier)
 
 
 def lend(node: Node, names: frozenset[str] = frozenset()) -> Node:
     """Tells each cache which columns go straight to an op that only looks at them, so that they need no copy."""
     if isinstance(node, Cache):
         return node.lending(names).over([lend(node.below)])
-    if isinstance(node, Apply) and isinstance(stage := node.stage, Transform):
-        op, _, roles, _ = stage.steps[0]
-        names = names.difference(stage.names).union(
-            stage.names[i] for i in roles.zooms if op_traits.only_views_input(op)
-        )
-    elif isinstance(node, Apply) and isinstance(stage := node.stage, Rename):
+    stage = node.stage if isinstance(node, Apply) else None
+    if isinstance(stage, Transform):
+        first_step = stage.steps[0]
+        names = names.difference(stage.names)
+        if op_traits.only_views_input(first_step.op):
+            names = names.union(stage.names[index] for index in first_step.roles.zooms)
+    elif isinstance(stage, Rename):
         # An old name may belong to another input of a zip by now.
-        names = names.difference(stage.new_names).union(old for old, new in stage.new_names.items() if new in names)
-    elif isinstance(node, Apply) and not isinstance(node.stage, Select | Keep):
+        old_names = [old for old, new in stage.new_names.items() if new in names]
+        names = names.difference(stage.new_names).union(old_names)
+    elif stage is not None and not isinstance(stage, Select | Keep):
         names = frozenset()
     return node.over([lend(below, names) for below in node.inputs])

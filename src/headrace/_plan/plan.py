@@ -26,11 +26,14 @@ class Plan:
         columns: Sequence[str] | None = None,
         device: DeviceWork = DeviceWork.NOTHING,
     ) -> None:
-        self.chain, self.batching = chain, batching
-        self.numbered = root = passes.number(chain)
+        self.chain = chain
+        self.batching = batching
+        self.numbered = passes.number(chain)
+        root = self.numbered
         # A function on batches may use any column, and make new ones.
         if columns and not (batching and batching.calls_functions):
-            require_columns(columns, columns if root.schema is None else root.schema)
+            if root.schema is not None:
+                require_columns(columns, root.schema)
             root = Apply(root, Select(tuple(dict.fromkeys(columns))))
         self.root = passes.lend(passes.fuse(root.pruned(None)))
         self.stream = stream_of(chain)
@@ -79,7 +82,9 @@ def _describe(node: Node) -> str:
         return str(node)
     if isinstance(node, MadeOfMembers):
         return f"{_describe(node.inputs[0])}.{node}"
-    inputs = ", ".join([*map(_describe, node.inputs[:3]), *["..."] * (len(node.inputs) > 3)])
+    inputs = ", ".join(map(_describe, node.inputs[:3]))
+    if len(node.inputs) > 3:
+        inputs += ", ..."
     if isinstance(node, Apply | Cache):
         return inputs
     return f"{inputs}.{node}" if isinstance(node, Reorder) else f"{node}({inputs})"

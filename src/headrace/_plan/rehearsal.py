@@ -46,14 +46,17 @@ def rehearsed(steps: Iterable[tuple[Op, Feature]]) -> Rehearsal:
     recipe: list[Op] = []
     pixels = None
     for op, feature in steps:
-        before = None if op_traits.fuses_as(op) in ("decode", "view") else pixels
+        starts_a_recipe = op_traits.fuses_as(op) in ("decode", "view")
+        before = None if starts_a_recipe else pixels
         pixels = noted(op, feature, before)
         if before is None or pixels is None:
             recipe = []
-        if not recipe or (before and pixels and len(pixels.passes) > len(before.passes)):
+            passes.append([])
+        elif len(pixels.passes) > len(before.passes):
             passes.append([])
         passes[-1].append(op)
-        recipe = [*recipe, op] if pixels else []
+        if pixels is not None:
+            recipe.append(op)
     return Rehearsal(passes, recipe, pixels)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from headrace._ops.motion import moves_pixels
 from headrace._ops.op import BuiltInOp, Op
@@ -51,16 +51,18 @@ class Scenes:
         def new_names(names: Iterable[str]) -> list[str]:
             return [new for name in names if (new := new_name(name)) is not None]
 
+        def under_new_names(mapping: Mapping[str, Any]) -> dict[str, Any]:
+            return {new: value for name, value in mapping.items() if (new := new_name(name)) is not None}
+
         def new_role(role: Declared) -> Declared:
             if isinstance(role, Boxes):
                 return with_columns(role, new_names(role.follow), new_names(role.unrelated))
             return role
 
-        each = [
-            {new: new_role(role) for name, role in scene.items() if (new := new_name(name)) is not None}
-            for scene in self.each
-        ]
-        doubts = {new: doubt for name, doubt in self.doubts.items() if (new := new_name(name)) is not None}
+        each = []
+        for scene in self.each:
+            each.append({new: new_role(role) for new, role in under_new_names(scene).items()})
+        doubts = under_new_names(self.doubts)
         moves = [EarlyMove(frozenset(new_names(move.names)), move.op) for move in self.early_moves]
         return Scenes(tuple(filter(None, each)), doubts, tuple(moves))
 
@@ -83,7 +85,7 @@ def scenes_of(node: Node, doubts_after_map: Callable[[Apply, Scenes], Mapping[st
         return scenes_of(node.stream.upstream, doubts_after_map)
     inputs = [scenes_of(below, doubts_after_map) for below in node.inputs]
     if isinstance(node, Episodes):
-        return _joined([scenes.renamed(side.__add__) for side, scenes in zip(SIDES, inputs, strict=True)])
+        return _joined([_with_prefix(scenes, prefix) for prefix, scenes in zip(SIDES, inputs, strict=True)])
     scenes = _joined(inputs)
     if not isinstance(node, Apply):
         return scenes
@@ -101,6 +103,10 @@ def scenes_of(node: Node, doubts_after_map: Callable[[Apply, Scenes], Mapping[st
             scenes = replace(scenes, doubts={**scenes.doubts, **doubts_after_map(node, scenes)})
         scenes = scenes if node.schema is None else scenes.within(node.schema)
     return scenes
+
+
+def _with_prefix(scenes: Scenes, prefix: str) -> Scenes:
+    return scenes.renamed(lambda name: prefix + name)
 
 
 def _joined(inputs: list[Scenes]) -> Scenes:

@@ -34,15 +34,17 @@ class Transform(Stage):
 
     @classmethod
     def of(cls, names: tuple[str, ...], roles: Roles | None, ops: Sequence[Any], known: Schema) -> "Transform":
-        roles, features = roles or Roles.plain(len(names)), tuple(known.get(name, UNKNOWN) for name in names)
+        roles = roles or Roles.plain(len(names))
+        features = tuple(known.get(name, UNKNOWN) for name in names)
         steps: list[Step] = []
         for op in map(as_op, ops):
-            if isinstance(op, Concurrently):
-                steps.append(ConcurrentStep(op.inner, features, roles))
-            else:
-                steps.append(Step(op, features, roles))
-            features = outputs_of(steps[-1].op, names, features, roles)
-        return cls(names, tuple(steps), features).drafting(frozenset(), final=False)[0]
+            step = (
+                ConcurrentStep(op.inner, features, roles) if isinstance(op, Concurrently) else Step(op, features, roles)
+            )
+            steps.append(step)
+            features = outputs_of(step.op, names, features, roles)
+        transform, _ = cls(names, tuple(steps), features).drafting(frozenset(), final=False)
+        return transform
 
     def output(self, schema: Schema | None) -> Schema | None:
         if schema is None:
@@ -59,7 +61,9 @@ class Transform(Stage):
 
     def with_seeds_for_torch(self, ordinals: Iterator[int]) -> Self:
         """They are counted apart, so that they move no other op's draws."""
-        steps = (s._replace(ordinal=next(ordinals)) if isinstance(s.op, Torchvision) else s for s in self.steps)
+        steps = []
+        for step in self.steps:
+            steps.append(step._replace(ordinal=next(ordinals)) if isinstance(step.op, Torchvision) else step)
         return replace(self, steps=tuple(steps))
 
     def drafting(self, resized: frozenset[str], final: bool = True) -> tuple["Transform", frozenset[str]]:
@@ -72,10 +76,17 @@ class Transform(Stage):
         for step in reversed(self.steps):
             op = step.op
             images = [name for name, role in zip(self.names, step.roles.each, strict=True) if isinstance(role, Image)]
-            ahead = tuple(name for name in images if name in resized)
-            steps.append(step if op_traits.drafted(op) is None else step._replace(op=op_traits.drafting(op, ahead)))
-            kept = {"resize": images, "crop and resize": images, "crop": ahead}.get(op_traits.fuses_as(op), ())
-            resized = resized.difference(self.names).union(kept)
+            resized_later = tuple(name for name in images if name in resized)
+            if op_traits.drafted(op) is not None:
+                step = step._replace(op=op_traits.drafting(op, resized_later))
+            steps.append(step)
+
+            kind = op_traits.fuses_as(op)
+            resized = resized.difference(self.names)
+            if kind in ("resize", "crop and resize"):
+                resized = resized.union(images)
+            elif kind == "crop":
+                resized = resized.union(resized_later)
         if self.drafts_are_final or all(op_traits.drafted(step.op) is None for step in steps):
             return self, resized
         return replace(self, steps=tuple(reversed(steps)), drafts_are_final=final), resized
@@ -100,9 +111,8 @@ class Transform(Stage):
         for step in self.steps:
             op, inputs, roles, ordinal = step
             keys = request.final_positions[:0] if ordinal is None else request.keys(Purpose.AUGMENT, ordinal)
-            pending = op_traits.run(
-                op, pending, Chunk(request, self.names, inputs, roles, keys, None, type(step) is ConcurrentStep)
-            )
+            chunk = Chunk(request, self.names, inputs, roles, keys, concurrent=type(step) is ConcurrentStep)
+            pending = op_traits.run(op, pending, chunk)
         transformed: dict[str, Any] = dict(columns)  # Some columns stay `Pixels` until a later stage.
         for name, column in zip(self.names, pending, strict=True):
             with blaming_column(name):
@@ -112,7 +122,10 @@ class Transform(Stage):
     def _hands_on(self, name: str, column: Pending) -> bool:
         if not isinstance(column, Pixels):
             return False
-        return name in self.unrendered or (column.awaits_resize and (self.wanted is None or name in self.wanted))
+        if name in self.unrendered:
+            return True
+        is_wanted = self.wanted is None or name in self.wanted
+        return is_wanted and column.awaits_resize
 
     @property
     def ops(self) -> list[Op]:
