@@ -15,6 +15,7 @@ from headrace._core.machine import available_cpus
 BENCHMARKS = {
     "arrays": False,
     "tiles": True,
+    "views": True,
     "cores": True,
     "engine": True,
     "cached": True,
@@ -52,7 +53,7 @@ def run(name: str, options: argparse.Namespace, folder: Path, shards: list[str])
     match name:
         case "arrays":
             raced("Fashion-MNIST arrays", module.array_contenders(options.fashion_mnist, cores))
-        case "tiles":
+        case "tiles" | "views":
             module.run(photos, rounds)
         case "cores":
             module.run(shards, photos, rounds, seconds)

@@ -185,7 +185,7 @@ def test_errors_and_states_are_those_of_separate_views(monkeypatch, on_error):
 def test_a_gpu_gives_the_same_views(simulated, decode):
     view = photos(JPEGS[:4]).transform("image", T.DecodeImage(), CROP, T.Normalize(), T.ChannelsFirst())
     batches = zipped(view, view).batch(4)
-    assert "2 views of one read" in batches.explain(device="cuda", decode=decode)
+    assert "2 views share this read" in batches.explain(device="cuda", decode=decode)
     (batch,) = batches.to_torch(device="cuda", decode=decode)
     for name, expected in batches[0].items():
         np.testing.assert_array_equal(batch[name].cpu().numpy(), expected)

@@ -150,6 +150,14 @@ def test_a_doubtful_shape_is_refused_with_the_way_to_name_it(shape):
         assert named.transform("x", T.RandomCrop(2))[0]["x"].shape == (shape[0], 2, 2, *shape[3:])
 
 
+def test_names_last_through_a_chain():
+    sounds = hr.from_arrays({"x": np.zeros((2, 100, 2))}).map(dict).with_axes(x="time channel")
+    later = [hr.concat([sounds, sounds]), hr.mix([sounds, sounds], count=2), sounds.filter(bool), sounds.cache()]
+    for dataset in later:
+        with pytest.raises(TypeError, match="audio"):
+            dataset.rename_columns(x="y").transform("y", T.RandomHorizontalFlip())
+
+
 def test_bad_axes():
     unnamed = hr.from_arrays({"x": CLIPS, "text": ["a"] * 6})
     for axes, cause in (

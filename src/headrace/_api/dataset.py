@@ -10,7 +10,7 @@ from headrace._api.arguments import checked_function, column_names
 from headrace._api.box_checks import require_boxes_that_survive_padding
 from headrace._api.loader import Loader
 from headrace._api.plain_iteration import iterate_plainly
-from headrace._api.transforming import transformed
+from headrace._api.transforming import transformed, with_named_axes
 from headrace._core.errors import optional_whole_number, whole_number
 from headrace._core.schema import Feature, as_schema
 from headrace._core.structure import Structure, names_in
@@ -215,6 +215,17 @@ class Dataset:
     def rename_columns(self, mapping: Mapping[str, str] | None = None, **new_names: str) -> "Dataset":
         """Takes old names to new ones, as a mapping or as keywords."""
         return self._relabelled(Rename({**(mapping or {}), **new_names}))
+
+    def with_axes(
+        self, mapping: Mapping[str, str | Sequence[str]] | None = None, **axes: str | Sequence[str]
+    ) -> "Dataset":
+        """Names the axes of columns, as a mapping or as keywords: `with_axes(video="time height width channel")`.
+
+        No value changes. Image ops then give all frames of a clip one draw, and refuse `"time channel"`.
+        """
+        if self._batching and not self._batching.only_stacks:
+            self._require_samples("with_axes", "since it names the axes of single samples")
+        return self._with_chain(with_named_axes(self._node, {**(mapping or {}), **axes}))
 
     def with_classes(self, classes: Sequence[str] | None) -> "Dataset":
         """Numbers the labels anew, by the place of each class's name in this list.

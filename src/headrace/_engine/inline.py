@@ -68,7 +68,10 @@ def observed_schema(plan: Plan) -> dict[str, Feature]:
     """The declared schema, with its gaps filled from real samples."""
     declared, stream, batching = plan.root.schema, plan.stream, plan.batching
     if stream and (not stream.depth or (batching and batching.calls_functions)):
-        return _schema_of_stream(plan, stream)
+        observed = _schema_of_stream(plan, stream)
+        if batching and batching.calls_functions:
+            return observed
+        return {name: _with_axes_of(plan.root.features.get(name, UNKNOWN), seen) for name, seen in observed.items()}
     if plan.root.length == 0:
         return dict(declared or {})
     if batching and batching.calls_functions:
@@ -83,8 +86,13 @@ def observed_schema(plan: Plan) -> dict[str, Feature]:
     schema = {}
     for name in samples[0] if samples else ():
         known, seen = plan.root.features.get(name, UNKNOWN), feature_for(sample[name] for sample in samples)
-        schema[name] = known if _is_complete(known) else replace(seen, channels_first=known.channels_first)
+        schema[name] = known if _is_complete(known) else _with_axes_of(known, seen)
     return schema
+
+
+def _with_axes_of(known: Feature, seen: Feature) -> Feature:
+    """No sample shows the names of its axes."""
+    return replace(seen, axes=known.axes)
 
 
 def _spread_samples(plan: Plan) -> list[dict[str, Any]]:

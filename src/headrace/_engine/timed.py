@@ -24,6 +24,7 @@ from headrace._plan.stages import Keep, Map, MapRows, Rename, Select
 from headrace._plan.streamed import ReadStream
 from headrace._plan.transform import Transform
 from headrace._plan.users_code import code_of
+from headrace._plan.zipped_views import TakeView
 from headrace._sources.arrays import ArraySource
 
 
@@ -76,7 +77,7 @@ def _timed(node: Node) -> tuple[Node, tuple[TimedStage, ...]]:
             station = _station(plain := Apply(plain, part), name, _kind_of_step(part.steps[0]), stations, ops)
             result, stations = Timed(Apply(result, part), station), (station,)
         return result, stations
-    if isinstance(node, Reorder | ReadStream) or (
+    if isinstance(node, Reorder | ReadStream | TakeView) or (
         isinstance(node, Apply) and isinstance(node.stage, Select | Keep | Rename)
     ):
         return node.over(inputs), stations

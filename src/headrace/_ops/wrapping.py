@@ -32,7 +32,7 @@ def as_op(op: Any, concurrent: bool = False) -> Op:
 
 def outputs_of(op: Op, names: tuple[str, ...], features: tuple[Feature, ...], roles: Roles) -> tuple[Feature, ...]:
     op._require_roles(roles)
-    if roles.are_declared and op._minds_axes:
+    if op._minds_axes and len(names) > 1:
         _require_names_beside_clips(names, features, roles)
     results = []
     for index, (name, feature) in enumerate(zip(names, features, strict=True)):
@@ -45,7 +45,7 @@ def outputs_of(op: Op, names: tuple[str, ...], features: tuple[Feature, ...], ro
 
 
 def _require_names_beside_clips(names: tuple[str, ...], features: tuple[Feature, ...], roles: Roles) -> None:
-    """A role alone says height x width x channel. The masks of a clip's frames would then be cut in time."""
+    """Three unnamed axes count as height x width x channel, so the masks of a clip would be cut in time."""
     clips = [names[index] for index in roles.zooms if is_clip(features[index])]
     for index in roles.zooms if clips else ():
         if may_be_a_grey_clip(features[index]):

@@ -45,6 +45,8 @@ class Request(NamedTuple):
     """The task's `Ticket`, if users' code takes turns."""
     gpu: Any = None
     """The job's `GpuJob`, if the plan stages images."""
+    views: Any = None
+    """Within a zip of views: the columns that have been rendered for its branches."""
 
     @property
     def is_for_loader(self) -> bool:

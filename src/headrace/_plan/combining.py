@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from headrace._core.axes import PLANES
 from headrace._core.columns import Columns, in_groups, rows_by_group
 from headrace._core.errors import Origin
 from headrace._core.memory import HEAP, Array
 from headrace._core.ragged import offsets_from
-from headrace._core.schema import Schema, common_feature
+from headrace._core.schema import UNKNOWN, Feature, Schema, common_feature
 from headrace._order.keys import fold
 from headrace._order.request import Request
 from headrace._plan.nodes import Apply, Node
@@ -24,6 +25,22 @@ class Union(Node):
     @abstractmethod
     def _routed(self, request: Request) -> tuple[Array, Request]:
         """Returns each row's input, and the request with the positions in those."""
+
+    @property
+    def features(self) -> Schema:
+        return self._named_features if self.schema is None else self.schema
+
+    @cached_property
+    def _named_features(self) -> Schema:
+        """Where a function has left the columns unknown, the axes that all inputs have named since still hold."""
+        each = [node.features for node in self.inputs if node.length != 0]
+        named = {}
+        for name, feature in each[0].items() if each else ():
+            if feature.axes in (None, PLANES):
+                continue
+            if all(features.get(name, UNKNOWN).axes == feature.axes for features in each):
+                named[name] = Feature(None, None, axes=feature.axes)
+        return named
 
     def _with_owners(self, columns: Columns, owners: Array) -> Columns:
         return columns

@@ -15,11 +15,13 @@ from headrace._plan.mix import Mix
 from headrace._plan.nodes import Apply, Node, Read, Reorder
 from headrace._plan.plan import Plan
 from headrace._plan.rehearsal import rehearsed
-from headrace._plan.stages import Keep, Map, MapRows, Select
+from headrace._plan.stages import Keep, Map, MapRows, Select, Stage
 from headrace._plan.streamed import ReadStream
 from headrace._plan.transform import Transform
 from headrace._plan.unindexed import UnindexedStream
 from headrace._plan.users_code import names_taking_turns
+from headrace._plan.views import Views
+from headrace._plan.zipped_views import TakeView
 from headrace._users_code.known_safe import is_all_torchvisions
 
 _PYTHON = "Python, for each sample; holds the GIL"
@@ -83,7 +85,15 @@ def _lines(node: Node) -> Iterator[str]:
         lent = f"; a crop reads only its own rows of {', '.join(sorted(node.lent))}" if node.lent else ""
         yield f"{node}: keeps each record {node.store}, as it is first read{lent}"
     elif isinstance(node, Apply):
-        yield from _stage_lines(node)
+        yield from _stage_lines(node.stage)
+    elif isinstance(node, Views):
+        yield f"{node} share this read, and the decodes that follow here, unless separate ones are faster"
+        for view in node.views:
+            if lines := [line for stage in view.stages for line in _stage_lines(stage)]:
+                yield f"view {view.number}:"
+                yield from (f"  {line}" for line in lines)
+    elif isinstance(node, TakeView):
+        yield f"{node}, from above"
     elif isinstance(node, Grouped):
         yield f"{node}: {node.length:,} of them, laid out for each epoch from the scanned lengths"
     else:
@@ -113,8 +123,7 @@ def _describe_order(node: Reorder) -> str:
     return f"{reach}, {'new' if node.order.reshuffle else 'the same'} each epoch"
 
 
-def _stage_lines(node: Apply) -> Iterator[str]:
-    stage = node.stage
+def _stage_lines(stage: Stage) -> Iterator[str]:
     if isinstance(stage, Transform):
         yield f"{stage}:"
         # The lines on the device tell of the rest.

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 
+from headrace._core.axes import PLANES
 from headrace._core.columns import Columns
 from headrace._core.errors import Origin, RowError
 from headrace._core.memory import HEAP, Array
@@ -85,8 +86,10 @@ def _feature_key(feature: Feature) -> str:
         arguments.append(repr(feature.shape))
     if feature.default is not None:
         arguments.append(f"default={feature.default!r}")
-    if feature.channels_first:
+    if feature.axes == PLANES:
         arguments.append("channels_first=True")
+    elif feature.axes is not None:
+        arguments.append(f"axes={' '.join(feature.axes)!r}")
     return f"hr.Feature({', '.join(arguments)})"
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace._core.axes import PLANES
 from headrace._core.blobs import Blobs
 from headrace._core.columns import MISSING, Column, Columns, RaggedRow, is_numbers
 from headrace._core.errors import RowError, blaming_column
@@ -57,15 +58,17 @@ class Serialize(Stage):
         }
 
     def described(self) -> dict[str, Any]:
-        return {
-            name: {
-                "dtype": str(f.dtype),
-                "shape": f.shape,
-                "channels_first": f.channels_first,
+        columns: dict[str, Any] = {}
+        for name, feature in self._features.items():
+            columns[name] = {
+                "dtype": str(feature.dtype),
+                "shape": feature.shape,
+                "channels_first": feature.channels_first,
                 "encoding": self._encodings[name],
             }
-            for name, f in self._features.items()
-        }
+            if feature.axes not in (None, PLANES):
+                columns[name]["axes"] = feature.axes
+        return columns
 
     def output(self, schema: Schema | None) -> Schema:
         return {RECORD: Feature(bytes)}

@@ -55,7 +55,9 @@ def _each_row(function: Callable[..., Any], *columns: Column) -> list[Any]:
 
 def from_sidecar(name: str, described: Mapping[str, Any]) -> Coded:
     """The encodings are listed in docs/formats.md."""
-    feature = Feature(described["dtype"], described["shape"], channels_first=described["channels_first"])
+    feature = Feature(
+        described["dtype"], described["shape"], channels_first=described["channels_first"], axes=described.get("axes")
+    )
     encoding = described["encoding"]
     if encoding in ("list", "raw") and not is_within_limits(feature.shape, 1):  # type: ignore[arg-type]
         raise ValueError(f"The shape of {name!r} is above the limit.")
