@@ -75,7 +75,8 @@ def test_a_url_that_allows_no_head(server):
     ("fault", "message"), [(404, "does not exist"), (403, "was refused"), (400, "400"), (503, "503"), ("drop", "error")]
 )
 @pytest.mark.parametrize("protocol", ["http", "s3"])
-def test_errors_name_the_url_and_no_secret(server, protocol, fault, message, when):
+def test_errors_name_the_url_and_no_secret(server, monkeypatch, protocol, fault, message, when):
+    monkeypatch.setenv("HEADRACE_STORE_PATIENCE", "0.03")
     ROWS.write_tfrecord(server.bucket)
     secret, name = "hunter" + "22", "bucket/data-00000-of-00001.tfrecord"
     url = (

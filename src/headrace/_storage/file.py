@@ -18,7 +18,7 @@ class File(NamedTuple):
     """Or a URL, which may hold secrets. Messages use `str(file)`."""
     size: int
     version: str
-    """A local file's time of modification, or an object's ETag. See `Remote._version`."""
+    """A local file's time of modification, or an object's ETag. See `Remote._file`."""
     remote: "Remote | None" = None
     packed: "File | None" = None
     """If set, this is the inflated content of that file."""
@@ -54,7 +54,9 @@ class File(NamedTuple):
 
 
 def in_short(files: Sequence[File]) -> str:
-    return files[0].name + f" and {len(files) - 1:,} more" * (len(files) > 1)
+    if len(files) == 1:
+        return files[0].name
+    return f"{files[0].name} and {len(files) - 1:,} more"
 
 
 def local_file(path: str) -> File:

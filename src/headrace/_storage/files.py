@@ -14,6 +14,7 @@ import numpy as np
 from headrace import _native
 from headrace._core.blobs import Blobs
 from headrace._core.errors import RowError
+from headrace._core.machine import memory_state
 from headrace._core.memory import Array
 from headrace._core.ragged import offsets_from
 from headrace._order.request import Cancelled
@@ -298,12 +299,17 @@ class Files:
 
     def _file_set(self, pairs: list[tuple[int, Extent]], may_map: bool) -> _native.FileSet:
         sizes = [extent.end - extent.start for _, extent in pairs]
-        # A mapping reads far around each fault, which pays only if the pages stay cached.
-        fits_in_memory = sum(sizes) < os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
-        are_small = sum(sizes) < self._ranges * _SMALL_RANGE_BYTES
         return _native.FileSet(
             Blobs.of([os.fsencode(extent.holder) for _, extent in pairs]).arrays,
             sizes,
             [self._modified_ns(number, extent) for number, extent in pairs],
-            may_map and fits_in_memory and are_small and len(pairs) <= _MAX_MAPPED_FILES,
+            may_map and self._is_worth_mapping(sizes),
         )
+
+    def _is_worth_mapping(self, sizes: list[int]) -> bool:
+        are_ranges_small = sum(sizes) < self._ranges * _SMALL_RANGE_BYTES
+        if not are_ranges_small or len(sizes) > _MAX_MAPPED_FILES:
+            return False
+        # A mapping reads far around each fault, which pays only if the pages stay cached.
+        _, memory = memory_state()
+        return sum(sizes) < memory // 2

@@ -3,6 +3,7 @@
 import copy
 import errno
 import os
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cache, partial
@@ -44,6 +45,7 @@ class Storage:
         self.split, self.format = split, format
         self.allows_gaps = False
         """For the commands that look at whatever is there."""
+        self._interrupted = threading.Event()
         self._stats: dict[str, Transfer] = {}
         self._listed: dict[str, File] = {}
         self._listed_folders: set[str] = set()
@@ -61,7 +63,7 @@ class Storage:
         """Starts to look for these files."""
         for path in paths:
             if urls.is_url(path) and path not in self._stats and urls.folder_of(path) not in self._listed_folders:
-                self._stats[path] = Transfer(partial(self._remote.stat, path)).start()
+                self._stats[path] = self._started(partial(self._remote.stat, path))
 
     def expect_in(self, folder: str, paths: Iterable[str]) -> None:
         """The same for many files of one folder. In a bucket, one listing saves a request for each."""
@@ -77,7 +79,7 @@ class Storage:
         if urls.folder_of(path) in self._listed_folders:
             raise FileNotFoundError(f"{urls.shown(path)} does not exist")
         self.expect([path])
-        return self._stats[path].result()
+        return self._result_of(self._stats[path])
 
     def files(self, paths: list[str]) -> list[File]:
         self.expect(paths)
@@ -93,7 +95,7 @@ class Storage:
             return None
 
     def upload(self, url: str, content: bytes) -> None:
-        Transfer(partial(self._remote.upload, url, content)).start().result()
+        self._result_of(self._started(partial(self._remote.upload, url, content)))
 
     def tree(self, root: str, deep: bool = True) -> Tree:
         if not urls.is_url(root):
@@ -104,10 +106,26 @@ class Storage:
         return self._trees[root, deep]
 
     def _list(self, root: str, deep: bool) -> Tree:
-        listing = Transfer(lambda transfer: list(self._remote.listing(root, transfer, deep))).start().result()
-        self._listed.update((file.path, file) for file in listing)
-        self._listed_folders.update([root, *(urls.folder_of(file.path) for file in listing)])
-        return ListedTree(file.path[len(root) + 1 :] for file in listing)
+        contents = self._result_of(self._started(partial(self._remote.listing, root, deep=deep)))
+        files: dict[str, File] = {}
+        for file in contents.files:
+            other = files.setdefault(_as_on_disk(root, file.path), file)
+            if other.version != file.version:
+                raise ValueError(f"{other} and {file} differ, but would be the same file on a disk. Rename one.")
+        by_url = {f"{root}/{path}": file for path, file in files.items()}
+        self._listed.update(by_url)
+        self._listed_folders.update([root, *map(urls.folder_of, by_url)])
+        return ListedTree(files, [_as_on_disk(root, folder) for folder in contents.marked_folders])
+
+    def _started(self, work: Callable[[Transfer], Any]) -> Transfer:
+        return Transfer(work, self._interrupted).start()
+
+    def _result_of(self, transfer: Transfer) -> Any:
+        try:
+            return transfer.result()
+        except KeyboardInterrupt:
+            self._interrupted.set()  # Or the requests would go on waiting for a store, in the background.
+            raise
 
     def shards(self, paths: Paths, companions: Callable[[str], Iterable[str]] = lambda path: ()) -> list[File]:
         """Expands a path, a folder, a glob, a brace range or a list of them. Folders and globs are sorted.
@@ -181,6 +199,14 @@ class Storage:
             if parts and self.optional(pattern):  # Its name only looks like a glob.
                 return None
             raise
+
+
+def _as_on_disk(root: str, url: str) -> str:
+    """The path of an object below `root`, without the parts that a disk ignores, as in `a//b` and `a/./b`."""
+    below = url[len(root) :]
+    if "//" not in below and "/./" not in below:
+        return below[1:]
+    return "/".join(part for part in below.split("/") if part not in ("", "."))
 
 
 def with_braces_expanded(pattern: str) -> list[str]:

@@ -11,7 +11,7 @@ from headrace._storage.urls import is_url
 PathLike: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = PathLike | Iterable[PathLike]
 
-_COLLAPSED_URL = re.compile(r"(https?|s3a?|gc?s|az|abfss?):/", re.IGNORECASE)
+_COLLAPSED_URL = re.compile(r"(https?|s3a?|gc?s|az|abfss?|hf):/", re.IGNORECASE)
 WILDCARD = re.compile(r"[*?[]")
 # What operating systems, archivers and file servers leave beside data. So does any name with a leading dot.
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found", "thumbs.db", "desktop.ini"}

@@ -1,268 +1,189 @@
-"""Object stores and HTTP servers, through obstore. Every failure is an OSError that names the URL and no secret."""
+"""Object stores and web servers. Every failure is an OSError that names the URL and no secret."""
 
 import errno
 import os
-import random
-import re
+import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from itertools import count
-from pathlib import Path
-from typing import Any, TypeVar
-from urllib.parse import SplitResult, unquote, urlsplit
+from contextlib import closing
+from functools import partial
+from typing import Any, NamedTuple
 
 from headrace._storage.file import File
 from headrace._storage.secrets import SENDING_VARIABLE, may_pickle_secrets, secrets_in, withheld
+from headrace._storage.stores.connecting import Connection, connect, root_and_key
+from headrace._storage.stores.shared_listing import TimedPage, shared_listing
+from headrace._storage.stores.store import Body, Entry, Failure, Store, changed
 from headrace._storage.transfers import Transfer
 from headrace._storage.urls import is_http, shown
 
-_Result = TypeVar("_Result")
-
-_SCHEMES = {"s3": "S3", "s3a": "S3", "gs": "GCS", "gcs": "GCS", "az": "Azure", "abfs": "Azure", "abfss": "Azure"}
-_PAUSES = (0.02, 0.05, 0.1, 0.2, 0.5, 1, 2)
-_CHUNK_BYTES = 2**17
-# A request may take long, but not stall.
-_CLIENT = {"connect_timeout": "10s", "read_timeout": "10s", "timeout": "24h"}
-# The names that fsspec, and so pandas and Hugging Face, give to obstore's options.
-_FSSPEC_NAMES = {
-    "key": "access_key_id",
-    "secret": "secret_access_key",
-    "anon": "skip_signature",
-    "region_name": "region",
-}
 _UNVERSIONED = "unversioned "
-_AWS_FILES = {"AWS_SHARED_CREDENTIALS_FILE": "credentials", "AWS_CONFIG_FILE": "config"}
-
-# obstore starts its threads once, in the first process that uses it.
-_runtime: dict[str, int] = {}
 
 
 class RangesIgnored(OSError):
     """The server answers with the whole object, whatever part is asked for."""
 
 
+class Contents(NamedTuple):
+    """What lies below a folder."""
+
+    files: list[File]
+    marked_folders: list[str]
+    """The URLs of folders that have an object of their own, as consoles make. They may be empty."""
+
+
 class Remote:
     """The connections of one source. A copy in another process makes its own."""
 
-    def __init__(self, options: Mapping[str, Any] | None, lacks_secrets: bool = False) -> None:
-        self._options, self._lacks_secrets = dict(options or {}), lacks_secrets
-        self._stores: dict[str, Any] = {}
+    def __init__(
+        self, options: Mapping[str, Any] | None, lacks_secrets: bool = False, commits: dict[str, str] | None = None
+    ) -> None:
+        self._options = dict(options or {})
+        self._lacks_secrets = lacks_secrets
+        self._commits = dict(commits or {})
+        """The commit that each repository of the Hub was found at."""
+        self._connections: dict[tuple[int, str], Connection] = {}
+        """By process and root, since a fork would inherit locks that threads hold."""
+        self._locks: dict[int, threading.Lock] = {}
         self._occasion = os.urandom(8).hex()
 
     def __reduce__(self) -> tuple[Any, ...]:
         if any(secrets_in(self._options)) and not may_pickle_secrets():
             return withheld(self, self.without_secrets())
-        return Remote, (self._options, self._lacks_secrets)
+        return Remote, (self._options, self._lacks_secrets, self._commits)
 
     def without_secrets(self) -> "Remote":
         """It refuses every request, rather than make it as somebody else."""
         return Remote(None, lacks_secrets=True)
 
-    def _locate(self, url: str) -> tuple[Any, str]:
-        """A store, and the URL's key in it."""
+    def _locate(self, url: str) -> tuple[Connection, str]:
+        """The connection to the URL's store, and the URL's key there."""
         if self._lacks_secrets:
             raise PermissionError(
                 errno.EACCES,
                 f"{shown(url)} needs credentials, which were left out when the dataset was pickled. "
                 f"Make the dataset in this process, or set {SENDING_VARIABLE}=1 in the one that pickles it",
             )
-        if _runtime.setdefault("process", os.getpid()) != os.getpid():
-            advice = "Fork before any URL is read, or start the child with 'spawn'"
-            raise OSError(
-                errno.ENOTSUP, f"{shown(url)} cannot be read after a fork, which obstore does not survive. {advice}"
-            )
-        if is_http(url):
-            parts = _parts_of(url)
-            root, key = parts._replace(path="", fragment="").geturl(), unquote(parts.path).strip("/")
-        else:
-            scheme, _, rest = url.partition("://")
-            bucket, _, key = rest.partition("/")
-            root = f"{scheme.lower().replace('gcs', 'gs')}://{bucket}"
-        if (store := self._stores.get(root)) is None:
-            store = self._stores.setdefault(root, self._connect(root, url))
-        return store, key
+        root, key = root_and_key(url)
+        process = os.getpid()
+        if (process, root) not in self._connections:
+            with self._locks.setdefault(process, threading.Lock()):
+                if (process, root) not in self._connections:
+                    self._connections[process, root] = connect(root, url, self._options, self._commits)
+        return self._connections[process, root], key
 
-    def _connect(self, root: str, url: str) -> Any:
-        scheme = root.partition("://")[0].lower()
-        if scheme not in (*_SCHEMES, "http", "https"):
-            raise ValueError(f"{scheme}:// cannot be read. Use a local path, s3://, gs://, az:// or http(s)://.")
-        try:
-            from obstore import store
-        except ImportError:
-            raise ImportError(f"Reading {shown(url)} needs the package obstore. Install it.") from None
-
-        given = {**self._options, **self._options.get("client_kwargs", {})}
-        config = {_FSSPEC_NAMES.get(name, name): value for name, value in given.items() if value is not None}
-        config.pop("client_kwargs", None)
-        client = {**_CLIENT, **config.pop("client_options", {})}
-        endpoints = [value for name, value in (*config.items(), *os.environ.items()) if "endpoint" in name.lower()]
-        is_plain = scheme == "http" or any(str(endpoint).startswith("http://") for endpoint in endpoints)
-        client.setdefault("allow_http", str(config.pop("allow_http", is_plain)).lower() == "true")
-        # Retries are ours, so that they can go on from a byte offset and stop with the loader.
-        common = {"client_options": client, "retry_config": {"max_retries": 0}}
-        try:
-            if is_http(url):
-                return store.HTTPStore.from_url(root, **common)
-            if _SCHEMES[scheme] == "S3":
-                config = {**_from_aws_profile(config), **config}
-            return getattr(store, f"{_SCHEMES[scheme]}Store").from_url(root, **common, **config)
-        except Exception as error:
-            raise ValueError(f"storage_options for {shown(url)}: {self._reason(error)}") from None
+    def _file(self, url: str, entry: Entry) -> File:
+        # If a server states no version, nothing tells when the object changes. So no other source uses its cache.
+        return File(url, entry.size, entry.version or _UNVERSIONED + self._occasion, self)
 
     def stat(self, url: str, transfer: Transfer) -> File:
-        store, key = self._locate(url)
+        (store, patience), key = self._locate(url)
+        return self._file(url, patience.retried(url, transfer, partial(store.stat, key)))
 
-        def ask() -> Any:
-            try:
-                return store.head(key)
-            except Exception as error:
-                if not (is_http(url) and _status(error) in (403, 405, 501)):
-                    raise
-            return store.get(key, options={"range": (0, 1)}).meta  # A URL that is signed for GET allows no HEAD.
-
-        meta = self._retried(url, transfer, ask)
-        return File(url, meta["size"], self._version(meta), self)
-
-    def _version(self, meta: Mapping[str, Any]) -> str:
-        """If a server states none, nothing tells when the object changes. So no other source uses what this caches."""
-        return _stated_version(meta) or _UNVERSIONED + self._occasion
-
-    def listing(self, folder: str, transfer: Transfer, deep: bool) -> Iterator[File]:
+    def listing(self, folder: str, transfer: Transfer, deep: bool) -> Contents:
         if is_http(folder):
             raise ValueError(f"{shown(folder)} cannot be listed. Name its files, or use a range such as {{000..146}}.")
-        store, key = self._locate(folder := folder.rstrip("/"))
+        folder = folder.rstrip("/")
+        connection, key = self._locate(folder)
         bucket = folder[: len(folder) - len(key)].rstrip("/")
+        entries = _all_entries(connection, folder, f"{key}/" if key else "", deep, transfer)
 
-        def ask() -> list[Any]:
-            if not deep:
-                return store.list_with_delimiter(key or None)["objects"]
-            return [meta for page in store.list(key or None, chunk_size=1000) for meta in page if not transfer.pause()]  # type: ignore[func-returns-value]
-
-        metas = self._retried(folder, transfer, ask)
-        # Consoles mark a folder with an empty object, which obstore lists under the folder's name.
-        folders = {key, *(meta["path"].rpartition("/")[0] for meta in metas)}
-        files = (meta for meta in metas if meta["size"] or meta["path"] not in folders)
-        return (File(f"{bucket}/{meta['path']}", meta["size"], self._version(meta), self) for meta in files)
+        # Some tools mark a folder with an empty object that has no slash at its end.
+        parents = {entry.key.rpartition("/")[0] for entry in entries}
+        contents = Contents([], [])
+        for entry in entries:
+            url = f"{bucket}/{entry.key}"
+            if entry.key.endswith("/"):
+                contents.marked_folders.append(url.rstrip("/"))
+            elif entry.size or entry.key not in parents:
+                contents.files.append(self._file(url, entry))
+        return contents
 
     def download(self, file: File, start: int, end: int, write: Callable[[Any], Any], transfer: Transfer) -> None:
-        """A response that ends early is continued from its byte offset."""
-        store, key = self._locate(file.path)
-        position, may_ask_for_part = start, True
-
-        def go_on() -> None:
-            is_part = may_ask_for_part and (position, end) != (0, file.size)
-            response = store.get(key, options={"range": (position, end)} if is_part else {})
-            stated = None if file.version.startswith(_UNVERSIONED) else file.version
-            if (response.meta["size"], _stated_version(response.meta)) != (file.size, stated):
-                raise _Final(errno.ESTALE, f"{file} changed after the dataset was made; make the dataset again")
-            take(response, position if is_part else 0)
-
-        def take(response: Any, offset: int) -> None:
-            nonlocal position
-            for chunk in response.stream(_CHUNK_BYTES):
-                transfer.pause()
-                new, offset = memoryview(chunk)[position - offset : end - offset], offset + len(chunk)
-                try:
-                    write(new)
-                except OSError as error:
-                    raise _Final(*error.args) from None
-                position += len(new)
-            if position < end:
-                raise ConnectionError("the response ended early")
-
-        while position < end:
-            before = position
+        """A response that ends early is continued from its byte offset, with all the patience anew."""
+        (store, patience), key = self._locate(file.path)
+        download = _Download(store, key, file, start, end, write, transfer)
+        while download.position < end:
             try:
-                self._retried(file.path, transfer, go_on, has_progressed=lambda: position > before)  # noqa: B023
-            except RangesIgnored:
-                if (start, end) != (0, file.size) or not may_ask_for_part:
+                patience.retried(file.path, transfer, download.go_on, is_known=True)
+            except OSError as error:
+                if error.errno != errno.ESPIPE:
                     raise
-                may_ask_for_part = False
+                if (start, end) != (0, file.size) or not download.may_ask_for_part:
+                    raise RangesIgnored(errno.ENOTSUP, error.strerror) from None
+                download.may_ask_for_part = False
 
     def upload(self, url: str, content: bytes, transfer: Transfer) -> None:
-        store, key = self._locate(url)
-        self._retried(url, transfer, lambda: store.put(key, content))
-
-    def _retried(
-        self, url: str, transfer: Transfer, ask: Callable[[], _Result], has_progressed: Callable[[], bool] = bool
-    ) -> Any:
-        for attempt in count():
-            try:
-                return ask()
-            except _Final as error:
-                raise OSError(*error.args) from None
-            except Exception as error:
-                if has_progressed():
-                    return None
-                failure = self._as_os_error(error, url)
-            # Raised out here, so that the original, with its secrets, is not attached.
-            if failure.errno != errno.EIO or attempt == len(_PAUSES):
-                raise failure
-            transfer.pause(_PAUSES[attempt] * (0.5 + _jitter.random()))
-
-    def _as_os_error(self, error: Exception, url: str) -> OSError:
-        """EIO is what may pass."""
-        status, kind = _status(error), type(error).__name__
-        if isinstance(error, FileNotFoundError) or kind == "NotFoundError" or status == 404:
-            return FileNotFoundError(errno.ENOENT, f"{shown(url)} does not exist")
-        if kind in ("PermissionDeniedError", "UnauthenticatedError") or status in (401, 403):
-            advice = "Check the credentials; for a public bucket, pass storage_options={'skip_signature': True}"
-            return PermissionError(errno.EACCES, f"access to {shown(url)} was refused. {advice}")
-        if re.search("range request not supported|non-partial response", str(error), re.IGNORECASE):
-            return RangesIgnored(errno.ENOTSUP, f"the server of {shown(url)} ignores ranges")
-        if status == 416:
-            return OSError(errno.ESTALE, f"{shown(url)} changed after the dataset was made; make the dataset again")
-        is_final = isinstance(error, ValueError) or (status is not None and status < 500 and status not in (408, 429))
-        return OSError(errno.EINVAL if is_final else errno.EIO, f"{shown(url)}: {self._reason(error)}")
-
-    def _reason(self, error: Exception) -> str:
-        """The first line, without URLs, the server's own text or anything that was given as a secret."""
-        reason = re.sub(r"\w+://\S+", "it", str(error).partition("\n")[0])
-        reason = re.sub(r"(status code: \d{3}[^:]*):.*", r"\1", reason)
-        for secret in secrets_in(self._options):
-            reason = reason.replace(secret, "***")
-        return reason
+        (store, patience), key = self._locate(url)
+        patience.retried(url, transfer, partial(store.put, key, content))
 
 
-def _parts_of(url: str) -> SplitResult:
-    with suppress(ValueError):  # Its message may quote the password.
-        parts = urlsplit(url)
-        if parts.port is None or parts.port > 0:
-            return parts
-    raise ValueError(f"{shown(url)} is no valid URL. In a password, escape signs such as / as urllib.parse.quote does.")
+def _all_entries(connection: Connection, url: str, prefix: str, deep: bool, transfer: Transfer) -> list[Entry]:
+    """Each page is retried by itself."""
+    store, patience = connection
+    following = None
+
+    def next_page() -> TimedPage:
+        nonlocal following
+        asked_ns = time.monotonic_ns()
+        entries, following = patience.retried(url, transfer, partial(store.page, prefix, deep, following))
+        return TimedPage(asked_ns, entries)
+
+    def later_pages() -> Iterator[TimedPage]:
+        while following is not None:
+            yield next_page()
+
+    first = next_page()
+    if following is not None and store.has_exact_pages:
+        return shared_listing(f"{store.address}\n{prefix}\n{deep}", first, later_pages(), transfer)
+    return [entry for page in (first, *later_pages()) for entry in page.entries]
 
 
-def _from_aws_profile(config: Mapping[str, Any]) -> dict[str, Any]:
-    """obstore knows the environment and the machine's identity, but not the files of the AWS tools."""
-    names = " ".join([*config, *(name for name in os.environ if name.startswith("AWS_"))]).lower()
-    files = (os.environ.get(variable, f"~/.aws/{name}") for variable, name in _AWS_FILES.items())
-    if re.search("access_key_id|skip_signature|credential_provider", names) or not any(
-        Path(f).expanduser().exists() for f in files
-    ):
-        return {}
-    from obstore.auth.boto3 import Boto3CredentialProvider
+class _Download:
+    """One range of one object, over as many requests as it takes."""
 
-    with suppress(ValueError):  # The files may hold only settings.
-        return {"credential_provider": Boto3CredentialProvider()}
-    return {}
+    def __init__(
+        self, store: Store, key: str, file: File, start: int, end: int, write: Callable[[Any], Any], transfer: Transfer
+    ) -> None:
+        self._store = store
+        self._key = key
+        self._file = file
+        self._end = end
+        self._write = write
+        self._transfer = transfer
+        self._is_retry = False
+        self.position = start
+        self.may_ask_for_part = True
 
+    def go_on(self) -> None:
+        """Makes one request. It counts as a failure only if it brings nothing new."""
+        before = self.position
+        is_retry, self._is_retry = self._is_retry, True
+        is_part = self.may_ask_for_part and (before, self._end) != (0, self._file.size)
+        span = (before, self._end) if is_part else None
+        body = self._store.get(self._key, span, self._end - before, is_retry)
+        try:
+            with closing(body.pieces):
+                self._require_same_object(body)
+                self._take(body, before if is_part else 0)
+        except Failure as failure:
+            if not failure.may_pass or self.position == before:
+                raise
 
-class _Final(Exception):
-    """An OSError's arguments, for a failure that is not the network's."""
+    def _require_same_object(self, body: Body) -> None:
+        expected = None if self._file.version.startswith(_UNVERSIONED) else self._file.version
+        if body.size not in (None, self._file.size) or (self._store.can_change and body.version != expected):
+            raise changed()
 
-
-# Apart from the global generator, which users seed.
-_jitter = random.Random()
-
-
-def _status(error: Exception) -> int | None:
-    found = re.search(r"status(?: code)?: (\d{3})", str(error))
-    return int(found[1]) if found else None
-
-
-def _stated_version(meta: Mapping[str, Any]) -> str | None:
-    """Listings and responses differ in how they quote tags, and in the precision of times."""
-    if tag := (meta["e_tag"] or "").removeprefix("W/").strip('"'):
-        return tag
-    seconds = int(meta["last_modified"].timestamp())  # obstore gives 0 for a missing date.
-    return str(seconds) if seconds else None
+    def _take(self, body: Body, offset: int) -> None:
+        """`offset` is where the body begins in the object."""
+        for piece in body.pieces:
+            self._transfer.pause()
+            if offset + len(piece) > self._file.size:
+                raise changed()
+            new = memoryview(piece)[self.position - offset : self._end - offset]
+            self._write(new)
+            offset += len(piece)
+            self.position += len(new)
+        if self.position < self._end:
+            raise Failure(errno.EIO, "{url}: the response ended early")

@@ -16,7 +16,12 @@ from urllib.parse import parse_qsl
 from headrace._storage.urls import shown
 
 SENDING_VARIABLE = "HEADRACE_PICKLE_SECRETS"
-_NOT_SECRET = re.compile("region|endpoint|bucket|container|account_name|timeout|agent", re.IGNORECASE)
+_NOT_SECRET = re.compile(
+    "region|endpoint|bucket|container|account_name|timeout|agent|base_url|patience|^(profile|project|verify)$|_style",
+    re.IGNORECASE,
+)
+# What `token` may be to gcsfs, other than a secret.
+_WORDS_FOR_TOKEN = ("anon", "cache", "cloud", "google_default")
 _SHORTEST_SECRET = 4
 _HARMLESS_PARAMETERS = {"alt", "dl", "download", "raw", "versionid"}
 
@@ -27,14 +32,22 @@ _secrets: dict[bytes, Any] = {}
 
 def secrets_in(options: Mapping[str, Any]) -> Iterator[str]:
     for name, value in options.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, bytes):
+            value = value.decode("latin-1")
+        if name in ("headers", "default_headers") and isinstance(value, Mapping):
+            # The name of a header says nothing about its value.
+            for header in value.values():
+                yield from secrets_in({"header": header})
+        elif isinstance(value, Mapping):
             yield from secrets_in(value)
         elif isinstance(value, str) and _may_be_secret(name, value):
             yield value
+        elif name == "token" and hasattr(value, "refresh"):  # Credentials of google-auth.
+            yield repr(value)
 
 
 def _may_be_secret(name: str, value: str) -> bool:
-    if len(value) < _SHORTEST_SECRET or value.lower() in ("true", "false"):
+    if len(value) < _SHORTEST_SECRET or value.lower() in ("true", "false", *_WORDS_FOR_TOKEN):
         return False
     return not _NOT_SECRET.search(name) or holds_secret(value)
 

@@ -54,18 +54,28 @@ class WholeFiles:
         return file_stamps(paths)
 
 
+def _has_odd_key(file: File) -> bool:
+    return file.path.count("//") > 1 or "/./" in file.path
+
+
 class WholeObjects(WholeFiles):
     """Remote ones, with the sizes and versions that they were listed with."""
 
     def __init__(self, files: Iterable[File]) -> None:
         listed = list(files)
-        self._remote, self._sizes = listed[0].remote, np.array([file.size for file in listed], np.int64)
+        self._remote = listed[0].remote
+        self._sizes = np.array([file.size for file in listed], np.int64)
+        self._odd_files = {number: file for number, file in enumerate(listed) if _has_odd_key(file)}
+        """Their paths, as on a disk, are not their URLs."""
         self._versions = Blobs.of([file.version.encode() for file in listed])
         self.cache_demand = CacheDemand(float(self._sizes.sum()), is_local=False, is_here=False)
 
     def _files(self, ids: Array, paths: Blobs) -> list[File]:
         rows = zip(paths.as_paths(), self._sizes[ids].tolist(), self._versions[ids], strict=True)
-        return [File(path, size, version.decode(), self._remote) for path, size, version in rows]
+        files = [File(path, size, version.decode(), self._remote) for path, size, version in rows]
+        if not self._odd_files:
+            return files
+        return [self._odd_files.get(number, file) for number, file in zip(ids.tolist(), files, strict=True)]
 
     def read(self, request: Request, paths: Blobs) -> Blobs:
         ids = request.positions

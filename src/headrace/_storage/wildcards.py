@@ -56,15 +56,26 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 
 class ListedTree(Tree):
-    def __init__(self, paths: Iterable[str]) -> None:
+    """The tree that some keys of a bucket make. `folders` are those that exist even if they are empty."""
+
+    def __init__(self, files: Iterable[str], folders: Iterable[str] = ()) -> None:
         self._folders: dict[str, dict[tuple[str, bool], None]] = {"": {}}
-        for path in paths:
-            is_folder = False
-            while path:
-                path, _, name = path.rpartition("/")
-                is_known = path in self._folders
-                self._folders.setdefault(path, {})[name, is_folder] = None
-                path, is_folder = "" if is_known else path, True
+        for path in files:
+            self._add(path, is_folder=False)
+        for path in folders:
+            if path not in self._folders:
+                self._folders[path] = {}
+                self._add(path, is_folder=True)
+
+    def _add(self, path: str, is_folder: bool) -> None:
+        """Also adds the folders above it that are new."""
+        while path:
+            parent, _, name = path.rpartition("/")
+            is_parent_known = parent in self._folders
+            self._folders.setdefault(parent, {})[name, is_folder] = None
+            if is_parent_known:
+                return
+            path, is_folder = parent, True
 
     def all_entries(self, folder: str) -> list[tuple[str, bool]]:
         return list(self._folders[folder.rstrip("/")])

@@ -1,0 +1,1 @@
+"""How each kind of store is spoken to. `_storage/remote.py` is the only way in."""
