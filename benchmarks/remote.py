@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -28,6 +29,7 @@ WINDOW_SHARE_OF_CACHE = 0.4
 RECORD_BYTES, RECORDS, SHARD_RECORDS, CACHE_LIMIT = 100_000, 2000, 250, 50_000_000
 WINDOW = int(WINDOW_SHARE_OF_CACHE * CACHE_LIMIT / RECORD_BYTES)
 MACHINES = (1, 2, 4)
+REQUESTS, REQUEST_BYTES = 2000, 10_000
 
 Options = dict[str, str] | None
 
@@ -101,6 +103,7 @@ def first_epoch(source: str, options: Options, cache: Path, downloads: list[str]
     import torch  # noqa: F401
 
     import headrace as hr
+    import headrace._storage.stores.s3
     import headrace.transforms as T
 
     dir(hr), dir(T)  # Loads all of them.
@@ -227,9 +230,54 @@ def more_machines(server: SlowServer, scratch: Path) -> None:
             print(f"| {machines} | {name} | {each} | {sum(shares):.2f} |", flush=True)
 
 
+def cpu_seconds_of_an_epoch(reader: str, source: str, options: Options, cache: Path, limit: int) -> float:
+    """Of all threads of this process. The server runs in another."""
+    import headrace as hr
+
+    use_cache(cache, limit)
+    warnings.simplefilter("ignore")  # A full shuffle of data that exceeds the cache is what is measured.
+    if reader == "files":
+        dataset = hr.read_files({"data": source}, storage_options=options)
+    else:
+        dataset = hr.read_tfrecord(source, storage_options=options)
+    loader = dataset.shuffle().take(REQUESTS).batch(64).to_numpy()
+    start = time.process_time()
+    drain(loader)
+    return time.process_time() - start
+
+
+def write_small_objects(folder: Path) -> None:
+    import headrace as hr
+
+    rng = np.random.default_rng(0)
+    (folder / "files").mkdir(parents=True)
+    for number in range(REQUESTS):
+        (folder / "files" / f"{number}.bin").write_bytes(rng.bytes(REQUEST_BYTES))
+    records = hr.from_sequence([{"data": rng.bytes(REQUEST_BYTES)} for _ in range(10 * REQUESTS)])
+    records.write_tfrecord(folder / "records", shard_bytes=REQUESTS * REQUEST_BYTES)
+
+
+def cpu_time_of_a_request(server: SlowServer, scratch: Path, rounds: int) -> None:
+    print(f"\nCPU time of an epoch of {REQUESTS:,} samples of {REQUEST_BYTES // 1000} kB, over its requests\n")
+    print("| Samples | Requests | CPU time for a request, ms |\n|---|--:|--:|")
+    in_new_process(write_small_objects, server.folder / "small")
+    # The cache holds all of the files, and half of the records.
+    limit = 5 * REQUESTS * REQUEST_BYTES
+    for reader, name in {"files": "Files", "records": "Records that exceed the cache, fully shuffled"}.items():
+        costs = []
+        for _ in range(rounds):
+            shutil.rmtree(scratch, ignore_errors=True)
+            server.served.clear()
+            source = f"s3://small/{reader}"
+            seconds = in_new_process(cpu_seconds_of_an_epoch, reader, source, server.s3_options, scratch, limit)
+            costs.append(seconds / len(server.served))
+        print(f"| {name} | {len(server.served):,} | {1000 * statistics.median(costs):.2f} |", flush=True)
+
+
 def run(shards: list[str], folder: Path, rounds: int) -> None:
     (folder / "store").mkdir(parents=True)
     with SlowServer(folder / "store", LATENCY) as server:
         cold_and_next_runs(server, shards, folder / "small", rounds)
+        cpu_time_of_a_request(server, folder / "requests", rounds)
         more_data(server, folder / "large")
         more_machines(server, folder / "machines")

@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from scripted_store import ScriptedStore, tar_of
 from slow_server import SlowServer
 
 from headrace._storage.stores import patience
@@ -44,4 +45,18 @@ def server(tmp_path, cache, short_pauses):
     (tmp_path / "served" / "bucket").mkdir(parents=True)
     with SlowServer(tmp_path / "served") as running:
         running.bucket = running.folder / "bucket"
+        yield running
+
+
+@pytest.fixture
+def store(cache, short_pauses):
+    with ScriptedStore() as running:
+        running.objects["a.tar"] = tar_of("one", "two")
+        yield running
+
+
+@pytest.fixture
+def elsewhere():
+    """Another host."""
+    with ScriptedStore() as running:
         yield running

@@ -289,20 +289,18 @@ def test_leaving_early_stops_the_downloads(server, remote, monkeypatch):
     assert len(server.served) < 150
 
 
-def test_a_fork_says_why_it_cannot_download(server, remote):
+def test_a_fork_downloads_on_connections_of_its_own(server, remote):
     code = """
         import os, sys, headrace as hr
         dataset = hr.read_tfrecord(sys.argv[1])
         dataset[0]
         if not (child := os.fork()):
-            try:
-                print(dataset[1100]["id"], flush=True)
-            except hr.ReadError as error:
-                print(error, flush=True)
+            print(dataset[1100]["id"], flush=True)
             os._exit(0)
         os.waitpid(child, 0)
+        print(dataset[600]["id"])
     """
-    assert "after a fork" in run_python(code, f"{server.url}/bucket/shards").stdout
+    assert run_python(code, f"{server.url}/bucket/shards").stdout == "1100\n600\n"
 
 
 def test_the_command_shows_and_clears_only_what_is_ours(remote, cache):

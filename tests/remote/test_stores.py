@@ -1,7 +1,14 @@
 """Every file source gives from a real S3 server, and over HTTP, what it gives from a local folder."""
 
 import gzip
+import os
 import pickle
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from urllib.request import ProxyHandler, build_opener
 
 import boto3
 import numpy as np
@@ -18,7 +25,6 @@ from support import (
     headrace_command,
     picture,
     plain,
-    run_python,
     write_beton,
     write_files,
     write_idx,
@@ -29,6 +35,7 @@ from support import (
 
 import headrace as hr
 import headrace.transforms as T
+from headrace._storage.finding import Storage
 
 
 @pytest.fixture(scope="module")
@@ -67,13 +74,45 @@ def s3(data):
         "aws_access_key_id": "dummy",
         "aws_secret_access_key": "dummy",
     }
-    client = boto3.client("s3", region_name="us-east-1", **options)
+    yield filled_bucket(data, options), options
+    server.stop()
+
+
+@pytest.fixture(scope="module")
+def minio(data, tmp_path_factory):
+    """Unlike moto, it checks each signature. It listens on loopback, and makes no request of its own."""
+    program = shutil.which("minio", path=f"{sys.prefix}/minio/bin{os.pathsep}{os.environ['PATH']}")
+    if not program:
+        pytest.skip("MinIO is not installed; scripts/test installs it where there is micromamba")
+    folder, address, secret = tmp_path_factory.mktemp("minio"), f"127.0.0.1:{free_port()}", "dummy-secret"
+    environment = {"HOME": str(folder), "MINIO_ROOT_USER": "dummy", "MINIO_ROOT_PASSWORD": secret, "CI": "true"}
+    environment |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off"}
+    environment["MINIO_SITE_REGION"] = "eu-west-1"
+    options = {"endpoint_url": f"http://{address}", "aws_access_key_id": "dummy", "aws_secret_access_key": secret}
+    command = [program, "server", "--quiet", "--address", address, folder / "data"]
+    with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as server:
+        try:
+            while not is_ready(f"http://{address}/minio/health/cluster"):
+                assert server.poll() is None
+                time.sleep(0.02)
+            yield filled_bucket(data, options, "eu-west-1"), options
+        finally:
+            server.kill()
+
+
+def is_ready(url):
+    with suppress(OSError), build_opener(ProxyHandler({})).open(url):
+        return True
+    return False
+
+
+def filled_bucket(data, options, region="us-east-1"):
+    client = boto3.client("s3", region_name=region, **options)
     client.create_bucket(Bucket="bucket")
     for path in data.rglob("*"):  # Folders get a marker, as from a console.
         key = path.relative_to(data).as_posix() + "/" * path.is_dir()
         client.put_object(Bucket="bucket", Key=key, Body=b"" if path.is_dir() else path.read_bytes())
-    yield client, options
-    server.stop()
+    return client
 
 
 ANYWHERE = {
@@ -114,6 +153,22 @@ def test_s3(data, s3, cache, name):
     assert_same(read("s3://bucket", storage_options=s3[1]), read(data))
 
 
+@pytest.mark.parametrize("name", ["list of tars", *WHERE_LISTED])
+def test_minio_in_a_region_that_is_not_given(data, minio, cache, name):
+    read = {**ANYWHERE, **WHERE_LISTED}[name]
+    assert_same(read("s3://bucket", storage_options=minio[1]), read(data))
+
+
+def test_minio_takes_uploads_and_large_downloads_and_refuses_a_wrong_key(minio, cache):
+    client, options = minio
+    content, url = os.urandom(300_000), "s3://bucket/large/é +&=~.bin"
+    Storage(options).upload(url, content)
+    assert client.get_object(Bucket="bucket", Key=url.removeprefix("s3://bucket/"))["Body"].read() == content
+    assert hr.read_files({"x": "s3://bucket/large"}, storage_options=options)[0]["x"] == content
+    with pytest.raises(PermissionError, match="SignatureDoesNotMatch"):
+        hr.read_tar("s3://bucket/tars/0.tar", storage_options={**options, "aws_secret_access_key": "wrong"})
+
+
 @pytest.mark.parametrize("name", ANYWHERE)
 def test_http_and_the_next_run_fetches_no_data(data, cache, name):
     with SlowServer(data.parent) as server:
@@ -122,28 +177,6 @@ def test_http_and_the_next_run_fetches_no_data(data, cache, name):
         list(ANYWHERE[name](f"{server.url}/bucket"))
         assert server.served
         assert server.bytes_sent == 0
-
-
-def test_credentials_from_the_environment_from_a_profile_and_under_fsspecs_names(s3, cache, tmp_path):
-    endpoint = s3[1]["endpoint_url"]
-    environment = {"AWS_ENDPOINT_URL": endpoint, "AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy"}
-    code = "import headrace as hr; print(len(list(hr.read_tfrecord('s3://bucket/records/*'))))"
-    assert run_python(code, environment=environment).stdout == "18\n"
-    (tmp_path / "credentials").write_text("[work]\naws_access_key_id = dummy\naws_secret_access_key = dummy\n")
-    profile = {"AWS_SHARED_CREDENTIALS_FILE": str(tmp_path / "credentials"), "AWS_PROFILE": "work"}
-    profile["AWS_METADATA_ENDPOINT"] = endpoint  # So that a failure stays on loopback.
-    assert run_python(code, environment={"AWS_ENDPOINT_URL": endpoint, **profile}).stdout == "18\n"
-    as_in_pandas = {"key": "dummy", "secret": "dummy", "client_kwargs": {"endpoint_url": endpoint}}
-    assert len(hr.read_tfrecord("s3://bucket/records", storage_options=as_in_pandas)) == 18
-
-
-def test_azure_and_google_urls_reach_their_endpoint(data, cache):
-    """Only their reads, which are plain HTTP: the server is not theirs."""
-    with SlowServer(data.parent) as server:
-        google = {"base_url": server.url, "skip_signature": True, "allow_http": True}
-        azure = {"account_name": "dummy", "endpoint": server.url, "skip_signature": True}
-        for url, options in (("gs://bucket/labels", google), ("az://bucket/labels", azure)):
-            assert hr.read_idx({"x": url}, storage_options=options).batch(9)[0]["x"].tolist() == list(range(9))
 
 
 def test_a_presigned_url(s3, cache):

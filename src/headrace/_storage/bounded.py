@@ -16,9 +16,9 @@ import shutil
 import time
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from headrace._storage import privacy, seals
 from headrace._storage.cache import cache_folder
@@ -27,6 +27,7 @@ LIMIT_VARIABLE = "HEADRACE_CACHE_LIMIT"
 _DRAFT = ".draft"
 _PAGE = 4096
 _PIECE_BYTES = 2**20
+_SMALL_ENTRY_BYTES = 2**18
 _REMEMBERED_VICTIMS = 100_000
 _POLL_SECONDS = 0.005
 # Two drafts that both grow could wait for each other's room for ever.
@@ -58,7 +59,8 @@ class BoundedCache:
     def __init__(self) -> None:
         self.folder = cache_folder() / "data-v1"
         self._given_limit = os.environ.get(LIMIT_VARIABLE)
-        self._ledger, self._limits = str(self.folder / "usage"), dict[bool, int]()
+        self._ledger = f"{self.folder}/usage"
+        self._limits: dict[bool, int] = {}
         self._has_folder = False
 
     def limit(self, for_local_files: bool = False) -> int:
@@ -92,10 +94,13 @@ class BoundedCache:
         Without `reserves`, the size is only a claim, so room is taken as the entry grows.
         """
         while not self.verified(path, size):
-            with _tried_lock(descriptor := self._created(path + _DRAFT), path + _DRAFT) as is_ours:
-                if is_ours:
-                    draft = PartialFile(self, descriptor, self.limit(for_local_files), pause)
+            descriptor = self._created(path + _DRAFT)
+            try:
+                if status := _locked_status(descriptor, path + _DRAFT):
+                    draft = PartialFile(self, descriptor, status.st_size, self.limit(for_local_files), pause)
                     return draft.become(path, size, fill, reserves)
+            finally:
+                _unlock_and_close(descriptor)
             pause(_POLL_SECONDS)
 
     def verified(self, path: str, size: int | None) -> os.stat_result | None:
@@ -137,27 +142,37 @@ class BoundedCache:
             for other in Path(path).parent.glob(f"{stem}.*.{suffix}"):
                 ledger.remove(str(other))
 
-    @contextmanager
-    def counting(self) -> Iterator["_Ledger"]:
-        descriptor = self._created(self._ledger)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            ledger = _Ledger(self.folder, stored := os.pread(descriptor, 8, 0))
-            try:
-                yield ledger
-            finally:
-                if (counted := max(ledger.used, 0).to_bytes(8, "little")) != stored:
-                    os.pwrite(descriptor, counted, 0)
-        finally:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing would not do, if a fork has the descriptor too.
-            os.close(descriptor)
+    def counting(self) -> "_Ledger":
+        """For a `with` block, during which no other thread or process adds or removes entries."""
+        return _Ledger(self.folder, self._created(self._ledger))
 
 
 class _Ledger:
-    def __init__(self, folder: Path, stored: bytes) -> None:
-        self._folder, self.used = folder, int.from_bytes(stored, "little")
-        if not stored:
-            self.recount()
+    def __init__(self, folder: Path, descriptor: int) -> None:
+        self._folder = folder
+        self._descriptor = descriptor
+        self._stored = b""
+        self.used = 0
+
+    def __enter__(self) -> Self:
+        try:
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+            self._stored = os.pread(self._descriptor, 8, 0)
+            self.used = int.from_bytes(self._stored, "little")
+            if not self._stored:
+                self.recount()
+        except BaseException:
+            _unlock_and_close(self._descriptor)
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            counted = max(self.used, 0).to_bytes(8, "little")
+            if counted != self._stored:
+                os.pwrite(self._descriptor, counted, 0)
+        finally:
+            _unlock_and_close(self._descriptor)
 
     def recount(self) -> None:
         """Also corrects the count, after a kill or after entries were deleted by hand."""
@@ -166,11 +181,12 @@ class _Ledger:
             for entry, status in entries_in(self._folder):
                 if entry.endswith(seals.SUFFIX):
                     _remove_if_orphan(entry)
-                elif entry != str(self._folder / "usage"):
+                elif entry != usage_file:
                     self.used += _on_disk(status.st_size)
                     yield _last_used_ns(entry), entry
 
         self.used = 0
+        usage_file = str(self._folder / "usage")
         _victims[self._folder] = heapq.nsmallest(_REMEMBERED_VICTIMS, counted())[::-1]
 
     def make_room(self, wanted: int, limit: int) -> bool:
@@ -188,49 +204,82 @@ class _Ledger:
     def _evict(self, last_used_ns: int, path: str) -> None:
         with suppress(FileNotFoundError):
             if path.endswith(_DRAFT):
-                with _tried_lock(os.open(path, os.O_RDWR), path) as is_abandoned:
-                    if is_abandoned:
+                descriptor = os.open(path, os.O_RDWR)
+                try:
+                    if _locked_status(descriptor, path):  # Its writer is gone.
                         self.remove(path)
+                finally:
+                    _unlock_and_close(descriptor)
             elif _last_used_ns(path) == last_used_ns:
                 self.remove(path)
 
     def remove(self, path: str) -> None:
         size = os.stat(path).st_size
         os.unlink(path)
-        Path(path + seals.SUFFIX).unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            os.unlink(path + seals.SUFFIX)
         self.used -= _on_disk(size)
         with suppress(OSError):
             os.rmdir(os.path.dirname(path))
 
 
 class PartialFile:
-    def __init__(self, cache: BoundedCache, descriptor: int, limit: int, pause: Callable[[float], None]) -> None:
-        self._cache, self._descriptor, self._limit, self._pause = cache, descriptor, limit, pause
-        self._reserved, self._written = os.fstat(descriptor).st_size, 0  # A killed process may have left some.
+    """A locked draft. `size` is what a killed process may have left in it."""
+
+    def __init__(
+        self, cache: BoundedCache, descriptor: int, size: int, limit: int, pause: Callable[[float], None]
+    ) -> None:
+        self._cache = cache
+        self._descriptor = descriptor
+        self._limit = limit
+        self._pause = pause
+        self._reserved = size
+        self._written = 0
         self._checksum = 0
 
     def become(
         self, path: str, size: int | None, fill: Callable[[Callable[[Any], None]], None], reserves: bool
     ) -> None:
         try:
-            if not self._cache.verified(path, size):
-                self._cache.discard(path)  # A damaged one.
+            if os.access(path, os.F_OK):
+                if self._cache.verified(path, size):  # Another process has just made it.
+                    self._discard(path)
+                    return
+                self._cache.discard(path)
+            if reserves and size and size <= _SMALL_ENTRY_BYTES and not self._reserved:
+                self._fill_small(path, fill)
+            else:
                 self._reserve((size or 0) if reserves else 0)
                 fill(self._write)
-                self._reserve(self._written)
-                return self._publish(path)
+                self._finish(path)
         except BaseException:
             self._discard(path)
             raise
-        self._discard(path)
+
+    def _fill_small(self, path: str, fill: Callable[[Callable[[Any], None]], None]) -> None:
+        """It is gathered in memory, so that one turn at the ledger both finds room and publishes."""
+        content = bytearray()
+        fill(content.extend)
+        room = _on_disk(len(content))
+        with self._cache.counting() as ledger:
+            if room <= self._limit and ledger.make_room(room, self._limit):
+                ledger.used += room
+                self._reserved = len(content)
+                self._write(content)
+                self._publish(path)
+                return
+        self._write(content)  # It waits for room.
+        self._finish(path)
+
+    def _finish(self, path: str) -> None:
+        self._reserve(self._written)
+        with self._cache.counting():
+            self._publish(path)
 
     def _publish(self, path: str) -> None:
+        """With the ledger's lock, or a recount could miss the file under both names."""
         seals.backdate(self._descriptor)
-        with self._cache.counting():  # Or a recount could miss it under both names.
-            # First for its checksum, so that no reader finds it without one. Renaming breaks that seal.
-            seals.seal(path, os.fstat(self._descriptor), self._checksum)
-            os.rename(path + _DRAFT, path)
-            seals.seal(path, os.fstat(self._descriptor), self._checksum)
+        seals.rename_and_seal(path + _DRAFT, path, self._descriptor, self._checksum)
 
     def _discard(self, path: str) -> None:
         with suppress(OSError), self._cache.counting() as ledger:
@@ -268,18 +317,20 @@ def _checksum_of(path: str) -> int:
     return checksum
 
 
-@contextmanager
-def _tried_lock(descriptor: int, path: str) -> Iterator[bool]:
-    """Whether the lock was free, and the file still has that name. It closes the descriptor."""
+def _locked_status(descriptor: int, path: str) -> os.stat_result | None:
+    """Takes the file's lock. None if that is not free, or if the file no longer has that name."""
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            is_ours = os.path.samestat(os.fstat(descriptor), os.stat(path))
-        except (BlockingIOError, FileNotFoundError):
-            is_ours = False
-        yield is_ours
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        status = os.fstat(descriptor)
+        return status if os.path.samestat(status, os.stat(path)) else None
+    except (BlockingIOError, FileNotFoundError):
+        return None
+
+
+def _unlock_and_close(descriptor: int) -> None:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing would not do, if a fork has the descriptor too.
     finally:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
         os.close(descriptor)
 
 

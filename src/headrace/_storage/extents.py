@@ -8,7 +8,8 @@ import os
 import threading
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import lru_cache, partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from headrace._storage import seals
@@ -31,9 +32,12 @@ class Extents:
 
     def __init__(self, extents: Iterable[Extent]) -> None:
         self.each: list[Extent] = []
-        for extent in sorted(extents, key=lambda extent: (extent.start, -extent.end)):
-            if not self.each or extent.end > self.each[-1].end:
+        longest_first = sorted(extents, key=attrgetter("end"), reverse=True)
+        reached = -1
+        for extent in sorted(longest_first, key=attrgetter("start")):
+            if extent.end > reached:
                 self.each.append(extent)
+                reached = extent.end
         self._starts = [extent.start for extent in self.each]
 
     def parts(self, start: int, end: int) -> Iterator[Extent]:
@@ -48,8 +52,12 @@ class Extents:
             start = part.end
 
     def covering(self, start: int, end: int) -> list[Extent] | None:
-        parts = list(self.parts(start, end))
-        return parts if all(part.holder for part in parts) else None
+        parts = []
+        for part in self.parts(start, end):
+            if part.holder is None:
+                return None
+            parts.append(part)
+        return parts
 
 
 def whole_entry(cache: BoundedCache, file: File) -> str:
@@ -62,15 +70,26 @@ def stored_extents(cache: BoundedCache, file: File) -> list[Extent]:
     """They are yet to be verified. One without a seal cannot be, so it is left out, and is fetched ahead again."""
     if file.is_in_place:
         return [Extent(0, file.size, file.path)]
-    if has_size(whole := whole_entry(cache, file), file.size) and os.path.exists(whole + seals.SUFFIX):
+    whole = whole_entry(cache, file)
+    if os.access(whole + seals.SUFFIX, os.F_OK) and has_size(whole, file.size):
         return [Extent(0, file.size, whole)]
+    if file.packed:
+        return []
+    folder = cache.entry(file.key, "")
     try:
-        names = [] if file.packed else os.listdir(folder := cache.entry(file.key, ""))
+        names = set(os.listdir(folder))
     except (FileNotFoundError, NotADirectoryError):
         return []
-    sealed = {name.removesuffix(seals.SUFFIX) for name in names if name.endswith(seals.SUFFIX)}
-    ends = (name.partition("-") for name in names if name in sealed)
-    return [Extent(int(a), int(b), f"{folder}/{a}-{b}") for a, _, b in ends if a.isdigit() and b.isdigit()]
+    sealed = [name for name in names if name + seals.SUFFIX in names]
+    return list(filter(None, map(partial(_extent_named, folder), sealed)))
+
+
+@lru_cache(maxsize=2**14)  # A folder is listed again for each round of requests.
+def _extent_named(folder: str, name: str) -> Extent | None:
+    start, _, end = name.partition("-")
+    if not (start.isdigit() and end.isdigit()):
+        return None
+    return Extent(int(start), int(end), f"{folder}/{name}")
 
 
 class _UnderWay:
@@ -134,7 +153,7 @@ def _fill(cache: BoundedCache, file: File, start: int, end: int, may_take_all: b
     whole = whole_entry(cache, file)
     if (start, end) == (0, file.size):
         make(whole)
-    elif not cache.verified(whole, file.size):
+    elif not (os.access(whole, os.F_OK) and cache.verified(whole, file.size)):
         try:
             make(cache.entry(file.key, f"/{start}-{end}"))
         except RangesIgnored as error:

@@ -119,15 +119,20 @@ class Files:
             with suppress(RowError):
                 everything.read(files, offsets, into)
                 return into
-            self._all, self._lacking, self._stored = None, self._all_numbers(), {}  # An entry is gone or has changed.
+            # An entry is gone or has changed.
+            self._stored = {}
+            self._lacking = self._all_numbers()
+            self._all = None
         self._verify_one_more()
-        rows, fruitless = self._copy_stored(np.flatnonzero(into.lengths), files, offsets, into), 0
+        rows = self._copy_stored(np.flatnonzero(into.lengths), files, offsets, into)
+        fruitless = 0
         while len(rows):
             # A few at a time if the cache is small, or they would evict each other.
             asked = rows[: max(1, into.lengths[rows].cumsum().searchsorted(self.limit // 4))]
             failure = self._wait_for(asked, files, offsets, into.lengths, stopped)
-            before, rows = len(rows), self._copy_stored(rows, files, offsets, into)
-            fruitless = fruitless + 1 if len(rows) == before else 0
+            missing_before = len(rows)
+            rows = self._copy_stored(rows, files, offsets, into)
+            fruitless = fruitless + 1 if len(rows) == missing_before else 0
             if failure and failure.row in rows:
                 raise failure
             if fruitless == _FRUITLESS_ROUNDS:
@@ -180,16 +185,24 @@ class Files:
         """Returns the transfers that the ranges wait for, each with the first row that does."""
         extents.under_way.tidy()
         block = min(_BLOCK_BYTES, max(self.limit // 16, _LEAST_BLOCK_BYTES))
-        awaited, new, may_take_all = [], [], self.cache_demand.fits(self.limit)
+        may_take_all = self.cache_demand.fits(self.limit)
+        awaited, new = [], []
         order = np.lexsort((offsets, files))
         order = order[lengths[order] > 0]
-        for rows in np.split(order, np.flatnonzero(np.diff(files[order])) + 1) if len(order) else ():
-            if (file := self._files[number := int(files[rows[0]])]).is_in_place:
+        if not len(order):
+            return []
+        rows_by_file = np.split(order, np.flatnonzero(np.diff(files[order])) + 1)
+        for rows in rows_by_file:
+            number = int(files[rows[0]])
+            file = self._files[number]
+            if file.is_in_place:
                 self._refresh(number)
                 continue
             # In this order, so that a transfer that ends in between is seen twice, and not missed.
             coming = extents.under_way.of(extents.whole_entry(self._cache, file))
-            known = Extents([*coming, *self._refresh(number).each])
+            known = self._refresh(number)
+            if coming:
+                known = Extents([*coming, *known.each])
             for row, start, end in needed_spans(file, rows, offsets[rows], offsets[rows] + lengths[rows], block, fits):
                 for part in known.parts(start, end):
                     if part.holder is None:
@@ -257,17 +270,18 @@ class Files:
         while True:
             holders: dict[tuple[int, Extent], int] = {}
             pieces, missing = [], []
-            for row, number, start, length, at in np.column_stack(
-                [rows, files[rows], offsets[rows], into.lengths[rows], into.starts[rows]]
-            ).tolist():
-                if (found := self._extents_of(number).covering(start, end := start + length)) is None:
+            ranges = np.column_stack([rows, files[rows], offsets[rows], into.lengths[rows], into.starts[rows]])
+            for row, number, start, length, place in ranges.tolist():
+                end = start + length
+                found = self._extents_of(number).covering(start, end)
+                if found is None:
                     missing.append(row)
                 for extent in found or ():
+                    source = holders.setdefault((number, extent), len(holders))
                     count = min(end, extent.end) - start
-                    pieces.append(
-                        (holders.setdefault((number, extent), len(holders)), start - extent.start, at, count, row)
-                    )
-                    start, at = start + count, at + count
+                    pieces.append((source, start - extent.start, place, count, row))
+                    start += count
+                    place += count
             if not pieces:
                 return np.array(missing, np.int64)
             verdicts = [self._is_sound(number, extent) for number, extent in holders]

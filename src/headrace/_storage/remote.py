@@ -69,7 +69,9 @@ class Remote:
         if (process, root) not in self._connections:
             with self._locks.setdefault(process, threading.Lock()):
                 if (process, root) not in self._connections:
-                    self._connections[process, root] = connect(root, url, self._options, self._commits)
+                    connection = connect(root, url, self._options, self._commits)
+                    self._connections[process, root] = connection
+                    Transfer(lambda _: connection.store.prepare()).start()
         return self._connections[process, root], key
 
     def _file(self, url: str, entry: Entry) -> File:

@@ -33,20 +33,41 @@ class Seal(NamedTuple):
 def seal_of(path: str | Path) -> Seal | None:
     """None if it is missing or damaged."""
     try:
-        with open(f"{path}{SUFFIX}", "rb", buffering=0) as file:
-            magic, digest, note = _FORMAT.unpack(file.read(_FORMAT.size))
-    except (FileNotFoundError, struct.error):
+        descriptor = os.open(f"{path}{SUFFIX}", os.O_RDONLY)
+    except FileNotFoundError:
         return None
+    try:
+        content = os.read(descriptor, _FORMAT.size)
+    finally:
+        os.close(descriptor)
+    if len(content) != _FORMAT.size:
+        return None
+    magic, digest, note = _FORMAT.unpack(content)
     return Seal(digest, note) if magic == _MAGIC else None
 
 
 def seal(path: str | Path, status: os.stat_result, note: int) -> None:
     """It overwrites in place, so a reader never finds an empty seal where there was one."""
-    descriptor = os.open(f"{path}{SUFFIX}", os.O_WRONLY | os.O_CREAT, file_mode())
+    descriptor = _opened_seal(path)
     try:
         os.pwrite(descriptor, _FORMAT.pack(_MAGIC, _digest(status), note), 0)
     finally:
         os.close(descriptor)
+
+
+def rename_and_seal(draft: str, path: str, file_descriptor: int, note: int) -> None:
+    """The note is written first, so that no reader finds the file without one. The digest must follow the renaming."""
+    descriptor = _opened_seal(path)
+    try:
+        os.pwrite(descriptor, _FORMAT.pack(_MAGIC, b"", note), 0)
+        os.rename(draft, path)
+        os.pwrite(descriptor, _FORMAT.pack(_MAGIC, _digest(os.fstat(file_descriptor)), note), 0)
+    finally:
+        os.close(descriptor)
+
+
+def _opened_seal(path: str | Path) -> int:
+    return os.open(f"{path}{SUFFIX}", os.O_WRONLY | os.O_CREAT, file_mode())
 
 
 def backdate(descriptor: int) -> None:

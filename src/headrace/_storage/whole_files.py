@@ -11,9 +11,11 @@ from headrace._core.blobs import Blobs
 from headrace._core.errors import RowError
 from headrace._core.memory import Array, Memory
 from headrace._order.request import Request
+from headrace._storage import extents
+from headrace._storage.bounded import BoundedCache
 from headrace._storage.demand import CacheDemand
 from headrace._storage.file import File
-from headrace._storage.files import Files
+from headrace._storage.files import Files, FilesAtHand
 
 MAX_FILE_BYTES = 2**31
 
@@ -80,7 +82,30 @@ class WholeObjects(WholeFiles):
     def read(self, request: Request, paths: Blobs) -> Blobs:
         ids = request.positions
         into = Blobs.empty(_within_limit(self._sizes[ids]), request.memory)
-        return Files(self._files(ids, paths), 0).read(np.arange(len(ids)), np.zeros_like(ids), into, request.stopped)
+        files = self._files(ids, paths)
+        if self._read_cached(files, into, request):
+            return into
+        return Files(files, 0).read(np.arange(len(ids)), np.zeros_like(ids), into, request.stopped)
+
+    def _read_cached(self, files: list[File], into: Blobs, request: Request) -> bool:
+        """The short way, for files that reading ahead has brought whole, or is bringing. False if one is not."""
+        cache = BoundedCache()
+        entries, modified_ns = [], []
+        for file in files:
+            entry = extents.whole_entry(cache, file)
+            for coming in extents.under_way.of(entry):
+                coming.holder.wait(request.stopped)
+            status = cache.verified(entry, file.size)
+            if status is None:
+                return False
+            entries.append(entry)
+            modified_ns.append(status.st_mtime_ns)
+        file_set = _native.FileSet(Blobs.of_paths(entries).arrays, into.lengths.tolist(), modified_ns, False)
+        try:
+            FilesAtHand(file_set).read(np.arange(len(files)), np.zeros(len(files), np.int64), into)
+        except RowError:  # An entry has just been evicted.
+            return False
+        return True
 
     def start_downloads(self, request: Request, paths: Blobs) -> None:
         ids = request.positions

@@ -1,8 +1,10 @@
 """Azure Blob Storage, through obstore."""
 
 import os
+from functools import partial
 from typing import Any
 
+from headrace._storage.stores.carriers import obstore_stores
 from headrace._storage.stores.options import Options, from_environment
 from headrace._storage.stores.store import Store
 from headrace._storage.stores.through_obstore import ObstoreStore
@@ -24,7 +26,7 @@ def azure_store(root: str, options: Options) -> Store:
     everything = {**from_environment("azure_"), **settings}
     endpoints = [value for name, value in everything.items() if name.endswith("endpoint") and "msi" not in name]
     address = shown(endpoints[-1]) if endpoints else shown(root)
-    return ObstoreStore("AzureStore", root, address, options, settings)
+    return ObstoreStore(partial(obstore_stores().AzureStore.from_url, root), address, options, settings)
 
 
 def _settings_in(connection_string: str) -> dict[str, Any]:

@@ -15,37 +15,30 @@ from urllib.parse import SplitResult, unquote, urlsplit
 
 from headrace._storage.stores.options import checked_header, is_true
 from headrace._storage.stores.store import Failure
+from headrace._storage.stores.wire import Wire
 
-_PIECE_BYTES = 2**18
 # Servers and gateways drop idle connections, some without a word.
 _IDLE_SECONDS = 15
-_NETWORK_ERRORS = (OSError, http.client.HTTPException)
 
 
 class _Idle(NamedTuple):
-    connection: http.client.HTTPConnection
+    wire: Wire
     since: float
 
 
 class Response:
     """Its connection is used again once the body has been read to the end."""
 
-    def __init__(self, url: str, connection: http.client.HTTPConnection, idle: list[_Idle]) -> None:
+    def __init__(self, method: str, url: str, wire: Wire, idle: list[_Idle]) -> None:
         self.url = url
-        self._connection: http.client.HTTPConnection | None = connection
+        self.status, self.headers, self._body = wire.receive(method)
+        self._wire: Wire | None = wire
         self._idle = idle
-        self._raw = connection.getresponse()
-        self.status = self._raw.status
-        self.headers = {name.lower(): value for name, value in self._raw.getheaders()}
 
     def pieces(self) -> Generator[bytes, None, None]:
         try:
-            while piece := self._raw.read(_PIECE_BYTES):
-                yield piece
-            if self._raw.length:
-                raise Failure(errno.EIO, "{url}: the response ended early")
-            self._keep_connection()
-        except _NETWORK_ERRORS as error:
+            yield from self._body
+        except OSError as error:
             raise _network_failure(error) from None
         finally:
             self.close()
@@ -61,16 +54,12 @@ class Response:
         pieces.close()
         return first
 
-    def _keep_connection(self) -> None:
-        if self._connection is not None and not self._raw.will_close:
-            self._idle.append(_Idle(self._connection, time.monotonic()))
-            self._connection = None
-
     def close(self) -> None:
-        self._raw.close()
-        if self._connection is not None:
-            self._connection.close()
-            self._connection = None
+        wire, self._wire = self._wire, None
+        if wire and wire.can_be_reused:
+            self._idle.append(_Idle(wire, time.monotonic()))
+        elif wire:
+            wire.close()
 
 
 class Client:
@@ -89,7 +78,8 @@ class Client:
         origin, target = split_origin(url)
         if origin not in self._proxies:
             self._proxies[origin] = self._proxy_for(urlsplit(origin))
-        headers = {"user-agent": self._user_agent, **headers}
+        host = origin.partition("://")[2]
+        headers = {"host": host, "user-agent": self._user_agent, "accept-encoding": "identity", **headers}
         proxy = self._proxies[origin]
         if proxy and origin.startswith("http:"):
             target = origin + target
@@ -98,21 +88,27 @@ class Client:
         idle = self._idle[os.getpid(), origin]
         reused = _take_recent(idle)
         while True:
-            connection = reused or self._connection_to(urlsplit(origin), proxy)
+            wire = reused or self._connected(urlsplit(origin), proxy)
             try:
-                if not reused:
-                    connection.connect()
-                    connection.sock.settimeout(self._options["read_timeout"].total_seconds())
-                connection.request(method, target, content, headers)
-                return Response(url, connection, idle)
-            except _NETWORK_ERRORS as error:
-                connection.close()
+                wire.send(method, target, headers, content)
+                return Response(method, url, wire, idle)
+            except OSError as error:
+                wire.close()
                 if not reused or isinstance(error, TimeoutError):
                     raise _network_failure(error) from None
                 reused = None  # The server had closed it meanwhile.
-            except ValueError:  # Its message would quote the header.
-                connection.close()
-                raise Failure(errno.EINVAL, "the address or the credentials for {url} hold a forbidden character") from None
+            except ValueError:  # Its message may quote a header.
+                wire.close()
+                raise Failure(errno.EINVAL, "the address or the credentials for {url} hold a bad character") from None
+
+    def _connected(self, origin: SplitResult, proxy: SplitResult | None) -> Wire:
+        try:
+            connection = self._connection_to(origin, proxy)
+            connection.connect()
+        except (OSError, http.client.HTTPException) as error:
+            raise _network_failure(error) from None
+        connection.sock.settimeout(self._options["read_timeout"].total_seconds())
+        return Wire(connection.sock)
 
     def _proxy_for(self, origin: SplitResult) -> SplitResult | None:
         if self._options.get("proxy_url"):
@@ -165,21 +161,21 @@ def _proxy_headers(proxy: SplitResult) -> dict[str, str]:
     return {"proxy-authorization": basic_authorization(proxy)} if proxy.username else {}
 
 
-def _take_recent(idle: list[_Idle]) -> http.client.HTTPConnection | None:
+def _take_recent(idle: list[_Idle]) -> Wire | None:
     while True:
         try:
-            connection, since = idle.pop()
+            wire, since = idle.pop()
         except IndexError:
             return None
         if time.monotonic() - since < _IDLE_SECONDS:
-            return connection
-        connection.close()
+            return wire
+        wire.close()
 
 
 def _close_all(idle: Mapping[Any, list[_Idle]]) -> None:
     for connections in list(idle.values()):
-        for connection, _ in connections:
-            connection.close()
+        for wire, _ in connections:
+            wire.close()
 
 
 @cache

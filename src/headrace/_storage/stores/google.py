@@ -5,6 +5,7 @@ import json
 import os
 import threading
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -34,7 +35,7 @@ def google_store(bucket: str, options: Options) -> Store:
     if given.keys() <= _SETTINGS:
         return GoogleStore(bucket, options, given)
     address = shown(given.get("base_url", _ENDPOINT))
-    return ObstoreStore("GCSStore", f"gs://{bucket}", address, options, options.settings)
+    return ObstoreStore(partial(carriers.obstore_stores().GCSStore, bucket), address, options, options.settings)
 
 
 class GoogleStore(BucketStore):
@@ -42,8 +43,10 @@ class GoogleStore(BucketStore):
         super().__init__(options)
         environment = from_environment("google_")
         settings = {**environment, **given}
+        # google-auth reads GOOGLE_APPLICATION_CREDENTIALS by itself. The others are obstore's.
+        variables = {name: value for name, value in environment.items() if name.startswith(("service_", "bearer_"))}
         self._is_anonymous = is_true(settings.get("skip_signature")) or given.get("token") == "anon"
-        self._source = None if self._is_anonymous else _source_in(given) or _source_in(environment)
+        self._source = None if self._is_anonymous else _source_in(given) or _source_in(variables)
         """An access token, the content of a key file, or credentials of google-auth. None for the default ones."""
         self._credentials: Any = None
         self._lock = threading.Lock()
@@ -127,6 +130,10 @@ def _credentials_from(source: Any) -> Any:
 
     if source is None:
         return google.auth.default(scopes=_SCOPES)[0]
+    if isinstance(source, dict) and source.get("type") == "service_account":
+        from google.oauth2.service_account import Credentials
+
+        return Credentials.from_service_account_info(source, scopes=_SCOPES)
     if isinstance(source, dict):
         return google.auth.load_credentials_from_dict(source, scopes=_SCOPES)[0]
     return source

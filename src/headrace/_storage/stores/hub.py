@@ -155,7 +155,9 @@ class HubStore(WebStore):
         # The Hub does not tell a stranger whether a private dataset exists.
         if code == "RepoNotFound" or response.status == 401:
             problem = "the token gives no access to it" if self._credentials() else "no credentials were found"
-            return Failure(errno.EACCES, f"{{url}} does not exist, or it is private and {problem}. To log in, {_LOG_IN}")
+            return Failure(
+                errno.EACCES, f"{{url}} does not exist, or it is private and {problem}. To log in, {_LOG_IN}"
+            )
         return responses.failure_of(response, "", f"To log in, {_LOG_IN}")
 
 

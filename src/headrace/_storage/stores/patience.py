@@ -90,4 +90,6 @@ class Patience:
         if now - began < _SILENT_SECONDS or now < self._next_notice:
             return
         self._next_notice = now + _SECONDS_BETWEEN_NOTICES
-        _log.warning("Headrace has waited %.0f s, and will try for %.0f s more: %s.", now - began, deadline - now, problem)
+        _log.warning(
+            "Headrace has waited %.0f s, and will try for %.0f s more: %s.", now - began, deadline - now, problem
+        )

@@ -4,6 +4,7 @@ import errno
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
@@ -128,9 +129,15 @@ class S3Store(BucketStore):
         advice = PUBLIC_ADVICE if self._keys else "The request was anonymous, and the bucket needs credentials"
         return responses.failure_of(response, code, advice)
 
+    def prepare(self) -> None:
+        self._carrier()
+
     def _carrier_for(self, key: str) -> tuple[Any, str] | None:
         if not carriers.is_plain_key(key) or self._headers:
             return None
+        return self._carrier(), key
+
+    def _carrier(self) -> Any:
         keys = self._current_keys()
         region = self._region
 
@@ -139,7 +146,7 @@ class S3Store(BucketStore):
             config = {**self._obstore_config(region), **_obstore_credentials(keys)}
             return carriers.obstore_stores().S3Store(self._bucket, **arguments, **config)
 
-        return self._carriers.get((keys, region), make), key
+        return self._carriers.get((keys, region), make)
 
     def _obstore_config(self, region: str) -> dict[str, Any]:
         url = self._url_in(region)
@@ -157,7 +164,8 @@ class S3Store(BucketStore):
             config |= _obstore_credentials(self._keys)
         elif not any(map(_SOURCE_OF_CREDENTIALS.search, settings)):
             config["credential_provider"] = self._keys_for_obstore
-        return ObstoreStore("S3Store", f"s3://{self._bucket}", self.address, self._options, {**config, **settings})
+        make = partial(carriers.obstore_stores().S3Store, self._bucket)
+        return ObstoreStore(make, self.address, self._options, {**config, **settings})
 
     def _keys_for_obstore(self) -> dict[str, Any]:
         keys = self._current_keys()

@@ -69,6 +69,9 @@ class Store(ABC):
     can_change = True
     """Whether a key may come to stand for other bytes while a dataset reads it."""
 
+    def prepare(self) -> None:  # noqa: B027
+        """Does what downloads will need. It runs beside the first request, which mostly waits."""
+
     @abstractmethod
     def stat(self, key: str) -> Entry: ...
 

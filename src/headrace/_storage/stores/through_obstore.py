@@ -16,7 +16,9 @@ _Result = TypeVar("_Result")
 
 _PAGE_ENTRIES = 1000
 _STATUS = re.compile(r"status(?: code)?: (\d{3})")
-_CREDENTIAL_SEARCH = re.compile(r"token request|oauth2/|/latest/(api|meta-data)/|computeMetadata|credentials were found")
+_CREDENTIAL_SEARCH = re.compile(
+    r"token request|oauth2/|/latest/(api|meta-data)/|computeMetadata|credentials were found"
+)
 _NO_RANGES = re.compile("range request not supported|non-partial response", re.IGNORECASE)
 _ODD_KEY = re.compile("empty path segment|illegal character sequence|invalid path", re.IGNORECASE)
 
@@ -30,16 +32,16 @@ class _Cursor:
 
 
 class ObstoreStore(Store):
-    """`kind` is the name of a class of obstore, which `root` and `config` are passed to."""
+    """`make` takes `config` and the options of the client, and returns a store of obstore."""
 
-    def __init__(self, kind: str, root: str, address: str, options: Options, config: Mapping[str, Any]) -> None:
+    def __init__(self, make: Callable[..., Any], address: str, options: Options, config: Mapping[str, Any]) -> None:
         self.address = address
         self._secrets = list(secrets_in({**config, "headers": options.headers}))
         self._has_answered = False
         arguments = options.obstore_arguments(address, options.headers)
         if config.get("use_emulator"):
             arguments["client_options"]["allow_http"] = True
-        self._store = getattr(carriers.obstore_stores(), kind).from_url(root, **arguments, **config)
+        self._store = make(**arguments, **config)
 
     def _asked(self, ask: Callable[[], _Result]) -> _Result:
         _require_obstore()
@@ -71,7 +73,9 @@ class ObstoreStore(Store):
         cursor: _Cursor = following or _Cursor()
         stream, cursor.stream = cursor.stream, None  # It is put back unless it fails.
         if stream is None:
-            stream = self._asked(lambda: iter(self._store.list(prefix, offset=cursor.last_key, chunk_size=_PAGE_ENTRIES)))
+            stream = self._asked(
+                lambda: iter(self._store.list(prefix, offset=cursor.last_key, chunk_size=_PAGE_ENTRIES))
+            )
         metas = self._asked(lambda: next(stream, []))
         if not metas:
             return Page([])
@@ -100,7 +104,9 @@ class ObstoreStore(Store):
 
         if _CREDENTIAL_SEARCH.search(text):
             if self._has_answered:
-                return Failure(errno.EIO, f"the credentials for {{url}} could not be renewed: {reason}", is_answer=False)
+                return Failure(
+                    errno.EIO, f"the credentials for {{url}} could not be renewed: {reason}", is_answer=False
+                )
             return store.no_credentials("Put them in storage_options, or in the store's environment variables")
         if isinstance(error, FileNotFoundError) or kind == "NotFoundError" or status == 404:
             return store.missing()

@@ -4,7 +4,7 @@ import errno
 import re
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import quote, unquote, urljoin, urlsplit
+from urllib.parse import SplitResult, quote, unquote, urljoin, urlsplit
 
 from headrace._storage.stores import carriers, responses
 from headrace._storage.stores.client import Response, basic_authorization, split_origin
@@ -27,7 +27,7 @@ class WebStore(HttpStore):
     def __init__(self, root: str, options: Options) -> None:
         super().__init__(options)
         parts = urlsplit(root)
-        self.address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}".lower()
+        self.address = _origin_of(parts)
         self._headers = dict(options.headers)
         if parts.username is not None:
             self._headers.setdefault("authorization", basic_authorization(parts))
@@ -128,4 +128,10 @@ def linked_url(base: str, link: str) -> str:
         raise Failure(errno.EINVAL, "{url} is redirected to something that is no HTTP URL")
     target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
     sent_bytes = target.encode("latin-1", "replace").decode(errors="surrogateescape")  # Headers are read as Latin-1.
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{encoded_target(sent_bytes)}"
+    return _origin_of(parts) + encoded_target(sent_bytes)
+
+
+def _origin_of(url: SplitResult) -> str:
+    """Without a user, and without the port that goes without saying."""
+    host = url.netloc.rpartition("@")[2].lower().removesuffix(":443" if url.scheme == "https" else ":80")
+    return f"{url.scheme}://{host if host.isascii() else host.encode('idna').decode()}"
