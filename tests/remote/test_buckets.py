@@ -110,6 +110,16 @@ def test_what_is_given_comes_before_the_environment_and_that_before_the_profile(
     assert "x-amz-security-token" not in store.seen[-1].headers
 
 
+def test_the_environment_names_an_endpoint_and_a_profile_that_has_only_keys(store, monkeypatch):
+    Path(os.environ["AWS_SHARED_CREDENTIALS_FILE"]).write_text(f"[work]\n{KEYS}")
+    monkeypatch.setenv("AWS_PROFILE", "work")
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", store.url)
+    store.objects["a.tar"] = tar_of("x" * 300_000)
+    assert read() == ["x" * 300_000]
+    assert signed_as(store) == ("from-profile", "us-east-1")
+    assert {seen.target for seen in store.seen if seen.method == "GET"} == {"/bucket/a.tar"}
+
+
 def test_the_usual_options_of_s3fs(store):
     options = {"key": "dummy", "secret": "dummy", "endpoint_url": store.url.removeprefix("http://"), "use_ssl": False}
     config = {"s3": {"addressing_style": "path"}, "max_pool_connections": 50, "read_timeout": 60}

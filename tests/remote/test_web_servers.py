@@ -2,10 +2,12 @@
 
 import base64
 import os
+import ssl
 from urllib.parse import unquote
 
 import pytest
-from scripted_store import tar_of, texts
+from scripted_store import ScriptedStore, tar_of, texts
+from werkzeug.serving import make_ssl_devcert
 
 import headrace as hr
 
@@ -82,6 +84,22 @@ def test_a_large_body_comes_through_obstore_from_any_store(store):
         (download,) = [seen for seen in store.seen if seen.method == "GET"]
         assert download.headers["User-Agent"].startswith("object_store")
         assert ("dummy" in download.headers.get("Authorization", "")) == bool(options)
+
+
+def test_a_certificate_is_checked(cache, tmp_path):
+    certificate, key = make_ssl_devcert(str(tmp_path / "own"), host="localhost")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    server = ScriptedStore()
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    server.objects = {"a": LARGE, "b": b"small"}
+    url = f"https://localhost:{server.server_port}/bucket"
+    with server:
+        with pytest.raises(OSError, match=r"certificate for .* was not accepted"):
+            content_at(f"{url}/a")
+        assert content_at(f"{url}/a", verify=certificate) == LARGE
+        assert server.seen[-1].headers["User-Agent"].startswith("object_store")
+        assert content_at(f"{url}/b", verify=False) == b"small"
 
 
 def test_a_proxy_is_used(store, elsewhere, monkeypatch):

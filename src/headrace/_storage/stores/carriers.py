@@ -52,8 +52,18 @@ class Carriers:
             if identity not in self._carriers:
                 if len(self._carriers) == _KEPT_CARRIERS:
                     del self._carriers[next(iter(self._carriers))]
-                self._carriers[identity] = make()
+                self._carriers[identity] = _made(make)
             return self._carriers[identity]
+
+
+def _made(make: Callable[[], Any]) -> Any:
+    try:
+        return make()
+    except ImportError:
+        raise
+    except Exception as error:  # Its text may quote a secret.
+        problem = f"obstore does not accept the storage_options for {{url}} ({type(error).__name__})"
+        raise Failure(errno.EINVAL, problem, is_answer=False) from None
 
 
 def carried(carrier: Any, key: str, span: Span | None, explain: Callable[[Exception], Failure]) -> Body:

@@ -68,16 +68,16 @@ class Patience:
         now = time.monotonic()
         problem = failure.text_for(shown_url)
         has_answered = self._address in _addresses_that_answered
-        if not has_answered and now >= began + min(self._seconds, _BRIEF_SECONDS):
-            raise OSError(errno.EIO, f"{problem}. {self._address} has never answered, so check that address")
-
-        deadline = began + (self._seconds if has_answered else min(self._seconds, _BRIEF_SECONDS))
+        seconds = self._seconds if has_answered else min(self._seconds, _BRIEF_SECONDS)
+        deadline = began + seconds
         if failure.retry_after:
             problem += f", with a request to wait {failure.retry_after:.0f} s"
         if now + failure.retry_after >= deadline or now < self._exhausted_until:
-            self._exhausted_until = now + min(self._seconds, _EXHAUSTED_SECONDS)
+            self._exhausted_until = now + min(seconds, _EXHAUSTED_SECONDS)
+            if not has_answered:
+                raise OSError(errno.EIO, f"{problem}. {self._address} has never answered, so check that address")
             advice = f"To wait longer, set {PATIENCE_VARIABLE} or storage_options={{'patience': seconds}}"
-            raise OSError(errno.EIO, f"{problem}. A store is waited for {self._seconds:g} s. {advice}")
+            raise OSError(errno.EIO, f"{problem}. A store is waited for {seconds:g} s. {advice}")
 
         self._quiet_until = max(self._quiet_until, now + failure.retry_after)
         due = min(max(now, self._quiet_until) + pause, deadline)
