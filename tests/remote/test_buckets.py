@@ -4,7 +4,9 @@ import base64
 import gzip
 import json
 import os
+import tempfile
 import time
+import zlib
 from pathlib import Path
 
 import pytest
@@ -145,9 +147,13 @@ def test_credentials_that_end_soon_are_renewed_before_they_are_sent(store, tmp_p
 
 
 def test_expired_keys_are_read_again_from_the_profile_or_else_named(store):
+    config = Path(os.environ["AWS_CONFIG_FILE"])  # Now, since a request may arrive after the test has ended.
+
     def refuse_old(request):
         if request.headers["x-amz-security-token"] == "old":
-            write_config(f"[default]\n{KEYS}\naws_session_token = new")
+            with tempfile.NamedTemporaryFile("w", dir=config.parent, delete=False) as draft:
+                draft.write(f"[default]\n{KEYS}\naws_session_token = new")
+            os.replace(draft.name, config)
             return EXPIRED
 
     write_config(f"[default]\n{KEYS}\naws_session_token = old")
@@ -204,3 +210,23 @@ def test_a_connection_string_of_azure(store):
     text = f"DefaultEndpointsProtocol=http;AccountName=me;AccountKey={key};BlobEndpoint={store.url};"
     assert read("az://bucket/a.tar", connection_string=text) == ["one", "two"]
     assert store.seen[-1].headers["Authorization"].startswith("SharedKey me:")
+
+
+def test_a_listing_of_azure_tells_markers_from_empty_files(store):
+    store.objects = {"x/empty": b"", "x/full": b"x", "x/old/": b""}
+    date = "Mon, 01 Jan 2024 00:00:00 GMT"
+    blobs = "".join(
+        f"<Blob><Name>{key}</Name><Properties><Last-Modified>{date}</Last-Modified><Etag>{zlib.crc32(data)}</Etag>"
+        f"<Content-Length>{len(data)}</Content-Length><Content-Type>text/plain</Content-Type></Properties></Blob>"
+        for key, data in store.objects.items()
+    )
+
+    def answer(request):
+        if request.query.get("comp") == "list":
+            return 200, {}, f"<EnumerationResults><Blobs>{blobs}</Blobs></EnumerationResults>".encode()
+        status, headers, body = request.usual()
+        return status, {**headers, "Last-Modified": date}, body
+
+    store.hook = answer
+    options = {"account_name": "dummy", "endpoint": store.url, "anon": True}
+    assert [sample["x"] for sample in hr.read_files({"x": "az://bucket/x"}, storage_options=options)] == [b"", b"x"]

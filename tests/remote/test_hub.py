@@ -111,6 +111,7 @@ def test_files_folders_and_globs(hub):
     for path in ("tars", "tars/", "tars/*.tar", "tars/{0..1}.tar", "**/*.tar"):
         assert texts(hr.read_tar(f"{ROOT}/{path}")) == ["one", "two"]
     assert [row["id"] for row in hr.read_parquet(ROOT, split="train")] == [1, 2]
+    assert len(hr.read_parquet(f"{ROOT}/data/test-*")) == 2
     assert hr.read_jsonl(f"{ROOT}/lines/é #1.jsonl")[0]["id"] == 3
     photos = [(sample["image"], sample["label"]) for sample in hr.read_images(f"{ROOT}/photos")]
     assert photos == [(b"cat", 0), (hub.files["photos/dog/0.jpg"], 1)]

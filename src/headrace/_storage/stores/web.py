@@ -32,7 +32,7 @@ class WebStore(HttpStore):
         if parts.username is not None:
             self._headers.setdefault("authorization", basic_authorization(parts))
         self._locations: dict[str, str] = {}
-        """By key, where the last download ended up. Going there at once saves a request for each range."""
+        """By key, where a download ended up. Going there at once saves a request for each range."""
 
     def _url_of(self, key: str) -> str:
         return self.address + encoded_target(key)
@@ -62,16 +62,17 @@ class WebStore(HttpStore):
         if method != "GET":
             return self._followed(method, self._url_of(key), headers)
         url = self._url_of(key)
-        # It is put back only if it still works, for a redirect often leads to a URL that expires.
-        location = self._locations.pop(key, url)
+        location = self._locations.get(key, url)
         response = self._followed(method, location, headers)
-        if location != url and 400 <= response.status < 500 and response.status != 429:
-            response.beginning()
-            response = self._followed(method, url, headers)
+        if location != url and response.status not in (200, 206):
+            self._locations.pop(key, None)
+            if response.status < 500 and response.status != 429:  # A redirect often leads to a URL that expires.
+                response.beginning()
+                response = self._followed(method, url, headers)
         if response.status in (200, 206):
             if len(self._locations) >= _KEPT_LOCATIONS:
                 self._locations.clear()
-            self._locations[key] = response.url
+            self._locations.setdefault(key, response.url)
         return response
 
     def _failure(self, response: Response) -> Failure:
@@ -100,7 +101,7 @@ class WebStore(HttpStore):
         if response.status not in (200, 206):
             raise self._failure(response)
         response.beginning()
-        return response.url
+        return self._locations.get(key, response.url)  # One for all threads, so that they share a carrier.
 
     def _is_public(self, key: str) -> bool:
         return not self._headers and "?" not in key
