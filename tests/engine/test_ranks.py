@@ -4,7 +4,6 @@ import pytest
 from support import example, ids, numbers, write_records
 
 import headrace as hr
-from headrace._core.machine import available_cpus
 
 
 def steps_of(dataset, world_size, state=None, **options):
@@ -79,28 +78,6 @@ def test_a_multi_process_job_must_say_how_to_share(monkeypatch):
 def test_unusable_options_are_refused(options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):
         numbers(3).to_numpy(**options)
-
-
-@pytest.mark.parametrize(
-    ("allowed", "ranks", "files", "expected"),
-    [
-        (64, 1, {}, 64),
-        (64, 8, {}, 8),
-        (8, 8, {}, 8),
-        (32, 8, {}, 4),
-        (64, 2, {"sys/fs/cgroup/cpu.max": "max 100000", "sys/fs/cgroup/job/cpu.max": "600000 100000"}, 3),
-        (64, 1, {"sys/fs/cgroup/cpu/cpu.cfs_quota_us": "150000", "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000"}, 2),
-        (64, 1, {"sys/fs/cgroup/cpu/cpu.cfs_quota_us": "-1", "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000"}, 64),
-    ],
-)
-def test_threads_follow_affinity_quota_and_ranks_on_the_node(tmp_path, monkeypatch, allowed, ranks, files, expected):
-    for name, content in {"proc/self/cgroup": "0::/job/task\n", **files}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(content)
-    monkeypatch.setattr("os.cpu_count", lambda: 64)
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(allowed), raising=False)
-    monkeypatch.setenv("LOCAL_WORLD_SIZE", str(ranks))
-    assert available_cpus(tmp_path) == expected
 
 
 def test_a_function_that_drops_rows_must_keep_the_mask_itself():

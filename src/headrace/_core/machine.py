@@ -4,78 +4,117 @@ import math
 import os
 import resource
 import threading
-from itertools import pairwise
+from collections.abc import Iterator
 from pathlib import Path
 
+from headrace._core.launchers import launch_on_node
+from headrace._core.system_files import cgroup_folders, cpus_in_list, numbers_in, own_lineage, words_in
+
 _thread = threading.local()
-_RANKS_ON_NODE = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
+_counted_ranks = 1
 
 
 def ranks_on_node() -> int:
-    return next((int(os.environ[name]) for name in _RANKS_ON_NODE if os.environ.get(name)), 1)
+    """As the launcher says, or else as the process group has counted them."""
+    launch = launch_on_node()
+    return launch.ranks_on_node if launch and launch.ranks_on_node else _counted_ranks
+
+
+def note_counted_ranks(count: int) -> None:
+    """For a job whose launcher does not say how many ranks this machine has."""
+    global _counted_ranks
+    _counted_ranks = count
 
 
 def available_cpus(root: Path = Path("/")) -> int:
-    """The least of the affinity mask and this rank's share of the machine and of the cgroup's quota."""
-    machine = os.cpu_count() or 1
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else machine
+    """The least of the affinity mask, this rank's share of the job's CPUs, and its share of the cgroup's quota."""
+    allowed = _allowed_cpus()
     ranks = ranks_on_node()
-    # A mask no larger than a rank's share of the machine was made for this rank. Any other is shared.
-    share = allowed if allowed <= machine / ranks else allowed / ranks
-    return max(1, math.ceil(min(share, _cgroup_quota(root) / ranks)))
+    shares = [len(allowed), _cgroup_quota(root) / ranks]
+    if ranks > 1:
+        shares.append(_cpus_of_job(root, allowed) / ranks)
+    return max(1, math.ceil(min(shares)))
+
+
+def _allowed_cpus() -> set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return set(os.sched_getaffinity(0))
+    return set(range(os.cpu_count() or 1))
+
+
+def _cpus_of_job(root: Path, allowed: set[int]) -> int:
+    """Those that all ranks on this machine have together. A rank's own mask may be all of them, or only its part."""
+    cpusets = [folder / "cpuset.cpus.effective" for folder in cgroup_folders(root)]
+    cpusets += [folder / "cpuset.effective_cpus" for folder in cgroup_folders(root, "cpuset")]
+    limits = [cpus_in_list("".join(words_in(path))) for path in cpusets]
+    limits.append(_cpus_of_launcher(root))
+    # A set that lacks some of this rank's CPUs is not the job's. A launcher's daemon may have cores of its own.
+    sizes = [len(cpus) for cpus in limits if cpus >= allowed]
+    return min([os.cpu_count() or 1, *sizes])
+
+
+def _cpus_of_launcher(root: Path) -> set[int]:
+    """The launcher is the nearest process above this one that is not part of the rank, as a wrapping script is."""
+    if launch := launch_on_node(root):
+        for process in own_lineage(root):
+            if process.pid != os.getpid() and not process.was_started_with(launch.marker):
+                return process.allowed_cpus
+    return set()
+
+
+def _cgroup_quota(root: Path) -> float:
+    """In CPUs."""
+    limits = [words_in(folder / "cpu.max") for folder in cgroup_folders(root)]
+    version_1 = root / "sys/fs/cgroup/cpu"
+    limits.append(words_in(version_1 / "cpu.cfs_quota_us") + words_in(version_1 / "cpu.cfs_period_us"))
+    quotas = [int(limit[0]) / int(limit[1]) for limit in limits if len(limit) == 2 and limit[0].isdigit()]
+    return min(quotas, default=math.inf)
 
 
 def memory_state(root: Path = Path("/")) -> tuple[int, int]:
     """The bytes that are free, counting cached files as free, and all bytes: of the machine or the tightest cgroup."""
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    free = _numbers(root / "proc/meminfo").get("MemAvailable:", total // 2048) * 1024
-    groups = [(folder, "memory.max", "memory.current", "") for folder in _cgroups(root)]
-    version_1 = _cgroups(root, "memory")
-    groups += [(folder, "memory.limit_in_bytes", "memory.usage_in_bytes", "total_") for folder in version_1]
-    for folder, limit_file, usage_file, prefix in groups:
-        limit, usage = "".join(_words(folder / limit_file)), "".join(_words(folder / usage_file))
-        if limit.isdigit() and usage.isdigit():
-            counts = _numbers(folder / "memory.stat")
-            files = sum(counts.get(f"{prefix}{kind}_file", 0) for kind in ("active", "inactive"))
-            free, total = min(free, int(limit) - int(usage) + files), min(total, int(limit))
+    free_kilobytes = numbers_in(root / "proc/meminfo").get("MemAvailable:")
+    free = total // 2 if free_kilobytes is None else free_kilobytes * 1024
+    for limit, used in _memory_limits(root):
+        free = min(free, max(limit - used, 0))
+        total = min(total, limit)
     return free, total
+
+
+def _memory_limits(root: Path) -> Iterator[tuple[int, int]]:
+    """Each limit of a cgroup, with the bytes that the group uses for other things than cached files."""
+    # Past `memory.high` the kernel kills nothing, but it throttles the whole group.
+    versions = [
+        (cgroup_folders(root), ("memory.max", "memory.high"), "memory.current", ""),
+        (cgroup_folders(root, "memory"), ("memory.limit_in_bytes",), "memory.usage_in_bytes", "total_"),
+    ]
+    for folders, limit_files, usage_file, prefix in versions:
+        for folder in folders:
+            limits = [limit for name in limit_files if (limit := _number_in(folder / name)) is not None]
+            if not limits or (usage := _number_in(folder / usage_file)) is None:
+                continue
+            counts = numbers_in(folder / "memory.stat")
+            cached_files = counts.get(f"{prefix}active_file", 0) + counts.get(f"{prefix}inactive_file", 0)
+            yield min(limits), usage - cached_files
+
+
+def _number_in(path: Path) -> int | None:
+    """None if the file is missing, or says `max`."""
+    text = "".join(words_in(path))
+    return int(text) if text.isdigit() else None
 
 
 def newly_queued_seconds() -> float:
     """How long this thread has waited for a core since it last asked. 0 where the kernel does not say."""
-    words, earlier = _words(Path("/proc/thread-self/schedstat")), getattr(_thread, "queued", 0)
-    _thread.queued = int(words[1]) if words else 0
+    earlier = getattr(_thread, "queued", 0)
+    counters = words_in(Path("/proc/thread-self/schedstat"))
+    _thread.queued = int(counters[1]) if counters else 0
     return max(0, _thread.queued - earlier) / 1e9
 
 
 def free_address_space() -> float:
     """What `ulimit -v` leaves."""
     limit = resource.getrlimit(resource.RLIMIT_AS)[0]
-    used = _numbers(Path("/proc/self/status")).get("VmSize:", 0) * 1024
+    used = numbers_in(Path("/proc/self/status")).get("VmSize:", 0) * 1024
     return math.inf if limit == resource.RLIM_INFINITY else limit - used
-
-
-def _cgroups(root: Path, controller: str = "") -> list[Path]:
-    """The folders of this process's group and of those above it: of version 2, or of a controller of version 1."""
-    lines = (line.split(":", 2) for line in _words(root / "proc/self/cgroup"))
-    own = Path(next((line[2].lstrip("/") for line in lines if line[1:2] == [controller]), ""))
-    return [root / "sys/fs/cgroup" / controller / group for group in (own, *own.parents)]
-
-
-def _numbers(path: Path) -> dict[str, int]:
-    return {name: int(value) for name, value in pairwise(_words(path)) if value.isdigit()}
-
-
-def _cgroup_quota(root: Path) -> float:
-    top = root / "sys/fs/cgroup"
-    limits = [_words(folder / "cpu.max") for folder in _cgroups(root)]
-    limits.append(_words(top / "cpu/cpu.cfs_quota_us") + _words(top / "cpu/cpu.cfs_period_us"))
-    quotas = [int(limit[0]) / int(limit[1]) for limit in limits if len(limit) == 2 and limit[0].isdigit()]
-    return min(quotas, default=math.inf)
-
-
-def _words(path: Path) -> list[str]:
-    try:
-        return path.read_text().split()
-    except OSError:
-        return []

@@ -1,11 +1,15 @@
 """The options that every kind of delivery takes."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from headrace._core.errors import optional_whole_number, require_choice, whole_number
 from headrace._engine.producer import VALID
+
+if TYPE_CHECKING:
+    from torch.distributed import DeviceMesh, ProcessGroup
 
 _INSTEAD = {
     "batch_size": "dataset.batch(size)",
@@ -29,7 +33,7 @@ class DeliveryOptions(TypedDict, total=False):
     steps_per_epoch: int | None
     threads: int | None
     prefetch: int | None
-    rank: int | Literal["auto"] | None
+    rank: "int | Literal['auto'] | ProcessGroup | DeviceMesh | None"
     world_size: int | None
     remainder: Literal["short", "wrap", "mask", "drop"] | None
     on_error: Literal["raise", "replace", "mask"]
@@ -52,6 +56,8 @@ class Options:
     max_errors: int | None = 100
     executor: str = "threads"
     has_default_seed: bool = False
+    group_members: tuple[int, ...] | None = None
+    """If `rank` was given as a group, the numbers of its members among all processes."""
 
     @classmethod
     def given(cls, columns: Sequence[str] | str | None, options: Mapping[str, Any]) -> "Options":
@@ -74,6 +80,9 @@ class Options:
                 f"threads=0 computes in the calling thread, so it cannot go with executor={self.executor!r}."
             )
         self._check_rank()
+        self._check_columns()
+
+    def _check_columns(self) -> None:
         if self.columns is not None and not isinstance(self.columns, str):
             if isinstance(self.columns, set | frozenset) or not self.columns:
                 raise ValueError(f"columns must be a name, or names in the order wanted; got {self.columns!r}.")
@@ -82,13 +91,24 @@ class Options:
             raise ValueError(f"Masking needs {VALID!r} among the columns, or masked samples would count as real.")
 
     def _check_rank(self) -> None:
+        if (group := _torch_group_in(self.rank)) is not None:
+            self._take_numbers_of(group)
         if self.rank == "auto":
             return
-        self.rank = optional_whole_number('rank, unless "auto",', self.rank)
+        self.rank = optional_whole_number('rank, unless "auto", a process group or a DeviceMesh,', self.rank)
         if (self.rank is None) != (self.world_size is None):
             raise ValueError('Pass both rank and world_size, or rank="auto".')
         if self.rank is not None and self.world_size is not None and self.rank >= self.world_size:
             raise ValueError(f"rank must be below world_size={self.world_size}; got {self.rank}.")
+
+    def _take_numbers_of(self, group: Any) -> None:
+        """The group itself is not kept, because it cannot be pickled."""
+        distributed = sys.modules["torch.distributed"]
+        self.group_members = tuple(distributed.get_process_group_ranks(group))
+        size = len(self.group_members)
+        if self.world_size not in (None, size):
+            raise ValueError(f"world_size={self.world_size} was given, but the group in rank has {size} ranks.")
+        self.rank, self.world_size = distributed.get_rank(group), size
 
     @property
     def masks(self) -> bool:
@@ -96,4 +116,28 @@ class Options:
 
     @property
     def names(self) -> Sequence[str]:
-        return (self.columns,) if isinstance(self.columns, str) else self.columns or ()
+        if isinstance(self.columns, str):
+            return (self.columns,)
+        return self.columns or ()
+
+
+def _torch_group_in(rank: Any) -> Any:
+    """The process group that `rank` is, or that it stands for as a mesh. None for any other value."""
+    if rank is None or isinstance(rank, str):
+        return None
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is None or not distributed.is_available():
+        return None
+    if isinstance(rank, distributed.ProcessGroup):
+        return rank
+    is_mesh = isinstance(rank, distributed.DeviceMesh)
+    if is_mesh and rank.ndim != 1:
+        raise ValueError(
+            f"rank needs a DeviceMesh of one dimension, and this one has {rank.ndim}. Pass the dimension whose ranks "
+            f'get different data, such as mesh["dp"].'
+        )
+    # To a process outside a group, `new_group` gives a number instead.
+    is_outsider = isinstance(rank, int) and rank == distributed.GroupMember.NON_GROUP_MEMBER
+    if is_outsider or (is_mesh and rank.get_coordinate() is None):
+        raise ValueError("This process is no member of the group in rank. Pass each process the group that it is in.")
+    return rank.get_group() if is_mesh else None

@@ -7,18 +7,20 @@ two such neighbours do, and the later of the two finds it out.
 
 import hashlib
 import json
-import os
-import time
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from headrace._core.callers import call_site
-from headrace._frameworks.ranks import detect_rank, group_store
+from headrace._engine.options import Options
+from headrace._frameworks.accelerate import ranks_per_batch
+from headrace._frameworks.groups import attempts, group_store, store_key
+from headrace._frameworks.ranks import detect_rank
+from headrace._order.schedule import Schedule
 
 # Ranks wait this long for each other once, so that usually both of two that differ raise, before any step.
 _PATIENCE_SECONDS = 2.0
-_FIRST_PAUSE_SECONDS = 0.005
 # A random item can come out the same twice, and differently on another rank. This many hardly can.
 _LEAST_DIFFERING_ITEMS = 3
 
@@ -43,11 +45,31 @@ _loaders_made: Counter[str] = Counter()
 class Agreement:
     """For one loader. Its peers on other ranks are those that the same lines of the program made."""
 
-    def __init__(self) -> None:
+    def __init__(self, options: Options) -> None:
+        self._group_members = options.group_members
+        self._finds_own_rank = options.rank == "auto"
         site = call_site()
         _loaders_made[site] += 1
         self._name = f"{site} {_loaders_made[site]}"
         self._iterations: Counter[str] = Counter()
+
+    def covers(self, schedule: Schedule) -> bool:
+        """Whether the peers are known. Where some unnamed processes share a dataset, the others may rightly differ."""
+        peers = len(self._peers())
+        return peers > 1 and peers == schedule.world_size * self.ranks_per_batch()
+
+    def ranks_per_batch(self) -> int:
+        """How many of the peers must get the same batch."""
+        return ranks_per_batch() if self._finds_own_rank else 1
+
+    def _peers(self) -> Sequence[int]:
+        """With this process, and by their numbers among all processes."""
+        store = group_store()
+        if store is None:
+            return ()
+        if self._group_members is None:
+            return range(store.size)
+        return self._group_members if store.rank in self._group_members else ()
 
     def compare_setup(self, topic: str, terms: dict[str, Any]) -> None:
         """Before the first batch, with the ranks that have the same topic."""
@@ -70,28 +92,22 @@ class Agreement:
     def _exchange(self, topic: str, terms: dict[str, Any], patience: float) -> dict[int, dict[str, Any]]:
         """Returns the terms of the neighbours that have written theirs in time."""
         heard: dict[int, dict[str, Any]] = {}
-        if (store := group_store()) is None:
+        store, peers = group_store(), self._peers()
+        if store is None or len(peers) < 2:
             return heard
-        rank, _ = detect_rank()
-        neighbours = {(rank + step) % store.size for step in (-1, 1)}
-        deadline, pause = time.monotonic() + patience, _FIRST_PAUSE_SECONDS
+        place = peers.index(store.rank)
+        neighbours = {peers[place - 1], peers[(place + 1) % len(peers)]}
+        name = hashlib.sha256(f"{self._name} {topic}".encode()).hexdigest()[:16]
         # The store ends with the rank that serves it, which may have finished its work.
         with suppress(RuntimeError):
-            store.write(self._key(topic, rank), json.dumps(terms))
-            while True:
-                for other in sorted(neighbours - heard.keys()):
-                    if theirs := store.read(self._key(topic, other)):
-                        heard[other] = json.loads(theirs)
-                if heard.keys() == neighbours or time.monotonic() + pause > deadline:
+            store.write(store_key(name, store.rank), json.dumps(terms))
+            for _ in attempts(patience):
+                for neighbour in sorted(neighbours - heard.keys()):
+                    if theirs := store.read(store_key(name, neighbour)):
+                        heard[neighbour] = json.loads(theirs)
+                if heard.keys() == neighbours:
                     break
-                time.sleep(pause)
-                pause *= 1.5
         return heard
-
-    def _key(self, topic: str, rank: int) -> str:
-        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")  # torchrun's store outlives a restart.
-        name = hashlib.sha256(f"{self._name} {topic}".encode()).hexdigest()[:16]
-        return f"headrace/{attempt}/{name}/{rank}"
 
 
 def group_size() -> int:
@@ -118,5 +134,10 @@ def _require_same(ours: dict[str, Any], theirs: dict[str, Any], their_rank: int)
 
 def _items_differ(ours: dict[str, list[str]], theirs: dict[str, list[str]]) -> bool:
     """Takes digests by column. One column that agrees shows the same records, which each rank may augment its way."""
-    counts = [sum(map(str.__ne__, ours[name], theirs[name])) for name in ours.keys() & theirs.keys()]
-    return bool(counts) and min(counts) > 0 and max(counts) >= _LEAST_DIFFERING_ITEMS
+    differing_items = [
+        sum(our_digest != their_digest for our_digest, their_digest in zip(ours[name], theirs[name], strict=False))
+        for name in ours.keys() & theirs.keys()
+    ]
+    if not differing_items or min(differing_items) == 0:
+        return False
+    return max(differing_items) >= _LEAST_DIFFERING_ITEMS

@@ -65,7 +65,9 @@ class CudaTarget(TorchTarget):
         require_device(device)
         super().__init__(device, on_device, channels_last)
         self._arguments = device, on_device, channels_last, work, decode, scratch_bytes
-        self.device_work, self.decode, self._scratch_bytes = work, decode, scratch_bytes
+        self.device_work = work
+        self.decode = decode
+        self._scratch_bytes = scratch_bytes
         self._side: Any = None
         self._lookups: dict[str, TorchLookup] = {}
         self._renderer: Renderer | None = None
@@ -137,8 +139,9 @@ class CudaTarget(TorchTarget):
         """Each call into torch holds the GIL, which a small model's training loop needs all the time."""
         whole, shipment = self.send(columns)
         # With `.data`, autograd does not take a change of one batch for a change of its neighbours.
-        parts = [[part.data for part in tensor.split(size)] for tensor in whole.values()]
-        return [(dict(zip(whole, batch, strict=True)), shipment) for batch in zip(*parts, strict=True)]
+        parts_by_column = [[part.data for part in tensor.split(size)] for tensor in whole.values()]
+        batches = [dict(zip(whole, parts, strict=True)) for parts in zip(*parts_by_column, strict=True)]
+        return [(batch, shipment) for batch in batches]
 
     def _pinned(self, array: Array) -> Array:
         """What a function or collation made is not in pooled memory, and is copied there."""
@@ -171,10 +174,11 @@ class CudaTarget(TorchTarget):
         if self._renderer:
             self._renderer.release()
         if self._side:
-            self._side.pool.clear()
+            self._side.release_idle_memory()
 
 
 def _await_copies(copies: deque[tuple[Any, list[Array]]]) -> None:
     while copies:
-        copies[0][0].synchronize()
+        oldest_event, _ = copies[0]
+        oldest_event.synchronize()
         copies.popleft()

@@ -32,10 +32,19 @@ class SideStream:
         with torch.cuda.device(self.device), torch.cuda.stream(self.stream):
             yield
 
+    def release_idle_memory(self) -> None:
+        """torch keeps pinned blocks that are freed, and only newer versions can be told to give them back."""
+        self.pool.clear()
+        if empty_host_cache := getattr(getattr(torch, "accelerator", None), "empty_host_cache", None):
+            with torch.cuda.device(self.device):
+                empty_host_cache()
+
 
 def pinned_block(device: Any, size: int) -> Array:
+    """torch pins the next power of two in any case. Given all of it, the pool can use it for larger batches too."""
+    pinned_size = 1 << (size - 1).bit_length()
     with torch.cuda.device(device):  # Or pinning would start a context on GPU 0 in every rank.
-        return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True).numpy()
+        return torch.empty(pinned_size, dtype=torch.uint8, device="cpu", pin_memory=True).numpy()
 
 
 class Kernels:
@@ -65,7 +74,8 @@ class Kernels:
         # The driver takes the address of each argument, and copies them before it returns.
         arguments = np.array([slots, step], np.uint64)
         addresses = np.array([arguments.ctypes.data, arguments.ctypes.data + 8], np.uint64)
-        grid, block = (rows, tiles, 1), (_native.KERNEL_THREADS[name], 1, 1)
+        grid = rows, tiles, 1
+        block = _native.KERNEL_THREADS[name], 1, 1
         checked(self._driver.cuLaunchKernel(self._functions[name], *grid, *block, 0, stream, addresses.ctypes.data, 0))
 
 

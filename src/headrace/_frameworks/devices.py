@@ -3,6 +3,8 @@
 import sys
 from typing import Any
 
+from headrace._frameworks.groups import jax_has_started
+
 
 def wait_for_devices(result: Any) -> None:
     """`result` is what the latest step returned."""
@@ -12,14 +14,17 @@ def wait_for_devices(result: Any) -> None:
         _wait_for_jax(jax, result)
     # Asking TensorFlow before it has run anything would make it take the GPU's memory.
     eager = sys.modules.get("tensorflow.python.eager.context")
-    if eager is not None and (context := eager.context_safe()) is not None and context._initialized:
+    context = eager.context_safe() if eager else None
+    if context is not None and context._initialized:
         sys.modules["tensorflow"].test.experimental.sync_devices()
 
 
 def _wait_for_torch(torch: Any) -> None:
     for backend in (torch.cuda, torch.xpu):
-        # Waiting for a device that this process has not used would make a context on it.
-        for device in range(backend.device_count()) if backend.is_initialized() else ():
+        if not backend.is_initialized():
+            continue
+        for device in range(backend.device_count()):
+            # Waiting for a device that this process has not used would make a context on it.
             if backend.memory_reserved(device) or device == backend.current_device():
                 backend.synchronize(device)
     if torch.backends.mps.is_available():
@@ -29,7 +34,7 @@ def _wait_for_torch(torch: Any) -> None:
 def _wait_for_jax(jax: Any, result: Any) -> None:
     """JAX cannot wait for a device, only for arrays. A step may keep its new state and return nothing."""
     jax.block_until_ready(result)
-    if sys.modules["jax._src.xla_bridge"].backends_are_initialized():
+    if jax_has_started():
         jax.block_until_ready([array for array in jax.live_arrays() if not array.is_deleted()])
         jax.effects_barrier()
 

@@ -18,16 +18,20 @@ try:
 except ImportError as error:
     raise missing("to_jax()", "JAX", "jax") from error
 
-jax.tree_util.register_pytree_node(Ragged, lambda r: ((r.values, r.offsets), None), lambda _, parts: Ragged(*parts))
+jax.tree_util.register_pytree_node(
+    Ragged, lambda ragged: ((ragged.values, ragged.offsets), None), lambda _, parts: Ragged(*parts)
+)
 
 
 class JaxTarget(Target):
     def __init__(self, device: Any, sharding: Any) -> None:
         if device is not None and sharding is not None:
             raise ValueError("Pass device or sharding, not both.")
-        self._device, self._sharding = _device_named(device) if isinstance(device, str) else device, sharding
+        self._device = _device_named(device) if isinstance(device, str) else device
+        self._sharding = sharding
         self._world_size = 1
-        self._has_64_bits, self._default_device = False, None
+        self._has_64_bits = False
+        self._default_device = None
 
     def open(self, plan: Plan, schedule: Schedule) -> None:
         self._world_size = schedule.world_size
@@ -45,7 +49,9 @@ class JaxTarget(Target):
     def send(self, batch: dict[str, Any]) -> Any:
         # Both settings belong to a thread, so the consumer's are repeated here.
         with jax.enable_x64(self._has_64_bits), jax.default_device(self._default_device):
-            return {name: map_arrays(self._put, v, name, isinstance(v, Ragged)) for name, v in batch.items()}
+            return {
+                name: map_arrays(self._put, column, name, isinstance(column, Ragged)) for name, column in batch.items()
+            }
 
     def _put(self, array: Array, name: str, is_ragged: bool) -> Any:
         array = self._narrowed(name, np.asarray(array))

@@ -15,16 +15,21 @@ _FIT_LOOPS = tuple(f"{package}.loops.fit_loop" for package in _PACKAGES)
 
 def recount_batches(steps: int, steps_left: int) -> None:
     """If Lightning is loading a state, makes its count say that `steps_left` of an epoch's `steps` are to come."""
-    if (loop := _calling_fit_loop("_load_combined_loader_states")) is None:
+    loop = _calling_fit_loop("_load_combined_loader_states")
+    if loop is None:
         return
-    progress, loaders = loop.epoch_loop.batch_progress, loop._combined_loader
-    counted, done = progress.current.processed, steps - steps_left
+    progress = loop.epoch_loop.batch_progress
+    loaders = loop._combined_loader
+    counted = progress.current.processed
+    done = steps - steps_left
     if len(loaders.flattened) > 1:
         _require_same_count(counted, done, steps)
         return
     limit = loaders.limits[0]  # Below `steps` with `limit_train_batches`.
-    progress.is_last_batch = progress.is_last_batch or not steps_left
-    shift = (limit if progress.is_last_batch else min(done, limit - 1)) - counted
+    if not steps_left:
+        progress.is_last_batch = True
+    right_count = limit if progress.is_last_batch else min(done, limit - 1)
+    shift = right_count - counted
     for name in ("ready", "started", "processed", "completed"):
         setattr(progress.current, name, getattr(progress.current, name) + shift)
 

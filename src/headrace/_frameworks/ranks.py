@@ -1,112 +1,62 @@
-"""Finds out whether this process is one of several, without importing or starting any framework."""
+"""Finds out whether this process is one of several, and which share of the data is its own."""
 
-import os
 import sys
-from collections.abc import Callable
-from typing import Any, NamedTuple
 
+from headrace._core.launchers import launched_rank
 from headrace._engine.options import Options
-
-_LAUNCHERS = (
-    ("RANK", "WORLD_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    # Not SLURM_NTASKS, which a lone process inside an allocation inherits too.
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-)
-
-_group_is_inherited = False
-
-
-class Store(NamedTuple):
-    """The keys and values that the processes of a group share. No call waits for another rank's program."""
-
-    size: int
-    """The number of processes."""
-    write: Callable[[str, str], object]
-    read: Callable[[str], str | None]
+from headrace._frameworks.accelerate import accelerate_state, ranks_per_batch
+from headrace._frameworks.census import count_ranks_on_node
+from headrace._frameworks.groups import jax_client, jax_has_started, torch_group
 
 
 def rank_for(options: Options, to_iterate: bool) -> tuple[int, int]:
     """The rank whose share a loader delivers, and the number of shares."""
+    if to_iterate and options.rank is not None:
+        count_ranks_on_node()
     if isinstance(options.rank, int) and options.world_size:
         return options.rank, options.world_size
-    rank, world_size = detect_rank()
     if options.rank is None:
-        if to_iterate and world_size > 1:
-            raise RuntimeError(
-                f"This is one of {world_size} processes, and each would get the same batches. Pass "
-                f'rank="auto" to share the data out, or rank=0, world_size=1 for all of it on each.'
-            )
+        if to_iterate:
+            _require_one_process()
         return 0, 1
+    if to_iterate:
+        _start_jax_on_tpu()
+    process, processes = detect_rank()
+    sharing_a_batch = ranks_per_batch()
+    rank, world_size = process // sharing_a_batch, processes // sharing_a_batch
     if options.world_size not in (None, world_size):
-        raise ValueError(f"world_size={options.world_size} was given, but {world_size} processes were found.")
+        raise ValueError(f"world_size={options.world_size} was given, but {world_size} data-parallel ranks were found.")
     return rank, world_size
 
 
 def detect_rank() -> tuple[int, int]:
-    """This process's rank and the number of ranks."""
-    if distributed := _torch_group():
+    """This process's number and the number of processes. It imports no framework, and takes no device."""
+    if distributed := torch_group():
         return distributed.get_rank(), distributed.get_world_size()
-    if jax := _jax_group():
-        return jax.process_index(), jax.process_count()
-    for rank, world_size in _LAUNCHERS:
-        if os.environ.get(rank) and os.environ.get(world_size):
-            return int(os.environ[rank]), int(os.environ[world_size])
-    return 0, 1
+    if state := accelerate_state():  # On TPUs, accelerate has no group of torch's.
+        return state.process_index, state.num_processes
+    # The hosts of a TPU pod find each other even without `jax.distributed.initialize`.
+    if jax_client() or jax_has_started():
+        jax = sys.modules["jax"]
+        if jax_client() or jax.process_count() > 1:
+            return jax.process_index(), jax.process_count()
+    return launched_rank() or (0, 1)
 
 
-def group_store() -> Store | None:
-    """That of torch's or JAX's process group, if there is one. Neither framework exports it."""
-    if _group_is_inherited:
-        return None
-    if distributed := _torch_group():
-        return _torch_store(distributed)
-    if jax := _jax_group():
-        return _jax_store(jax)
-    return None
+def _require_one_process() -> None:
+    _, processes = detect_rank()
+    if processes > 1:
+        raise RuntimeError(
+            f"This is one of {processes} processes, and each would get the same batches. Pass "
+            f'rank="auto" to share the data out, or rank=0, world_size=1 for all of it on each.'
+        )
 
 
-def _torch_group() -> Any:
-    distributed = sys.modules.get("torch.distributed")
-    return distributed if distributed and distributed.is_available() and distributed.is_initialized() else None
-
-
-def _jax_group() -> Any:
-    jax = sys.modules.get("jax")
-    return jax if jax and jax.distributed.is_initialized() else None
-
-
-def _torch_store(distributed: Any) -> Store:
-    store = distributed.distributed_c10d._get_default_store()
-
-    def read(key: str) -> str | None:
-        return store.get(key).decode() if store.check([key]) else None  # `get` alone would wait for the key.
-
-    return Store(distributed.get_world_size(), store.set, read)
-
-
-def _jax_store(jax: Any) -> Store:
-    client = sys.modules["jax._src.distributed"].global_state.client
-
-    def write(key: str, value: str) -> None:
-        client.key_value_set(key, value, allow_overwrite=True)
-
-    def read(key: str) -> str | None:
-        try:
-            return client.key_value_try_get(key)
-        except jax.errors.JaxRuntimeError:  # Nobody has written it.
-            return None
-
-    return Store(jax.process_count(), write, read)
-
-
-def _note_fork() -> None:
-    """A forked child shares its parent's connection to the store, and would garble it."""
-    global _group_is_inherited
-    try:
-        _group_is_inherited = bool(_torch_group() or _jax_group())
-    except AttributeError:  # Another thread was importing the framework, so there is no group yet.
-        _group_is_inherited = False
-
-
-os.register_at_fork(after_in_child=_note_fork)
+def _start_jax_on_tpu() -> None:
+    """A host of a pod learns of the others only when JAX takes its TPUs, which the first step would do anyway."""
+    is_on_tpu = getattr(sys.modules.get("jax._src.cloud_tpu_init"), "running_in_cloud_tpu_vm", False)
+    # TensorFlow and torch_xla import JAX too, and need the TPUs for themselves.
+    may_be_for_another = "tensorflow" in sys.modules or "torch_xla" in sys.modules
+    delivers_to_jax = "headrace._frameworks.jax" in sys.modules
+    if is_on_tpu and (delivers_to_jax or not may_be_for_another):
+        sys.modules["jax"].process_count()

@@ -30,7 +30,8 @@ def torch_target(
     if memory_format not in (None, torch.contiguous_format, torch.channels_last):
         raise ValueError(f"memory_format must be None or torch.channels_last, not {memory_format!r}.")
     channels_last = memory_format == torch.channels_last
-    if isinstance(scratch_bytes, bool) or not isinstance(scratch_bytes, int | float) or not 0 <= scratch_bytes < 2**62:
+    is_number = isinstance(scratch_bytes, int | float) and not isinstance(scratch_bytes, bool)
+    if not is_number or not 0 <= scratch_bytes < 2**62:
         raise ValueError(f"gpu_scratch_bytes must be a number of bytes, such as 512e6; got {scratch_bytes!r}.")
     work = device_work(device.type == "cuda", decode, executor)
     if device.type == "cuda":
@@ -49,14 +50,18 @@ def to_tensor(array: Any) -> Any:
 
 class TorchTarget(Target):
     def __init__(self, device: Any, on_device: Callable[..., Any] | None, channels_last: bool) -> None:
-        self._device, self._on_device, self._channels_last = device, on_device, channels_last
+        self._device = device
+        self._on_device = on_device
+        self._channels_last = channels_last
         self.calls_function = on_device is not None
         # Some backends, such as Apple's, must be used from one thread only.
         self.receives = self.calls_function or device.type != "cpu"
 
     def send(self, batch: dict[str, Any]) -> Any:
         tensors = {name: map_arrays(to_tensor, value) for name, value in batch.items()}
-        return {name: self._laid_out(value) for name, value in tensors.items()} if self._channels_last else tensors
+        if self._channels_last:
+            return {name: self._laid_out(value) for name, value in tensors.items()}
+        return tensors
 
     def converter(self, column: Array) -> Callable[[Array], Any] | None:
         is_plain = not (self.receives or self._channels_last or column.dtype.kind == "V")
