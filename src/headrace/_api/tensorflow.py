@@ -28,12 +28,16 @@ if TYPE_CHECKING:
 
 
 def to_tensorflow(dataset: "Dataset", columns: Structure, options: DeliveryOptions) -> Any:
-    if (structure := columns or dataset._item_structure()) is None:
-        structure = {name: name for name in [*dataset.schema, *[VALID] * asks_for_masks(options)]}
+    structure = columns or dataset._item_structure()
+    if structure is None:
+        structure = {name: name for name in dataset.schema}
+        if asks_for_masks(options):
+            structure[VALID] = VALID
     loader = dataset.to_numpy(list(dict.fromkeys(names_in(structure))), **options)
     if loader._safeguards:  # TensorFlow would not ask for a batch, and so get no error.
         loader._safeguards.require_steps(loader._schedule())
-    signature, has_fixed_rows = signature_of(loader), not _rows_may_vary(loader)
+    signature = signature_of(loader)
+    has_fixed_rows = not _rows_may_vary(loader)
 
     def batches() -> Iterable[Mapping[str, Any]]:
         if has_fixed_rows and _rows_may_vary(loader):
@@ -44,14 +48,31 @@ def to_tensorflow(dataset: "Dataset", columns: Structure, options: DeliveryOptio
         return (dict(zip(signature, values, strict=True)) for values in loader)
 
     pipeline = dataset_from(batches, signature, structure)
-    steps, stream = loader._steps(), loader._plan.stream
-    if not stream or loader._options.steps_per_epoch:  # An iterable's own length may be an estimate.
-        cardinality = tf.data.INFINITE_CARDINALITY if steps is None else steps
-        pipeline = pipeline.apply(tf.data.experimental.assert_cardinality(cardinality))
-        if steps is not None:
-            pipeline = _ending_with_epoch(pipeline, loader, steps)
+    steps = loader._steps()
+    # An iterable's own length may be an estimate.
+    knows_steps = not loader._plan.stream or loader._options.steps_per_epoch
+    if knows_steps and steps is None:
+        pipeline = pipeline.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
+    elif knows_steps and steps is not None and not _is_among_workers():
+        pipeline = pipeline.apply(tf.data.experimental.assert_cardinality(steps))
+        pipeline = _ending_with_epoch(pipeline, loader, steps)
     pipeline.loader = loader
     return pipeline
+
+
+def _is_among_workers() -> bool:
+    """Whether a `MultiWorkerMirroredStrategy` has joined this process to a cluster, which renames its devices.
+
+    The strategy spreads each batch of a dataset over as many steps as there are workers. Keras would still stop after
+    as many steps as the dataset has batches, and drop the rest, so there a dataset must not tell its cardinality.
+    """
+    return tf.DeviceSpec.from_string(tf.config.list_logical_devices("CPU")[0].name).job in ("chief", "worker")
+
+
+def multi_worker_strategy_of(model: Any) -> Any:
+    """That of a Keras model, or None."""
+    strategy = getattr(model, "distribute_strategy", None)
+    return strategy if isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy) else None
 
 
 def _ending_with_epoch(pipeline: Any, loader: Loader, steps: int) -> Any:
@@ -79,7 +100,8 @@ def _rows_may_vary(loader: Loader) -> bool:
     batching = loader._plan.batching
     if loader._plan.stream or (batching and (batching.calls_functions or batching.is_nested)):
         return True
-    is_short = loader._schedule().short_batch or loader._next_schedule().short_batch
+    # It goes by the whole step, so that all ranks have one signature.
+    is_short = loader._schedule().short_step or loader._next_schedule().short_step
     return bool(is_short) or loader._options.remainder == "short"
 
 
@@ -95,7 +117,9 @@ def signature_of(loader: Loader, rows_vary: bool = False) -> dict[str, Any]:
     rows = None if rows_vary or _rows_may_vary(loader) else loader.batch_size
     signature = {name: _spec(name, schema[name], batching, rows) for name in loader._options.names}
     stream = loader._plan.stream
-    return _as_the_stream_gives(signature, loader._dataset._plan, stream) if stream and stream.batched else signature
+    if stream and stream.batched:
+        return _as_the_stream_gives(signature, loader._dataset._plan, stream)
+    return signature
 
 
 def _as_the_stream_gives(signature: dict[str, Any], plan: Plan, stream: Stream) -> dict[str, Any]:
@@ -116,11 +140,26 @@ def _spec(name: str, feature: Feature, batching: Batching | None, rows: int | No
             f"columns=, or declare it with map(fn, features=...)."
         )
     dtype = tf.as_dtype(feature.dtype) if is_numeric(feature) else tf.string
-    pad = batching and (batching.pad.get(name) if isinstance(batching.pad, Mapping) else batching.pad)
-    is_padded = batching is not None and pad is not None and is_numeric(feature)
-    varying = 0 if is_padded else 2 if feature.shape == (None, None) else int(is_ragged(feature))
-    shape, ragged_rank = ((rows, *feature.shape), varying) if batching else (feature.shape, varying - 1)
-    return tf.RaggedTensorSpec(shape, dtype, ragged_rank) if ragged_rank > 0 else tf.TensorSpec(shape, dtype)
+    shape = feature.shape
+    ragged_rank = _ragged_axes(name, feature, batching)
+    if batching:
+        shape = (rows, *shape)
+    else:
+        ragged_rank -= 1  # A single sample's first axis is not ragged, whatever its length.
+    if ragged_rank > 0:
+        return tf.RaggedTensorSpec(shape, dtype, ragged_rank)
+    return tf.TensorSpec(shape, dtype)
+
+
+def _ragged_axes(name: str, feature: Feature, batching: Batching | None) -> int:
+    """How many axes of a column's samples vary in length within a batch."""
+    if batching and is_numeric(feature):
+        pad = batching.pad.get(name) if isinstance(batching.pad, Mapping) else batching.pad
+        if pad is not None:
+            return 0
+    if feature.shape == (None, None):
+        return 2
+    return 1 if is_ragged(feature) else 0
 
 
 def dataset_from(
@@ -134,6 +173,8 @@ def dataset_from(
     options = tf.data.Options()
     # The loader reads ahead already, and to it a peek with more read-ahead would look like the start of an epoch.
     options.experimental_optimization.inject_prefetch = False
+    # `rank` has chosen this process's share already, and a strategy would keep only a part of that.
+    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     return dataset.with_options(options)
 
 

@@ -7,7 +7,7 @@ read in order, with no conversion and no warning about shuffling.
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from headrace._api.keras.calls import Call, current_call, is_building_model
+from headrace._api.keras.calls import Call, current_call
 from headrace._core.ragged import Ragged
 from headrace._core.structure import Structure, arrange, names_in
 from headrace._engine.options import asks_for_masks
@@ -38,9 +38,7 @@ class KerasData(data_adapter.DataAdapter):  # type: ignore[misc]
     def __init__(self, dataset: "Dataset", x: Any, y: Any, sample_weight: Any, options: dict[str, Any]) -> None:
         if dataset._batching is None:
             raise ValueError("Keras needs batches. Call batch(size) before to_keras().")
-        given = (x, y, sample_weight)[: 3 if sample_weight is not None else 2 if y is not None else 1]
-        structure = dataset._item_structure() if given == (None,) else given
-        self._structure: Structure = structure if isinstance(structure, tuple) else (structure,)
+        self._structure = _structure_of(dataset, x, y, sample_weight)
         names = list(dict.fromkeys(names_in(self._structure)))
         if self._structure[0] is None:
             raise TypeError(f"to_keras needs the column to use as x; the columns are {list(dataset.schema)}.")
@@ -49,7 +47,11 @@ class KerasData(data_adapter.DataAdapter):  # type: ignore[misc]
         self._weight = self._structure[2] if len(self._structure) > 2 else None
         if self._masks and (len(self._structure) < 2 or not isinstance(self._weight, str | None)):
             raise ValueError("Masked samples may get a weight of 0, which needs y and at most one sample_weight.")
-        self._names = names + [VALID] * (self._masks and VALID not in names)
+        if self._masks and VALID not in names:
+            names.append(VALID)
+        self._names = names
+        self._build_may_follow = False
+        """Whether Keras has begun a call, and has neither taken a batch nor reset its iterator since."""
         self.loader = _loader_for_backend(dataset, self._names, options)
         """The `Loader` behind it, for `state_dict`, `load_state_dict` and `report`."""
 
@@ -67,7 +69,25 @@ class KerasData(data_adapter.DataAdapter):  # type: ignore[misc]
 
     @property
     def num_batches(self) -> int | None:
+        """Keras reads this as a call begins, and again in the reset that follows the building of the model."""
+        self._build_may_follow = True
         return self.loader._steps()
+
+    def on_epoch_end(self) -> None:
+        """Keras also ends each reset with this."""
+        self._build_may_follow = False
+
+    def _begins_build(self, call: Call) -> bool:
+        """Whether the iteration that begins now is the one whose batches Keras builds the model from, and drops."""
+        is_first_of_call = self._build_may_follow and call.model is not None
+        self._build_may_follow = False
+        if not is_first_of_call:
+            return False
+        backend = keras.backend.backend()
+        if call.method == "predict":
+            return backend == "jax" and not call.model.built
+        # These reset before their first step, whether they have built anything or not.
+        return backend in ("jax", "tensorflow", "torch")
 
     @property
     def batch_size(self) -> int | None:
@@ -102,7 +122,8 @@ class KerasData(data_adapter.DataAdapter):  # type: ignore[misc]
 
     def _steps(self, call: Call, peek_steps: int, keeps_rows: bool) -> Iterator[tuple[Run, dict[str, Any]]]:
         for values in self.loader._iterate(peek_steps):
-            run, columns = self.loader._position.latest, dict(zip(self._names, values, strict=True))
+            run = self.loader._position.latest
+            columns = dict(zip(self._names, values, strict=True))
             if self._makes_weights(call):
                 columns[_WEIGHT] = self._weights(columns, call)
             if self._masks and keeps_rows:
@@ -120,11 +141,11 @@ class KerasData(data_adapter.DataAdapter):  # type: ignore[misc]
         if self._weight is None:
             return columns[VALID] * 1.0
         weights = columns[self._weight]
-        return columns[VALID].reshape(-1, *[1] * (weights.ndim - 1)) * weights
+        further_axes = [1] * (weights.ndim - 1)
+        return columns[VALID].reshape(-1, *further_axes) * weights
 
     def _columns(self, call: Call, peek_steps: int = 1) -> Iterator[dict[str, Any]]:
-        # To build a model, Keras takes as many batches as it runs in one execution, and drops them.
-        is_building = is_building_model()
+        is_building = self._begins_build(call)
         keeps_rows = is_building or keras_masks.needs_whole_batches()
         steps = self._steps(call, ONLY_A_PEEK if is_building else peek_steps, keeps_rows)
         if keeps_rows or not self._may_have_masked_rows():
@@ -158,16 +179,37 @@ class KerasData(data_adapter.DataAdapter):  # type: ignore[misc]
         return data_adapter_utils.super_batch_iterator(self._batches(), super_batch, stack_fn=keras.ops.stack)
 
     def get_tf_dataset(self) -> Any:
-        from headrace._api.tensorflow import dataset_from, signature_of, weights_spec
+        from headrace._api import tensorflow as tf_data
 
         call = self._checked_call()
-        signature = signature_of(self.loader, rows_vary=self._may_have_masked_rows())
+        strategy = tf_data.multi_worker_strategy_of(call.model)
+        replicas = len(strategy.extended.worker_devices) if strategy else 1
+        signature = tf_data.signature_of(self.loader, rows_vary=self._may_have_masked_rows() or replicas > 1)
         if self._makes_weights(call):
             like = signature[self._weight or self._names[0]]
-            signature[_WEIGHT] = weights_spec(like.shape if self._weight else like.shape[:1])
+            signature[_WEIGHT] = tf_data.weights_spec(like.shape if self._weight else like.shape[:1])
+
+        def pieces() -> Iterator[dict[str, Any]]:
+            for columns in self._columns(call, _TENSORFLOW_PEEK):
+                yield from keras_masks.split_evenly(columns, replicas)
+
         # No cardinality is asserted, as a resumed epoch is shorter. Keras takes the length from `num_batches`.
-        dataset = dataset_from(lambda: self._columns(call, _TENSORFLOW_PEEK), signature, self._structure_for(call))
-        return dataset.prefetch(_TENSORFLOW_PREFETCH)
+        dataset = tf_data.dataset_from(pieces, signature, self._structure_for(call)).prefetch(_TENSORFLOW_PREFETCH)
+        if strategy:
+            # Given a plain dataset, the strategy would cut each batch up for all workers, though it is this one's.
+            return strategy.distribute_datasets_from_function(lambda _: dataset)
+        return dataset
+
+
+def _structure_of(dataset: "Dataset", x: Any, y: Any, sample_weight: Any) -> tuple[Any, ...]:
+    if sample_weight is not None:
+        return x, y, sample_weight
+    if y is not None:
+        return x, y
+    if x is not None:
+        return (x,)
+    of_items = dataset._item_structure()
+    return of_items if isinstance(of_items, tuple) else (of_items,)
 
 
 def _class_weights(labels: Any, class_weight: Any) -> Any:

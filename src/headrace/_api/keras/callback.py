@@ -16,39 +16,52 @@ from headrace._storage.paths import PathLike
 class SavePosition(keras.callbacks.Callback):  # type: ignore[misc]
     def __init__(self, loader: Loader, path: PathLike | None, save_freq: int | str) -> None:
         super().__init__()
-        self._loader, self._path = loader, None if path is None else Path(path)
+        self._loader = loader
+        self._path = None if path is None else Path(path)
         self._every = None if save_freq == "epoch" else whole_number('save_freq, unless "epoch",', save_freq, 1)
         # Otherwise Keras waits for the device after each step, to hand the callbacks their logs.
         self.async_safe = self._every is None
         self._run: Run | None = None
-        self._trained = self._steps_in_epoch = self._steps_unsaved = 0
+        self._trained = 0
+        """The steps of that run that have been trained on."""
+        self._steps_in_epoch = 0
+        """As Keras counts them. With its `steps_per_epoch`, one run lasts for several of its epochs."""
+        self._steps_unsaved = 0
         self._is_first_epoch = True
 
     def state_dict(self) -> dict[str, Any]:
         """For `Loader.load_state_dict`. Its `epoch` is the `initial_epoch` to go on with."""
         steps = self._trained
-        for skipped in self._run.skipped if self._run else ():
-            steps += skipped <= steps
+        skipped_steps = self._run.skipped if self._run else []
+        for skipped in skipped_steps:
+            if skipped <= steps:
+                steps += 1
         return self._loader._state_after(self._run, steps)
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self._run, self._is_first_epoch = None, True
+        self._run = None
+        self._is_first_epoch = True
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         # Keras tells the data nothing of `initial_epoch`.
         counts_alike = self.params.get("steps") == self._loader._steps()
         if self._is_first_epoch and counts_alike and epoch > self.state_dict()["epoch"]:
             self._loader.set_epoch(epoch)
-        self._steps_in_epoch, self._is_first_epoch = 0, False
+        self._steps_in_epoch = 0
+        self._is_first_epoch = False
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        """`batch` is the last step of this execution. Asynchronous calls may come out of order."""
+        # `batch` is the first step of this execution in Keras 3.7, and the last step in newer versions.
+        execution = batch // self.model.steps_per_execution
+        steps_in_epoch = (execution + 1) * self.model.steps_per_execution
+        steps = steps_in_epoch - self._steps_in_epoch
         run = self._loader._position.latest
-        if run is None or batch < self._steps_in_epoch:
+        if run is None or steps <= 0:  # Asynchronous calls may come out of order.
             return
         if run is not self._run:
-            self._run, self._trained = run, 0
-        steps, self._steps_in_epoch = batch + 1 - self._steps_in_epoch, batch + 1
+            self._run = run
+            self._trained = 0
+        self._steps_in_epoch = steps_in_epoch
         self._trained = min(self._trained + steps, run.delivered - len(run.skipped))
         self._steps_unsaved += steps
         if self._every is not None and self._steps_unsaved >= self._every:

@@ -1,4 +1,8 @@
-"""Finds the call of `fit`, `evaluate` or `predict` that asks for batches. Keras tells an adapter nothing of it."""
+"""Finds the call of `fit`, `evaluate` or `predict` that asks for batches. Keras tells an adapter nothing of it.
+
+`get_data_adapter` returns an adapter as it is, and drops `y`, `sample_weight` and `class_weight` unread. So only the
+stack has them.
+"""
 
 from typing import Any, NamedTuple
 
@@ -24,7 +28,8 @@ def current_call(data: object) -> Call:
 
 
 def _call_with(method: str, arguments: dict[str, Any], data: object) -> Call:
-    model, class_weight = arguments["self"], arguments.get("class_weight")
+    model = arguments["self"]
+    class_weight = arguments.get("class_weight")
     if method == "fit" and arguments["x"] is not data:
         _refuse_arrays(arguments.get("val_y"), arguments.get("val_sample_weight"))
         return Call("evaluate", model)
@@ -38,8 +43,3 @@ def _refuse_arrays(y: Any, sample_weight: Any) -> None:
     for name, value in (("y", y), ("sample_weight", sample_weight)):
         if value is not None:
             raise ValueError(f"Keras would ignore {name} for this input. Name a column instead: to_keras({name}=...).")
-
-
-def is_building_model() -> bool:
-    """No hook tells this peek from the start of an epoch, and it may take any number of batches."""
-    return any(frame.f_code.co_name == "_symbolic_build" for frame in frames())

@@ -29,9 +29,12 @@ def needs_whole_batches() -> bool:
 def without_masked_rows(steps: Iterable[tuple[Run, Batch]], call: Call, masks_errors: bool) -> Iterator[Batch]:
     """Ranks exchange gradients or metrics in every step, so a rank must take a step even if it has nothing to count."""
     held_back: Batch | None = None
+    # TensorFlow's workers join their predictions step by step, so none of these may move to a later step.
+    may_hold_back = call.method != "predict" or keras.backend.backend() != "tensorflow"
     for run, batch in steps:
         counted = _counted(batch, run, call, masks_errors)
-        size, is_shared = _size(counted), run.schedule.world_size > 1
+        size = _size(counted)
+        is_shared = run.schedule.world_size > 1
         if call.method == "fit":
             if size:
                 yield counted
@@ -39,7 +42,7 @@ def without_masked_rows(steps: Iterable[tuple[Run, Batch]], call: Call, masks_er
                 yield _rows(batch, np.arange(1))  # An empty batch would spoil a batch normalisation.
             else:
                 run.skipped.append(run.delivered - 1)
-        elif size > 1 and run.delivered + 1 == run.steps and _ends_with_filling(run):
+        elif may_hold_back and size > 1 and run.delivered + 1 == run.steps and _ends_with_filling(run):
             # One sample is kept for the last step, as not every model can take an empty batch.
             held_back = _rows(counted, np.arange(size - 1, size))
             yield _rows(counted, np.arange(size - 1))
@@ -53,15 +56,24 @@ def _counted(batch: Batch, run: Run, call: Call, masks_errors: bool) -> Batch:
     """Looking at a mask waits for its device, so it is done only where a row may be masked."""
     is_last = run.delivered == run.steps
     # Leaving out the prediction for a damaged sample would shift all later ones.
-    heeds_mask = call.method != "predict" if masks_errors else is_last
+    heeds_mask = (call.method != "predict") if masks_errors else is_last
     if VALID in batch and heeds_mask:
         return _rows(batch, np.flatnonzero(keras.ops.convert_to_numpy(batch[VALID])))
-    return _rows(batch, np.arange(0)) if is_last and _ends_with_filling(run) else batch
+    if is_last and _ends_with_filling(run):
+        return _rows(batch, np.arange(0))
+    return batch
+
+
+def split_evenly(batch: Batch, count: int) -> list[Batch]:
+    if count == 1:
+        return [batch]
+    return [_rows(batch, rows) for rows in np.array_split(np.arange(_size(batch)), count)]
 
 
 def with_weight_if_empty(parts: tuple[Any, ...]) -> tuple[Any, ...]:
     """Keras's loss of no samples is NaN, unless a weight gives it a second axis. Then it is 0, and counts for none."""
-    if len(parts) < 2 or len(keras.tree.flatten(parts[0])[0]):
+    first_input = keras.tree.flatten(parts[0])[0]
+    if len(parts) < 2 or len(first_input):
         return parts
     return (*parts[:2], np.ones((1, 1), np.float32))
 
