@@ -9,7 +9,9 @@ import headrace.transforms as T
 
 def read(folder: str | Path, split: str, channels_first: bool = False) -> hr.Dataset:
     ops = [T.DecodeRaw("uint8", (28, 28, 1)), T.Normalize(mean=0.286, std=0.353)]
-    return hr.read_tfrecord(Path(folder, f"{split}-*")).transform("image", *ops, *[T.ChannelsFirst()] * channels_first)
+    if channels_first:
+        ops.append(T.ChannelsFirst())
+    return hr.read_tfrecord(Path(folder, f"{split}-*")).transform("image", *ops)
 
 
 def torch_convnet() -> Any:

@@ -34,7 +34,8 @@ for epoch in range(training.state_dict()["epoch"], epochs):
         optimizer.zero_grad()
         torch.nn.functional.cross_entropy(model(x), y).backward()
         optimizer.step()
-        if dist.get_rank() == 0 and (step % 100 == 0 or training.state_dict()["delivered"] == len(training.dataset)):
+        ends_epoch = training.state_dict()["delivered"] == len(training.dataset)
+        if dist.get_rank() == 0 and (step % 100 == 0 or ends_epoch):
             torch.save({name: part.state_dict() for name, part in parts.items()}, "checkpoint.tmp")
             os.replace("checkpoint.tmp", "checkpoint.pt")
     if step is None:  # The checkpoint was saved at the end of this epoch.

@@ -4,6 +4,7 @@ import headrace.transforms as transforms
 from headrace._api.combining import concat, mix, zip
 from headrace._api.dataset import Dataset
 from headrace._api.diagnose import diagnose
+from headrace._api.hugging_face import hf_trainer
 from headrace._api.loader import Loader
 from headrace._api.readers.files import (
     read_beton,
@@ -40,6 +41,7 @@ __all__ = [
     "from_iterable",
     "from_sequence",
     "from_source",
+    "hf_trainer",
     "mix",
     "read_beton",
     "read_files",
