@@ -23,7 +23,7 @@ def test_a_convnet_learns_from_tensorflows_records_without_tensorflow(tmp_path):
 
 
 def test_importing_loads_nothing_heavy():
-    heavy = '{"torch", "tensorflow", "jax", "keras", "PIL", "rich", "typer"}'
+    heavy = '{"torch", "tensorflow", "jax", "keras", "transformers", "PIL", "rich", "typer"}'
     assert run_python(f"import sys; from headrace import *; print(*{heavy} & set(sys.modules))").stdout == "\n"
 
 

@@ -1,12 +1,17 @@
 """Run by test_keras.py once for each backend, as a process can have only one."""
 
 import json
+import os
 
-import keras
 import numpy as np
 import pytest
+from frameworks.examples import accuracy_of
+from frameworks.hiding import import_keras
 
 import headrace as hr
+
+BACKEND = os.environ["KERAS_BACKEND"]
+keras = import_keras(BACKEND)
 
 COUNT, SIZE, STEPS = 22, 4, 6
 TABLE = hr.from_arrays({"id": np.arange(COUNT), "x": np.arange(COUNT, dtype=np.float32)[:, None], "w": np.ones(COUNT)})
@@ -58,7 +63,7 @@ class Crash(keras.callbacks.Callback):
             raise InterruptedError
 
 
-@pytest.mark.parametrize("steps_per_execution", [1, 4, 8])
+@pytest.mark.parametrize("steps_per_execution", [1, 4])
 def test_fit_gets_each_epoch_in_turn_with_validation(steps_per_execution):
     model, data = new_model(steps_per_execution), SHUFFLED.batch(SIZE).to_keras("x", "id")
     history = model.fit(data, validation_data=TABLE.batch(5).to_keras("x", "id"), epochs=2, verbose=0)
@@ -107,7 +112,7 @@ def test_class_weight_counts_in_training_only():
         model.evaluate(data, sample_weight=np.ones(10), verbose=0)
 
 
-@pytest.mark.skipif(keras.backend.backend() != "jax", reason="only on JAX does one process split its batches")
+@pytest.mark.skipif(BACKEND != "jax", reason="only on JAX does one process split its batches")
 def test_masks_under_a_distribution():
     data = TABLE.transform("id", lambda id: 0).batch(SIZE).to_keras
     with keras.distribution.DataParallel().scope():
@@ -152,6 +157,29 @@ def test_a_resumed_run_goes_on_from_the_trained_steps(tmp_path, steps_per_execut
     assert json.loads((tmp_path / "end.json").read_text()).items() >= {"epoch": 3, "delivered": 0}.items()
 
 
+@pytest.mark.parametrize("steps_per_execution", [1, 8])
+def test_building_the_model_uses_up_no_batch_even_if_it_is_the_last(steps_per_execution):
+    model, data = new_model(steps_per_execution), SHUFFLED.batch(SIZE).to_keras("x", "id")
+    data.loader.seek(STEPS - 1)
+    model.fit(data, epochs=2, verbose=0)
+    assert trained_on(model) == STREAM[(STEPS - 1) * SIZE : 2 * COUNT]
+
+
+def test_building_the_model_to_predict_begins_no_epoch():
+    predictions = new_model().predict(SHUFFLED.batch(COUNT).to_keras("x"), verbose=0)
+    assert predictions[:, 0].tolist() == STREAM[:COUNT]
+
+
+@pytest.mark.parametrize("step_passed", [0, 3], ids=["the first, as in Keras 3.7", "the last"])
+def test_the_callback_counts_a_whole_execution(step_passed):
+    data = SHUFFLED.batch(SIZE).to_keras("x", "id")
+    position = data.callback()
+    position.set_model(new_model(steps_per_execution=4))
+    list(data.loader)
+    position.on_train_batch_end(step_passed)
+    assert position.state_dict()["delivered"] == 4 * SIZE
+
+
 def test_the_callback_passes_initial_epoch_on():
     model, data = new_model(), SHUFFLED.batch(SIZE).to_keras("x", "id")
     model.fit(data, initial_epoch=2, epochs=3, verbose=0, callbacks=[data.callback()])
@@ -175,7 +203,7 @@ def test_an_iterable_of_pairs_needs_no_names_and_a_generator_loses_nothing():
     assert trained_on(model) == list(range(COUNT))
 
 
-@pytest.mark.skipif(keras.backend.backend() != "torch", reason="only torch tensors have an address")
+@pytest.mark.skipif(BACKEND != "torch", reason="only torch tensors have an address")
 def test_the_model_gets_the_loaders_memory(monkeypatch):
     import torch
 
@@ -196,7 +224,7 @@ def test_what_keras_cannot_take_is_explained():
         TABLE.batch(2).to_keras("x", "idd")
     with pytest.raises(TypeError, match="column to use as x"):
         TABLE.batch(2).to_keras()
-    if keras.backend.backend() != "tensorflow":
+    if BACKEND != "tensorflow":
         for column, fix in (([b"a", b"b"], "Decode it"), ([[1], []], "pad")):
             with pytest.raises(TypeError, match=f"column 'x'.*{fix}"):
                 new_model().predict(hr.from_arrays({"x": column}).batch(2).to_keras("x"), verbose=0)
@@ -210,3 +238,11 @@ def test_diagnose_takes_a_compiled_model_as_the_step():
     assert (len(trained_on(model)), data.loader.state_dict()) == (diagnosis.steps_run * SIZE, state)
     with pytest.raises(ValueError, match="compile"):
         hr.diagnose(data, keras.Sequential([keras.layers.Dense(1)]))
+
+
+EXAMPLES = {"jax": ["keras_any_backend.py", "jax_sharded.py"], "torch": ["keras_torch_module.py"], "tensorflow": []}
+
+
+@pytest.mark.parametrize("script", EXAMPLES[BACKEND])
+def test_example(records, script):
+    assert accuracy_of(script, records) > 90

@@ -79,7 +79,7 @@ def test_global_arrays_across_processes(monkeypatch):
         with pytest.raises(ValueError, match="differ in their seed"):
             next(iter(dataset.to_jax(sharding=rows, rank="auto", seed=jax.process_index())))
         for ids in dataset.to_jax("id", sharding=rows, rank="auto"):
-            assert ids.shape == (8,)
+            assert (ids.shape, hr._core.machine.ranks_on_node()) == ((8,), 2)
             for shard in ids.addressable_shards:
                 print("shard", shard.index[0].start, *shard.data.tolist())
     """)

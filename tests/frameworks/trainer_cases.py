@@ -1,13 +1,15 @@
 """Lightning and Hugging Face's Trainer. test_trainers.py runs these apart, as they clash with TensorFlow."""
 
-import runpy
+import json
 
 import lightning
 import numpy as np
 import pytest
 import torch
+from frameworks.examples import accuracy_of
 from lightning.pytorch.callbacks import ModelCheckpoint
-from support import ROOT, ids, numbers
+from support import ids, numbers
+from transformers import Seq2SeqTrainer, Seq2SeqTrainingArguments, TrainingArguments
 
 import headrace as hr
 
@@ -103,12 +105,12 @@ class Model(torch.nn.Module):
         return {"loss": self.weight.sum(), "logits": labels * self.weight}
 
 
-@pytest.mark.parametrize("accumulation", [1, 2])
-def test_the_hugging_face_recipe_trains_evaluates_and_resumes(tmp_path, accumulation):
-    from transformers import TrainingArguments
+QUIET = {"report_to": "none", "use_cpu": True, "disable_tqdm": True}
 
-    trainer_class = runpy.run_path(ROOT / "examples/hugging_face.py")["HeadraceTrainer"]
-    dataset = hr.from_arrays({"id": np.arange(22), "labels": np.zeros(22, np.float32)})
+
+@pytest.mark.parametrize("accumulation", [1, 2])
+def test_the_trainer_trains_evaluates_and_resumes(tmp_path, accumulation):
+    dataset = hr.from_arrays({"id": np.arange(22), "label": np.zeros(22, np.float32), "unused": ["text"] * 22})
 
     def train(checkpoint=None, size=4):
         arguments = TrainingArguments(
@@ -116,19 +118,76 @@ def test_the_hugging_face_recipe_trains_evaluates_and_resumes(tmp_path, accumula
             num_train_epochs=3,
             per_device_train_batch_size=size,
             gradient_accumulation_steps=accumulation,
-            save_steps=1,
-            report_to="none",
-            use_cpu=True,
-            disable_tqdm=True,
+            save_steps=1 if checkpoint is None else 100,
+            **QUIET,
         )
-        trainer = trainer_class(Model(), arguments, train_dataset=dataset.shuffle(), eval_dataset=dataset)
+        trainer = hr.hf_trainer()(Model(), arguments, train_dataset=dataset.shuffle(), eval_dataset={"all": dataset})
         trainer.train(checkpoint and str(tmp_path / f"checkpoint-{checkpoint}"))
-        assert trainer.evaluate()["eval_loss"] < 0
+        assert trainer.evaluate()["eval_all_loss"] < 0
         return trainer.model.trained
 
     stream = [id for epoch in range(3) for id in ids(SHUFFLED.to_numpy(seed=42, epoch=epoch))]
     assert train() == stream
     for updates in (2, 6, 7):
         assert train(updates) == stream[samples_in(updates * accumulation) :]
+
+    # A checkpoint of the plain Trainer has no note of the size of a step.
+    path = tmp_path / "checkpoint-2/trainer_state.json"
+    state = json.loads(path.read_text())
+    del state["stateful_callbacks"]["CheckResume"]
+    path.write_text(json.dumps(state))
+    assert train(2) == stream[samples_in(2 * accumulation) :]
     with pytest.raises(ValueError, match="product of ranks"):
         train(2, size=12)
+
+
+def test_the_trainer_resumes_an_endless_dataset_with_steps_of_the_same_size_only(tmp_path, monkeypatch):
+    endless = hr.from_arrays({"id": np.arange(22), "labels": np.zeros(22, np.float32)}).repeat()
+
+    def train(checkpoint=None, size=4):
+        arguments = TrainingArguments(tmp_path, max_steps=4, per_device_train_batch_size=size, save_steps=3, **QUIET)
+        trainer = hr.hf_trainer()(Model(), arguments, train_dataset=endless)
+        trainer.train(checkpoint)
+        return trainer.model.trained
+
+    assert train() == list(range(16))
+    assert train(str(tmp_path / "checkpoint-3")) == list(range(12, 16))
+    with pytest.raises(ValueError, match="product of ranks"):
+        train(str(tmp_path / "checkpoint-3"), size=5)
+    monkeypatch.setattr(hr.hf_trainer(), "get_sp_size", lambda _: 2)
+    with pytest.raises(NotImplementedError, match="sequence parallelism"):
+        train(str(tmp_path / "checkpoint-3"))
+
+
+class Mean(Model):
+    def forward(self, labels):
+        return {"loss": labels.mean(), "logits": labels}
+
+
+def test_the_trainer_keeps_its_base_its_collator_and_other_datasets(tmp_path):
+    def doubled(samples):
+        return {"labels": torch.tensor([2.0 * sample["labels"] for sample in samples])}
+
+    def count_of_batches(prediction, compute_result):
+        results_wanted.append(compute_result)
+        return {"batches": len(results_wanted)}
+
+    arguments = Seq2SeqTrainingArguments(tmp_path, per_device_eval_batch_size=4, batch_eval_metrics=True, **QUIET)
+    trainer = hr.hf_trainer(Seq2SeqTrainer)(Mean(), arguments, data_collator=doubled, compute_metrics=count_of_batches)
+    assert isinstance(trainer, Seq2SeqTrainer)
+    samples = [{"labels": float(number)} for number in range(12)]
+    for dataset, mean in ((hr.from_sequence(samples[:9]), 8), (samples, 11)):
+        results_wanted = []
+        assert trainer.evaluate(dataset)["eval_loss"] == pytest.approx(mean)
+        assert results_wanted == [False, False, True]
+    with pytest.raises(ValueError, match=r"use batch\(4\)"):
+        trainer.evaluate(hr.from_sequence(samples).batch(3))
+    with pytest.raises(ValueError, match="takes none of the columns"):
+        trainer.evaluate(numbers(3))
+    with pytest.raises(TypeError, match=r"subclass of transformers\.Trainer"):
+        hr.hf_trainer(lightning.Trainer)
+
+
+@pytest.mark.parametrize("script", ["lightning_module.py", "hugging_face.py"])
+def test_example(records, script):
+    assert accuracy_of(script, records) > 90

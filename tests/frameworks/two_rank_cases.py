@@ -1,21 +1,19 @@
-"""test_distributed.py runs this on two ranks. All cases share one job, as starting it takes seconds."""
+"""distributed_cases.py runs this on two ranks."""
 
-import runpy
-import sys
 from contextlib import nullcontext
 from itertools import islice
-from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
 from torch.utils.data import TensorDataset, random_split
+from transformers import TrainingArguments
 
 import headrace as hr
 from headrace._frameworks import agreement
 
-sys.modules["tensorflow"] = None  # Keras would import it, which takes seconds.
 dist.init_process_group("gloo")
 RANK = dist.get_rank()
 NUMBERS = hr.from_arrays({"id": np.arange(40)})
@@ -131,8 +129,6 @@ def one_rank_may_iterate_alone():
 
 
 def keras_counts_each_sample_once():
-    import keras
-
     model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, kernel_initializer="ones")])
     model.compile(keras.optimizers.SGD(0.0), "mae", metrics=["mae"], weighted_metrics=["mae"])
     for count in COUNTS:
@@ -152,14 +148,18 @@ class Mean(torch.nn.Module):
         return {"loss": labels.mean() * self.weight, "logits": labels * 2}
 
 
-def the_hugging_face_recipe_counts_each_sample_once():
-    from transformers import TrainingArguments
+class TokenMean(Mean):
+    """Like a language model, it divides by the count of tokens that the Trainer gives it."""
 
-    trainer_class = runpy.run_path(str(Path(__file__).parents[2] / "examples/hugging_face.py"))["HeadraceTrainer"]
+    def forward(self, labels, **loss_arguments):
+        return {"loss": labels.sum() * self.weight / loss_arguments["num_items_in_batch"], "logits": labels * 2}
+
+
+def the_trainer_counts_each_sample_once(model):
     arguments = TrainingArguments(
         "runs", per_device_eval_batch_size=4, report_to="none", use_cpu=True, disable_tqdm=True, ddp_backend="gloo"
     )
-    trainer = trainer_class(Mean(), arguments)
+    trainer = hr.hf_trainer()(model, arguments)
     for count in COUNTS:
         labels = np.arange(1, count + 1, dtype=np.float32)
         result = trainer.predict(hr.from_arrays({"labels": labels}))
@@ -175,6 +175,7 @@ the_same_records_are_accepted()
 seeds_may_differ_where_the_order_does_not()
 one_rank_may_iterate_alone()
 keras_counts_each_sample_once()
-the_hugging_face_recipe_counts_each_sample_once()
+the_trainer_counts_each_sample_once(Mean())
+the_trainer_counts_each_sample_once(TokenMean())
 dist.barrier()
 dist.destroy_process_group()
