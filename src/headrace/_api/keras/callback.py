@@ -27,7 +27,13 @@ class SavePosition(keras.callbacks.Callback):  # type: ignore[misc]
         self._steps_in_epoch = 0
         """As Keras counts them. With its `steps_per_epoch`, one run lasts for several of its epochs."""
         self._steps_unsaved = 0
+        self._steps_per_execution = 1
         self._is_first_epoch = True
+
+    def set_model(self, model: Any) -> None:
+        """On JAX, each use of `self.model` copies the state into the model, which is not safe beside a step."""
+        super().set_model(model)
+        self._steps_per_execution = model.steps_per_execution
 
     def state_dict(self) -> dict[str, Any]:
         """For `Loader.load_state_dict`. Its `epoch` is the `initial_epoch` to go on with."""
@@ -52,8 +58,8 @@ class SavePosition(keras.callbacks.Callback):  # type: ignore[misc]
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         # `batch` is the first step of this execution in Keras 3.7, and the last step in newer versions.
-        execution = batch // self.model.steps_per_execution
-        steps_in_epoch = (execution + 1) * self.model.steps_per_execution
+        execution = batch // self._steps_per_execution
+        steps_in_epoch = (execution + 1) * self._steps_per_execution
         steps = steps_in_epoch - self._steps_in_epoch
         run = self._loader._position.latest
         if run is None or steps <= 0:  # Asynchronous calls may come out of order.
