@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-OPTIONAL = ("h5py", "IPython", "jax", "matplotlib", "pandas", "scipy", "sklearn", "tensorflow", "torch")
+OPTIONAL = ("IPython", "jax", "matplotlib", "pandas", "scipy", "sklearn", "tensorflow", "torch")
 # These need some of the optional packages, or look for them in a way that the hider would disturb.
 IMPORTED_FIRST = {"jax": "jax.experimental.sparse", "torch": "torch._dynamo"}
 

@@ -18,7 +18,11 @@ TABLE = hr.from_arrays({"id": np.arange(COUNT), "x": np.arange(COUNT, dtype=np.f
 SHUFFLED = TABLE.shuffle()
 STREAM = [int(id) for epoch in range(5) for id in SHUFFLED.to_numpy("id", epoch=epoch)]
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:This replays")
+WARNINGS_OF_OLD_KERAS = []
+if keras.__version__.startswith("3.7."):  # It warns of any resumed epoch, and indexes tensors in a deprecated way.
+    WARNINGS_OF_OLD_KERAS = ["ignore:Your input ran out of data", "ignore:Using a non-tuple sequence"]
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:This replays", *WARNINGS_OF_OLD_KERAS)
 
 
 class Recorder(keras.layers.Layer):

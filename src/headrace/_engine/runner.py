@@ -53,11 +53,17 @@ class Runner:
         self._options = options
         self._output = output
         self._has_processes = options.executor != "threads"
-        self.threads = min(available_cpus(), _MAX_DEFAULT_THREADS) if options.threads is None else options.threads
         self.costs = CostModel(self._has_processes, output.in_chunks)
         self._wasted_head_starts = 0
         self._start_empty(accounts or Accounts(Tally(options.on_error, options.max_errors)))
         self.take_plan(plan)
+
+    @property
+    def threads(self) -> int:
+        """Found on each use, as a loader is often built before the other ranks on its machine are known."""
+        if self._options.threads is not None:
+            return self._options.threads
+        return min(available_cpus(), _MAX_DEFAULT_THREADS)
 
     def _start_empty(self, accounts: Accounts) -> None:
         self.accounts = accounts

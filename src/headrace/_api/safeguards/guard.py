@@ -27,7 +27,7 @@ class Safeguards:
         self._has_default_seed = options.has_default_seed
         self._shards = first_shards(plan.chain)
         is_shared = options.rank is not None and options.world_size != 1
-        self._agreement = Agreement() if is_shared or self._shards else None
+        self._agreement = Agreement(options) if is_shared or self._shards else None
         self._has_compared_setup = self._has_restored_seed = self._has_delivered = False
 
     def require_steps(self, schedule: Schedule) -> None:
@@ -67,7 +67,7 @@ class Safeguards:
                 yield "shard", terms | _terms_of_users_data(whole)
             elif shard.count > 1:  # The ranks of each machine may cut data of that machine's own.
                 yield f"shard of {_source_fingerprints(whole)}", terms
-        if _spans_group(schedule):
+        if self._agreement and self._agreement.covers(schedule):
             yield "loader", self._terms_of_loader(schedule, seed)
 
     def _terms_of_loader(self, schedule: Schedule, seed: int) -> dict[str, Any]:
@@ -78,7 +78,8 @@ class Safeguards:
             **_terms_of_users_data(self._plan.chain),
         }
         # A restored seed is left to the position, as a rank may have peeked without it.
-        if order_follows_seed(self._plan) and not self._has_restored_seed:
+        shares_draws = self._epochs_differ and self._agreement is not None and self._agreement.ranks_per_batch() > 1
+        if (order_follows_seed(self._plan) or shares_draws) and not self._has_restored_seed:
             terms["seed"] = seed
         return terms
 
@@ -93,7 +94,7 @@ class Safeguards:
 
     def on_commit(self, run: Run, seed: int) -> None:
         """The run is more than a peek."""
-        if self._agreement and _spans_group(run.schedule):
+        if self._agreement and self._agreement.covers(run.schedule):
             position = f"sample {run.start.stream_start + run.start.delivered}"
             if self._epochs_differ or self._plan.stream:
                 position += f" of epoch {run.start.epoch}"
@@ -107,11 +108,6 @@ class Safeguards:
 
     def on_restore(self) -> None:
         self._has_restored_seed = True
-
-
-def _spans_group(schedule: Schedule) -> bool:
-    """Where only some of the processes share a dataset, the others may rightly differ."""
-    return schedule.world_size > 1 and schedule.world_size == group_size()
 
 
 def _fingerprint_term(plan: Plan) -> str:
