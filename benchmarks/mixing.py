@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 CLASSES, RECORDS_A_CLASS, BATCH = 1000, 1280, 256
-WINDOWS = (1_000, 10_000, 50_000, 100_000, 500_000)
+WINDOWS = (1_000, 6_400, 10_000, 50_000, 100_000, 500_000)
 
 
 def shuffled(labels: Any, window: int | None) -> Any:

@@ -25,6 +25,8 @@ LITDATA_ENVIRONMENT = {
     "ENABLE_STATUS_REPORT": "0",
     "LITDATA_DISABLE_VERSION_CHECK": "1",
 }
+# MosaicML's py1s shuffle keeps the fewest shards in use. The cache must hold those that are read ahead too.
+MOSAIC_SHARDS_IN_CACHE = 16
 
 
 def samples(folder: Path) -> list[tuple[str, int]]:
@@ -59,6 +61,29 @@ def write_chunks(folder: Path, destination: Path, chunk_bytes: int) -> None:
         chunks[number] = (litdata.Jpeg(path=path), label)
     chunks.done()
     chunks.merge()
+
+
+def use_local_store(options: dict[str, str]) -> None:
+    """MosaicML Streaming takes its endpoint and keys from the environment only. It imports transformers."""
+    os.environ.update(
+        S3_ENDPOINT_URL=options["endpoint"],
+        AWS_ACCESS_KEY_ID=options["access_key_id"],
+        AWS_SECRET_ACCESS_KEY=options["secret_access_key"],
+        AWS_DEFAULT_REGION=options["region"],
+        AWS_EC2_METADATA_DISABLED="true",
+        HF_HUB_OFFLINE="1",
+        HF_HUB_DISABLE_TELEMETRY="1",
+    )
+
+
+def write_mds(folder: Path, destination: Path, shard_bytes: int, options: dict[str, str]) -> None:
+    """The JPEGs keep their bytes, and are decoded as for WebDataset. Its own `jpeg` type would use Pillow."""
+    use_local_store(options)
+    from streaming import MDSWriter
+
+    with MDSWriter(out=str(destination), columns={"jpg": "bytes", "cls": "int"}, size_limit=shard_bytes) as writer:
+        for path, label in samples(folder):
+            writer.write({"jpg": Path(path).read_bytes(), "cls": label})
 
 
 def headrace(bucket: str, options: dict[str, str], cache: Path, limit: int) -> Any:
@@ -131,6 +156,31 @@ def lit_data(bucket: str, options: dict[str, str], workers: int, cache: Path, li
     )
 
 
+def decoded_batch(recipe: Any, batch: list[dict[str, bytes]]) -> Any:
+    from torch.utils.data import default_collate
+
+    return default_collate([recipe(decode(sample)) for sample in batch])
+
+
+def mosaic(bucket: str, options: dict[str, str], workers: int, cache: Path, limit: int) -> Any:
+    use_local_store(options)
+    from streaming import StreamingDataset
+    from torch.utils.data import DataLoader
+
+    photos = StreamingDataset(
+        remote=f"s3://{bucket}",
+        local=str(cache),
+        batch_size=BATCH,
+        shuffle=True,
+        shuffle_algo="py1s",
+        num_canonical_nodes=1,
+        predownload=max(BATCH, WINDOW // workers),
+        cache_limit=limit,
+    )
+    collate = partial(decoded_batch, augmentation())
+    return DataLoader(photos, batch_size=BATCH, num_workers=workers, persistent_workers=True, collate_fn=collate)
+
+
 def run(photo_folder: Path, folder: Path, cores: int, rounds: int) -> None:
     store, workers = folder / "store", min(cores, SHARDS)
     in_new_process(write_tars, photo_folder, store / "tars")
@@ -143,14 +193,17 @@ def run(photo_folder: Path, folder: Path, cores: int, rounds: int) -> None:
 
     with SlowServer(store, LATENCY) as server:
         url, options = server.url, server.s3_options
+        in_new_process(write_mds, photo_folder, store / "mds", limit // MOSAIC_SHARDS_IN_CACHE, options)
+        mds = f"MosaicML Streaming {metadata.version('mosaicml-streaming')}, {workers} workers"
         wds, lit = (f"{name} {metadata.version(name)}, {workers} workers" for name in ("WebDataset", "LitData"))
         contenders = {
             "Headrace": partial(headrace, "tars", options, folder / "tars", limit),
             f"{wds}, no cache": partial(web_dataset, f"{url}/streamed", workers),
             f"{wds}, cache": partial(web_dataset, f"{url}/cached", workers, folder / "cached", limit),
             lit: partial(lit_data, "chunks", options, workers, folder / "chunks", limit),
+            mds: partial(mosaic, "mds", options, workers, folder / "mds", limit),
         }
-        buckets = ("tars", "streamed", "cached", "chunks")
+        buckets = ("tars", "streamed", "cached", "chunks", "mds")
         with largest_sizes([folder / bucket for bucket in buckets], 0.1) as largest:
             rates = race(contenders, rounds, seconds=1e-9)  # One epoch a turn, so that the epochs can be counted.
 

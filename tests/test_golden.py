@@ -2,6 +2,7 @@
 
 import base64
 import json
+import zlib
 
 import numpy as np
 import pytest
@@ -17,11 +18,12 @@ ORDERS = {
     "large shuffle": lambda: numbers(100_000).shuffle(),
     "own seed": lambda: numbers(1000).shuffle(seed=2**63 + 1),
     "fixed shuffle": lambda: numbers(1000).shuffle(reshuffle=False),
-    "window": lambda: numbers(10_007).shuffle(window=640),
     "repeats": lambda: numbers(3).shuffle().repeat(2).take(5).repeat(),
     "two shuffles": lambda: numbers(300).shuffle().shuffle(),
     "split": lambda: numbers(5000).split(0.7, 0.2, 0.1, seed=4)[1],
 }
+
+WINDOWS = {f"{window} of {length}": (window, length) for window, length in [(5, 23), (640, 10_007), (6400, 100_003)]}
 
 
 def first_ids(dataset):
@@ -89,6 +91,30 @@ def golden(name):
 @pytest.mark.parametrize("name", ORDERS)
 def test_the_order_for_a_seed(name):
     assert first_ids(ORDERS[name]()) == golden("orders.json")[name]
+
+
+def test_the_windowed_order_of_version_1():
+    loader = numbers(10_007).shuffle(window=640).batch(12).to_numpy()
+    loader.load_state_dict({**loader.state_dict(), "version": 1, "seed": 7, "epoch": 3})
+    assert ids([next(iter(loader))]) == golden("orders.json")["window"]
+
+
+def windowed_loader(name):
+    window, length = WINDOWS[name]
+    return numbers(length).shuffle(window=window).batch(4096).to_numpy(seed=7)
+
+
+def summary(loader):
+    order = ids(loader)
+    return {"first": order[:12], "checksum": zlib.crc32(np.array(order, "<i8").tobytes())}
+
+
+@pytest.mark.parametrize("name", WINDOWS)
+def test_states_of_version_2_resume(name):
+    case, loader = golden("states_v2.json")[name], windowed_loader(name)
+    loader.load_state_dict(case["state"])
+    assert loader.state_dict() == case["state"]
+    assert [summary(loader), summary(loader)] == case["epochs"]
 
 
 def test_the_random_parameters_for_a_seed():

@@ -147,7 +147,7 @@ def test_state_from_another_dataset_is_refused_by_name():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "Upgrade"),
+        ({"version": 3}, "Upgrade"),
         ({"delivered": 11}, "of only 10"),
         ({"epoch": "1"}, "whole"),
         ({"stream_start": 0}, "steps_per"),

@@ -135,9 +135,9 @@ def labelled(labels):
 
 
 @pytest.mark.parametrize("per_class", [100, 50_000])
-@pytest.mark.parametrize("size", [8, 512])
-def test_a_window_over_sorted_data_is_warned_of_once(per_class, size):
-    loader = labelled(np.arange(100_000) // per_class).shuffle(window=6400).batch(size).to_numpy()
+@pytest.mark.parametrize("window, size", [(1600, 128), (6400, 512)])
+def test_a_window_over_sorted_data_is_warned_of_once(per_class, window, size):
+    loader = labelled(np.arange(100_000) // per_class).shuffle(window=window).batch(size).to_numpy()
     with pytest.warns(UserWarning, match=r"sorted by 'label'.*convert --shuffle") as caught:
         peeks(loader, 2)
     assert len(caught) == 1
@@ -146,7 +146,7 @@ def test_a_window_over_sorted_data_is_warned_of_once(per_class, size):
 def test_data_that_mixes_well_is_not_warned_of():
     by_class = np.arange(100_000) // 100
     at_random = np.random.default_rng(0).permutation(by_class // 500)
-    for dataset in (labelled(at_random).shuffle(6400), labelled(by_class).shuffle(), labelled(by_class).shuffle(64)):
+    for dataset in (labelled(at_random).shuffle(1600), *map(labelled(by_class).shuffle, (None, 64, 6400))):
         assert len(list(islice(dataset.batch(256).to_numpy(), 2))) == 2
 
 

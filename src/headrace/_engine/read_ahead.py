@@ -3,16 +3,17 @@
 import math
 import threading
 import warnings
-from typing import Any
+from dataclasses import replace
 
-from headrace._core.memory import Array
 from headrace._engine.position import Run
 from headrace._order import split
+from headrace._order.foresight import Foresight
+from headrace._order.lanes import MOST_PIECES_IN_RUN, SMALLEST_WINDOW_FOR_LANES
 from headrace._order.request import Request
-from headrace._order.shuffle import BLOCKS_PER_WINDOW, Shuffle
+from headrace._order.shuffle import Shuffle
 from headrace._plan.nodes import Node, Reorder
 from headrace._storage.bounded import LIMIT_VARIABLE, BoundedCache, size_text
-from headrace._storage.demand import FITTING_SHARE, CacheDemand
+from headrace._storage.demand import FITTING_SHARE
 
 _AHEAD_BYTES = 256 * 2**20
 _AHEAD_SHARE = 1 / 8
@@ -21,6 +22,12 @@ _AHEAD_ROWS = 2**16
 _FIRST_STRIDE_ROWS = 256
 # The window that is being read and the next are in the cache together, beside what is read ahead.
 _WINDOW_SHARE = 0.4
+# The pieces must leave room for what entries take beyond their bytes. Evicting one in use would thrash.
+_PIECES_SHARE = 0.7
+# Each rank of a machine reads ahead into its cache, and their number is not always known.
+_USUAL_RANKS_ON_MACHINE = 8
+# Asking for more records than this at once would keep the consumer waiting, and their pieces are long enough.
+_MOST_RECORDS_ASKED = 2**20
 
 
 class ReadAhead:
@@ -28,50 +35,100 @@ class ReadAhead:
 
     def __init__(self, root: Node, run: Run, seed: int, stopped: threading.Event) -> None:
         self._root, self._run, self._seed, self._stopped = root, run, seed, stopped
+        schedule = run.schedule
         demand = root.cache_demand()
         limit = BoundedCache().limit(demand.is_local)
-        for node in root.walk():
-            if isinstance(node, Reorder) and isinstance(node.order, Shuffle):
-                _check_shuffle(node.order, node.below, limit)
-            elif isinstance(node, Reorder) and isinstance(node.order, split.SplitPart):
+        orders = [node for node in root.walk() if isinstance(node, Reorder)]
+        for node in orders:
+            if isinstance(node.order, Shuffle):
+                _check_shuffle(node.order, node.below, limit, run.start.epoch)
+            elif isinstance(node.order, split.SplitPart):
                 _check_split(node.below, limit)
-        self._fits = demand.fits(limit)
-        row_bytes = max(node.cache_demand().size / (node.length or 1) for node in root.walk() if not node.inputs)
-        rows = min(_AHEAD_ROWS, min(_AHEAD_BYTES, _AHEAD_SHARE * limit) / row_bytes)
-        batch_records = run.schedule.batch_size * root.records_per_row
-        self._longest_stride = max(1, int(rows / 2 / batch_records))
+
+        is_dealt = schedule.seating is not None
+        # The blocks of storage would bring the regions of other machines too.
+        self._takes_blocks = demand.fits(limit) and not is_dealt
+        self._foresight = Foresight(rank=schedule.rank, ranks=schedule.world_size) if is_dealt else Foresight()
+        ahead_bytes = min(_AHEAD_BYTES, _AHEAD_SHARE * limit)
+        room = _PIECES_SHARE * limit - ahead_bytes * min(schedule.world_size, _USUAL_RANKS_ON_MACHINE)
+        self._pieces = 1 if self._takes_blocks else _pieces_at_once(orders, math.inf if demand.fits(limit) else room)
+
+        sources = [node for node in root.walk() if not node.inputs]
+        row_bytes = max(source.cache_demand().size / (source.length or 1) for source in sources)
+        ahead_rows = min(_AHEAD_ROWS, ahead_bytes / row_bytes)
+        batch_records = schedule.batch_size * root.records_per_row
+        self._longest_stride = max(1, int(ahead_rows / 2 / batch_records))
         self._stride = min(self._longest_stride, math.ceil(_FIRST_STRIDE_ROWS / batch_records))
         self._foreseen = 0
-        self._blocks: dict[Any, Array] = {}
 
     def keep_ahead_of(self, steps: int) -> None:
         """It goes in long strides, so that neighbouring records are asked for together."""
-        while self._foreseen < steps + self._stride // 2 and (
-            self._run.steps is None or self._foreseen < self._run.steps
-        ):
+        while self._is_behind(steps) and not self._is_at_end():
             if self._root.cache_demand().is_here:
                 self._foreseen += self._longest_stride
                 return
-            stride = self._stride if self._run.steps is None else min(self._stride, self._run.steps - self._foreseen)
-            epochs, places, _ = self._run.schedule.rows(self._run.start, self._foreseen, stride)
-            request = Request(self._seed, epochs, places, places, stopped=self._stopped, foreseen=self._blocks)
-            self._root.start_downloads(request, self._fits)
-            self._foreseen += stride
-            if self._foreseen >= steps + self._stride // 2:
+            self._take_stride()
+            if not self._is_behind(steps):
                 self._stride = min(2 * self._stride, self._longest_stride)
                 return
 
+    def _is_behind(self, steps: int) -> bool:
+        return self._foreseen < steps + self._stride // 2
 
-def _check_shuffle(shuffle: Shuffle, below: Node, limit: int) -> None:
-    demand, length = below.cache_demand(), min(below.length or 0, below.record_count)
-    if demand.size <= FITTING_SHARE * limit:
+    def _is_at_end(self) -> bool:
+        return self._run.steps is not None and self._foreseen >= self._run.steps
+
+    def _take_stride(self) -> None:
+        run = self._run
+        stride = self._stride if run.steps is None else min(self._stride, run.steps - self._foreseen)
+        epochs, positions, _ = run.schedule.rows(run.start, self._foreseen, stride)
+        request = Request(self._seed, epochs, positions, positions, stopped=self._stopped, foresight=self._foresight)
+        self._root.start_downloads(request, self._takes_blocks)
+        self._foreseen += stride
+        # The first stride takes single pieces, so that the first batch waits for no more than one window.
+        self._foresight.pieces = self._pieces
+
+
+def _pieces_at_once(orders: list[Reorder], room: float) -> int:
+    """How many pieces of each run the cache has room for. Each doubling halves the requests."""
+    window_records, window_bytes = 0, 0.0
+    for node in orders:
+        if isinstance(node.order, Shuffle) and node.order.window is not None:
+            length = _distinct_records(node.below)
+            window = min(node.order.window, length)
+            window_records += window
+            window_bytes += node.below.cache_demand().size * window / max(length, 1)
+    pieces = MOST_PIECES_IN_RUN
+    while pieces > 1 and (pieces * window_bytes > room or pieces * window_records > _MOST_RECORDS_ASKED):
+        pieces //= 2
+    return pieces
+
+
+def _distinct_records(node: Node) -> int:
+    return min(node.length or 0, node.record_count)
+
+
+def _check_shuffle(shuffle: Shuffle, below: Node, limit: int, epoch: int) -> None:
+    demand, length = below.cache_demand(), _distinct_records(below)
+    room = FITTING_SHARE * limit
+    if demand.size <= room:
         return
-    cache = f"the cache holds {size_text(limit)}"
+
+    def bytes_at_once(window: int) -> float:
+        places = replace(shuffle, window=window).places(below.length or 0, epoch) if window else 0
+        return min(demand.size, demand.size * window / length + demand.unit * places)
+
     window = min(shuffle.window or length, length)
-    fitting = int(_WINDOW_SHARE * limit / demand.size * length)
-    if (needed := _window_bytes(demand, window, length)) <= FITTING_SHARE * limit:
+    needed = bytes_at_once(window)
+    if needed <= room:
         return
-    if _window_bytes(demand, fitting, length) > limit:
+
+    fitting = int(_WINDOW_SHARE * limit / demand.size * length)
+    for smallest_window in SMALLEST_WINDOW_FOR_LANES.values():
+        if bytes_at_once(fitting) > room:  # Fewer lanes hold fewer whole shards or row groups.
+            fitting = min(fitting, smallest_window - 1)
+    cache = f"the cache holds {size_text(limit)}"
+    if bytes_at_once(fitting) > limit:
         raise ValueError(
             f"{shuffle} needs {size_text(needed)} at once, because compressed shards and row groups are read whole, "
             f"but {cache}. Raise {LIMIT_VARIABLE}, or run `headrace convert`, or read shards with stream=True."
@@ -95,7 +152,3 @@ def _check_split(below: Node, limit: int) -> None:
             f"split() needs {size_text(needed)} at once, because compressed shards and row groups are read whole, but "
             f"the cache holds {size_text(limit)}. Raise {LIMIT_VARIABLE}, or divide the data with take and skip."
         )
-
-
-def _window_bytes(demand: CacheDemand, window: int, length: int) -> float:
-    return min(demand.size, demand.size * window / length + demand.unit * min(window, BLOCKS_PER_WINDOW))

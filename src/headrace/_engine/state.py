@@ -5,16 +5,21 @@ from typing import Any
 
 from headrace._core.errors import whole_number
 from headrace._order.schedule import Cursor, Schedule
+from headrace._order.shuffle import LanesFrom
 from headrace._plan.keyed_orders import first_epoch_after, first_keyed_epoch, keyed_from
 from headrace._plan.nodes import Node
+from headrace._plan.older_windows import lanes_after_epoch, lanes_from, with_lanes_from
 from headrace._plan.plan import Plan
 from headrace._sources.reading import Bookmark, latest_bookmark
 
-VERSION = 1
+VERSION = 2
 _KEYS = {"version", "seed", "epoch", "delivered", "fingerprint"}
 _FIRST_KEYED_EPOCH = "first_keyed_epoch"
 # The first release filled the last step of several ranks. Its states lack this key, and finish their epoch that way.
 _SHARES_LAST_STEP = "shares_last_step"
+# Only in the states of a run that resumed a state of version 1, and has a windowed shuffle.
+_LANES_FROM = "lanes_from"
+_BEGAN_IN_VERSION_1 = "epoch_began_in_version_1"
 
 
 def encode_state(
@@ -30,43 +35,85 @@ def encode_state(
     }
     if (first := first_keyed_epoch(plan.chain)) is not None:
         state[_FIRST_KEYED_EPOCH] = first
+    start_of_lanes = lanes_from(plan.chain)
+    if start_of_lanes is not None and start_of_lanes != LanesFrom():
+        state[_LANES_FROM] = list(start_of_lanes)
+        state[_BEGAN_IN_VERSION_1] = cursor.began_in_version_1
     if not cursor.wraps:
         state[_SHARES_LAST_STEP] = True
-    if (bookmark := latest_bookmark(bookmarks, *schedule.on_stream(cursor))).mark:
+    bookmark = latest_bookmark(bookmarks, *schedule.on_stream(cursor))
+    if bookmark.mark:
         state["cursor"] = [bookmark.position, *bookmark.mark]
-    return state if schedule.steps_per_epoch is None else {**state, "stream_start": cursor.stream_start}
+    if schedule.steps_per_epoch is not None:
+        state["stream_start"] = cursor.stream_start
+    return state
 
 
 def decode_state(plan: Plan, schedule: Schedule, state: Mapping[str, Any]) -> tuple[int, Cursor, list[Bookmark]]:
-    """Returns the seed first."""
-    if isinstance(state, Mapping) and state.get("version", VERSION) != VERSION:
-        raise ValueError(
-            f"The state has format version {state['version']!r}, and this Headrace reads version {VERSION}. "
-            f"Upgrade Headrace."
-        )
-    if not isinstance(state, Mapping) or not state.keys() >= _KEYS:
-        raise ValueError(f"This is not what Loader.state_dict() returns, which has the keys {sorted(_KEYS)}.")
-    if state["fingerprint"] != plan.fingerprint:
-        saved = state.get("dataset", "another dataset")
-        ours = "one with other content" if saved == plan.description else plan.description
-        raise ValueError(
-            f"The state was saved from a different dataset: {saved}, while this loader reads {ours}. "
-            f"To go on with this data, call set_epoch({state['epoch']}) instead of loading the state."
-            f"{_hint_for_split_tokens(saved, ours)}"
-        )
+    """Returns the seed, the cursor, and the bookmark of an unindexed stream if the state has one."""
+    _require_known_format(state)
+    _require_same_data(plan, state)
     if ("stream_start" in state) != (schedule.steps_per_epoch is not None):
         saved = "with" if "stream_start" in state else "without"
         raise ValueError(f"The state was saved {saved} steps_per_epoch, so make this loader {saved} it too.")
 
-    names = ("seed", "epoch", "delivered", "stream_start")
-    seed, epoch, delivered, stream_start = (whole_number(f"The state's {name}", state.get(name, 0)) for name in names)
-    cursor = Cursor(epoch, delivered, stream_start, wraps=not state.get(_SHARES_LAST_STEP))
+    seed = _number(state, "seed")
+    cursor = Cursor(
+        _number(state, "epoch"),
+        _number(state, "delivered"),
+        _number(state, "stream_start"),
+        wraps=not state.get(_SHARES_LAST_STEP),
+        began_in_version_1=state["version"] == 1 or bool(state.get(_BEGAN_IN_VERSION_1)),
+    )
     if schedule.steps_per_epoch is None and schedule.length is not None and cursor.delivered > schedule.length:
         raise ValueError(f"The state has delivered {cursor.delivered} samples of only {schedule.length}.")
-    if not isinstance(noted := state.get("cursor", []), Sequence):
-        raise ValueError(f"The state's cursor must be a list of numbers, not {noted!r}.")
-    mark = tuple(whole_number("The state's cursor", number) for number in noted)
-    return seed, cursor, [Bookmark(schedule.on_stream(cursor)[0], mark[0], mark[1:])] if mark else []
+    _saved_lanes_from(state)  # A bad value must be refused before the loader changes.
+
+    noted = _numbers(state, "cursor")
+    if not noted:
+        return seed, cursor, []
+    stream_epoch, _ = schedule.on_stream(cursor)
+    return seed, cursor, [Bookmark(stream_epoch, noted[0], noted[1:])]
+
+
+def _require_known_format(state: object) -> None:
+    if isinstance(state, Mapping) and state.get("version", VERSION) not in range(1, VERSION + 1):
+        raise ValueError(
+            f"The state has format version {state['version']!r}, and this Headrace reads versions 1 to {VERSION}. "
+            f"Upgrade Headrace."
+        )
+    if not isinstance(state, Mapping) or not state.keys() >= _KEYS:
+        raise ValueError(f"This is not what Loader.state_dict() returns, which has the keys {sorted(_KEYS)}.")
+
+
+def _require_same_data(plan: Plan, state: Mapping[str, Any]) -> None:
+    if state["fingerprint"] == plan.fingerprint:
+        return
+    saved = state.get("dataset", "another dataset")
+    ours = "one with other content" if saved == plan.description else plan.description
+    raise ValueError(
+        f"The state was saved from a different dataset: {saved}, while this loader reads {ours}. "
+        f"To go on with this data, call set_epoch({state['epoch']}) instead of loading the state."
+        f"{_hint_for_split_tokens(saved, ours)}"
+    )
+
+
+def _number(state: Mapping[str, Any], key: str) -> int:
+    return whole_number(f"The state's {key}", state.get(key, 0))
+
+
+def _numbers(state: Mapping[str, Any], key: str) -> tuple[int, ...]:
+    values = state.get(key, [])
+    if not isinstance(values, Sequence):
+        raise ValueError(f"The state's {key} must be a list of numbers, not {values!r}.")
+    return tuple(whole_number(f"The state's {key}", value) for value in values)
+
+
+def _saved_lanes_from(state: Mapping[str, Any]) -> LanesFrom:
+    values = _numbers(state, _LANES_FROM)
+    if len(values) not in (0, 2):
+        raise ValueError(f"The state's {_LANES_FROM} must hold an epoch and a cycle, not {list(values)}.")
+    return LanesFrom(*values)
 
 
 def _hint_for_split_tokens(saved: object, ours: str) -> str:
@@ -78,7 +125,21 @@ def _hint_for_split_tokens(saved: object, ours: str) -> str:
 
 
 def chain_for_state(chain: Node, schedule: Schedule, cursor: Cursor, state: Mapping[str, Any]) -> Node:
-    """The chain with the order that the state's epoch began with. States of the first release lack the key."""
+    """The chain with the order that the state's epoch began with."""
+    chain = _with_saved_keying(chain, schedule, cursor, state)
+    return _with_saved_windows(chain, schedule, cursor, state)
+
+
+def _with_saved_windows(chain: Node, schedule: Schedule, cursor: Cursor, state: Mapping[str, Any]) -> Node:
+    if (ours := lanes_from(chain)) is None:
+        return chain
+    # With steps_per_epoch, the end of the epoch moves whenever the global batch changes, so it is found anew.
+    saved = lanes_after_epoch(chain, schedule, cursor) if cursor.began_in_version_1 else _saved_lanes_from(state)
+    return chain if saved == ours else with_lanes_from(chain, saved)
+
+
+def _with_saved_keying(chain: Node, schedule: Schedule, cursor: Cursor, state: Mapping[str, Any]) -> Node:
+    """States of the first release lack the key."""
     if (ours := first_keyed_epoch(chain)) is None:
         return chain
     saved = state.get(_FIRST_KEYED_EPOCH, first_epoch_after(chain, schedule, cursor))

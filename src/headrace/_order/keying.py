@@ -38,7 +38,12 @@ class KeyedShuffle(Shuffle):
 
     @classmethod
     def of(cls, shuffle: Shuffle, keying: Keying) -> "KeyedShuffle":
-        return cls(shuffle.window, shuffle.seed, shuffle.reshuffle, shuffle.ordinal, keying)
+        return cls(shuffle.window, shuffle.seed, shuffle.reshuffle, shuffle.ordinal, shuffle.lanes_from, keying)
+
+    @property
+    def _keeps_blocks(self) -> bool:
+        """`shard` cuts consecutive stretches of the order. Those share hardly any blocks, but would share many runs."""
+        return super()._keeps_blocks or self.keying.ignores_seed
 
     def _keys(self, request: Request) -> Array:
         return self.keying.keys(request, super()._keys)

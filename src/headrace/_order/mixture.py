@@ -20,6 +20,8 @@ from headrace._order.keys import Purpose, fold, integers_below, permute, uniform
 from headrace._order.request import Request
 
 _BLOCK = 200
+# With more rows than this, working out a whole block is cheaper than working out each row.
+_MANY_ROWS_IN_BLOCK = 8
 # Products of two numbers below this fit 64 bits.
 _LARGEST_DENOMINATOR = 2**31 - 1
 _MOST_POSITIONS = 2**62
@@ -42,26 +44,18 @@ class Mixture:
         blocks, within = np.divmod(request.positions, _BLOCK)
         earlier, rounding_keys = (np.broadcast_to(values, len(blocks)) for values in self._continuation(request))
         row_keys = fold(self.keying.keys(request, self._round_keys), blocks)
-        _, firsts, block_of_row = np.unique(row_keys ^ earlier, return_index=True, return_inverse=True)
-        keys, starts = row_keys[firsts], blocks[firsts] * _BLOCK
-        sizes = np.minimum(_BLOCK, self.count - starts) if self.count else np.full(len(starts), _BLOCK)
-        starts += earlier[firsts]
-        before, after = np.split(self._quotas(np.r_[starts, starts + sizes], np.tile(rounding_keys[firsts], 2)), 2)
+        _, first_rows, block_of_row = np.unique(row_keys ^ earlier, return_index=True, return_inverse=True)
 
-        # The slots of a block are sorted by input. Those past a short block's end belong to none.
-        slots = np.full((len(keys), _BLOCK), _BLOCK)
-        for size in np.unique(sizes).tolist():
-            same = sizes == size
-            permuted = permute(keys[same].repeat(size), np.tile(np.arange(size), same.sum()), size)
-            slots[same, :size] = permuted.reshape(-1, size)
-        ends = (after - before).cumsum(axis=1)[block_of_row]
-        slots, rows = slots[block_of_row], np.arange(len(within))
-        inputs = (ends <= slots[rows, within, None]).sum(axis=1)
-        quotas, ends = (after - before)[block_of_row, inputs], ends[rows, inputs]
-        is_earlier = (
-            (slots >= (ends - quotas)[:, None]) & (slots < ends[:, None]) & (np.arange(_BLOCK) < within[:, None])
-        )
-        positions = before[block_of_row, inputs] + is_earlier.sum(axis=1)
+        starts = blocks[first_rows] * _BLOCK
+        sizes = np.minimum(_BLOCK, self.count - starts) if self.count else np.full(len(starts), _BLOCK)
+        starts += earlier[first_rows]
+        totals = self._quotas(np.concatenate([starts, starts + sizes]), np.tile(rounding_keys[first_rows], 2))
+        before, after = np.split(totals, 2)
+        slots = _shuffled_slots(row_keys[first_rows], sizes)
+
+        find_turns = _turns_by_block if len(within) > _MANY_ROWS_IN_BLOCK * len(slots) else _turns_by_row
+        inputs, turns = find_turns(slots, after - before, block_of_row, within)
+        positions = before[block_of_row, inputs] + turns
         return inputs, request._replace(positions=positions, cycles=self._cycles_of_inputs(request))
 
     def _cycles_of_inputs(self, request: Request) -> Array:
@@ -120,6 +114,40 @@ class Mixture:
 
     def identity(self) -> str:
         return f"mix({[level.tolist() for level in self._halvings]}, {self.count})#{self.ordinal}"
+
+
+def _shuffled_slots(keys: Array, sizes: Array) -> Array:
+    """The slot of each position of each block. Slots are sorted by input. Those past a block's end belong to none."""
+    slots = np.full((len(keys), _BLOCK), _BLOCK)
+    for size in np.unique(sizes).tolist():
+        same = sizes == size
+        permuted = permute(keys[same].repeat(size), np.tile(np.arange(size), same.sum()), size)
+        slots[same, :size] = permuted.reshape(-1, size)
+    return slots
+
+
+def _turns_by_row(slots: Array, quotas: Array, block_of_row: Array, within: Array) -> tuple[Array, Array]:
+    """Returns each row's input, and how many earlier positions of its block have that input."""
+    rows = np.arange(len(within))
+    slots = slots[block_of_row]
+    ends = quotas.cumsum(axis=1)[block_of_row]
+    inputs = (ends <= slots[rows, within, None]).sum(axis=1)
+    own_ends = ends[rows, inputs]
+    own_starts = own_ends - quotas[block_of_row, inputs]
+    has_same_input = (slots >= own_starts[:, None]) & (slots < own_ends[:, None])
+    is_earlier = np.arange(_BLOCK) < within[:, None]
+    return inputs, (has_same_input & is_earlier).sum(axis=1)
+
+
+def _turns_by_block(slots: Array, quotas: Array, block_of_row: Array, within: Array) -> tuple[Array, Array]:
+    """The same as `_turns_by_row`."""
+    ends = quotas.cumsum(axis=1)
+    block_inputs = (ends[:, None, :] <= slots[:, :, None]).sum(axis=2)
+    by_input = np.argsort(block_inputs, axis=1, kind="stable")
+    places_by_input = np.empty_like(by_input)
+    np.put_along_axis(places_by_input, by_input, np.arange(_BLOCK), axis=1)
+    inputs = block_inputs[block_of_row, within]
+    return inputs, places_by_input[block_of_row, within] - (ends - quotas)[block_of_row, inputs]
 
 
 def _share(left: Fraction, right: Fraction) -> Fraction:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from headrace._core.memory import HEAP, Array, Memory
+from headrace._order.foresight import Foresight
 from headrace._order.keys import Purpose, fold, key_of
 
 _FIRST_CYCLE = np.zeros(1, np.int64)
@@ -31,8 +32,8 @@ class Request(NamedTuple):
     stopped: threading.Event | None = None
     supplied: Sequence[Any] = ()
     """The items that a stream has read for these rows."""
-    foreseen: dict[Any, Array] | None = None
-    """When reading ahead: the blocks that each windowed shuffle met in the stride before."""
+    foresight: Foresight | None = None
+    """Only when reading ahead."""
     slots: Array | None = None
     """Each row's place within its episode, pack or bucket."""
     damaged: tuple[int, ...] = ()

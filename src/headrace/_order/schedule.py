@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,6 +18,15 @@ class Cursor(NamedTuple):
     """With `steps_per_epoch`, the samples of the stream that came before this epoch."""
     wraps: bool = False
     """Whether several ranks fill this epoch's last step, as they did in the release that saved its state."""
+    began_in_version_1: bool = False
+    """Whether this epoch was resumed from a state of version 1, whose order it must keep to its end."""
+
+
+class Seating(Protocol):
+    """Says which rows of a step belong together, because they are stored near each other."""
+
+    def seats(self, epochs: Array, final_positions: Array) -> Array:
+        """A uint8 for each row. The first rank gets the rows with the lowest seats."""
 
 
 class Rows(NamedTuple):
@@ -42,6 +51,8 @@ class Schedule:
     """The samples of the epoch that came before the first step, perhaps in batches of another size."""
     filling: int = 0
     """The samples at the end that only make a shard as long as the others. The last step does without them."""
+    seating: Seating | None = None
+    """Without it, the ranks take consecutive slices of each step."""
 
     def starting_at(self, cursor: Cursor) -> "Schedule":
         """The schedule of an iteration that begins there."""
@@ -119,24 +130,63 @@ class Schedule:
 
     def rows(self, cursor: Cursor, first_step: int, steps: int) -> Rows:
         """This rank's rows for `steps` steps, beginning `first_step` steps after the cursor."""
-        first = cursor.delivered + first_step * self.global_batch + self.rank * self.batch_size
-        final_positions = np.arange(first, first + steps * self.batch_size)
+        start = cursor.delivered + first_step * self.global_batch
+        counts = self._slices(start, steps)
+        if self.seating is not None:
+            counts = self._dealt(self.seating, cursor, start, steps)[counts - start]
+            counts.sort()  # Or a lane's rows would be side by side in a batch, and masked rows would not be last.
+        epochs, final_positions = self._located(cursor, counts)
+        own_length = self._own_length
+        is_all_own = own_length is None or start + steps * self.global_batch <= own_length
+        if is_all_own or self.remainder == "wrap":
+            return Rows(epochs, final_positions, None)
+        return Rows(epochs, final_positions, counts < own_length)
+
+    @property
+    def _own_length(self) -> int | None:
+        """The samples of an epoch without any filling. None if no step can reach past them."""
+        if self.length is None or self.steps_per_epoch is not None:
+            return None
+        return self.length - self.filling
+
+    def _slices(self, start: int, steps: int) -> Array:
+        """This rank's consecutive slice of each step. A row is given as the count of the epoch's rows before it."""
+        first = start + self.rank * self.batch_size
+        counts = np.arange(first, first + steps * self.batch_size)
         if self.world_size > 1:  # Each step passes over the other ranks' rows.
-            final_positions += (final_positions - first) // self.batch_size * (self.global_batch - self.batch_size)
-        if self.steps_per_epoch is not None:
-            final_positions += cursor.stream_start
-            epochs, final_positions = (
-                np.divmod(final_positions, self.length) if self.length else (np.array([0]), final_positions)
-            )
-            return Rows(epochs, final_positions, None)
-        epochs = np.array([cursor.epoch])
-        last_step = cursor.delivered + (first_step + steps - 1) * self.global_batch
-        if self.length is None or last_step + self.global_batch <= self.length - self.filling:
-            return Rows(epochs, final_positions, None)
-        own_length = self.length - self.filling
-        if self.remainder == "short" and last_step + self.global_batch >= self.length:
-            # A rank with no sample would miss the step and hang the others, so it takes one from past the end.
-            share = self._share(max(own_length - last_step, 0)) or range(self.rank, self.rank + 1)
-            final_positions = np.append(final_positions[: -self.batch_size], last_step + np.array(share))
-        valid = None if self.remainder == "wrap" else final_positions < own_length
-        return Rows(epochs, final_positions % self.length, valid)
+            counts += (counts - first) // self.batch_size * (self.global_batch - self.batch_size)
+        last_step = start + (steps - 1) * self.global_batch
+        if (samples := self._samples_if_short(last_step)) is None:
+            return counts
+        # A rank with no sample would miss the step and hang the others, so it takes one from past the end.
+        share = self._share(samples) or range(self.rank, self.rank + 1)
+        return np.append(counts[: -self.batch_size], last_step + np.array(share))
+
+    def _samples_if_short(self, step_start: int) -> int | None:
+        """Of the step that begins there, if that is the epoch's last and the ranks share its samples out."""
+        own_length = self._own_length
+        if own_length is None or self.remainder != "short":
+            return None
+        step_end = step_start + self.global_batch
+        if step_end <= own_length or step_end < own_length + self.filling:
+            return None
+        return max(own_length - step_start, 0)
+
+    def _dealt(self, seating: Seating, cursor: Cursor, start: int, steps: int) -> Array:
+        """All ranks' rows of these steps, with each step sorted by seat. A step keeps its set of samples."""
+        counts = np.arange(start, start + steps * self.global_batch)
+        seats = seating.seats(*self._located(cursor, counts)).reshape(steps, self.global_batch)
+        samples = self._samples_if_short(start + (steps - 1) * self.global_batch)
+        if samples is not None:  # The rows past the end stay last.
+            seats[-1, samples:] = np.iinfo(seats.dtype).max
+        by_seat = np.argsort(seats, axis=1, kind="stable")
+        return (by_seat + counts[:: self.global_batch, None]).ravel()
+
+    def _located(self, cursor: Cursor, counts: Array) -> tuple[Array, Array]:
+        """Returns the epoch of each row, and its position in that epoch."""
+        if self.steps_per_epoch is None:
+            if self.length and counts[-1] >= self.length:
+                counts = counts % self.length
+            return np.array([cursor.epoch]), counts
+        on_stream = counts + cursor.stream_start
+        return np.divmod(on_stream, self.length) if self.length else (np.array([0]), on_stream)

@@ -1,15 +1,28 @@
 """`shuffle`: a keyed permutation of the whole input, or one that keeps reads local."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from headrace._core.memory import Array
-from headrace._order.keys import Purpose, fold, integers_below, permute, permute_within_blocks, uniform
+from headrace._order.blocks import Blocks
+from headrace._order.foresight import Foresight, Spans
+from headrace._order.keys import Purpose, permute
+from headrace._order.lanes import MOST_LANES, SEATS, Lanes, lanes_for
+from headrace._order.layouts import Input
 from headrace._order.order import Order, require_finite
 from headrace._order.request import Request
 
-BLOCKS_PER_WINDOW = 64
+NEVER = 2**53 - 1
+"""An epoch or a cycle that no run reaches. JSON holds it exactly."""
+
+
+class LanesFrom(NamedTuple):
+    """A run that resumed a state of version 1 keeps the order of that version until this epoch or this cycle."""
+
+    epoch: int = 0
+    cycle: int = NEVER
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,37 +32,117 @@ class Shuffle(Order):
     reshuffle: bool
     ordinal: int = 0
     """Tells apart the shuffles of one chain that share the loader's seed."""
+    lanes_from: LanesFrom = field(default_factory=LanesFrom)
     scatters = True
 
     def length(self, available: int | None) -> int:
         return require_finite(available, "shuffle()")
 
+    def bound(self, below: Input) -> "Shuffle":
+        """A copy, so that reading ahead tells apart two uses of one shuffle in a chain."""
+        return replace(self)
+
     def _keys(self, request: Request) -> Array:
         return request.order_keys(Purpose.SHUFFLE, self.ordinal, self.seed, self.reshuffle)
 
-    def map(self, request: Request, available: int | None) -> Request:
-        length, keys = self.length(available), self._keys(request)
+    @property
+    def _keeps_blocks(self) -> bool:
+        """A fixed order never changes with a release: parts may have been cut from it, and results stored by it."""
+        return not self.reshuffle
+
+    def has_lanes(self, length: int) -> bool:
+        return self.window is not None and self.window < length and not self._keeps_blocks
+
+    def _in_lanes(self, request: Request) -> bool | Array:
+        """Whether each row has the order of version 2. It is one value if all rows agree."""
+        if self._keeps_blocks:
+            return False
+        if self.lanes_from.epoch == 0:
+            return True
+        in_lanes = (request.epochs >= self.lanes_from.epoch) | (request.cycles >= self.lanes_from.cycle)
+        return bool(in_lanes[0]) if in_lanes.all() or not in_lanes.any() else in_lanes
+
+    def places(self, length: int, epoch: int) -> int:
+        """How many places of the input it draws on at a time, in this epoch."""
         if self.window is None or self.window >= length:
-            return request.at(permute(keys, request.positions, length))
-        starts, within = _shuffle_locally(keys, request.positions, self.window, length)
-        return request.at((starts + within) % length)
+            return length
+        if self.has_lanes(length) and epoch >= self.lanes_from.epoch:
+            return lanes_for(self.window, length).places
+        return Blocks(self.window, length).places
+
+    def seats(self, request: Request) -> Array:
+        """Of the rows' lanes. Rows without a lane share one seat, which leaves them in the order of their positions."""
+        return np.where(self._in_lanes(request), SEATS[request.positions % MOST_LANES], 0)
+
+    def map(self, request: Request, available: int | None) -> Request:
+        length = self.length(available)
+        keys, positions = self._keys(request), request.positions
+        if self.window is None or self.window >= length:
+            return request.at(permute(keys, positions, length))
+        in_lanes = self._in_lanes(request)
+        if in_lanes is False:
+            return request.at(Blocks(self.window, length).records(keys, positions))
+        records = lanes_for(self.window, length).records(keys, positions)
+        if in_lanes is not True:
+            records = np.where(in_lanes, records, Blocks(self.window, length).records(keys, positions))
+        return request.at(records)
 
     def map_with_neighbours(self, request: Request, available: int | None) -> Request:
-        """Whole blocks, which are the same on every rank, apart from those that were just foreseen."""
-        if self.window is None or self.window >= (length := self.length(available)):
+        """Whole pieces or blocks, which are the same on every rank, apart from those that were just foreseen."""
+        length = self.length(available)
+        if self.window is None or self.window >= length:
             return self.map(request, available)
-        starts, _ = _shuffle_locally(self._keys(request), request.positions, self.window, length)
-        firsts, block = np.sort(np.unique(starts, return_index=True)[1]), _block_of(self.window)
-        if request.foreseen is not None:
-            earlier, request.foreseen[self] = request.foreseen.get(self, ()), starts[firsts]
-            firsts = firsts[~np.isin(starts[firsts], earlier)]
-        return request.rows(firsts.repeat(block)).at((starts[firsts, None] + np.arange(block)).ravel() % length)
+        foresight = request.foresight or Foresight()
+        in_lanes = np.broadcast_to(self._in_lanes(request), len(request.positions))
+        parts = []
+        if len(rows := np.flatnonzero(~in_lanes)):
+            chosen, spans = self._new_blocks(Blocks(self.window, length), request.rows(rows), foresight)
+            parts.append((rows[chosen], spans))
+        if len(rows := np.flatnonzero(in_lanes)):
+            chosen, spans = self._new_pieces(lanes_for(self.window, length), request.rows(rows), foresight)
+            parts.append((rows[chosen], spans))
+        if not parts:
+            return request
+
+        asking_rows, records = [], []
+        for rows, spans in parts:
+            span_of_record, in_spans = spans.expanded()
+            asking_rows.append(rows[span_of_record])
+            records.append(in_spans % length)
+        return request.rows(np.concatenate(asking_rows)).at(np.concatenate(records))
+
+    def _new_blocks(self, blocks: Blocks, request: Request, foresight: Foresight) -> tuple[Array, Spans]:
+        """Returns the first row of each block that the stride before did not meet, and that block."""
+        spans = blocks.spans(self._keys(request), request.positions)
+        rows = spans.first_of_each()
+        earlier_ends = foresight.latest_blocks.get(self, ())
+        foresight.latest_blocks[self] = spans.ends[rows]
+        rows = rows[~np.isin(spans.ends[rows], earlier_ends)]
+        return rows, spans.chosen(rows)
+
+    def _new_pieces(self, lanes: Lanes, request: Request, foresight: Foresight) -> tuple[Array, Spans]:
+        """Returns the first row of each span that was not asked for yet, and that span."""
+        keys, positions = self._keys(request), request.positions
+        spans = lanes.spans(keys, positions, foresight.pieces)
+        is_own = lanes.are_dealt_to(positions, foresight.rank, foresight.ranks)
+
+        own_rows = np.flatnonzero(is_own)
+        own_rows = own_rows[spans.chosen(own_rows).first_of_each()]
+        their_lanes, their_ends = lanes.lanes_of(positions[own_rows]), spans.ends[own_rows]
+        latest_ends = foresight.latest_in_lanes.setdefault(self, np.full(lanes.places, -1))
+        new_rows = own_rows[their_ends != latest_ends[their_lanes]]
+        latest_ends[their_lanes] = their_ends
+
+        # Where a step does not divide evenly, a rank gets a few rows of another's lanes. It takes no neighbours there.
+        stray_rows = np.flatnonzero(~is_own)
+        if len(stray_rows):
+            strays = self.map(request.rows(stray_rows), lanes.length).positions
+            spans.starts[stray_rows], spans.ends[stray_rows] = strays, strays + 1
+        rows = np.union1d(new_rows, stray_rows)
+        return rows, spans.chosen(rows)
 
     def __str__(self) -> str:
-        arguments = [] if self.window is None else [f"window={self.window}"]
-        arguments += [] if self.seed is None else [f"seed={self.seed}"]
-        arguments += [] if self.reshuffle else ["reshuffle=False"]
-        return f"shuffle({', '.join(arguments)})"
+        return self.stored_call()
 
     def identity(self) -> str:
         return f"{self.stored_call()}#{self.ordinal}"
@@ -64,23 +157,3 @@ class Shuffle(Order):
         if not self.reshuffle:
             arguments.append("reshuffle=False")
         return f"shuffle({', '.join(arguments)})"
-
-
-def _block_of(window: int) -> int:
-    return max(1, window // BLOCKS_PER_WINDOW)
-
-
-def _shuffle_locally(keys: Array, positions: Array, window: int, length: int) -> tuple[Array, Array]:
-    """Shuffles blocks of neighbouring records, then the records within each window of blocks.
-
-    Returns where each record's block starts, and its place in the block. Their sum may wrap around.
-    """
-    block = _block_of(window)
-    window_keys, block_keys, turn_keys = (fold(keys, np.array([part])) for part in range(3))
-    slots = permute_within_blocks(window_keys, positions, window // block * block, length)
-    blocks, within = np.divmod(slots, block)
-    whole_blocks = length // block
-    moved = permute(block_keys, np.minimum(blocks, whole_blocks - 1), whole_blocks)
-    # A short last block stays last. Turning the whole input gives it other records each epoch.
-    turn = integers_below(uniform(turn_keys, 1)[:, 0], length)
-    return np.where(blocks < whole_blocks, moved, blocks) * block + turn, within

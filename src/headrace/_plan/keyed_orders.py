@@ -4,13 +4,14 @@ The first version of the order had no such pass. A state that was saved then mus
 the nodes of `shard` and `mix` hold the first epoch in which it applies, and states hold that number too.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from headrace._order.keying import KeyedShuffle, Keying
 from headrace._order.repeat import Repeat
 from headrace._order.schedule import Cursor, Schedule
 from headrace._order.selection import Shard
-from headrace._order.shuffle import Shuffle
+from headrace._order.shuffle import NEVER, Shuffle
 from headrace._plan.mix import Mix
 from headrace._plan.nodes import Node, Reorder
 from headrace._plan.streamed import over_stream, stream_of
@@ -20,7 +21,6 @@ from headrace._sources.stream import Tapes, epoch_of_round
 # A prime, so that the epochs of an endless repeat do not start at the same place of an input.
 _ROUNDS_WITHOUT_END = 1_000_003
 _MOST_ROUNDS = 2**31 - 1
-_NEVER = 2**53 - 1
 _PLAIN = Keying()
 
 
@@ -74,9 +74,8 @@ def _follows_loaders_seed(chain: Node) -> bool:
 
 def keyed_from(chain: Node, epoch: int) -> Node:
     """The same chain, with the first version of the order before this epoch."""
-    if isinstance(stream := stream_of(chain), UnindexedStream):
-        upstream = keyed_from(stream.upstream, epoch)
-        return over_stream(chain, replace(stream, iterable=upstream, _tapes=Tapes()))
+    if isinstance(stream_of(chain), UnindexedStream):
+        return with_upstream_changed(chain, lambda upstream: keyed_from(upstream, epoch))
     inputs = [keyed_from(below, epoch) for below in chain.inputs]
     if isinstance(chain, Mix):
         return Mix(inputs, chain.draws, chain.tells_source, epoch)
@@ -85,11 +84,19 @@ def keyed_from(chain: Node, epoch: int) -> Node:
     return chain.over(inputs)
 
 
+def with_upstream_changed(chain: Node, change: Callable[[Node], Node]) -> Node:
+    """For a chain over an unindexed filter, pack or bucket. It changes the chain that this stream reads."""
+    stream = stream_of(chain)
+    assert isinstance(stream, UnindexedStream)
+    upstream = change(stream.upstream)
+    return over_stream(chain, replace(stream, iterable=upstream, _tapes=Tapes()))
+
+
 def first_epoch_after(chain: Node, schedule: Schedule, cursor: Cursor) -> int:
     """The first epoch of the chain's order that the loader's epoch at this cursor does not reach."""
     if schedule.steps_per_epoch is not None:
         if schedule.length is None:
-            return _NEVER
+            return NEVER
         end = schedule.start_of(cursor.epoch + 1, cursor).stream_start
         return -(-end // schedule.length)
     epoch = cursor.epoch + 1
@@ -98,4 +105,4 @@ def first_epoch_after(chain: Node, schedule: Schedule, cursor: Cursor) -> int:
             if name == "repeat":
                 epoch = epoch_of_round(epoch, 0, count)
         chain = stream.upstream
-    return min(epoch, _NEVER)
+    return min(epoch, NEVER)

@@ -19,9 +19,12 @@ class CacheDemand(NamedTuple):
     """Whether there is nothing to wait for, as far as is known."""
 
     def plus(self, other: "CacheDemand") -> "CacheDemand":
-        is_local, passed_over = self.is_local and other.is_local, self.passed_over + other.passed_over
         return CacheDemand(
-            self.size + other.size, max(self.unit, other.unit), is_local, passed_over, self.is_here and other.is_here
+            size=self.size + other.size,
+            unit=max(self.unit, other.unit),
+            is_local=self.is_local and other.is_local,
+            passed_over=self.passed_over + other.passed_over,
+            is_here=self.is_here and other.is_here,
         )
 
     def part(self, share: float, is_scattered: bool) -> "CacheDemand":

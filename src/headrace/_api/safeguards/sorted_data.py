@@ -8,14 +8,17 @@ from headrace._core.callers import warn_caller
 from headrace._core.errors import RowError
 from headrace._core.memory import Array
 from headrace._engine.position import Run
+from headrace._order.blocks import BLOCKS_PER_WINDOW
+from headrace._order.lanes import MOST_LANES
 from headrace._order.request import Request, request_for
-from headrace._order.shuffle import BLOCKS_PER_WINDOW, Shuffle
+from headrace._order.shuffle import Shuffle
 from headrace._plan.nodes import Read, Reorder
 from headrace._plan.plan import Plan
 from headrace._sources.source import UnknownRow
 
 _ROWS = 256
 _FEWEST_ROWS = 128
+_ROWS_PER_PLACE = 4
 # By chance, the two shares that are compared differ by about 0.06 on the fewest rows.
 _CLEAR_DIFFERENCE = 0.3
 # A window that holds more of the data than this has most classes in it.
@@ -26,7 +29,8 @@ def warn_if_mixed_poorly(plan: Plan, run: Run, seed: int) -> None:
     """It reads the labels of the run's first rows again, so it downloads nothing that training does not need."""
     nodes = plan.root.walk()
     leaves = [node for node in nodes if not node.inputs]
-    shuffles = [node.order for node in nodes if isinstance(node, Reorder) and isinstance(node.order, Shuffle)]
+    shuffled = [node for node in nodes if isinstance(node, Reorder) and isinstance(node.order, Shuffle)]
+    shuffles = [node.order for node in shuffled if isinstance(node.order, Shuffle)]
     if len(leaves) != 1 or not isinstance(read := leaves[0], Read) or not shuffles:
         return
     # Draws scatter their rows by themselves, and groups have no single record.
@@ -34,7 +38,15 @@ def warn_if_mixed_poorly(plan: Plan, run: Run, seed: int) -> None:
         return
     if not all(_keeps_neighbours(shuffle, read.source.length) for shuffle in shuffles):
         return
-    if not (names := _possible_labels(read)) or len((request := _first_rows(run, seed)).final_positions) < _FEWEST_ROWS:
+    shuffle, length = shuffles[-1], shuffled[-1].length or 0
+    places = shuffle.places(length, run.start.epoch)
+    if run.schedule.seating is not None:
+        places = math.ceil(places / run.schedule.world_size)
+    if shuffle.has_lanes(length) and places >= run.schedule.batch_size:  # Each row has a place of its own.
+        return
+    names = _possible_labels(read)
+    request = _first_rows(run, seed, max(_ROWS, _ROWS_PER_PLACE * min(places, MOST_LANES)))
+    if not names or len(request.final_positions) < _FEWEST_ROWS:
         return
 
     records = plan.root.records(request)
@@ -45,9 +57,9 @@ def warn_if_mixed_poorly(plan: Plan, run: Run, seed: int) -> None:
     for name in names:
         if _is_sorted(np.asarray(columns[name]), records):
             warn_caller(
-                f"The records of {read} seem to be stored sorted by {name!r}, and {shuffles[-1]} draws on only "
-                f"{BLOCKS_PER_WINDOW} places at a time, so it mixes them poorly. Use shuffle() with no window, or "
-                f"store the data in random order, with `headrace convert --shuffle`."
+                f"The records of {read} seem to be stored sorted by {name!r}, and with {shuffle} a batch draws on "
+                f"only {places} places, so it mixes them poorly. Use shuffle() with no window, or store the data in "
+                f"random order, with `headrace convert --shuffle`."
             )
             return
 
@@ -64,10 +76,10 @@ def _possible_labels(read: Read) -> list[str]:
     return [name for name, dtype in scalars.items() if str(dtype).startswith(("int", "uint", "bool"))]
 
 
-def _first_rows(run: Run, seed: int) -> Request:
-    steps = math.ceil(_ROWS / run.schedule.batch_size)
-    epochs, places, _ = run.schedule.rows(run.start, 0, min(steps, run.steps or steps))
-    return Request(seed, epochs, places, places).rows(slice(_ROWS))
+def _first_rows(run: Run, seed: int, count: int) -> Request:
+    steps = math.ceil(count / run.schedule.batch_size)
+    epochs, positions, _ = run.schedule.rows(run.start, 0, min(steps, run.steps or steps))
+    return Request(seed, epochs, positions, positions).rows(slice(count))
 
 
 def _is_sorted(labels: Array, records: Array) -> bool:

@@ -1,0 +1,72 @@
+"""Deals a step's rows to the ranks by the lanes of a windowed shuffle, so that each machine reads its own regions."""
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+
+from headrace._core.columns import rows_by_group
+from headrace._core.memory import Array
+from headrace._order.lanes import MOST_LANES, SEATS
+from headrace._order.request import Request
+from headrace._order.shuffle import Shuffle
+from headrace._plan.combining import Union
+from headrace._plan.members import MadeOfMembers
+from headrace._plan.nodes import Node, Reorder
+
+# The variables in which a launcher counts the ranks of the whole job, and those of this machine.
+_RANK_COUNTS = (
+    ("WORLD_SIZE", "LOCAL_WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+    ("PMI_SIZE", "MPI_LOCALNRANKS"),
+    ("SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE"),
+)
+
+
+@dataclass(frozen=True)
+class LaneSeating:
+    """The `Seating` of a chain. It follows each position up the tree, as far as the shuffle that gives it a lane."""
+
+    root: Node
+    seed: int
+
+    def seats(self, epochs: Array, final_positions: Array) -> Array:
+        return _seats(self.root, Request(self.seed, epochs, final_positions, final_positions))
+
+
+def seating_of(root: Node, seed: int, world_size: int) -> LaneSeating | None:
+    """None if the ranks take consecutive slices of a step. Those mix best, as each rank then draws on all lanes."""
+    if world_size == 1 or not _has_lanes(root) or _is_all_on_this_machine(world_size):
+        return None
+    return LaneSeating(root, seed)
+
+
+def _is_all_on_this_machine(world_size: int) -> bool:
+    """All ranks must get the same answer at any time, or they would share samples. So only the launcher is asked."""
+    return any(os.environ.get(job) == os.environ.get(machine) == str(world_size) for job, machine in _RANK_COUNTS)
+
+
+def _has_lanes(node: Node) -> bool:
+    if isinstance(node, MadeOfMembers):  # One row has members of many lanes.
+        return False
+    if isinstance(node, Reorder) and isinstance(node.order, Shuffle):
+        return node.order.has_lanes(node.length or 0)
+    if isinstance(node, Reorder) and node.order.is_drawn:
+        return False
+    return any(map(_has_lanes, node.inputs))
+
+
+def _seats(node: Node, request: Request) -> Array:
+    if not _has_lanes(node):  # An input of a mix or a concat. Its rows are spread evenly, as those of lanes are.
+        return SEATS[request.positions % MOST_LANES]
+    if isinstance(node, Reorder):
+        if isinstance(node.order, Shuffle):
+            return node.order.seats(request)
+        return _seats(node.below, node._bound.map(request, node.below.length))
+    if isinstance(node, Union):
+        owners, routed = node._routed(request)
+        seats = np.empty(len(owners), SEATS.dtype)
+        for rows in rows_by_group(owners)[1]:
+            seats[rows] = _seats(node.inputs[owners[rows[0]]], routed.rows(rows))
+        return seats
+    return _seats(next(filter(_has_lanes, node.inputs)), request)

@@ -1,0 +1,77 @@
+"""The lanes of a windowed shuffle: what ranks share, how well it mixes, and states of the order before it."""
+
+import json
+from itertools import islice
+
+import numpy as np
+import pytest
+from support import ROOT, ids, numbers
+from window_cases import CASES
+
+import headrace as hr
+
+CHAINS = {
+    "plain": lambda: numbers(301).shuffle(window=128),
+    "repeat": lambda: numbers(150).shuffle(window=64).skip(3, allow_overlap=True).repeat(2),
+    "mix": lambda: hr.mix([numbers(200).shuffle(window=64), numbers(9)], count=301),
+}
+
+
+@pytest.mark.parametrize("options", [{}, {"remainder": "mask"}, {"steps_per_epoch": 9}])
+@pytest.mark.parametrize("name", CHAINS)
+def test_a_step_has_the_same_samples_on_any_number_of_ranks(name, options):
+    def steps(ranks):
+        batches = CHAINS[name]().batch(48 // ranks)
+        shares = [batches.to_numpy(rank=rank, world_size=ranks, threads=0, **options) for rank in range(ranks)]
+        real = [[batch["id"][batch.get("valid", slice(None))].tolist() for batch in share] for share in shares]
+        return [sorted(id for share in step for id in share) for step in zip(*real, strict=True)]
+
+    assert steps(1) == steps(3) == steps(4)
+
+
+@pytest.mark.parametrize("ranks, size", [(4, 7), (16, 32)])
+def test_each_rank_reads_regions_of_its_own(ranks, size):
+    batches = numbers(64 * 56).shuffle(window=256).batch(size)
+    for rank in (0, ranks - 1):
+        share = np.sort(ids(batches.to_numpy(rank=rank, world_size=ranks)))
+        assert (np.diff(share) > 1).sum() <= 64 // ranks
+
+
+def test_ranks_on_a_single_machine_take_consecutive_slices(monkeypatch):
+    dataset = CHAINS["plain"]()
+    order = ids(dataset)
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+    assert ids(dataset.batch(8).to_numpy(rank=1, world_size=2))[:8] == order[8:16]
+
+
+def test_a_window_mixes_data_that_is_sorted_by_class():
+    def classes(window):
+        batches = islice(numbers(100_000).shuffle(window).batch(256).to_numpy("id"), 30)
+        return np.mean([len(set(batch // 500)) for batch in batches])
+
+    assert classes(6400) > 0.8 * classes(None)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_state_of_version_1_finishes_its_epoch(name):
+    make, steps, later_order_is_new = CASES[name]
+    case = json.loads((ROOT / "tests" / "golden" / "window_states_v1.json").read_text())[name]
+    first, second = (make().batch(4).to_numpy(steps_per_epoch=steps) for _ in range(2))
+    first.load_state_dict(case["state"])
+    seen = ids(islice(first, 2))
+    second.load_state_dict(json.loads(json.dumps(first.state_dict())))
+    assert second.state_dict()["version"] == 2
+    assert seen + ids(second) == case["rest"]
+    ids(second)
+    later = ids(second)
+    assert (later != case["two epochs later"]) == later_order_is_new
+    if later_order_is_new:
+        new_run = make().batch(4).to_numpy(steps_per_epoch=steps, seed=7)
+        new_run.set_epoch(4)
+        assert later == ids(new_run)
+    if name != "filter":
+        ranks = [make().batch(2).to_numpy(steps_per_epoch=steps, rank=rank, world_size=2) for rank in range(2)]
+        for loader in ranks:
+            loader.load_state_dict(first.state_dict())
+        assert ids(batch for step in zip(*ranks, strict=True) for batch in step) == case["rest"][8:]
