@@ -23,7 +23,7 @@ CASES = {
     "plain": (lambda: with_draws(records().shuffle(window=8)), None, True),
     "steps": (lambda: with_draws(records().shuffle(window=8)), 12, True),
     "endless": (lambda: records().shuffle(window=8).repeat(), 12, True),
-    "filter": (lambda: records().shuffle(window=8).filter(lambda sample, rng: rng.random() < 0.8), None, True),
+    "filter": (lambda: with_draws(records().shuffle(window=8)).filter(lambda sample: sample["id"] % 5), None, True),
     "used twice": (used_twice, None, True),
     "fixed part": (lambda: records().shuffle(window=8, reshuffle=False).skip(12), None, False),
     "shard": (lambda: records().shuffle(window=8, seed=1).shard(0, 2), None, False),

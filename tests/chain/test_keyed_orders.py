@@ -25,7 +25,7 @@ def test_machines_with_seeds_of_their_own_share_an_epoch_out(make):
     dataset = make()
     machines = [epochs(dataset.shard(machine, 4), 2, seed=machine) for machine in range(4)]
     first, second = ([id for machine in machines for id in machine[epoch]] for epoch in range(2))
-    assert [first, second] == epochs(dataset, 2)
+    assert [first, second] == epochs(dataset.shard(0, 1), 2)
     assert first != second
 
 

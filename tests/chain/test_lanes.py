@@ -29,7 +29,7 @@ def test_a_step_has_the_same_samples_on_any_number_of_ranks(name, options):
     assert steps(1) == steps(3) == steps(4)
 
 
-@pytest.mark.parametrize("ranks, size", [(4, 7), (16, 32)])
+@pytest.mark.parametrize(("ranks", "size"), [(4, 7), (16, 32)])
 def test_each_rank_reads_regions_of_its_own(ranks, size):
     batches = numbers(64 * 56).shuffle(window=256).batch(size)
     for rank in (0, ranks - 1):

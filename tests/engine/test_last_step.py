@@ -53,6 +53,6 @@ def test_stored_states_finish_their_epoch_with_the_same_records(case):
 
     loader = dataset.to_numpy(rank=1, world_size=2)
     loader.load_state_dict(case["state"])
-    assert loader.state_dict() == case["state"]
+    assert loader.state_dict() == {**case["state"], "version": 2}
     list(loader)
     assert len(ids(loader)) == 10

@@ -135,7 +135,7 @@ def labelled(labels):
 
 
 @pytest.mark.parametrize("per_class", [100, 50_000])
-@pytest.mark.parametrize("window, size", [(1600, 128), (6400, 512)])
+@pytest.mark.parametrize(("window", "size"), [(1600, 128), (6400, 512)])
 def test_a_window_over_sorted_data_is_warned_of_once(per_class, window, size):
     loader = labelled(np.arange(100_000) // per_class).shuffle(window=window).batch(size).to_numpy()
     with pytest.warns(UserWarning, match=r"sorted by 'label'.*convert --shuffle") as caught:

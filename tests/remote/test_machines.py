@@ -7,7 +7,7 @@ from support import ids
 import headrace as hr
 
 
-@pytest.mark.parametrize("machines, limit", [(4, "100MB"), (3, "6MB")])
+@pytest.mark.parametrize(("machines", "limit"), [(4, "100MB"), (3, "6MB")])
 def test_machines_download_each_byte_about_once(server, monkeypatch, tmp_path, machines, limit):
     records = hr.from_arrays({"id": np.arange(256), "data": np.zeros((256, 40_000), np.uint8)})
     records.write_tfrecord(server.bucket)
