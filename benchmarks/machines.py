@@ -34,14 +34,18 @@ def run(folder: Path) -> None:
     in_new_process(write_large_records, folder / "store" / "records", 1)
     size = size_of(folder / "store" / "records")
     print(f"\nOne epoch of {size / 1e6:.0f} MB, with a window of {WINDOW} and batches of {BATCH}\n")
-    print("| Machines | Downloaded in all | Requests | Resumed with each sample once on |\n|--:|--:|--:|--:|")
+    print("| Machines | Downloaded in all | Of that, to open the data | Requests | Resumed on |")
+    print("|--:|--:|--:|--:|--:|")
     with SlowServer(folder / "store") as server:
         options = server.s3_options
+        # Each machine reads a few records to infer the schema, however large the data is.
+        in_new_process(job, options, folder / "opening", 1, None, 0)
+        opening = server.bytes_sent / size
         for machines in MACHINES:
             caches = folder / f"caches-{machines}"
             server.served.clear()
             labels, _ = in_new_process(job, options, caches, machines)
-            figures = f"{server.bytes_sent / size:.2f}x | {len(server.served):,}"
+            figures = f"{server.bytes_sent / size:.2f}x | {machines * opening:.2f}x | {len(server.served):,}"
             if fewer := RESUMED_ON.get(machines):
                 before, state = in_new_process(job, options, caches, machines, None, 2)
                 labels = before + in_new_process(job, options, caches, fewer, state)[0]

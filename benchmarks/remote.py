@@ -1,4 +1,4 @@
-"""Reading from a store that adds 20 ms to each request: cold, on the next run, with more data and more machines."""
+"""Reading from a store that adds 20 ms to each request: cold, on the next run, and with more data."""
 
 import os
 import shutil
@@ -28,7 +28,6 @@ LATENCY = 0.02
 WINDOW_SHARE_OF_CACHE = 0.4
 RECORD_BYTES, RECORDS, SHARD_RECORDS, CACHE_LIMIT = 100_000, 2000, 250, 50_000_000
 WINDOW = int(WINDOW_SHARE_OF_CACHE * CACHE_LIMIT / RECORD_BYTES)
-MACHINES = (1, 2, 4)
 REQUESTS, REQUEST_BYTES = 2000, 10_000
 
 Options = dict[str, str] | None
@@ -185,16 +184,13 @@ def write_large_records(folder: Path, copies: int) -> None:
     write_sidecar(folder)
 
 
-def windowed_epoch(source: str, options: Options, cache: Path, machine: int, machines: int, disjoint: bool) -> int:
+def windowed_epoch(source: str, options: Options, cache: Path) -> int:
     """Returns the peak of anonymous memory."""
     import headrace as hr
 
     def epoch() -> None:
         dataset = hr.read_tfrecord(source, storage_options=options).shuffle(window=WINDOW, seed=0)
-        if disjoint:
-            drain(dataset.shard(machine, machines).batch(64).to_numpy())
-        else:
-            drain(dataset.batch(64).to_numpy(rank=machine, world_size=machines))
+        drain(dataset.batch(64).to_numpy())
 
     use_cache(cache, CACHE_LIMIT)
     return peak_during(epoch)
@@ -208,26 +204,10 @@ def more_data(server: SlowServer, scratch: Path) -> None:
         in_new_process(write_large_records, server.folder / bucket, copies)
         server.served.clear()
         with largest_sizes([cache / "data-v1"], 0.005) as largest:
-            peak = in_new_process(windowed_epoch, f"s3://{bucket}/", server.s3_options, cache, 0, 1, False)
+            peak = in_new_process(windowed_epoch, f"s3://{bucket}/", server.s3_options, cache)
         size = size_of(server.folder / bucket)
         cells = " | ".join(f"{value / 1e6:.1f}" for value in (peak, largest[0], CACHE_LIMIT))
         print(f"| {size / 1e6:,.0f} | {server.bytes_sent / size:.2f}x | {cells} |", flush=True)
-
-
-def more_machines(server: SlowServer, scratch: Path) -> None:
-    print("\nDownloaded in one epoch, over the size of the data, by machines with a cache each\n")
-    print("| Machines | Divided by | Each machine | In all |\n|--:|---|--:|--:|")
-    size = size_of(server.folder / "large-1")
-    for name, disjoint in {"`rank` and `world_size`": False, "`shard`": True}.items():
-        for machines in MACHINES:
-            shares = []
-            for machine in range(machines):
-                server.served.clear()
-                cache = scratch / f"{disjoint}-{machine}-{machines}"
-                in_new_process(windowed_epoch, "s3://large-1/", server.s3_options, cache, machine, machines, disjoint)
-                shares.append(server.bytes_sent / size)
-            each = ", ".join(f"{share:.2f}" for share in shares)
-            print(f"| {machines} | {name} | {each} | {sum(shares):.2f} |", flush=True)
 
 
 def cpu_seconds_of_an_epoch(reader: str, source: str, options: Options, cache: Path, limit: int) -> float:
@@ -280,4 +260,3 @@ def run(shards: list[str], folder: Path, rounds: int) -> None:
         cold_and_next_runs(server, shards, folder / "small", rounds)
         cpu_time_of_a_request(server, folder / "requests", rounds)
         more_data(server, folder / "large")
-        more_machines(server, folder / "machines")

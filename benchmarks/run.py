@@ -27,6 +27,7 @@ BENCHMARKS = {
     "startup": True,
     "memory": True,
     "remote": False,
+    "machines": False,
     "remote-photos": True,
     "mixing": False,
     "diagnosis": True,
@@ -81,6 +82,8 @@ def run(name: str, options: argparse.Namespace, folder: Path, shards: list[str])
             module.run(shards, photos, folder)
         case "remote":
             module.run(shards, own_folder, rounds)
+        case "machines":
+            module.run(own_folder)
         case "remote-photos":
             module.run(photos, own_folder, cores, rounds)
         case "diagnosis":

@@ -292,7 +292,7 @@ class Loader:
     def _schedule(self, to_iterate: bool = False) -> Schedule:
         """Made on each use, as a loader is often built before its process group."""
         rank, world_size = rank_for(self._options, to_iterate)
-        return schedule_of(self._plan, self._options, rank, world_size)
+        return schedule_of(self._plan, self._options, self._seed, rank, world_size)
 
 
 def _require_fitting_options(plan: Plan, options: Options) -> None:

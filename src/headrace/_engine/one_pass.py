@@ -9,11 +9,12 @@ from headrace._engine.producer import Output
 from headrace._engine.runner import Runner
 from headrace._engine.target import NumpyTarget
 from headrace._order.schedule import Cursor, Schedule
+from headrace._plan.dealing import seating_of
 from headrace._plan.plan import Plan
 from headrace._plan.sharding import filling_at_end
 
 
-def schedule_of(plan: Plan, options: Options, rank: int, world_size: int) -> Schedule:
+def schedule_of(plan: Plan, options: Options, seed: int, rank: int, world_size: int) -> Schedule:
     batching = plan.batching
     remainder = "drop" if batching and batching.drop_last else options.remainder or "short"
     return Schedule(
@@ -24,12 +25,13 @@ def schedule_of(plan: Plan, options: Options, rank: int, world_size: int) -> Sch
         world_size,
         options.steps_per_epoch,
         filling=filling_at_end(plan.chain) if remainder in ("short", "mask") else 0,
+        seating=seating_of(plan.root, seed, world_size),
     )
 
 
 def one_pass(plan: Plan, options: Options) -> Generator[Any, None, None]:
     """The NumPy batches of the options' epoch. Closing it stops its threads."""
-    run = Run.at(schedule_of(plan, options, 0, 1), Cursor(options.epoch or 0), peek_steps=1)
+    run = Run.at(schedule_of(plan, options, options.seed, 0, 1), Cursor(options.epoch or 0), peek_steps=1)
     runner = Runner(plan, options, Output(options.columns, NumpyTarget()))
     try:
         iteration = runner.start(run, options.seed)
