@@ -12,10 +12,10 @@ from meta_dataset_files import write_meta_dataset
 from support import encoded, example, picture, write_beton, write_files, write_idx, write_records, write_tar
 
 import headrace as hr
+from headrace._api.formats.detection import detect
 from headrace._cli.bench.agreement import digest, disagreement, rows_in
 from headrace._cli.bench.peers import PEERS, headrace_entry, peers_named, why_not
 from headrace._cli.bench.survey import Wishes, survey
-from headrace._cli.commands.detection import detect
 
 COUNT = 6
 PHOTOS = [encoded(picture(40, 50 + n, seed=n) // (n + 1), "PNG" if n == 1 else "JPEG") for n in range(COUNT)]

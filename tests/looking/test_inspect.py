@@ -14,8 +14,9 @@ from support import SHARED, encoded, needs_shared, picture, write_files, write_i
 from typer.testing import CliRunner
 
 import headrace as hr
+from headrace._api.formats import overview
 from headrace._cli.app import app
-from headrace._cli.commands.inspecting import opening, sampling
+from headrace._cli.commands.inspecting import sampling
 
 PNG = encoded(picture(12, 20), "PNG")
 
@@ -112,7 +113,7 @@ def test_meta_dataset_is_counted_from_its_spec_and_a_lost_file_hides_no_other_sp
     assert datasets["test"][0]["label"].tolist() == [2, 2]
     assert command("verify", tmp_path) == "Read 6 records: none damaged.\n"
     monkeypatch.setenv("HEADRACE_CACHE", str(tmp_path / ".cache"))
-    monkeypatch.setattr(opening, "SCANNED_BYTES", 100)
+    monkeypatch.setattr(overview, "SCANNED_BYTES", 100)
     assert "2 classes of 3, 1 to 3 records each" in inspected(tmp_path)[0]
     assert "6 samples in 3 shards" in command("index", tmp_path)
     (tmp_path / "0.tfrecords").unlink()
@@ -129,7 +130,7 @@ def test_large_data_is_sampled_and_not_scanned(tmp_path, monkeypatch, cache):
         for shard in range(20)
     ]
     for budget, records, indexed in ((100, "not counted", 0), (2 * paths[0].stat().st_size, "about 100", 2)):
-        for module in (opening, sampling):
+        for module in (overview, sampling):
             monkeypatch.setattr(module, "SCANNED_BYTES", budget)
         output = command("inspect", *paths, "--preview", tmp_path / "a.png")
         assert (records in output, "Classes in 'cls' (from a sample of" in output) == (True, True)

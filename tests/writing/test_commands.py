@@ -147,7 +147,7 @@ def test_verify_decodes_a_folder_of_images(tmp_path):
 def test_mistakes_get_one_line(tmp_path, command):
     (tmp_path / "table.bin").write_text("id,label\n")
     (tmp_path / "table.csv").write_text("id,label\n")
-    messages = {"nothing": "No file matches", "table.bin": "is not TFRecord, tar, Parquet or", "table.csv": "like CSV"}
+    messages = {"nothing": "No file matches", "table.bin": "none of the known formats", "table.csv": "like CSV"}
     for path, message in messages.items():
         code, output = headrace_command(command, tmp_path / path)
         assert (code, output.count("\n"), message in output) == (1, 1, True)

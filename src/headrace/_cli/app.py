@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from headrace import __version__
+from headrace._cli.wording import plural
 from headrace._core.failures import TRACEBACK_VARIABLE, is_expected, one_line, wants_traceback
 
 if TYPE_CHECKING:
-    from headrace._cli.commands.detection import Found
+    from headrace._api.formats.found import Found
 
 
 def _examples(*lines: str) -> str:
     # Help joins the lines of a paragraph, so each is one.
-    return "\n\n".join([f"Example{'s' * (len(lines) > 1)}:", *lines])
+    return "\n\n".join([f"{plural('Example', len(lines))}:", *lines])
 
 
 app = typer.Typer(
@@ -66,13 +67,14 @@ def demo(seconds: Annotated[float, typer.Option(min=0, help="How long to measure
 def _found(
     paths: list[str], storage_options: list[str] | None, no_metadata: bool = False, exclude: list[str] | None = None
 ) -> "Found":
-    from headrace._cli.commands.detection import detect
+    from headrace._api.formats.detection import detect
 
     pairs = [option.partition("=") for option in storage_options or ()]
     if not all(sign for _, sign, _ in pairs):
         raise ValueError("A storage option is given as NAME=VALUE.")
     found = detect(paths, {name: value for name, _, value in pairs})
-    found = found.excluding(exclude) if exclude else found
+    if exclude:
+        found = found.excluding(exclude)
     return found.without_metadata() if no_metadata else found
 
 
@@ -125,7 +127,8 @@ def bench(
 
     names = columns.split(",") if columns else None
     wishes = Wishes(split, names, batch_size, image_size, parse_size(max_size, "--max-size"))
-    timing, chosen = Timing(rounds, seconds, timeout), peers.split(",") if peers else None
+    timing = Timing(rounds, seconds, timeout)
+    chosen = peers.split(",") if peers else None
     command.bench(lambda: _found(paths, storage_options, exclude=exclude), wishes, timing, chosen, as_json, plot)
 
 
@@ -181,20 +184,26 @@ def convert(
     shard_bytes = parse_size(shard_size, "--shard-size")
     found = _found(sources, storage_options, no_metadata, exclude)
     dataset = found.dataset(split)
-    dataset = dataset.select_columns(columns.split(",")) if columns else dataset
+    if columns:
+        dataset = dataset.select_columns(columns.split(","))
     tiling = Tile()
     given = {"--max-side": max_side, "--tile-jpeg": tile_jpeg, "--check-jpeg": check_jpeg}
     option = next((name for name, value in given.items() if value), None)
     images = image_columns(dataset, found.format) if option else []
     if option and not images:
         raise ValueError(f"{option} was given, but no column holds encoded images.")
-    if ops := [*([Shrink(max_side)] if max_side else []), *([tiling] if tile_jpeg else [])]:
-        if max_side and not keep_positions:
-            require_no_pixel_positions(dataset, images)
+    if max_side and not keep_positions:
+        require_no_pixel_positions(dataset, images)
+    ops: list[Shrink | Tile] = []
+    if max_side:
+        ops.append(Shrink(max_side))
+    if tile_jpeg:
+        ops.append(tiling)
+    if ops:
         dataset = dataset.transform(images, *ops)
-    count = (dataset.shuffle() if shuffle else dataset).write_tfrecord(
-        destination, shard_bytes=shard_bytes, overwrite=overwrite
-    )
+    if shuffle:
+        dataset = dataset.shuffle()
+    count = dataset.write_tfrecord(destination, shard_bytes=shard_bytes, overwrite=overwrite)
     typer.echo(f"Wrote {count:,} samples to {destination}, with the columns {', '.join(dataset.schema)}.")
     if tile_jpeg:
         typer.echo(tiling.summary())
@@ -207,11 +216,13 @@ def verify(paths: Paths, exclude: Exclude = None, storage_options: StorageOption
     """Read every record, decode every image, and list the damaged ones. Exits with 1 if there are any."""
     from headrace._cli.commands.verify import Verification
 
-    verification, faults = Verification(_found(paths, storage_options, no_metadata=True, exclude=exclude)), 0
+    verification = Verification(_found(paths, storage_options, no_metadata=True, exclude=exclude))
+    faults = 0
     for line in verification.damage():
         typer.echo(line)
         faults += 1
-    typer.echo(f"Read {verification.records:,} records: {f'{faults:,}' if faults else 'none'} damaged.")
+    damaged = f"{faults:,}" if faults else "none"
+    typer.echo(f"Read {verification.records:,} records: {damaged} damaged.")
     raise typer.Exit(int(faults > 0))
 
 
@@ -264,14 +275,20 @@ def _run(arguments: list[str]) -> int:
 def _explained(error: BaseException) -> tuple[str, int]:
     """The line to print, and the exit code."""
     if isinstance(error, _Stopped):
-        return "Interrupted." if error.number == signal.SIGINT else "Terminated.", 128 + error.number
+        line = "Interrupted." if error.number == signal.SIGINT else "Terminated."
+        return line, 128 + error.number
     if isinstance(error, BrokenPipeError):
         return "The output was closed before the end.", 128 + signal.SIGPIPE
     if usage := getattr(error, "format_message", None):
         context = getattr(error, "ctx", None)
-        sentence = usage() + "." * (not usage().endswith((".", "?")))
-        return f"{sentence} See `{context.command_path if context else 'headrace'} --help`.", 2
-    return one_line(error) + f" ({TRACEBACK_VARIABLE}=1 shows where)" * (not is_expected(error)), 1
+        command = context.command_path if context else "headrace"
+        sentence = usage()
+        if not sentence.endswith((".", "?")):
+            sentence += "."
+        return f"{sentence} See `{command} --help`.", 2
+    if is_expected(error):
+        return one_line(error), 1
+    return f"{one_line(error)} ({TRACEBACK_VARIABLE}=1 shows where)", 1
 
 
 def main() -> None:

@@ -51,8 +51,12 @@ class Indexer(ABC):
         """Reads the shard, while `readers - 1` others are read too. Raises RecordError if it is damaged."""
 
     @abstractmethod
+    def count(self, index: ShardIndex) -> int:
+        """The records in the shard."""
+
     def from_dali(self, text: str, file: File) -> ShardIndex | None:
-        """None, or a ValueError, if it does not describe this file."""
+        """None, or a ValueError, if the text does not describe this file."""
+        return None
 
     @abstractmethod
     def is_sound(self, index: ShardIndex) -> bool:
@@ -150,10 +154,8 @@ class Indexes:
         if file.remote:  # Uploads come in any order, so the times of objects say nothing.
             is_changed = listed.index.facts.get("etag", file.version) != file.version
         else:
-            is_changed = int(file.version) > int(holder.version) or listed.edges_crc not in (
-                None,
-                file.stamp().edges_crc,
-            )
+            is_newer = int(file.version) > int(holder.version)
+            is_changed = is_newer or listed.edges_crc not in (None, file.stamp().edges_crc)
         if is_changed or listed.size != file.size:
             return None
         if not self.indexer.describes(listed.index, file):
@@ -181,9 +183,8 @@ class Indexes:
             self.shards[number] = Shard(file, index, False) if index and self.indexer.describes(index, file) else None
 
     def completed(self) -> list[Shard]:
-        built = iter(
-            scanned([file for file, shard in zip(self.files, self.shards, strict=True) if not shard], self.indexer)
-        )
+        unindexed = [file for file, shard in zip(self.files, self.shards, strict=True) if not shard]
+        built = iter(scanned(unindexed, self.indexer))
         return [shard or next(built) for shard in self.shards]
 
 
@@ -200,14 +201,17 @@ def scanned(files: Sequence[File], indexer: Indexer) -> list[Shard]:
 
 def _scanned_by(threads: int, files: Sequence[File], indexer: Indexer) -> list[Shard]:
     """Leaving the bar stops the threads. Nothing waits for one that a stalled server holds up, so Ctrl-C is prompt."""
-    waiting, shards, failures = iter(list(enumerate(files))), dict[int, Shard](), dict[int, Exception]()
+    waiting = iter(list(enumerate(files)))
+    shards: dict[int, Shard] = {}
+    failures: dict[int, Exception] = {}
 
     def work(transfer: Transfer) -> None:
         while not failures and (numbered := next(waiting, None)):
+            number, file = numbered
             try:
-                shards[numbered[0]] = scan_once(numbered[1], indexer, progress.advance, threads)
+                shards[number] = scan_once(file, indexer, progress.advance, threads)
             except Exception as error:
-                failures[numbered[0]] = error
+                failures[number] = error
 
     with Progress("Indexing", sum(file.size for file in files)) as progress:
         for transfer in [Transfer(work).start() for _ in range(threads)]:
@@ -218,7 +222,7 @@ def _scanned_by(threads: int, files: Sequence[File], indexer: Indexer) -> list[S
 
 
 def _entry(file: File, indexer: Indexer) -> Path:
-    return cache.entry_for(file.path, f"{indexer.format}-v1")
+    return cache.entry_for(file.path, cache.index_kind(indexer.format))
 
 
 def _from_cache(file: File, indexer: Indexer) -> Shard | None:

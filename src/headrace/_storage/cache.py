@@ -14,6 +14,7 @@ from typing import BinaryIO, NamedTuple
 from headrace._storage import privacy
 
 DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_INDEX_KIND = re.compile(r"[a-z_-]+-indexes-v\d+")
 _EDGE_BYTES = 4096
 # HEADRACE_CACHE may name a folder that holds other things too.
 _KINDS = re.compile(r"(data|tfrecord|tar|tar-dotted|jsonl|idx|kernels)-v\d+")
@@ -47,7 +48,14 @@ def cache_folder() -> Path:
 
 def holds_entries(folder: Path) -> bool:
     """Whether it is one of Headrace's folders in the cache folder."""
-    return bool(_KINDS.fullmatch(folder.name)) and folder.parent == cache_folder()
+    is_ours = _KINDS.fullmatch(folder.name) or _INDEX_KIND.fullmatch(folder.name)
+    return bool(is_ours) and folder.parent == cache_folder()
+
+
+def index_kind(format: str) -> str:
+    """The folder of a format's indexes."""
+    listed = f"{format}-v1"
+    return listed if _KINDS.fullmatch(listed) else f"{format}-indexes-v1"
 
 
 def entry_for(source: str, kind: str) -> Path:

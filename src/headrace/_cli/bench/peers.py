@@ -3,9 +3,11 @@
 import importlib.util
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from headrace._cli.bench.work import Work
+from headrace._cli.wording import plural
 from headrace._core.schema import is_fixed
 
 _LARGEST_COPY = 2**31
@@ -24,10 +26,13 @@ class Entry(NamedTuple):
 
 class Peer(NamedTuple):
     name: str
-    formats: tuple[str, ...]
+    formats: Mapping[str, Callable[[Work, int], Iterator[Entry]]]
+    """For each format that it reads, the ways to race it, given the work and the number of cores."""
     imports: tuple[str, ...]
     packages: tuple[str, ...]
-    entries: Callable[[Work, int], Iterator[Entry]]
+
+    def entries(self, work: Work, cores: int) -> Iterator[Entry]:
+        return self.formats[work.format](work, cores)
 
 
 def _module(name: str) -> str:
@@ -40,7 +45,7 @@ def _buffer(work: Work, size: int | None = None, each: str = "") -> tuple[str, .
 
 
 def _workers(count: int) -> str:
-    return f"{count or 'no'} worker{'s' * (count != 1)}"
+    return f"{count or 'no'} {plural('worker', count)}"
 
 
 def _worker_counts(work: Work, cores: int) -> tuple[int, ...]:
@@ -49,64 +54,97 @@ def _worker_counts(work: Work, cores: int) -> tuple[int, ...]:
 
 
 def _pillow(work: Work) -> str:
-    return "; Pillow and torchvision's v2 transforms, in uint8" * bool(work.images)
+    return "; Pillow and torchvision's v2 transforms, in uint8" if work.images else ""
 
 
-def _tf_data(work: Work, cores: int) -> Iterator[Entry]:
-    differences = _buffer(work) if work.format == "tfrecord" else ()
+def _tf_data(work: Work, source: str, steps: str, differences: tuple[str, ...]) -> Entry:
     if work.images:
         steps = "decode_and_crop_jpeg in an unordered parallel map"
         differences += ("draws somewhat smaller crops", "uses the fast, less exact DCT", "does not antialias")
-    else:
-        steps = "batch, then parse_example" if work.format == "tfrecord" else "shuffled indices, batch, then gather"
-    settings = f"{steps}; AUTOTUNE and prefetch"
-    if work.format == "tfrecord" and work.is_tiny:
-        settings += "; so few records are cached, unparsed"
+    return Entry("tf.data", _module("tf_data"), {"source": source}, f"{steps}; AUTOTUNE and prefetch", differences)
+
+
+def _rebatched(work: Work, plain: Entry) -> Iterator[Entry]:
     is_light = not work.images and work.batch_size * work.sample_bytes <= _LIGHT_BATCH_BYTES
     if is_light and all(map(is_fixed, work.columns.values())):
-        rebatched = f"{settings}; on {_BATCHES_AT_ONCE} batches at once, then rebatch"
-        options = {"batches_at_once": _BATCHES_AT_ONCE}
-        yield Entry("tf.data, rebatched", _module("tf_data"), options, rebatched, differences)
-    if work.format == "tfrecord" and len(work.paths) > 1 and not work.is_tiny:
-        yield Entry("tf.data, parallel reads", _module("tf_data"), {"reads_in_parallel": True}, settings, differences)
+        yield plain._replace(
+            name="tf.data, rebatched",
+            options={**plain.options, "batches_at_once": _BATCHES_AT_ONCE},
+            settings=f"{plain.settings}; on {_BATCHES_AT_ONCE} batches at once, then rebatch",
+        )
+
+
+def _tf_data_on_records(work: Work, cores: int) -> Iterator[Entry]:
+    plain = _tf_data(work, "records", "batch, then parse_example", _buffer(work))
+    if work.is_tiny:
+        plain = plain._replace(settings=f"{plain.settings}; so few records are cached, unparsed")
+    yield from _rebatched(work, plain)
+    if len(work.paths) > 1 and not work.is_tiny:
+        yield plain._replace(name="tf.data, parallel reads", options={**plain.options, "reads_in_parallel": True})
         if work.images:
             return
-    yield Entry("tf.data", _module("tf_data"), {}, settings, differences)
+    yield plain
 
 
-def _data_loader(work: Work, cores: int) -> Iterator[Entry]:
-    settings = "a map-style dataset" + _pillow(work) if work.images else "tensors, indexed a batch at a time"
+def _tf_data_by_index(source: str, work: Work, cores: int) -> Iterator[Entry]:
+    plain = _tf_data(work, source, "shuffled indices, batch, then gather", ())
+    yield from _rebatched(work, plain)
+    yield plain
+
+
+def _data_loader(reads_files: bool, work: Work, cores: int) -> Iterator[Entry]:
+    settings = f"a map-style dataset{_pillow(work)}" if work.images else "tensors, indexed a batch at a time"
     for workers in _worker_counts(work, cores):
-        yield Entry(f"DataLoader, {_workers(workers)}", _module("data_loader"), {"workers": workers}, settings)
+        options = {"reads_files": reads_files, "workers": workers}
+        yield Entry(f"DataLoader, {_workers(workers)}", _module("data_loader"), options, settings)
 
 
 def _web_dataset(work: Work, cores: int) -> Iterator[Entry]:
     settings = f"resampled shards, batched inside a DataLoader{_pillow(work)}"
     for workers in _worker_counts(work, cores):
         buffer = max(1, work.buffer // max(1, workers))
-        differences = ("draws shards with replacement", *_buffer(work, buffer, " for each worker" * (workers > 1)))
+        each = " for each worker" if workers > 1 else ""
+        differences = ("draws shards with replacement", *_buffer(work, buffer, each))
         options = {"workers": workers, "buffer": buffer}
         yield Entry(f"WebDataset, {_workers(workers)}", _module("web_dataset"), options, settings, differences)
 
 
-def _datasets(work: Work, cores: int) -> Iterator[Entry]:
+def _datasets(builder: str, work: Work, cores: int) -> Iterator[Entry]:
     module = _module("hugging_face")
     if sum(map(os.path.getsize, work.paths)) <= _LARGEST_COPY:
         settings = f"load_dataset, indexed a batch at a time inside a DataLoader{_pillow(work)}"
         for workers in _worker_counts(work, cores):
             differences = ("reads a copy in Arrow; the earliest such row makes it, before its first batch",)
-            yield Entry(f"datasets, {_workers(workers)}", module, {"workers": workers}, settings, differences)
+            options = {"builder": builder, "workers": workers}
+            yield Entry(f"datasets, {_workers(workers)}", module, options, settings, differences)
     settings = f"load_dataset(streaming=True) inside a DataLoader, a worker a shard up to {cores}{_pillow(work)}"
     buffered = (f"shuffles in buffers of {work.buffer:,} in all",)
-    yield Entry("datasets, streaming", module, {"workers": cores, "buffer": work.buffer}, settings, buffered)
+    options = {"builder": builder, "workers": cores, "buffer": work.buffer}
+    yield Entry("datasets, streaming", module, options, settings, buffered)
 
 
 _TORCH = ("torch", "torchvision", "pillow")
 PEERS = (
-    Peer("tf.data", ("images", "tfrecord", "idx"), ("tensorflow",), ("tensorflow", "tensorflow-cpu"), _tf_data),
-    Peer("DataLoader", ("images", "idx"), ("torch",), _TORCH, _data_loader),
-    Peer("WebDataset", ("tar",), ("webdataset", "torch"), ("webdataset", *_TORCH), _web_dataset),
-    Peer("datasets", ("parquet", "jsonl"), ("datasets", "torch"), ("datasets", *_TORCH), _datasets),
+    Peer(
+        "tf.data",
+        {
+            "tfrecord": _tf_data_on_records,
+            "images": partial(_tf_data_by_index, "files"),
+            "idx": partial(_tf_data_by_index, "tensors"),
+        },
+        ("tensorflow",),
+        ("tensorflow", "tensorflow-cpu"),
+    ),
+    Peer(
+        "DataLoader", {"images": partial(_data_loader, True), "idx": partial(_data_loader, False)}, ("torch",), _TORCH
+    ),
+    Peer("WebDataset", {"tar": _web_dataset}, ("webdataset", "torch"), ("webdataset", *_TORCH)),
+    Peer(
+        "datasets",
+        {"parquet": partial(_datasets, "parquet"), "jsonl": partial(_datasets, "json")},
+        ("datasets", "torch"),
+        ("datasets", *_TORCH),
+    ),
 )
 
 
@@ -119,9 +157,10 @@ def peers_named(names: Sequence[str] | None) -> list[Peer]:
 
 
 def headrace_entry(work: Work) -> Entry:
-    differences = _buffer(work) if work.samples is None else ()
-    settings = "default settings; NumPy batches" + "; stream=True" * (work.samples is None)
-    return Entry("Headrace", _module("ours"), {}, settings, differences)
+    settings = "default settings; NumPy batches"
+    if work.samples is None:
+        return Entry("Headrace", _module("ours"), {}, f"{settings}; stream=True", _buffer(work))
+    return Entry("Headrace", _module("ours"), {}, settings)
 
 
 def why_not(peer: Peer, work: Work) -> str | None:
@@ -129,6 +168,11 @@ def why_not(peer: Peer, work: Work) -> str | None:
         return "no reader for this format"
     if work.is_remote:
         return "peers are given only local files"
-    needed = (*peer.imports, *["torchvision"] * (bool(work.images) and "torch" in peer.imports))
+    needed = list(peer.imports)
+    if work.images and "torch" in needed:
+        needed.append("torchvision")
     missing = [name for name in needed if importlib.util.find_spec(name) is None]
-    return f"{' and '.join(missing)} {'is' if len(missing) == 1 else 'are'} not installed" if missing else None
+    if not missing:
+        return None
+    verb = "is" if len(missing) == 1 else "are"
+    return f"{' and '.join(missing)} {verb} not installed"

@@ -1,6 +1,5 @@
 """Looks at the user's data, and settles what work to do on how much of it."""
 
-import os
 from bisect import bisect_right
 from dataclasses import replace
 from itertools import accumulate, islice
@@ -9,21 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import headrace as hr
+from headrace._api.formats.format import Format
+from headrace._api.formats.found import Found
+from headrace._api.formats.registry import format_called
 from headrace._cli.bench.loaders.ours import opened
 from headrace._cli.bench.work import CHECKED_SAMPLES, Work
-from headrace._cli.commands.detection import Found, token_dtype
 from headrace._core.progress import Progress
 from headrace._core.schema import Feature, feature_of, is_fixed, is_numeric, is_ragged
 from headrace._preview.encoded import is_image
 from headrace._sources.sampling import spread
-from headrace._sources.tfrecord import index as tfrecord
+from headrace._sources.tar.columns import KEY
 from headrace._storage import urls
 from headrace._storage.file import File
-from headrace._storage.sequential import head_of
 
-_STREAMABLE = ("tfrecord", "tar", "jsonl")
-_SHARDED = (*_STREAMABLE, "parquet", "beton", "tokens")
-_TOKENS = 1024
 _MOST_IMAGES = 200_000
 
 
@@ -37,44 +34,61 @@ class Wishes(NamedTuple):
 
 def survey(found: Found, wishes: Wishes) -> tuple[Work, str]:
     """Also says which part of the data that is, unless it is all."""
-    found, parts = _chosen(found, wishes.split)
-    files, options = found.files, dict[str, Any](storage_options=found.options)
-    if found.format in _SHARDED:
-        files = files[: max(1, bisect_right([*accumulate(file.size for file in files)], wishes.max_bytes))]
-        parts += [f"the first {len(files):,} of {len(found.files):,} files"] * (len(files) < len(found.files))
-    if is_streamed := found.format in _STREAMABLE and files[0].size > wishes.max_bytes:
+    found, remarks = _chosen(found, wishes.split)
+    format = found.format
+    if format.is_sharded:
+        files = _first_files(found.files, wishes.max_bytes)
+        if len(files) < len(found.files):
+            remarks.append(f"the first {len(files):,} of {len(found.files):,} files")
+        found = found.of_files(files)
+
+    options = {**found.without_metadata().keywords(), "storage_options": found.options}  # No peer reads metadata.
+    is_streamed = format.can_stream and found.files[0].size > wishes.max_bytes
+    if is_streamed:
         options["stream"] = True
-    if found.format == "images":
-        options.update(found.without_metadata().keywords())  # No peer reads it.
-    if found.format == "idx":
-        options["mapping"] = found.arguments()[0]
-    if found.format == "tokens":
-        options.update(length=_TOKENS, dtype=token_dtype(files[0], found.storage))
-        parts.append(f"windows of {_TOKENS:,} tokens")
-    is_remote = urls.is_url(found.paths[0])
-    paths = [file.path if is_remote else os.path.abspath(file.path) for file in files] or found.paths
-    compression = _compression(files[0]) if found.format == "tfrecord" else ""
+    if format.trial_keywords:
+        keywords, remark = format.trial_keywords(found)
+        options.update(keywords)
+        remarks.append(remark)
     work = Work(
-        found.format, paths, {}, (), wishes.batch_size, wishes.image_size, None, 0, options, is_remote, compression
+        format.name,
+        paths=[file.path for file in found.files] or found.paths,
+        columns={},
+        images=(),
+        batch_size=wishes.batch_size,
+        image_size=wishes.image_size,
+        samples=None,
+        sample_bytes=0,
+        reader_calls=found.calls(),
+        reader_options=options,
+        is_remote=urls.is_url(found.paths[0]),
     )
 
     dataset = opened(work)
-    dataset = dataset.select_columns(wishes.columns) if wishes.columns else dataset
+    if wishes.columns:
+        dataset = dataset.select_columns(wishes.columns)
     if not (head := list(islice(dataset, CHECKED_SAMPLES))):
         raise ValueError(f"{urls.shown(found.paths[0])} holds no samples.")
-    columns, images = _columns(dataset, head, found.format, are_chosen=bool(wishes.columns))
+    columns, images = _columns(dataset, head, format, are_chosen=bool(wishes.columns))
     sample_bytes = sum(_size(value) for sample in head for value in sample.values()) // len(head)
     samples = None if is_streamed else len(dataset)
     work = replace(work, columns=columns, images=images, samples=samples, sample_bytes=sample_bytes)
-    if found.format == "images":
+    if format.images_are_files:
         work = _listed(work, wishes.max_bytes)
-        parts += [f"spread over all {samples:,}"] * (work.subset is not None)
-    return work, "; ".join(parts)
+        if work.subset is not None:
+            remarks.append(f"spread over all {samples:,}")
+    return work, "; ".join(remarks)
+
+
+def _first_files(files: list[File], max_bytes: int) -> list[File]:
+    """As many as fit, and at least one."""
+    ends = list(accumulate(file.size for file in files))
+    return files[: max(1, bisect_right(ends, max_bytes))]
 
 
 def warm_page_cache(work: Work, max_bytes: int) -> None:
     """Or the first loader would wait for the disk on behalf of the others."""
-    paths = work.paths if work.format in _SHARDED else map(str, work.listing.get("image", ()))
+    paths = work.paths if format_called(work.format).is_sharded else map(str, work.listing.get("image", ()))
     if work.is_remote:
         return
     with Progress("Reading the files", None) as progress:
@@ -89,37 +103,36 @@ def _chosen(found: Found, split: str | None) -> tuple[Found, list[str]]:
     if split is None and "train" in found.splits:
         split = "train"
     found = found.part(split)
-    if found.format in ("tfds", "meta_dataset"):  # Every loader reads these as the plain TFRecords that they are.
+    if found.format.stored_as:  # Every loader reads the plain files.
         if not found.files:
             raise ValueError(f"--split takes the name of a whole split that has data here, and not {split!r}.")
-        found = found.of_files(found.files)._replace(format="tfrecord")
-    return found, [f"split {split}"] * (split is not None)
+        found = found.of_files(found.files)
+    return found, [] if split is None else [f"split {split}"]
 
 
-def _compression(file: File) -> str:
-    head = head_of(file)
-    return "" if tfrecord.is_header(head) else "GZIP" if head.startswith(b"\x1f\x8b") else "ZLIB"
+def _all_can_batch(name: str, feature: Feature, format: Format) -> bool:
+    if name == KEY or (format.is_readers_column and format.is_readers_column(name)):
+        return False
+    if is_numeric(feature):
+        return is_fixed(feature) or is_ragged(feature)
+    return feature.shape == () or (feature.dtype == "object" and format.others_decode_objects)
 
 
 def _columns(
-    dataset: hr.Dataset, head: list[dict[str, Any]], format: str, are_chosen: bool
+    dataset: hr.Dataset, head: list[dict[str, Any]], format: Format, are_chosen: bool
 ) -> tuple[dict[str, Feature], tuple[str, ...]]:
     """By default an image with its labels, or else every column that all loaders can batch."""
-    columns = {}
+    columns, images = {}, []
     for name, feature in dataset.schema.items():
         values = [sample.get(name) for sample in head]
         if feature.dtype is None and len(kinds := set(map(feature_of, values))) == 1:
             feature = kinds.pop()
-        is_common = (is_fixed(feature) or is_ragged(feature)) if is_numeric(feature) else feature.shape == ()
-        is_common = is_common or (format == "tar" and feature.dtype == "object")
-        is_ours = name == "__key__" or (format, name) == ("images", "path") or (format == "parquet" and "/" in name)
-        if are_chosen or (is_common and not is_ours and all(value is not None for value in values)):
+        is_everywhere = all(value is not None for value in values)
+        if are_chosen or (is_everywhere and _all_can_batch(name, feature, format)):
             columns[name] = feature
-    images = [
-        name
-        for name, feature in columns.items()
-        if (format, name) == ("images", "image") or (feature.shape == () and all(is_image(s.get(name)) for s in head))
-    ]
+            is_image_file = format.images_are_files and name == "image"
+            if is_image_file or (feature.shape == () and all(map(is_image, values))):
+                images.append(name)
     if images and not are_chosen:
         images = [max(images, key=lambda name: sum(len(sample[name]) for sample in head))]
         columns = {name: f for name, f in columns.items() if name in images or (is_numeric(f) and f.shape == ())}

@@ -12,6 +12,7 @@ _BUFFER_SAMPLES, _BUFFER_BYTES = 10_000, 2**30
 @dataclass(frozen=True)
 class Work:
     format: str
+    """Its name."""
     paths: list[str]
     """The shards, in order, or the folder of images."""
     columns: dict[str, Feature]
@@ -22,10 +23,10 @@ class Work:
     samples: int | None
     """None if the data is streamed, as it is too large to index first."""
     sample_bytes: int
+    reader_calls: list[list[Any]] = field(default_factory=list)
+    """The positional arguments of each call of Headrace's reader."""
     reader_options: dict[str, Any] = field(default_factory=dict)
     is_remote: bool = False
-    compression: str = ""
-    """As TensorFlow names it."""
     subset: list[int] | None = None
     listing: dict[str, list[object]] = field(default_factory=dict)
     """For a folder of images: the columns, with paths in place of the images."""

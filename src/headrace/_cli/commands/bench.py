@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from headrace._api.formats.found import Found
 from headrace._cli.bench.figures import describe_machine
 from headrace._cli.bench.peers import Peer, headrace_entry, peers_named, why_not
 from headrace._cli.bench.processes import workspace
 from headrace._cli.bench.survey import Wishes, survey, warm_page_cache
 from headrace._cli.bench.turns import Timing, race
 from headrace._cli.commands.bench_report import Report, print_report, report_of
-from headrace._cli.commands.detection import Found
 from headrace._core.machine import available_cpus
 
 

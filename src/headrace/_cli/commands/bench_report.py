@@ -11,10 +11,10 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from headrace._api.formats.found import Found
 from headrace._cli.bench.figures import median_ratio
 from headrace._cli.bench.turns import Result, Timing
 from headrace._cli.bench.work import CHECKED_SAMPLES, Work
-from headrace._cli.commands.detection import Found
 from headrace._storage import urls
 
 Report = dict[str, Any]
@@ -37,7 +37,7 @@ def report_of(
         "machine": machine,
         "data": {
             "paths": [urls.shown(path) for path in found.paths],
-            "format": found.format,
+            "format": found.format.name,
             "samples": work.samples,
             "part": part or None,
             "opening_seconds": opening_seconds,

@@ -9,6 +9,7 @@ from PIL import Image
 
 import headrace as hr
 import headrace.transforms as T
+from headrace._api.formats.format import Format
 from headrace._preview.encoded import is_image, open_image
 from headrace._sources.sampling import spread
 from headrace._storage.names import IMAGE_SUFFIXES
@@ -19,9 +20,9 @@ _QUALITY = 95
 _MOST_COLOURS_OF_A_MASK = 1024
 
 
-def image_columns(dataset: hr.Dataset, format: str) -> list[str]:
+def image_columns(dataset: hr.Dataset, format: Format) -> list[str]:
     """Those of one image or a list of them: by a tar's extension, or by what a few samples hold."""
-    if format == "images":
+    if format.images_are_files:
         return ["image"]
     names = [name for name, f in dataset.schema.items() if f.dtype == "bytes" and len(f.shape or ()) < 2]
     if not (names and len(dataset)):
@@ -59,9 +60,13 @@ class Shrink(T.Op):
         width, height = (max(1, round(side * self._max_side / longest)) for side in image.size)
         is_photo = image.format in ("JPEG", "MPO")
         resampling = Image.Resampling.BICUBIC if is_photo or not _may_be_mask(image) else Image.Resampling.NEAREST
-        smaller = (image.convert("RGB") if image.mode == "CMYK" else image).resize((width, height), resampling)
-        options = {"quality": _QUALITY, "exif": image.getexif()} if is_photo else {}
-        smaller.save(file := io.BytesIO(), "JPEG" if is_photo else "PNG", **options)
+        pixels = image.convert("RGB") if image.mode == "CMYK" else image
+        smaller = pixels.resize((width, height), resampling)
+        file = io.BytesIO()
+        if is_photo:
+            smaller.save(file, "JPEG", quality=_QUALITY, exif=image.getexif())
+        else:
+            smaller.save(file, "PNG")
         return file.getvalue()
 
 

@@ -4,34 +4,21 @@ from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
-from headrace._cli.commands.detection import Found
+from headrace._api.formats.found import Found
 from headrace._sources import sidecar
 from headrace._sources.indexing import Indexer, Shard, listed, scanned, sidecar_in
-from headrace._sources.jsonl.index import JsonlIndexer
 from headrace._sources.sidecar import Sidecar
-from headrace._sources.tar.index import TarIndexer
-from headrace._sources.tfrecord.index import TFRecordIndexer
 from headrace._storage import urls
 from headrace._storage.file import File
 from headrace._writing.publishing import sole_writer, write_sidecar
 
-INDEXERS: dict[str, Indexer] = {
-    "tfrecord": TFRecordIndexer(),
-    "tfds": TFRecordIndexer(),
-    "meta_dataset": TFRecordIndexer(),
-    "tar": TarIndexer(),
-    "jsonl": JsonlIndexer(),
-}
-# Each format has one of these arrays, with a value for each sample.
-_BY_SAMPLE = ("ends", "firsts", "starts")
-
 
 def write_indexes(found: Found) -> Iterator[str]:
-    found.refuse_tokens()
+    found.raise_if_refused()
     if len({part.format for part in found.parts()}) > 1:
         raise ValueError(f"The splits in {urls.shown(found.paths[0])} are of different formats. Index each alone.")
-    if not (indexer := INDEXERS.get(found.format)):
-        yield f"Data in the format {found.format} needs no index."
+    if not (indexer := found.format.of_files.indexer):
+        yield f"Data in the format {found.format.name} needs no index."
         return
     if not (files := found.files):
         raise FileNotFoundError(f"{urls.shown(found.paths[0])} holds no shards.")
@@ -64,13 +51,14 @@ def _write_index(found: Found, folder: str, ours: list[Shard], indexer: Indexer)
         if _is_current(found, earlier, folder, name)
         or (written.dataset and not found.storage.optional(urls.inside(folder, name)))
     }
-    written.shards = dict(sorted({**kept, **{shard.file.name: listed(shard) for shard in ours}}.items()))
+    renewed = {shard.file.name: listed(shard) for shard in ours}
+    written.shards = dict(sorted({**kept, **renewed}.items()))
     path = urls.inside(folder, sidecar.NAME)
     if urls.is_url(path):
         found.storage.upload(path, written.encode())
     else:
         write_sidecar(Path(folder), written)
-    samples = sum(len(shard.index.arrays.get(name, ())) for shard in ours for name in _BY_SAMPLE)
+    samples = sum(indexer.count(shard.index) for shard in ours)
     return f"Wrote {path}: {samples:,} samples in {len(ours):,} shards."
 
 

@@ -7,10 +7,11 @@ from pathlib import Path
 import typer
 
 import headrace.transforms as T
-from headrace._cli.commands.detection import Found
+from headrace._api.formats.found import Found
 from headrace._cli.commands.inspecting import report
 from headrace._cli.commands.inspecting.recipe import recipe
 from headrace._cli.commands.inspecting.survey import Survey, survey
+from headrace._cli.wording import plural
 from headrace._preview.sheet import format_for
 from headrace._preview.text import printable
 from headrace._storage import urls
@@ -24,11 +25,10 @@ def inspect_data(found: Found, split: str | None, preview: Path | None) -> None:
         format_for(preview)
     names: list[str | None] = [*found.splits] if found.splits and split is None else [split]
     parts = {name: found.part(name) for name in names}
-    more = f" and {len(found.paths) - 1:,} more" * (len(found.paths) > 1)
-    splits = f", with the split{'s' * (len(found.splits) > 1)} {', '.join(found.splits)}" * bool(found.splits)
-    _echo(f"{urls.shown(found.paths[0])}{more}: {report.FORMAT_NAMES[found.format]}{splits}", bold=True)
+    _echo(_headline(found), bold=True)
 
-    surveys, failures = list[Survey](), list[Exception]()
+    surveys: list[Survey] = []
+    failures: list[Exception] = []
     for name, part in parts.items():
         try:
             surveys.append(survey(name, part.part(None)))
@@ -43,9 +43,20 @@ def inspect_data(found: Found, split: str | None, preview: Path | None) -> None:
     if preview and surveys:
         _draw(surveys[0], preview)
         _echo("")
-        _echo(f"Wrote {preview}{f', of the split {surveys[0].name}' * (len(parts) > 1)}.")
+        of_split = f", of the split {surveys[0].name}" if len(parts) > 1 else ""
+        _echo(f"Wrote {preview}{of_split}.")
     if failures:
         raise failures[0]
+
+
+def _headline(found: Found) -> str:
+    line = urls.shown(found.paths[0])
+    if len(found.paths) > 1:
+        line += f" and {len(found.paths) - 1:,} more"
+    line += f": {found.format.title}"
+    if found.splits:
+        line += f", with the {plural('split', len(found.splits))} {', '.join(found.splits)}"
+    return line
 
 
 def _describe(survey: Survey, first: Survey) -> None:
@@ -63,7 +74,8 @@ def _draw(survey: Survey, path: Path) -> None:
     """Encoded images stay so, as the sheet then shows a damaged one and does not stop at it."""
     dataset = survey.opened.dataset.subset(survey.ids).shuffle()
     for name, content in survey.contents.items():
-        dataset = dataset.transform(name, content.decoder) if isinstance(content.decoder, T.DecodeRaw) else dataset
+        if isinstance(content.decoder, T.DecodeRaw):
+            dataset = dataset.transform(name, content.decoder)
     dataset.preview(path, count=_PREVIEWED)
 
 

@@ -49,6 +49,6 @@ class Tile(T.Op):
             return "No image was a JPEG, so none was tiled."
         share, growth = self._tiled / self._jpegs, self._bytes_after / self._bytes_before - 1
         text = f"{share:.1%} of the JPEGs are tiled, and their size changed by {growth:+.1%}."
-        return (
-            text + " Some could not be decoded, and kept their bytes: `headrace verify` names them." * self._met_damage
-        )
+        if self._met_damage:
+            text += " Some could not be decoded, and kept their bytes: `headrace verify` names them."
+        return text

@@ -12,8 +12,10 @@ import typer
 import headrace as hr
 import headrace.transforms as T
 from headrace._api.dataset import plan_of
-from headrace._cli.commands.detection import Found
+from headrace._api.formats.format import Format
+from headrace._api.formats.found import Found
 from headrace._cli.commands.images import image_columns
+from headrace._cli.wording import counted
 from headrace._core.errors import RowError
 from headrace._core.machine import available_cpus
 from headrace._core.memory import Array
@@ -23,20 +25,18 @@ from headrace._order.request import request_for
 from headrace._plan.nodes import Node
 from headrace._sources.source import NullValue
 from headrace._sources.tfrecord.coded import by_op
-from headrace._sources.tfrecord.examples import NOT_AN_EXAMPLE
-from headrace._sources.tfrecord.framing import FramingCheck
-from headrace._storage.file import File
 
 _CHUNK_ROWS, _CHUNKS_AT_ONCE = 32, 64
 
 
 class Verification:
     def __init__(self, found: Found) -> None:
-        self._found, self.records = found, 0
+        self._found = found
+        self.records = 0
 
     def damage(self) -> Iterator[str]:
         for part in self._found.parts():
-            part.refuse_tokens()
+            part.raise_if_refused()
             yield from self._of_part(part)
 
     def _of_part(self, found: Found) -> Iterator[str]:
@@ -44,44 +44,56 @@ class Verification:
             whole = _quietly(found.dataset)
         except (ValueError, FileNotFoundError) as error:
             # One shard that cannot be indexed must not hide the damage in the others.
-            shards = [] if found.format == "idx" else found.files
-            lines = [line for file in shards for line in self._of_shard(found, file)]
-            is_lost_shard, is_raw = isinstance(error, FileNotFoundError), NOT_AN_EXAMPLE in str(error)
-            if is_lost_shard or not (lines or is_raw):
+            shards = found.files if found.format.of_files.is_sharded else []
+            lines = [line for file in shards for line in self._of_shard(found.of_files([file]))]
+            is_lost_shard = isinstance(error, FileNotFoundError)
+            if is_lost_shard or not (lines or _is_about_raw_records(error, found.format.of_files)):
                 yield _one_line(error)
             yield from lines
         else:
             yield from self._of_dataset(lambda: whole, found.format)
 
-    def _of_shard(self, found: Found, file: File) -> Iterator[str]:
-        alone = found.of_files([file])._replace(format="tfrecord" if found.split else found.format)
-        if alone.format == "tfrecord":
-            framing = FramingCheck(file)
+    def _of_shard(self, shard: Found) -> Iterator[str]:
+        if shard.format.framing:
+            framing = shard.format.framing(shard.files[0])
             lines = list(framing.damage())
-            if framing.is_broken or not _opens(alone):  # Then the checksums are all there is to verify.
+            if framing.is_broken or not _opens(shard):  # Then the checksums are all there is to verify.
                 self.records += framing.records
                 return iter(lines)
-        return self._of_dataset(alone.dataset, alone.format)
+        return self._of_dataset(shard.dataset, shard.format)
 
-    def _of_dataset(self, open_dataset: Callable[..., hr.Dataset], format: str) -> Iterator[str]:
+    def _of_dataset(self, open_dataset: Callable[..., hr.Dataset], format: Format) -> Iterator[str]:
+        nulls = Counter[str]()
         try:
-            dataset = _quietly(open_dataset)
-            checker, length, nulls = _Checker(dataset, format), len(dataset), Counter[str]()
-            with ThreadPoolExecutor(available_cpus()) as pool, Progress("Verifying", length) as progress:
-                for start in range(0, length, _CHUNK_ROWS * _CHUNKS_AT_ONCE):
-                    positions = np.arange(start, min(start + _CHUNK_ROWS * _CHUNKS_AT_ONCE, length))
-                    checker.root().start_downloads(request_for(positions), False)
-                    chunks = np.split(positions, range(_CHUNK_ROWS, len(positions), _CHUNK_ROWS))
-                    for chunk, faults in zip(chunks, pool.map(checker.faults, chunks), strict=True):
-                        self.records += len(chunk)
-                        progress.advance(len(chunk))
-                        nulls.update(fault.text for fault in faults if fault.is_null)
-                        yield from (fault.text for fault in faults if not fault.is_null)
-            for column, count in nulls.items():
-                note = f"The column {column!r} is null in {count:,} record{'s' * (count > 1)}, which is no damage."
-                typer.echo(f"{note} But to read those, leave the column out or pass on_error.", err=True)
+            for fault in self._faults_in(_quietly(open_dataset), format):
+                if fault.is_null:
+                    nulls[fault.text] += 1
+                else:
+                    yield fault.text
         except ValueError as error:
             yield _one_line(error)
+        for column, count in nulls.items():
+            note = f"The column {column!r} is null in {counted(count, 'record')}, which is no damage."
+            typer.echo(f"{note} But to read those, leave the column out or pass on_error.", err=True)
+
+    def _faults_in(self, dataset: hr.Dataset, format: Format) -> Iterator["_Fault"]:
+        checker = _Checker(dataset, format)
+        length = len(dataset)
+        rows_at_once = _CHUNK_ROWS * _CHUNKS_AT_ONCE
+        with ThreadPoolExecutor(available_cpus()) as pool, Progress("Verifying", length) as progress:
+            for start in range(0, length, rows_at_once):
+                positions = np.arange(start, min(start + rows_at_once, length))
+                checker.root().start_downloads(request_for(positions), False)
+                chunks = np.split(positions, range(_CHUNK_ROWS, len(positions), _CHUNK_ROWS))
+                for chunk, faults in zip(chunks, pool.map(checker.faults, chunks), strict=True):
+                    self.records += len(chunk)
+                    progress.advance(len(chunk))
+                    yield from faults
+
+
+def _is_about_raw_records(error: Exception, format: Format) -> bool:
+    """Records that are sound but cannot be parsed are no damage."""
+    return bool(isinstance(error, ValueError) and format.raw_keywords and format.raw_keywords(error))
 
 
 def _opens(found: Found) -> bool:
@@ -121,7 +133,7 @@ class _Fault(NamedTuple):
 
 
 class _Checker:
-    def __init__(self, dataset: hr.Dataset, format: str) -> None:
+    def __init__(self, dataset: hr.Dataset, format: Format) -> None:
         self._dataset, self._images = dataset, image_columns(dataset, format)
         self._roots: dict[tuple[str, ...], Node] = {}
 
@@ -139,8 +151,9 @@ class _Checker:
     def faults(self, positions: Array, without: tuple[str, ...] = ()) -> list[_Fault]:
         if not len(positions) or (without and len(without) == len(self._dataset.schema)):
             return []
+        root, request = self.root(without), request_for(positions)
         try:
-            (root := self.root(without)).fetch(request := request_for(positions))
+            root.fetch(request)
         except RowError as error:
             before, row, after = np.split(positions, [error.row, error.row + 1])
             if isinstance(error, NullValue) and error.column:  # It must not hide damage in the other columns.

@@ -38,8 +38,8 @@ class JsonlIndexer(Indexer):
         with opened(plain) as content:  # It had been inflated before.
             return _Builder(file, is_packed).finished(pieces_of(content), lambda _: advance(0), compressed=True)
 
-    def from_dali(self, text: str, file: File) -> None:
-        return None
+    def count(self, index: ShardIndex) -> int:
+        return len(index.arrays["starts"])
 
     def decoded(self, stored: bytes, stamp: Stamp) -> ShardIndex | None:
         """An earlier Headrace took a file whose lines end in carriage returns for one line."""

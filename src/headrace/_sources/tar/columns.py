@@ -1,8 +1,7 @@
 """Which column each member of a tar goes to."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations
-from typing import Any
 
 from headrace._sources.tar.fields import Field
 
@@ -19,16 +18,6 @@ class MixedFormats(ValueError):
     """Samples hold one thing in different formats. `columns` is what makes one column of them."""
 
     columns: dict[str, str]
-
-
-def with_formats_merged(read: Callable[..., Any]) -> Any:
-    """Calls a reader, and again with the `columns` that it asks for. The commands have no way to pass them."""
-    options: dict[str, Any] = {}
-    while True:
-        try:
-            return read(**options)
-        except MixedFormats as error:
-            options = {"columns": error.columns}
 
 
 class ColumnMap:

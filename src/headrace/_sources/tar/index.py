@@ -282,6 +282,9 @@ class TarIndexer(Indexer):
         index.facts["closed"] = walk.is_closed
         return index
 
+    def count(self, index: ShardIndex) -> int:
+        return len(index.arrays["firsts"])
+
     def is_sound(self, index: ShardIndex) -> bool:
         names, size = index.facts.get("fields"), index.facts["size"]
         are_names = isinstance(names, list) and all(isinstance(name, str) for name in names)

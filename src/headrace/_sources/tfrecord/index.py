@@ -81,6 +81,9 @@ class TFRecordIndexer(Indexer):
             scanner.skim(advance)
         return shard_index(scanner.finish(), scanner.digest, compressed)
 
+    def count(self, index: ShardIndex) -> int:
+        return len(index.arrays["ends"])
+
     def from_dali(self, text: str, file: File) -> ShardIndex | None:
         starts, sizes = np.array(text.split(), np.int64).reshape(-1, 2).T
         ends = sizes.cumsum()

@@ -13,8 +13,8 @@ from headrace._cli.bench.work import Work
 from headrace._core.schema import is_fixed, is_numeric
 
 
-def batches(work: Work, workers: int) -> Iterable[Any]:
-    if work.format == "images":
+def batches(work: Work, reads_files: bool, workers: int) -> Iterable[Any]:
+    if reads_files:
         return by_batches(_Files(work), work, workers, Collate(work))
     from headrace._cli.bench.loaders.ours import arrays
 

@@ -13,26 +13,28 @@ from headrace._cli.bench.loaders.data_loader import Collate, by_batches
 from headrace._cli.bench.work import Work
 from headrace._core.schema import is_numeric
 
+_BUILDERS_THAT_SELECT = ("parquet",)
 
-def batches(work: Work, workers: int, buffer: int | None = None) -> Iterable[Any]:
+
+def batches(work: Work, builder: str, workers: int, buffer: int | None = None) -> Iterable[Any]:
     """It streams if it is given a shuffle buffer."""
     collate = Collate(work)
     if buffer is None:
         numbers = [name for name, feature in work.columns.items() if is_numeric(feature)]
-        dataset = _loaded(work, streaming=False).with_format("numpy", numbers, output_all_columns=True)
+        dataset = _loaded(work, builder, streaming=False).with_format("numpy", numbers, output_all_columns=True)
         return by_batches(dataset, work, workers, collate)
     if work.is_check:
-        return data.DataLoader(_loaded(work, streaming=True), work.batch_size, collate_fn=collate.rows)
-    stream = _loaded(work, streaming=True)
+        return data.DataLoader(_loaded(work, builder, streaming=True), work.batch_size, collate_fn=collate.rows)
+    stream = _loaded(work, builder, streaming=True)
     stream = stream.reshard() if hasattr(stream, "reshard") else stream  # Newer releases can share out row groups.
     workers = min(workers, stream.num_shards)
     samples = _Endless(stream, max(1, buffer // max(1, workers)))
     return data.DataLoader(samples, work.batch_size, num_workers=workers, collate_fn=collate.rows)
 
 
-def _loaded(work: Work, streaming: bool) -> Any:
+def _loaded(work: Work, builder: str, streaming: bool) -> Any:
     files = [glob.escape(path) for path in work.paths]
-    builder, options = ("parquet", {"columns": list(work.columns)}) if work.format == "parquet" else ("json", {})
+    options = {"columns": list(work.columns)} if builder in _BUILDERS_THAT_SELECT else {}
     dataset = datasets.load_dataset(builder, data_files=files, split="train", streaming=streaming, **options)
     dataset = dataset.select_columns(list(work.columns))
     for name, feature in (dataset.features or {}).items():

@@ -5,19 +5,13 @@ from typing import Any
 
 import headrace as hr
 import headrace.transforms as T
+from headrace._api.formats.registry import format_called
 from headrace._cli.bench.work import Work
 
 
 def opened(work: Work) -> hr.Dataset:
-    read, options = getattr(hr, f"read_{work.format}"), work.reader_options
-    if work.format == "idx":
-        return read(**options)
-    if work.format == "beton":
-        return hr.concat([read(path, **options) for path in work.paths])
-    if work.format == "images":
-        dataset = read(work.paths[0], **options)
-        return dataset if work.subset is None else dataset.subset(work.subset)
-    return read(work.paths, **options)
+    dataset = format_called(work.format).read_calls(work.reader_calls, **work.reader_options)
+    return dataset if work.subset is None else dataset.subset(work.subset)
 
 
 def random_crops(dataset: hr.Dataset, column: str, size: int) -> hr.Dataset:

@@ -8,35 +8,23 @@ import tensorflow as tf
 
 from headrace._cli.bench.work import Work
 from headrace._core.schema import is_fixed, is_numeric
+from headrace._sources.tfrecord.index import HEADER_BYTES, is_header
 
 _Step = Callable[..., Any]
 _STORED_TYPES = {"bytes_list": tf.string, "int64_list": tf.int64, "float_list": tf.float32}
 
 
-def batches(work: Work, reads_in_parallel: bool = False, batches_at_once: int = 1) -> Iterable[Any]:
-    if work.format == "tfrecord":
-        source, step = _records(work, reads_in_parallel), _parser(work)
-    elif work.format == "images":
-        source = _shuffled(tf.data.Dataset.from_tensor_slices(work.listing), work, work.samples)
-        step = _read_images
-    else:
-        from headrace._cli.bench.loaders.ours import arrays
-
-        tensors = {name: tf.constant(array) for name, array in arrays(work).items()}
-        source = _shuffled(tf.data.Dataset.range(work.samples), work, work.samples)
-
-        def step(indices: Any) -> Any:
-            return {name: tf.gather(tensor, indices) for name, tensor in tensors.items()}
-
+def batches(work: Work, source: str, batches_at_once: int = 1, **options: Any) -> Iterable[Any]:
+    items, step = _SOURCES[source](work, **options)
     if not work.images:
-        mapped = batched_then_mapped(source, step, batches_at_once * work.batch_size)
+        mapped = batched_then_mapped(items, step, batches_at_once * work.batch_size)
         return mapped.rebatch(work.batch_size) if batches_at_once > 1 else mapped
 
     def load(item: Any) -> Any:
         sample = step(item)
         return sample | {name: _image(sample[name], work) for name in work.images}
 
-    return mapped_then_batched(source, load, work.batch_size, is_ordered=work.is_check)
+    return mapped_then_batched(items, load, work.batch_size, is_ordered=work.is_check)
 
 
 def batched_then_mapped(source: Any, step: _Step, batch_size: int) -> Any:
@@ -96,19 +84,55 @@ def _shuffled(source: Any, work: Work, buffer: int | None) -> Any:
     return source if work.is_check else source.shuffle(buffer).repeat()
 
 
+def _from_records(work: Work, reads_in_parallel: bool = False) -> tuple[Any, _Step]:
+    return _records(work, reads_in_parallel), _parser(work)
+
+
+def _from_files(work: Work) -> tuple[Any, _Step]:
+    return _shuffled(tf.data.Dataset.from_tensor_slices(work.listing), work, work.samples), _read_images
+
+
+def _from_tensors(work: Work) -> tuple[Any, _Step]:
+    from headrace._cli.bench.loaders.ours import arrays
+
+    tensors = {name: tf.constant(array) for name, array in arrays(work).items()}
+
+    def gather(indices: Any) -> Any:
+        return {name: tf.gather(tensor, indices) for name, tensor in tensors.items()}
+
+    return _shuffled(tf.data.Dataset.range(work.samples), work, work.samples), gather
+
+
+# Each gives a dataset of items, and the step that makes columns of them.
+_SOURCES: dict[str, Callable[..., tuple[Any, _Step]]] = {
+    "records": _from_records,
+    "files": _from_files,
+    "tensors": _from_tensors,
+}
+
+
+def _compression(work: Work) -> str:
+    """As TensorFlow names it."""
+    with open(work.paths[0], "rb") as file:
+        head = file.read(HEADER_BYTES)
+    if is_header(head):
+        return ""
+    return "GZIP" if head.startswith(b"\x1f\x8b") else "ZLIB"
+
+
 def _records(work: Work, reads_in_parallel: bool) -> Any:
     paths = tf.data.Dataset.from_tensor_slices(work.paths)
     if work.is_check:
-        return tf.data.TFRecordDataset(paths, work.compression)
+        return tf.data.TFRecordDataset(paths, _compression(work))
     readers = tf.data.AUTOTUNE if reads_in_parallel else None
-    records = tf.data.TFRecordDataset(paths.shuffle(len(work.paths)), work.compression, num_parallel_reads=readers)
+    records = tf.data.TFRecordDataset(paths.shuffle(len(work.paths)), _compression(work), num_parallel_reads=readers)
     # Or it would spend its time opening files.
     return _shuffled(records.cache() if work.is_tiny else records, work, work.buffer)
 
 
 def _parser(work: Work) -> _Step:
     """For one record or a batch. The first record shows how each column is stored."""
-    first = next(iter(tf.data.TFRecordDataset(work.paths, work.compression))).numpy()
+    first = next(iter(tf.data.TFRecordDataset(work.paths, _compression(work)))).numpy()
     stored = tf.train.Example.FromString(first).features.feature
     features, packed = {}, {}
     for name, feature in work.columns.items():
@@ -129,7 +153,8 @@ def _parser(work: Work) -> _Step:
     def parse(records: Any) -> Any:
         parsed = (tf.io.parse_example if records.shape.rank else tf.io.parse_single_example)(records, features)
         for name, feature in packed.items():
-            shape = (*[-1] * records.shape.rank, *(feature.shape or ()))
+            batch_axes = (-1,) if records.shape.rank else ()
+            shape = (*batch_axes, *(feature.shape or ()))
             parsed[name] = tf.reshape(tf.io.decode_raw(parsed[name], feature.dtype), shape)
         return parsed
 

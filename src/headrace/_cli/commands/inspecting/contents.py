@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -48,17 +48,15 @@ def _images(values: list[Any]) -> Content:
             headers.append(open_image(value[0] if isinstance(value, list) and value else value or b""))
     if not headers:
         return Content("images that cannot be read")
-    formats, modes = (
-        "/".join(str(kind) for kind, _ in Counter(kinds).most_common())
-        for kinds in zip(
-            *((image.format, "grey" if image.mode == "L" else image.mode) for image in headers), strict=True
-        )
-    )
+    formats = _commonest_first(str(image.format) for image in headers)
+    modes = _commonest_first("grey" if image.mode == "L" else image.mode for image in headers)
     sizes = sorted((image.size for image in headers), key=math.prod)
     least, median, most = (f"{width} x {height}" for width, height in (sizes[0], sizes[len(sizes) // 2], sizes[-1]))
     varies = len(set(sizes)) > 1
-    summary = f"{formats}, {modes}, {f'{least} to {most}, median {median}' if varies else least}"
-    summary += f"; {len(values) - len(headers)} cannot be read" * (len(headers) < len(values))
+    size = f"{least} to {most}, median {median}" if varies else least
+    summary = f"{formats}, {modes}, {size}"
+    if unreadable := len(values) - len(headers):
+        summary += f"; {unreadable} cannot be read"
     if any(isinstance(value, list) for value in values):
         return Content(f"{_between([len(value) for value in values])} images each: {summary}")
     return Content(summary, T.DecodeImage("GRAY") if modes == "grey" else T.DecodeImage(), varies)
@@ -113,19 +111,35 @@ def _others(values: list[Any]) -> str:
     if all(isinstance(value, str) for value in values):
         return f"such as {_example(max(values[:8], key=bool))}"
     if all(isinstance(value, list) for value in values):
-        texts = (item for value in values for item in value if isinstance(item, str | bytes) and item)
-        first = next(texts, "")
-        text = first if isinstance(first, str) else first.decode(errors="replace") * _is_text(first)
-        return f"length {_between([len(value) for value in values])}" + f", such as {_example(text)}" * bool(text)
-    if not all(isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf" for value in values):
-        return "/".join(dict.fromkeys(type(value).__name__ for value in values))
+        return _lists(values)
+    if all(isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf" for value in values):
+        return _numbers(values)
+    return "/".join(dict.fromkeys(type(value).__name__ for value in values))
+
+
+def _lists(values: list[list[Any]]) -> str:
+    summary = f"length {_between([len(value) for value in values])}"
+    first = next((item for value in values for item in value if isinstance(item, str | bytes) and item), "")
+    if isinstance(first, bytes):
+        first = first.decode(errors="replace") if _is_text(first) else ""
+    return f"{summary}, such as {_example(first)}" if first else summary
+
+
+def _numbers(values: list[Any]) -> str:
+    parts = []
     lengths = [len(value) for value in values if value.ndim]
-    parts = [f"length {_between(lengths)}"] if len(set(lengths)) > 1 else []
+    if len(set(lengths)) > 1:
+        parts.append(f"length {_between(lengths)}")
     finite = (value[np.isfinite(value)] for value in map(np.atleast_1d, values))
-    ends = [end.item() for value in finite if value.size for end in (value.min(), value.max())]
-    parts += [f"{'values ' * bool(parts)}{_between(ends)}"] if ends else []
-    parts += ["with NaN or infinity"] * (not all(np.isfinite(value).all() for value in values))
+    if ends := [end.item() for value in finite if value.size for end in (value.min(), value.max())]:
+        parts.append(f"values {_between(ends)}" if parts else _between(ends))
+    if not all(np.isfinite(value).all() for value in values):
+        parts.append("with NaN or infinity")
     return ", ".join(parts)
+
+
+def _commonest_first(kinds: Iterable[str]) -> str:
+    return "/".join(kind for kind, _ in Counter(kinds).most_common())
 
 
 def _between(numbers: Sequence[float]) -> str:
@@ -136,4 +150,6 @@ def _between(numbers: Sequence[float]) -> str:
 def _example(text: str) -> str:
     if text.startswith("/") and len(text) > _SHOWN_LETTERS:  # The end of a path says more than its start.
         text = "/".join(["...", *text.split("/")[-2:]])
-    return repr(text[:_SHOWN_LETTERS] + "..." * (len(text) > _SHOWN_LETTERS))
+    if len(text) > _SHOWN_LETTERS:
+        text = text[:_SHOWN_LETTERS] + "..."
+    return repr(text)

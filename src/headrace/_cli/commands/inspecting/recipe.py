@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from headrace._cli.commands.detection import Found
+from headrace._api.formats.found import Found
 from headrace._cli.commands.inspecting.survey import RESIZE, Survey
-from headrace._cli.commands.splits import is_for_training
 from headrace._storage import urls
 from headrace._storage.finding import Storage
+from headrace._storage.splits import meaning_of
 
 _BATCH_SIZE = 32
 _LINE_WIDTH = 100
@@ -34,8 +34,12 @@ def recipe(surveys: Sequence[Survey]) -> Iterator[str]:
         yield f"options = {{{', '.join(pairs)}}}"
     for name, chain in chains.items():
         line = f"{_variable(name)} = {''.join(chain)}"
-        is_short = len(line) <= _LINE_WIDTH or len(chain) == 1
-        yield from [line] if is_short else [f"{_variable(name)} = (", *(f"    {call}" for call in chain), ")"]
+        if len(line) <= _LINE_WIDTH or len(chain) == 1:
+            yield line
+        else:
+            yield f"{_variable(name)} = ("
+            yield from (f"    {call}" for call in chain)
+            yield ")"
 
 
 def _option(name: str, value: Any) -> str:
@@ -52,16 +56,21 @@ def _variable(split: str | None) -> str:
 def _reader(survey: Survey) -> str:
     found = survey.found
     keywords = [f"{name}={value!r}" for name, value in {**survey.opened.keywords, **found.keywords()}.items()]
-    keywords += ["storage_options=options"] * bool(found.options)
-    given, *others = found.arguments()
-    if found.format == "beton":
-        calls = [f"hr.read_beton({', '.join([repr(_short(file.path)), *keywords])})" for file in found.files]
-        return calls[0] if len(calls) == 1 else f"hr.concat([{', '.join(calls)}])"
-    if isinstance(given, dict):
-        given = {name: _short(path) for name, path in given.items()}
-    else:
-        given = _short(given) if isinstance(given, str) else _pattern(found) or list(map(_short, given))
-    return f"hr.read_{found.format}({', '.join([*map(repr, [given, *others]), *keywords])})"
+    if found.options:
+        keywords.append("storage_options=options")
+    calls = []
+    for paths, *others in found.calls():
+        arguments = [repr(_short_paths(paths, found)), *map(repr, others), *keywords]
+        calls.append(f"hr.read_{found.format.name}({', '.join(arguments)})")
+    return calls[0] if len(calls) == 1 else f"hr.concat([{', '.join(calls)}])"
+
+
+def _short_paths(paths: str | list[str] | dict[str, str], found: Found) -> object:
+    if isinstance(paths, str):
+        return _short(paths)
+    if isinstance(paths, dict):
+        return {name: _short(path) for name, path in paths.items()}
+    return _pattern(found) or list(map(_short, paths))
 
 
 def _short(path: str) -> str:
@@ -77,7 +86,7 @@ def _pattern(found: Found) -> str | None:
     end = _common_start([path[len(start) :][::-1] for path in paths])[::-1]
     pattern = f"{start}*{end}"
     with suppress(FileNotFoundError, ValueError):
-        if [file.path for file in Storage(found.options, found.chosen, found.format).shards(pattern)] == paths:
+        if [file.path for file in Storage(found.options, found.chosen, found.format.name).shards(pattern)] == paths:
             return _short(pattern)
     return None
 
@@ -87,11 +96,12 @@ def _common_start(texts: list[str]) -> str:
 
 
 def _steps(survey: Survey) -> Iterator[str]:
-    if is_for_training(survey.name) and survey.opened.records != 0:
+    is_for_training = meaning_of(survey.name or "") in (None, "train", "trainval")
+    if is_for_training and survey.opened.records != 0:
         yield ".shuffle()"
     for name, content in survey.contents.items():
         if content.decoder:
-            ops = [content.decoder, *[RESIZE] * content.varies]
+            ops = [content.decoder, RESIZE] if content.varies else [content.decoder]
             yield f".transform({name!r}, {', '.join(f'T.{op!r}' for op in ops)})"
     if survey.can_batch:
         yield f".batch({_BATCH_SIZE})"

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import headrace as hr
-from headrace._cli.commands.detection import Found
+from headrace._api.formats.found import Found
+from headrace._api.formats.overview import SCANNED_BYTES, Overview
 from headrace._cli.commands.images import readable
-from headrace._cli.commands.inspecting.opening import SCANNED_BYTES, Opened
 from headrace._core.memory import Array
 
 _RECORDS, _FEWEST_RECORDS = 64, 4
@@ -27,32 +27,34 @@ class Balance(NamedTuple):
     is_complete: bool
 
 
-def _ids(found: Found, opened: Opened, wanted: int, most_bytes: int) -> Array:
+def _ids(found: Found, opened: Overview, wanted: int, most_bytes: int) -> Array:
     """Drawn at random, as even steps could fall in with a pattern. They are in runs where each place costs much."""
     length, rng = len(opened.dataset), np.random.default_rng(0)
     affordable = most_bytes * (opened.records or 0) // opened.size if opened.records and opened.size else wanted
     count = min(length, wanted, max(affordable, _FEWEST_RECORDS))
-    is_costly = found.format == "parquet" or any(file.remote for file in found.files)
+    is_costly = found.format.reads_in_blocks or any(file.remote for file in found.files)
     if count == length or not (is_costly and opened.size > SCANNED_BYTES):
         return np.sort(rng.choice(length, count, replace=False))
     run = max(1, count // _PLACES)
-    return np.unique(np.linspace(0, length - run, _PLACES).astype(np.int64)[:, None] + np.arange(run))
+    starts = np.linspace(0, length - run, _PLACES).astype(np.int64)
+    return np.unique(starts[:, None] + np.arange(run))
 
 
-def sampled(found: Found, opened: Opened) -> tuple[list[dict[str, Any]], Array]:
+def sampled(found: Found, opened: Overview) -> tuple[list[dict[str, Any]], Array]:
     """The sound ones among some records, and the numbers of all those."""
     ids = _ids(found, opened, _RECORDS, _SAMPLED_BYTES)
-    return list(readable(opened.dataset.subset(ids))) if len(ids) else [], ids
+    samples = list(readable(opened.dataset.subset(ids))) if len(ids) else []
+    return samples, ids
 
 
-def class_balance(found: Found, opened: Opened, samples: list[dict[str, Any]]) -> Balance | None:
+def class_balance(found: Found, opened: Overview, samples: list[dict[str, Any]]) -> Balance | None:
     if opened.class_counts is not None:
         return Balance("label", Counter(opened.class_counts), True)
     if not (column := _label_column(samples)):
         return None
     labels = opened.dataset.select_columns(column)
     # A folder's labels are in its listing, and other formats read whole records for them.
-    if found.format != "images" and (opened.size > SCANNED_BYTES or len(labels) > _ALL_LABELS):
+    if not found.format.images_are_files and (opened.size > SCANNED_BYTES or len(labels) > _ALL_LABELS):
         labels = labels.subset(_ids(found, opened, _LABELS, SCANNED_BYTES // 4))
     counts: Counter[Any] = Counter()
     for start in range(0, len(labels), _CHUNK):

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import headrace as hr
 import headrace.transforms as T
-from headrace._cli.commands.detection import Found
+from headrace._api.formats.found import Found
+from headrace._api.formats.overview import Overview
 from headrace._cli.commands.inspecting.contents import Content, content_of
-from headrace._cli.commands.inspecting.opening import Opened, opened
+from headrace._cli.commands.inspecting.opening import opened
 from headrace._cli.commands.inspecting.sampling import Balance, class_balance, sampled
 from headrace._core.memory import Array
 
@@ -17,7 +18,7 @@ RESIZE = T.Resize((224, 224))
 class Survey(NamedTuple):
     name: str | None
     found: Found
-    opened: Opened
+    opened: Overview
     ids: Array
     """The records that were looked at."""
     contents: dict[str, Content]
@@ -36,7 +37,9 @@ def survey(name: str | None, found: Found) -> Survey:
         can_batch = _can_batch(data.dataset, ids, contents)
     notes = list(dict.fromkeys(str(warning.message) for warning in caught if warning.category is UserWarning))
     if damaged := len(ids) - len(samples):
-        fault = "are damaged" + " or hold a null that cannot be read" * (found.format == "parquet")
+        fault = "are damaged"
+        if found.format.has_nulls:
+            fault += " or hold a null that cannot be read"
         notes.append(f"{damaged} of {len(ids)} records that were read {fault}. `headrace verify` checks them all.")
     return Survey(name, found, data, ids, contents, balance, can_batch, notes)
 
@@ -48,7 +51,8 @@ def _can_batch(dataset: hr.Dataset, ids: Array, contents: dict[str, Content]) ->
         return bool(len(ids))
     tried = dataset.subset(ids).select_columns(names)
     for name in names:
-        tried = tried.transform(name, decoder) if (decoder := contents[name].decoder) else tried
+        if decoder := contents[name].decoder:
+            tried = tried.transform(name, decoder)
     try:
         tried.batch(len(ids))[0]
     except hr.RecordError:
