@@ -8,6 +8,8 @@ import pytest
 import headrace as hr
 
 READERS = {
+    "tfrecord": hr.read_tfrecord,
+    "streamed tfrecord": lambda path: hr.read_tfrecord(path, stream=True),
     "tar": hr.read_tar,
     "streamed tar": lambda path: hr.read_tar(path, stream=True),
     "parquet": hr.read_parquet,
@@ -30,5 +32,6 @@ FILES = {
 def test_it_is_refused_by_name(tmp_path, name, reader):
     content, format = FILES[name]
     (tmp_path / name).write_bytes(content)
-    with pytest.raises(ValueError, match=rf"{name}.* {format}"):
+    with pytest.raises(ValueError, match=rf"{name}.* {format}") as raised:
         list(READERS[reader](tmp_path / name))
+    assert "damaged" not in str(raised.value)

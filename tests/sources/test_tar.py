@@ -114,8 +114,8 @@ def test_bad_members(tmp_path, members, message, stream):
         lambda tar: tar[:2600],
         lambda tar: tar[:2570] + b"?" + tar[2571:],
         lambda tar: gzip.compress(tar)[:-30],
-        lambda tar: b"id,label\n" * 99,
-        lambda tar: gzip.compress(b"id,label\n" * 99),
+        lambda tar: b"some text\n" * 99,
+        lambda tar: gzip.compress(b"some text\n" * 99),
     ],
     ids=["cut in a header", "cut early in a header", "a flipped header", "cut gzip", "text", "gzipped text"],
 )

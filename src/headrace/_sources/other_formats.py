@@ -4,9 +4,10 @@ import re
 
 from headrace._storage.file import File
 
+_ZSTANDARD_SIGNATURE = b"\x28\xb5\x2f\xfd"
 _ZSTANDARD_ADVICE = "It is compressed with Zstandard, which cannot be read. Inflate it with `zstd -d`, or use gzip"
 _BY_SIGNATURE = {
-    b"\x28\xb5\x2f\xfd": _ZSTANDARD_ADVICE,
+    _ZSTANDARD_SIGNATURE: _ZSTANDARD_ADVICE,
     b"PAR1": "It is Parquet. Use read_parquet",
     b"version https://git-lfs": "It is a pointer of Git LFS. Run `git lfs pull`",
 }
@@ -15,12 +16,17 @@ _CSV_NAME = re.compile(r"\.[ct]sv(\.\w+)?$", re.IGNORECASE)
 _CSV_ADVICE = "It looks like CSV, which has no reader. Load it with pandas, and pass its columns to hr.from_arrays"
 
 
+def is_zstandard(file: File, head: bytes) -> bool:
+    """The name counts too, as parallel writers put a frame of their own before the signature."""
+    return head.startswith(_ZSTANDARD_SIGNATURE) or bool(_ZSTANDARD_NAME.search(file.name))
+
+
 def other_format(file: File, head: bytes) -> str | None:
     """Explains a file that a reader has turned down, if its first bytes or its name show another format."""
     for signature, advice in _BY_SIGNATURE.items():
         if head.startswith(signature):
             return advice
-    if _ZSTANDARD_NAME.search(file.name):  # Parallel writers put a frame of their own before the signature.
+    if is_zstandard(file, head):
         return _ZSTANDARD_ADVICE
     if _CSV_NAME.search(file.name) or _looks_like_csv(head):
         return _CSV_ADVICE

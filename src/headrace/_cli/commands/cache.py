@@ -5,11 +5,18 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from headrace._sources import shared_indexes
 from headrace._storage import seals
 from headrace._storage.bounded import LIMIT_VARIABLE, BoundedCache, entries_in, size_text
 from headrace._storage.cache import cache_folder, holds_entries
 
-_KINDS = {".inflated": "Inflated shards", ".arrow": "Decoded row groups", ".index": "Indexes", ".code": "GPU kernels"}
+_KINDS = {
+    ".inflated": "Inflated shards",
+    ".arrow": "Decoded row groups",
+    ".index": "Indexes",
+    shared_indexes.SUFFIX: "Indexes",
+    ".code": "GPU kernels",
+}
 
 
 def _entries() -> Iterator[tuple[Path, int]]:
@@ -36,7 +43,10 @@ def clear() -> str:
     """Running jobs make again what they need."""
     freed, bounded = 0, BoundedCache()
     for path, size in _entries():
-        if path.suffix != ".draft" and not path.is_relative_to(bounded.folder):
+        if path.suffix == shared_indexes.SUFFIX:
+            if shared_indexes.remove_unless_mapped(path):
+                freed += size
+        elif path.suffix != ".draft" and not path.is_relative_to(bounded.folder):
             with suppress(FileNotFoundError):
                 path.unlink()
                 freed += size

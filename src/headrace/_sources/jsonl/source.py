@@ -15,7 +15,7 @@ from headrace._core.errors import Origin, RowError
 from headrace._core.memory import HEAP, Array
 from headrace._core.ragged import offsets_from
 from headrace._core.schema import Schema, as_schema
-from headrace._order.request import Request, request_for
+from headrace._order.request import Request
 from headrace._sources.indexing import Indexes, find_shards
 from headrace._sources.jsonl.columns import LineParser
 from headrace._sources.jsonl.index import JsonlIndexer, line_number, streamed_blocks
@@ -26,8 +26,8 @@ from headrace._sources.misspelling import complaint_about_spelling
 from headrace._sources.partitions import Partition, partitions_of
 from headrace._sources.sampling import one_from_each_stretch, spread
 from headrace._sources.shard_stream import ShardStream, as_samples
-from headrace._sources.source import IndexedSource
-from headrace._storage.demand import CacheDemand
+from headrace._sources.sharded import Ranges, ShardedSource, ShardTable
+from headrace._sources.shared_indexes import shared
 from headrace._storage.file import File, in_short
 from headrace._storage.files import Files
 from headrace._storage.finding import Storage
@@ -37,29 +37,31 @@ from headrace._storage.paths import Paths
 _SURVEYED_BYTES = 8 * 2**20
 # In runs, as each place may cost a request, and the schema must be the same wherever the files are.
 _SURVEYED_RUNS, _RUN_LINES = range(16, 128), 16
+_JOINED_ARRAYS = ("starts", "lengths", "checksums", "gaps", "gap_lines")
 
 
-class JsonlSource(IndexedSource):
+class JsonlSource(ShardedSource):
     def __init__(self, paths: Paths, features: Schema | None, storage: Storage) -> None:
         declared = _declared(features)
-        self._shards = find_shards(paths, storage)[0]
-        self._partitions = _partitions(self._shards, declared)
-        shards = Indexes(self._shards, storage, JsonlIndexer()).completed()
+        files, _ = find_shards(paths, storage)
+        self._partitions = _partitions(files, declared)
+        shards = Indexes(files, storage, JsonlIndexer()).completed()
         self._unvouched = [shard.file for shard in shards if not shard.is_vouched_for]
         each = [shard.index.arrays for shard in shards]
-        self._first_records = offsets_from([len(arrays["starts"]) for arrays in each])
-        self.length = int(self._first_records[-1])
-        self._starts, self._lengths, self._checksums = (
-            np.concatenate([arrays[name] for arrays in each]) for name in ("starts", "lengths", "checksums")
-        )
-        self._gaps = [(arrays["gaps"], arrays["gap_lines"]) for arrays in each]
+        table = ShardTable(files, [len(arrays["starts"]) for arrays in each])
         plain = [shard.plain for shard in shards]
-        self._files = Files(plain, self.length)
+        super().__init__(f"read_jsonl({in_short(files)})", table, Files(plain, table.length))
 
-        unbraced = np.concatenate([a["unbraced"] + first for a, first in zip(each, self._first_records, strict=False)])
+        joined = [np.concatenate([arrays[name] for arrays in each]) for name in _JOINED_ARRAYS]
+        self._starts, self._lengths, self._checksums, self._gaps, self._gap_lines = shared(joined, files)
+        self._first_gaps = offsets_from([len(arrays["gaps"]) for arrays in each])
+
+        with_firsts = zip(each, table.first_records, strict=False)
+        unbraced = np.concatenate([arrays["unbraced"] + first for arrays, first in with_firsts])
         ids = np.union1d(self._surveyed_ids(), unbraced[:1])
+        numbers, offsets, lengths = self._ranges(ids)
         try:
-            lines = self._lines(request_for(ids), Files(plain, 0, exact=True))
+            lines = Files(plain, 0, exact=True).read(numbers, offsets, Blobs.empty(lengths, HEAP), None)
         except RowError as error:
             raise error.naming([self.origin(int(ids[error.row]))]) from None
         unseen = len(np.setdiff1d(unbraced, ids))
@@ -73,57 +75,40 @@ class JsonlSource(IndexedSource):
         runs = min(max(affordable, _SURVEYED_RUNS.start), _SURVEYED_RUNS.stop, self.length)
         run = min(max(affordable // runs, 1), _RUN_LINES)
         starts = one_from_each_stretch(self.length, runs)
-        edges = self._first_records[spread(len(self._first_records), runs)]
+        edges = self._table.first_records[spread(len(self._table.first_records), runs)]
         return np.minimum(np.append(starts[:, None] + np.arange(run), edges), self.length - 1)
 
     @cached_property
     def fingerprint(self) -> str:  # type: ignore[override]
         return hashlib.sha256(self._checksums.data).hexdigest()
 
-    def __str__(self) -> str:
-        return f"read_jsonl({in_short(self._shards)})"
-
-    def _ranges(self, ids: Array) -> tuple[Array, Array, Array]:
-        files = self._first_records.searchsorted(ids, side="right") - 1
-        return files, self._starts[ids], self._lengths[ids].astype(np.int64)
+    def _ranges(self, ids: Array, columns: Sequence[str] = ()) -> Ranges:
+        return self._table.shard_of(ids), self._starts[ids], self._lengths[ids].astype(np.int64)
 
     def origin(self, record: int) -> Origin:
-        shard = int(self._first_records.searchsorted(record, side="right")) - 1
-        record -= int(self._first_records[shard])
-        return origin_of(self._shards[shard], record, line_number(*self._gaps[shard], record))
+        shard, number = self._table.locate(record)
+        its_gaps = slice(self._first_gaps[shard], self._first_gaps[shard + 1])
+        line = line_number(self._gaps[its_gaps], self._gap_lines[its_gaps], number)
+        return origin_of(self.shards[shard], number, line)
+
+    def _changeable_shards(self) -> Sequence[File]:
+        """The fingerprint covers every line, but a sidecar's checksums may be of an earlier version of a file."""
+        return self._unvouched
 
     def cache_key(self) -> str:
-        """A sidecar's checksums may be of an earlier version of a file, so the file's stamp counts too."""
         key = super().cache_key()
-        if self._unvouched:
-            key += f" {[tuple(file.stamp()) for file in self._unvouched]}"
         if self._partitions:
-            key += f" {self._partitions} {self._first_records.tolist()}"
+            key += f" {self._partitions} {self._table.first_records.tolist()}"
         return key
 
-    def stamps(self, request: Request, columns: Sequence[str]) -> Array:
-        """The fingerprint covers every line, and each is compared with its checksum."""
-        return request.positions
-
-    def cache_demand(self, columns: Sequence[str]) -> CacheDemand:
-        return self._files.cache_demand
-
-    def start_downloads(self, request: Request, columns: Sequence[str], fits: bool) -> None:
-        if not self._files.is_all_here:
-            self._files.start_downloads(*self._ranges(request.positions), request.stopped, fits)
-
-    def _lines(self, request: Request, stored: Files) -> Blobs:
-        files, offsets, lengths = self._ranges(request.positions)
-        return stored.read(files, offsets, Blobs.empty(lengths, request.memory), request.stopped)
-
     def fetch(self, request: Request, columns: Sequence[str]) -> Columns:
-        lines = self._lines(request, self._files)
+        lines = self._read(self._ranges(request.positions), request)
         if (differs := _native.checksums(lines.arrays) != self._checksums[request.positions]).any():
             cause = "the line is not as its index says, so it is damaged or the index is out of date"
             raise RowError(differs.argmax(), cause)
         partitions = []
         if self._partitions:
-            partitions = [self._partitions[shard] for shard in self._ranges(request.positions)[0].tolist()]
+            partitions = [self._partitions[shard] for shard in self._table.shard_of(request.positions).tolist()]
         return self._parser.parse(lines, columns, request.memory, partitions)
 
 

@@ -34,7 +34,7 @@ class MetaDatasetSource(RecordSource):
         split = split_named(split)
         found = MetaDatasetFolder(folder, storage)
         self._name, self._labels = f"read_meta_dataset({found.spec.name}, {split})", found.labels(split)
-        super().__init__(found.records(self._labels, verify), None)
+        super().__init__(self._name, found.records(self._labels, verify), None)
         self.classes, self.hierarchy = found.spec.classes.names, found.spec.classes.hierarchies.get(split)
 
         # A damaged record is passed over here, and reported at the step that reads it.
@@ -59,9 +59,6 @@ class MetaDatasetSource(RecordSource):
         if self.hierarchy:
             facts += [self.hierarchy.is_graph, *(labels.tolist() for labels in self.hierarchy.groups.values())]
         return hashlib.sha256(ascii(facts).encode()).hexdigest()
-
-    def __str__(self) -> str:
-        return self._name
 
     def cache_key(self) -> str:
         """The fingerprint covers only one record's content. The rest is told by checksums, or else by stamps."""

@@ -18,12 +18,17 @@ class CommonSchema:
         self._files, self._footers = files, footers
         self._schemas = [footer.schema.to_arrow_schema() for footer in footers]
         self._own: list[dict[str, Leaf]] = []
+        self.first_of_schema: list[int] = []
+        """For each file, the first of the run of files that have the same schema."""
         for number, (file, schema) in enumerate(zip(files, self._schemas, strict=True)):
             is_as_before = number and schema.equals(self._schemas[number - 1], check_metadata=True)
             self._own.append(self._own[-1] if is_as_before else _leaves_in(file, schema))
+            # Writers name the inner levels of a list differently, but only the outer names are looked up.
+            self.first_of_schema.append(self.first_of_schema[-1] if is_as_before else number)
         self.top_names = [{leaf.path[0] for leaf in own.values()} for own in self._own]
         """The columns of each file, before structs are flattened."""
         self._require_common_column()
+        self._dotted_paths: dict[int, dict[str, list[int]]] = {}
         names = dict.fromkeys(name for leaves in self._own for name in leaves)
         self.leaves = {name: self._common_leaf(name) for name in names}
         structs = {"/".join(leaf.path[:end]) for leaf in self.leaves.values() for end in range(1, len(leaf.path))}
@@ -56,6 +61,12 @@ class CommonSchema:
                 names = f"{sorted(first)!s:.200} and {sorted(own)!s:.200}"
                 raise ValueError(f"{self._files[0]} and {file} have no column in common: {names}.")
 
+    def _is_all_null(self, number: int, leaf: Leaf) -> bool:
+        footer = self._footers[number]
+        if number not in self._dotted_paths:
+            self._dotted_paths[number] = _parts_by_dotted_path(footer)
+        return _is_all_null(footer, self._dotted_paths[number], leaf)
+
     def _common_leaf(self, name: str) -> Leaf:
         found = {number: own[name] for number, own in enumerate(self._own) if name in own}
         leaf = next(iter(found.values()))
@@ -65,12 +76,11 @@ class CommonSchema:
         first = max(found, key=lambda number: _knownness(found[number]))
         if all(_can_be_read_as(leaf, found[first]) for leaf in found.values()):
             return found[first]
-        found = {
-            number: leaf for number, leaf in found.items() if not _is_all_null(self._footers[number], leaf)
-        } or found
+        with_values = {number: leaf for number, leaf in found.items() if not self._is_all_null(number, leaf)}
+        found = with_values or found
         first = max(found, key=lambda number: _knownness(found[number]))
         for number, leaf in found.items():
-            if not (_can_be_read_as(leaf, found[first]) or _is_all_null(self._footers[number], leaf)):
+            if not (_can_be_read_as(leaf, found[first]) or self._is_all_null(number, leaf)):
                 raise ValueError(
                     f"{self._files[first]} and {self._files[number]} differ in the columns {[name]}: "
                     f"{found[first].feature} and {leaf.feature}. Read them apart, and join them with hr.concat."
@@ -104,15 +114,22 @@ def _can_be_read_as(own: Leaf, common: Leaf) -> bool:
     return (own.feature, own.permutation) == (common.feature, common.permutation)
 
 
-def _is_all_null(footer: Any, leaf: Leaf) -> bool:
+def _is_all_null(footer: Any, parts_by_path: dict[str, list[int]], leaf: Leaf) -> bool:
     """By the statistics, which say so only for single values."""
     if pa.types.is_null(leaf.kind):
         return True
-    paths = [footer.schema.column(number).path for number in range(footer.num_columns)]
-    if paths.count(path := ".".join(leaf.path)) != 1:
+    parts = parts_by_path.get(".".join(leaf.path), [])
+    if len(parts) != 1:
         return False
-    chunks = (footer.row_group(group).column(paths.index(path)) for group in range(footer.num_row_groups))
+    chunks = (footer.row_group(group).column(parts[0]) for group in range(footer.num_row_groups))
     return all(chunk.statistics is not None and chunk.statistics.null_count == chunk.num_values for chunk in chunks)
+
+
+def _parts_by_dotted_path(footer: Any) -> dict[str, list[int]]:
+    parts: dict[str, list[int]] = {}
+    for number in range(footer.num_columns):
+        parts.setdefault(footer.schema.column(number).path, []).append(number)
+    return parts
 
 
 def partition_leaves(partitions: Sequence[Partition]) -> dict[str, Leaf]:

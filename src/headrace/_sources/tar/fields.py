@@ -33,7 +33,8 @@ def _npy(data: bytes) -> Array:
     shape, is_transposed, dtype = read_header(file)
     if dtype.hasobject:
         raise ValueError("the array holds pickled objects")
-    return np.frombuffer(data, dtype, math.prod(shape), file.tell()).reshape(shape, order="CF"[is_transposed]).copy()  # type: ignore[call-overload]
+    values = np.frombuffer(data, dtype, math.prod(shape), file.tell())
+    return values.reshape(shape, order="F" if is_transposed else "C").copy()
 
 
 def _npz(data: bytes) -> dict[str, Array]:
@@ -79,6 +80,7 @@ class Field:
         extension = name.removesuffix(".gz").rpartition(".")[2]
         self.feature, self._decode = _DECODERS.get(extension, _AS_IT_IS) if decodes else _AS_IT_IS
         self.is_plain = not (self._is_packed or self._decode)
+        self.is_integer = self._decode is _integer and not self._is_packed
 
     def decoded(self, data: bytes) -> Any:
         """Raises ValueError."""

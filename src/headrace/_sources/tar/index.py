@@ -173,9 +173,11 @@ def _read(tar: tarfile.TarFile, info: tarfile.TarInfo) -> bytes:
 
 
 def failure(file: File, sample: int, offset: int, cause: object, advice: str | None = None) -> Exception:
-    text = f"{cause}, so the file is truncated, damaged or not a tar"
+    """`advice` names the format that the file has instead."""
     if advice:
-        text += f". {advice}"
+        text = f"the file cannot be read as a tar. {advice}"
+    else:
+        text = f"{cause}, so the file is truncated, damaged or not a tar"
     return RowError(0, text).naming([Origin("read_tar", sample, str(file), offset)])
 
 

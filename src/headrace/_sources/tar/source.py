@@ -3,24 +3,27 @@
 import zlib
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from headrace import _native
 from headrace._core.blobs import Blobs
 from headrace._core.columns import MISSING, Column, Columns, column_from
-from headrace._core.errors import Origin, RowError, blaming_column, blaming_rows
+from headrace._core.errors import RowError, blaming_column, blaming_rows
 from headrace._core.memory import Array
 from headrace._core.ragged import offsets_from
 from headrace._core.schema import Feature
 from headrace._order.request import Request
-from headrace._sources.indexing import Indexes, find_shards
+from headrace._sources.indexing import Indexes, Shard, find_shards
 from headrace._sources.sampling import digest
-from headrace._sources.source import IndexedSource
+from headrace._sources.sharded import Ranges, ShardedSource, ShardTable
+from headrace._sources.shared_indexes import shared
 from headrace._sources.tar import checks
 from headrace._sources.tar.columns import KEY
 from headrace._sources.tar.fields import Field
 from headrace._sources.tar.index import BLOCK, UNKNOWN_CHECKSUM, TarIndexer
+from headrace._sources.tar.integers import plain_integers
 from headrace._sources.tar.options import TarOptions
 from headrace._storage.demand import CacheDemand
 from headrace._storage.file import in_short
@@ -31,10 +34,51 @@ from headrace._storage.paths import Paths
 _SIZE_FIELD = slice(124, 136)
 
 
-class TarSource(IndexedSource):
+class _JoinedIndex(NamedTuple):
+    """The indexes of all shards, end to end. The first four arrays have a value for each member."""
+
+    offsets: Array
+    sizes: Array
+    checksums: Array
+    fields: Array
+    firsts: Array
+    """Each record's first member, followed by the number of all members."""
+    keys: Array
+    key_starts: Array
+    """Where each record's key starts in `keys`, followed by their length."""
+
+
+def _joined_index(shards: list[Shard], field_numbers: dict[str, int]) -> _JoinedIndex:
+    fields, member_counts, key_lengths = [], [], []
+    for shard in shards:
+        facts, arrays = shard.index
+        renumbered = np.array([field_numbers[name] for name in facts["fields"]], np.int32)
+        fields.append(renumbered[arrays["fields"]])
+        member_counts.append(np.diff(arrays["firsts"], append=len(arrays["offsets"])))
+        key_lengths.append(np.diff(arrays["key_ends"], prepend=0))
+
+    def joined(name: str) -> Array:
+        return np.concatenate([shard.index.arrays[name] for shard in shards])
+
+    return _JoinedIndex(
+        offsets=joined("offsets"),
+        sizes=joined("sizes"),
+        checksums=joined("checksums"),
+        fields=np.concatenate(fields),
+        firsts=offsets_from(np.concatenate(member_counts)),
+        keys=joined("keys"),
+        key_starts=offsets_from(np.concatenate(key_lengths)),
+    )
+
+
+class TarSource(ShardedSource):
     def __init__(self, paths: Paths, options: TarOptions, storage: Storage) -> None:
-        self._shards, self._options = find_shards(paths, storage)[0], options
-        shards = Indexes(self._shards, storage, TarIndexer(options.at_last_dot)).completed()
+        self._options = options
+        files, _ = find_shards(paths, storage)
+        shards = Indexes(files, storage, TarIndexer(options.at_last_dot)).completed()
+        table = ShardTable(files, [len(shard.index.arrays["firsts"]) for shard in shards])
+        member_count = sum(len(shard.index.arrays["offsets"]) for shard in shards)
+        super().__init__(f"read_tar({in_short(files)})", table, Files([shard.plain for shard in shards], member_count))
         for shard in shards:
             if options.requires_closed:
                 checks.require_closed(shard)
@@ -53,91 +97,74 @@ class TarSource(IndexedSource):
         features = {name: self._fields[fields[0]].feature for name, fields in self._choices.items()}
         self.schema = {KEY: Feature(str), **features}
 
-        each = [shard.index.arrays for shard in shards]
-        self._first_records = offsets_from([len(arrays["firsts"]) for arrays in each])
-        self.length = int(self._first_records[-1])
-        self._files = Files([shard.plain for shard in shards], sum(len(arrays["offsets"]) for arrays in each))
-        self._offsets, self._sizes, self._checksums, self._keys = (
-            np.concatenate([arrays[name] for arrays in each]) for name in ("offsets", "sizes", "checksums", "keys")
-        )
-        renumbered = (np.array([self._numbers[n] for n in s.index.facts["fields"]], np.int32) for s in shards)
-        self._member_fields = np.concatenate([r[arrays["fields"]] for r, arrays in zip(renumbered, each, strict=True)])
-        self._firsts = offsets_from(np.concatenate([np.diff(a["firsts"], append=len(a["offsets"])) for a in each]))
-        self._key_starts = offsets_from(np.concatenate([np.diff(a["key_ends"], prepend=0) for a in each]))
-        checks.require_one_format(self, options.columns, self._numbers, self._member_fields, self._firsts[:-1])
+        self._index = _JoinedIndex(*shared(_joined_index(shards, self._numbers), files))
+        checks.require_one_format(self, options.columns, self._numbers, self._index.fields, self._index.firsts[:-1])
 
     @cached_property
     def fingerprint(self) -> str:  # type: ignore[override]
-        return digest([f"{zlib.crc32(array.data)}" for array in (self._keys, self._sizes, self._first_records)])
+        arrays = self._index.keys, self._index.sizes, self._table.first_records
+        return digest([f"{zlib.crc32(array.data)}" for array in arrays])
 
-    def __str__(self) -> str:
-        return f"read_tar({in_short(self._shards)})"
-
-    def _shard_of(self, ids: Array) -> Array:
-        return self._first_records.searchsorted(ids, side="right") - 1
-
-    def origin(self, record: int) -> Origin:
-        shard = int(self._shard_of(np.array(record)))
-        offset = int(self._offsets[self._firsts[record]]) - BLOCK
-        return Origin(str(self), record - int(self._first_records[shard]), str(self._shards[shard]), offset)
+    def _offset_of(self, record: int) -> int:
+        return int(self._index.offsets[self._index.firsts[record]]) - BLOCK
 
     def cache_key(self) -> str:
-        key = f"{super().cache_key()} {[tuple(file.stamp()) for file in self._shards]}"
+        key = super().cache_key()
         if given := self._options.columns.given:
             key += f" {sorted(given.items())}"
         return key
 
-    def stamps(self, request: Request, columns: Sequence[str]) -> Array:
-        return request.positions
-
     def cache_demand(self, columns: Sequence[str]) -> CacheDemand:
-        return self._files.cache_demand if set(columns) - {KEY} else CacheDemand()
+        return super().cache_demand(columns) if set(columns) - {KEY} else CacheDemand()
 
     def _members(self, ids: Array, columns: Sequence[str]) -> tuple[Array, Array]:
         """The members in these columns, and the row of each."""
-        counts = self._firsts[ids + 1] - self._firsts[ids]
+        counts = self._index.firsts[ids + 1] - self._index.firsts[ids]
         rows = np.repeat(np.arange(len(ids)), counts)
-        members = np.arange(len(rows)) + (self._firsts[ids] - offsets_from(counts)[:-1])[rows]
+        members = np.arange(len(rows)) + (self._index.firsts[ids] - offsets_from(counts)[:-1])[rows]
         is_wanted = np.zeros(len(self._numbers), bool)
         is_wanted[[self._numbers[field] for name in columns if name != KEY for field in self._choices[name]]] = True
-        chosen = is_wanted[self._member_fields[members]]
+        chosen = is_wanted[self._index.fields[members]]
         return members[chosen], rows[chosen]
 
-    def _ranges(self, members: Array, ids: Array) -> tuple[Array, Array, Array]:
-        """With their headers."""
-        return self._shard_of(ids), self._offsets[members] - BLOCK, self._sizes[members].astype(np.int64) + BLOCK
+    def _member_ranges(self, members: Array, ids: Array) -> Ranges:
+        """With their headers. `ids` has the record of each member."""
+        offsets = self._index.offsets[members] - BLOCK
+        lengths = self._index.sizes[members].astype(np.int64) + BLOCK
+        return self._table.shard_of(ids), offsets, lengths
 
-    def start_downloads(self, request: Request, columns: Sequence[str], fits: bool) -> None:
-        if not self._files.is_all_here:
-            members, rows = self._members(request.positions, columns)
-            self._files.start_downloads(*self._ranges(members, request.positions[rows]), request.stopped, fits)
+    def _ranges(self, ids: Array, columns: Sequence[str]) -> Ranges:
+        members, rows = self._members(ids, columns)
+        return self._member_ranges(members, ids[rows])
 
     def fetch(self, request: Request, columns: Sequence[str]) -> Columns:
         ids = request.positions
         members, rows = self._members(ids, columns)
-        files, offsets, lengths = self._ranges(members, ids[rows])
         with blaming_rows(rows):
-            framed = self._files.read(files, offsets, Blobs.empty(lengths, request.memory), request.stopped)
+            framed = self._read(self._member_ranges(members, ids[rows]), request)
             self._require_as_indexed(framed, members)
-        contents, fields = Blobs(framed.buffer, framed.starts + BLOCK, lengths - BLOCK), self._member_fields[members]
+        contents = Blobs(framed.buffer, framed.starts + BLOCK, framed.lengths - BLOCK)
+        fields = self._index.fields[members]
         fetched = {}
         for name in columns:
             with blaming_column(name):
-                fetched[name] = (
-                    self._keys_of(ids) if name == KEY else self._column(name, contents, fields, rows, request)
-                )
+                if name == KEY:
+                    fetched[name] = self._keys_of(ids)
+                else:
+                    fetched[name] = self._column(name, contents, fields, rows, request)
         return fetched
 
     def _require_as_indexed(self, framed: Blobs, members: Array) -> None:
-        expected = self._checksums[members]
+        expected = self._index.checksums[members]
         found = _native.checksums((framed.buffer, framed.starts, np.full(len(framed), BLOCK)))
         for row in np.flatnonzero(found != expected).tolist():
             size = framed.view(row)[_SIZE_FIELD].tobytes().strip(b"\0 ").lstrip(b"0")
-            if expected[row] != UNKNOWN_CHECKSUM or size != (b"%o" % self._sizes[members[row]]).lstrip(b"0"):
+            if expected[row] != UNKNOWN_CHECKSUM or size != (b"%o" % self._index.sizes[members[row]]).lstrip(b"0"):
                 raise RowError(row, "a header is not as its index says, so it is damaged or the index is out of date")
 
     def _keys_of(self, ids: Array) -> Column:
-        keys = Blobs(self._keys, self._key_starts[ids], self._key_starts[ids + 1] - self._key_starts[ids])
+        starts = self._index.key_starts[ids]
+        keys = Blobs(self._index.keys, starts, self._index.key_starts[ids + 1] - starts)
         return [key.decode(errors="surrogateescape") for key in keys]
 
     def _column(self, name: str, contents: Blobs, fields: Array, rows: Array, request: Request) -> Column:
@@ -149,6 +176,12 @@ class TarSource(IndexedSource):
             members = np.union1d(members, others[~np.isin(rows[others], rows[members])])
         if len(members) == count and all(self._fields[field].is_plain for field in choices):
             return contents[members]
+        if len(members) == count and all(self._fields[field].is_integer for field in choices):
+            numbers = plain_integers(contents[members])
+            if numbers is not None:
+                column = request.memory.column((count,), np.int64)
+                column[:] = numbers
+                return column
 
         decoders = {self._numbers[field]: self._fields[field] for field in choices}
         values = [MISSING] * count

@@ -29,6 +29,8 @@ class Coded(NamedTuple):
     """Takes the request, and a column for each stored feature."""
     raw: DecodeRaw | None = None
     """The op, if that is all that `decode` does."""
+    escapes_text: bool = False
+    """Whether its writer allows any bytes in text. Those that are not UTF-8 then become surrogate escapes."""
 
 
 def plain(name: str, feature: Feature) -> Coded:
@@ -64,7 +66,7 @@ def from_sidecar(name: str, described: Mapping[str, Any]) -> Coded:
     if feature.dtype is None or (is_numeric(feature) and kind_of(feature.dtype) not in "biufc" and encoding != "json"):
         raise ValueError(f"{name!r} has no dtype that can be read.")
     if encoding == "list":
-        return Coded(feature, {name: Feature(feature.dtype, feature.shape)})
+        return Coded(feature, {name: Feature(feature.dtype, feature.shape)}, escapes_text=True)
     if encoding == "raw":
         op = DecodeRaw(feature.dtype, feature.shape)
         return Coded(feature, {name: Feature(bytes)}, partial(by_op, op), op)
@@ -96,7 +98,9 @@ class CodedParser:
     def __init__(self, columns: Mapping[str, Coded], inferred: bool = False) -> None:
         self.columns, self.schema = columns, {name: coded.feature for name, coded in columns.items()}
         self._is_plain = all(coded.decode is None for coded in columns.values())
-        self.examples = ExampleParser({k: f for coded in columns.values() for k, f in coded.stored.items()}, inferred)
+        stored = {key: feature for coded in columns.values() for key, feature in coded.stored.items()}
+        escaped = {key for coded in columns.values() if coded.escapes_text for key in coded.stored}
+        self.examples = ExampleParser(stored, inferred, escaped)
 
     def parse(self, records: Blobs, columns: Sequence[str], request: Request) -> Columns:
         if self._is_plain:
@@ -104,7 +108,7 @@ class CodedParser:
         keys = [key for name in columns for key in self.columns[name].stored]
         stored, parsed = self.examples.parse(records, keys, request.memory), {}
         for name in columns:
-            _, keys_of_column, decode, _ = self.columns[name]
+            coded = self.columns[name]
             with blaming_column(name):
-                parsed[name] = decode(request, *map(stored.get, keys_of_column)) if decode else stored[name]
+                parsed[name] = coded.decode(request, *map(stored.get, coded.stored)) if coded.decode else stored[name]
         return parsed

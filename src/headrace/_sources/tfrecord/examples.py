@@ -1,7 +1,7 @@
 """Example and SequenceExample records as columns. The C++ core counts and copies; mismatches are judged here."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -26,9 +26,10 @@ class _Misfit(RowError):
 
 
 class ExampleParser:
-    def __init__(self, schema: Schema, inferred: bool) -> None:
+    def __init__(self, schema: Schema, inferred: bool, escaped: Collection[str] = ()) -> None:
+        """In the text of the `escaped` features, bytes that are not UTF-8 become surrogate escapes."""
         self._schema, self._inferred = schema, inferred
-        self._fields = {name: _Field(name, feature, schema) for name, feature in schema.items()}
+        self._fields = {name: _Field(name, feature, schema, name in escaped) for name, feature in schema.items()}
 
     def request_for(self, name: str) -> tuple[bytes, bytes, int]:
         """A feature's keys and its kind, as the core takes them."""
@@ -90,8 +91,9 @@ class ExampleParser:
 class _Field:
     """Reads one feature."""
 
-    def __init__(self, name: str, feature: Feature, schema: Schema) -> None:
+    def __init__(self, name: str, feature: Feature, schema: Schema, escapes_text: bool) -> None:
         self.name, self._feature = name, feature
+        self._text_errors = "surrogateescape" if escapes_text else "strict"
         self._stored = _stored_dtype(name, feature)
         self._shape: Any = feature.shape
         self._default = _checked_default(name, feature)
@@ -167,7 +169,7 @@ class _Field:
         if self._feature.dtype == "str":
             for row, (start, stop) in enumerate(pairwise(offsets_from(counts).tolist())):
                 try:
-                    listed[start:stop] = [value.decode() for value in listed[start:stop]]
+                    listed[start:stop] = [value.decode(errors=self._text_errors) for value in listed[start:stop]]
                 except UnicodeDecodeError as error:
                     raise RowError(row, error, self.name) from None
         return listed

@@ -14,12 +14,13 @@ from headrace._core.errors import Origin, RowError
 from headrace._core.memory import Array
 from headrace._sources.indexing import Indexer
 from headrace._sources.inflating import inflated_copy
+from headrace._sources.other_formats import other_format
 from headrace._sources.shapes import MAX_SAMPLE_BYTES
 from headrace._sources.sidecar import ShardIndex, is_count
 from headrace._storage import cache
 from headrace._storage.compression import DamagedStream, inflate, looks_compressed
 from headrace._storage.file import File
-from headrace._storage.sequential import opened, pieces_of
+from headrace._storage.sequential import head_of, opened, pieces_of
 
 HEADER_BYTES, FRAMING_BYTES = 12, 16
 # The layout is given in docs/formats.md.
@@ -55,9 +56,8 @@ class Index(NamedTuple):
 
 
 def shard_index(ends: Array, digest: int | None, compressed: bool) -> ShardIndex:
-    return ShardIndex(
-        {"size": int(ends[-1]) if len(ends) else 0, "compressed": compressed, "digest": digest}, {"ends": ends}
-    )
+    size = int(ends[-1]) if len(ends) else 0
+    return ShardIndex({"size": size, "compressed": compressed, "digest": digest}, {"ends": ends})
 
 
 class TFRecordIndexer(Indexer):
@@ -196,11 +196,22 @@ class Scanner:
         if len(ends):
             self._ends.append(ends)
             self.offset = int(ends[-1])
+        if fault and self.offset:
+            raise self.error(f"{fault}, so the file is damaged")
         if fault:
-            raise self.error(f"{fault}, so the file is damaged{'' if self.offset else ' or not a TFRecord'}")
+            self._refuse_other_format()
+            raise self.error(f"{fault}, so the file is damaged or not a TFRecord")
+
+    def _refuse_other_format(self) -> None:
+        """For a file in which no record was found."""
+        head = head_of(self._file)
+        if not is_header(head) and (advice := other_format(self._file, head)):
+            raise self.error(f"the file is not a TFRecord. {advice}")
 
     def finish(self) -> Array:
         if self.offset != self.size:
+            if not self.offset:
+                self._refuse_other_format()
             raise self.error("the file ends inside this record, so it is truncated or not a TFRecord")
         return np.concatenate(self._ends)
 

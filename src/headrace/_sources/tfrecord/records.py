@@ -17,6 +17,8 @@ from headrace._core.ragged import offsets_from
 from headrace._order.request import Request
 from headrace._sources.indexing import Shard, scan_once, scanned
 from headrace._sources.sampling import one_from_each_stretch
+from headrace._sources.sharded import Ranges, ShardTable
+from headrace._sources.shared_indexes import shared
 from headrace._sources.tfrecord.index import TFRecordIndexer
 from headrace._storage.file import File
 from headrace._storage.files import Files
@@ -28,34 +30,38 @@ _SURVEYED_RECORDS = range(16, 2048)
 _SPREAD_DOWNLOAD_BYTES = 256 * 2**20
 
 
-class Records:
+class Records(ShardTable):
     """With `counts`, a shard whose index is not known yet is scanned only when it is first read."""
 
     def __init__(
         self, files: Sequence[File], known: Sequence[Shard | None], verify: bool, counts: Sequence[int] | None = None
     ) -> None:
-        self.shards, self._verify = list(files), verify
         self.counts = [len(shard.index.arrays["ends"]) for shard in known if shard] if counts is None else counts
-        self._first_records = offsets_from(self.counts)
-        self.length = int(self._first_records[-1])
+        super().__init__(files, self.counts)
+        self._verify = verify
         plain = [shard.plain if shard else file for file, shard in zip(self.shards, known, strict=True)]
         self._sizes = [file.size for file in plain]
         self.files = Files(plain, self.length)
 
         # As if the files were one: record i spans [offsets[i], offsets[i + 1]).
-        self._offsets, first_bytes = np.zeros(self.length + 1, np.int64), offsets_from(self._sizes)
-        self._offsets[self._first_records] = first_bytes
+        self._offsets = np.zeros(self.length + 1, np.int64)
+        self._offsets[self.first_records] = offsets_from(self._sizes)
         self._unindexed = set(range(len(plain)))
         self._digests: list[int | None] = [None] * len(plain)
         self.is_vouched_for = all(shard and shard.is_vouched_for for shard in known)
         for number, shard in enumerate(known):
             if shard:
                 self._enter(number, shard)
+        if not self._unindexed:
+            (self._offsets,) = shared([self._offsets], self.shards)
 
     def _enter(self, number: int, shard: Shard) -> None:
-        ends, first = shard.index.arrays["ends"], self._first_records[number]
-        if (len(ends), ends[-1] if len(ends) else 0) != (self.counts[number], self._sizes[number]):
-            found = f"{len(ends):,} records{', compressed' * shard.index.facts['compressed']}"
+        ends, first = shard.index.arrays["ends"], self.first_records[number]
+        size = ends[-1] if len(ends) else 0
+        if len(ends) != self.counts[number] or size != self._sizes[number]:
+            found = f"{len(ends):,} records"
+            if shard.index.facts["compressed"]:
+                found += ", compressed"
             raise ValueError(f"{shard.file} holds {found}, but its metadata says {self.counts[number]:,}.")
         np.add(ends, self._offsets[first], out=self._offsets[first + 1 :][: len(ends)])
         self._digests[number] = shard.index.facts["digest"]
@@ -67,39 +73,35 @@ class Records:
         lacking = [n for n, digest in enumerate(self._digests) if digest is None and not self.shards[n].remote]
         for number, shard in zip(lacking, scanned([self.shards[n] for n in lacking], TFRecordIndexer()), strict=True):
             self._digests[number] = shard.index.facts["digest"]
-        bounds = zip(self._digests, self._first_records[:-1], self._first_records[1:], strict=True)
+        bounds = zip(self._digests, self.first_records[:-1], self.first_records[1:], strict=True)
         digests = [zlib.crc32(self._offsets[a : b + 1].data) if digest is None else digest for digest, a, b in bounds]
         return hashlib.sha256(repr(digests).encode()).hexdigest()
-
-    def shard_of(self, ids: Array) -> Array:
-        return self._first_records.searchsorted(ids, side="right") - 1
 
     def offsets_of(self, ids: Array) -> Array:
         """Where these records would start if the files were inflated and joined. They must be indexed."""
         return self._offsets[ids]
 
-    def origin(self, source: str, record: int) -> Origin:
-        shard = int(self.shard_of(np.array(record)))
-        first = int(self._first_records[shard])
-        offset = None if shard in self._unindexed else int(self._offsets[record] - self._offsets[first])
-        return Origin(source, record - first, str(self.shards[shard]), offset)
+    def offset_in_shard(self, record: int) -> int | None:
+        """None while its shard has not been scanned."""
+        shard, number = self.locate(record)
+        if shard in self._unindexed:
+            return None
+        return int(self._offsets[record] - self._offsets[record - number])
 
-    def start_downloads(self, request: Request, fits: bool) -> None:
-        if self.files.is_all_here:
-            return
-        ids = request.positions
+    def indexed_ranges(self, ids: Array) -> Ranges:
+        """Of those of these records whose shards have been scanned."""
         if self._unindexed:
-            shards = self.shard_of(ids)
-            is_indexed = ~np.isin(shards, list(self._unindexed.copy()))
-            whole = np.array(list(dict.fromkeys(shards[~is_indexed].tolist())), np.int64)
-            if fits:  # Otherwise they could evict each other before they are scanned.
-                self.files.start_downloads(
-                    whole, np.zeros_like(whole), np.array(self._sizes)[whole], request.stopped, fits
-                )
-            ids = ids[is_indexed]
-        self.files.start_downloads(
-            *_native.locate_records(self._offsets, self._first_records, ids), request.stopped, fits
-        )
+            ids = ids[~np.isin(self.shard_of(ids), list(self._unindexed.copy()))]
+        return _native.locate_records(self._offsets, self.first_records, ids)
+
+    def download_unindexed_shards(self, request: Request) -> None:
+        """Starts to download the whole of each shard that must be scanned for these records."""
+        if not self._unindexed or self.files.is_all_here:
+            return
+        needed = dict.fromkeys(self.shard_of(request.positions).tolist())
+        shards = np.array([shard for shard in needed if shard in self._unindexed], np.int64)
+        sizes = np.array(self._sizes)[shards]
+        self.files.start_downloads(shards, np.zeros_like(shards), sizes, request.stopped, True)
 
     def payloads(self, request: Request) -> Blobs:
         if self._unindexed:
@@ -111,7 +113,7 @@ class Records:
         files = self.files.at_hand
         if files is None or self._unindexed:
             return False
-        index = self._offsets, self._first_records
+        index = self._offsets, self.first_records
         return _native.read_examples(files, *index, ids, self._verify, allows_other_keys, wanted)
 
     def _index(self, request: Request) -> None:
@@ -124,7 +126,7 @@ class Records:
             self._enter(number, shard)
 
     def _frames(self, ids: Array, memory: Memory, stopped: threading.Event | None) -> Blobs:
-        files, offsets, lengths = _native.locate_records(self._offsets, self._first_records, ids)
+        files, offsets, lengths = _native.locate_records(self._offsets, self.first_records, ids)
         return self.files.read(files, offsets, Blobs.empty(lengths, memory), stopped)
 
     def _unframed(self, frames: Blobs) -> Blobs:
@@ -140,7 +142,10 @@ class Records:
             self._index(Request(0, ids[:1], ids, ids))
             frames = self._frames(ids, HEAP, None)
         except RowError as error:
-            raise error.naming([self.origin(source, int(ids[error.row]))]) from None
+            record = int(ids[error.row])
+            shard, number = self.locate(record)
+            origin = Origin(source, number, str(self.shards[shard]), self.offset_in_shard(record))
+            raise error.naming([origin]) from None
         intact, start = np.ones(len(frames), bool), 0
         while True:
             try:

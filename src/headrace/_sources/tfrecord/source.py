@@ -18,7 +18,7 @@ from headrace._sources.indexing import Indexes, find_shards, sidecar_in, unusabl
 from headrace._sources.misspelling import complaint_about_spelling, may_be_absent
 from headrace._sources.one_call import OneCallReader
 from headrace._sources.shard_stream import ShardStream, as_samples
-from headrace._sources.source import IndexedSource
+from headrace._sources.sharded import Ranges, ShardedSource
 from headrace._sources.tfrecord.coded import CodedParser, from_sidecar, plain
 from headrace._sources.tfrecord.examples import NOT_AN_EXAMPLE
 from headrace._sources.tfrecord.index import Scanner, TFRecordIndexer, plain_pieces
@@ -27,7 +27,6 @@ from headrace._sources.tfrecord.one_call import ExamplesInOneCall
 from headrace._sources.tfrecord.records import Records
 from headrace._storage import urls
 from headrace._storage.compression import DamagedStream
-from headrace._storage.demand import CacheDemand
 from headrace._storage.file import File, in_short
 from headrace._storage.finding import Storage
 from headrace._storage.names import NEW_SHARDS
@@ -38,27 +37,26 @@ Features: TypeAlias = Schema | Literal["raw"] | None
 _RAW = {"record": Feature(bytes)}
 
 
-class RecordSource(IndexedSource):
-    def __init__(self, records: Records, parser: CodedParser | None) -> None:
+class RecordSource(ShardedSource):
+    def __init__(self, name: str, records: Records, parser: CodedParser | None) -> None:
+        super().__init__(name, records, records.files)
         self._records, self._parser = records, parser
-        self.length, self.schema = records.length, parser.schema if parser else _RAW
+        self.schema = parser.schema if parser else _RAW
 
-    def origin(self, record: int) -> Origin:
-        return self._records.origin(str(self), record)
+    def _offset_of(self, record: int) -> int | None:
+        return self._records.offset_in_shard(record)
 
-    def cache_key(self) -> str:
+    def _changeable_shards(self) -> Sequence[File]:
         """The fingerprint covers every record, if it was taken from these very files."""
-        stamps = [] if self._records.is_vouched_for else [tuple(file.stamp()) for file in self._records.shards]
-        return super().cache_key() + (f" {stamps}" if stamps else "")
+        return () if self._records.is_vouched_for else self.shards
 
-    def stamps(self, request: Request, columns: Sequence[str]) -> Array:
-        return request.positions
-
-    def cache_demand(self, columns: Sequence[str]) -> CacheDemand:
-        return self._records.files.cache_demand
+    def _ranges(self, ids: Array, columns: Sequence[str]) -> Ranges:
+        return self._records.indexed_ranges(ids)
 
     def start_downloads(self, request: Request, columns: Sequence[str], fits: bool) -> None:
-        self._records.start_downloads(request, fits)
+        if fits:  # Otherwise whole shards could evict each other before they are scanned.
+            self._records.download_unindexed_shards(request)
+        super().start_downloads(request, columns, fits)
 
     def fetch(self, request: Request, columns: Sequence[str]) -> Columns:
         payloads = self._records.payloads(request)
@@ -68,25 +66,22 @@ class RecordSource(IndexedSource):
 class TFRecordSource(RecordSource):
     def __init__(self, paths: Paths, features: Features, verify: bool, storage: Storage) -> None:
         files, written = _shards(paths, storage)
-        self._name = f"read_tfrecord({in_short(files)})"
+        name = f"read_tfrecord({in_short(files)})"
         records = Records(files, Indexes(files, storage, TFRecordIndexer()).completed(), verify)
         parser = _given_parser(features, written)
         if parser is None and features is None:
-            parser = _inferred_parser(records.surveyed(self._name) if records.length else None, files)
+            parser = _inferred_parser(records.surveyed(name) if records.length else None, files)
         elif parser and features is not None and records.length and may_be_absent(parser.schema):
             # A survey may take many requests, so the first record has to raise the doubt.
-            doubt = _misspelling(parser, records.intact(np.arange(1), self._name))
-            if complaint := doubt and _misspelling(parser, records.surveyed(self._name)):
+            doubt = _misspelling(parser, records.intact(np.arange(1), name))
+            if complaint := doubt and _misspelling(parser, records.surveyed(name)):
                 raise ValueError(complaint)
-        super().__init__(records, parser)
+        super().__init__(name, records, parser)
         self.classes = written["classes"] if written else None
 
     @cached_property
     def fingerprint(self) -> str:  # type: ignore[override]
         return self._records.fingerprint
-
-    def __str__(self) -> str:
-        return self._name
 
     def one_call_reader(self, columns: Sequence[str]) -> OneCallReader | None:
         return ExamplesInOneCall.of(self._records, self._parser, columns) if self._parser else None
@@ -203,7 +198,11 @@ def _given_parser(features: Features, written: Mapping[str, Any] | None) -> Code
     if features is None:
         return CodedParser(noted)
     declared = as_schema(features, 'features, unless "raw",').items()
-    return CodedParser({n: noted[n] if n in noted and noted[n].feature == f else plain(n, f) for n, f in declared})
+    columns = {}
+    for name, feature in declared:
+        is_as_noted = name in noted and noted[name].feature == feature
+        columns[name] = noted[name] if is_as_noted else plain(name, feature)
+    return CodedParser(columns)
 
 
 def _misspelling(parser: CodedParser, payloads: Blobs) -> str | None:

@@ -117,11 +117,11 @@ class TfdsSource(RecordSource):
         counts = [int(count) for count in folder.splits[split].get("shardLengths", ())]
         if paths := folder.shard_paths(split):
             folder.storage.expect_in(folder.path, [*paths, *companions(paths[0])])
-        self.shards = files = folder.storage.files(paths)
+        files = folder.storage.files(paths)
         indexes = Indexes(files, folder.storage, TFRecordIndexer())
         records = Records(files, indexes.shards if counts else indexes.completed(), verify, counts or None)
         records.is_vouched_for = False  # The fingerprint covers no record.
-        super().__init__(records, CodedParser(self._columns(folder.described, records)))
+        super().__init__(self._name, records, CodedParser(self._columns(folder.described, records)))
         self.counts, self.classes = list(records.counts), folder.classes()
         self.fingerprint = digest([self._name, folder.info.get("version", ""), *(f"{f.size}" for f in files)])
 
@@ -130,9 +130,6 @@ class TfdsSource(RecordSource):
         found = infer_schema(records.surveyed(self._name)) if described.unknown and records.length else {}
         stored = {name: plain(name, f) for name, f in found.items() if _is_within(name, described.unknown)}
         return dict(sorted({**stored, **described.columns}.items()))
-
-    def __str__(self) -> str:
-        return self._name
 
 
 def _is_within(key: str, roots: Sequence[str]) -> bool:

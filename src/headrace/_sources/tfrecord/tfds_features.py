@@ -42,7 +42,7 @@ def describe(tree: Any) -> Described:
         elif kind == "sequence":
             visit(settings["feature"], path, (*lengths, *_shape([settings.get("length")])))
         elif coded := _leaf(name, kind, settings, lengths):
-            described.columns[name] = coded
+            described.columns[name] = coded._replace(escapes_text=True)
             if kind == "class_label":
                 described.labels.append("-".join(key.replace("/", ".") for key in path))
         else:
@@ -81,7 +81,8 @@ def _leaf(name: str, kind: str, settings: dict[str, Any], lengths: Shape) -> Cod
         dtype, shape, lengths, encoding = "bytes", (), (*lengths, None), "none"
     elif kind in ("class_label", "image", "text", "bounding_box", "audio"):
         dtype = as_dtype({"class_label": "int64", "text": "str", "bounding_box": "float32"}.get(kind, "bytes"))
-        shape, encoding = (4,) * (kind == "bounding_box"), "none"
+        shape = (4,) if kind == "bounding_box" else ()
+        encoding = "none"
     else:
         return None
     if encoding != "none":

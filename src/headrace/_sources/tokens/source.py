@@ -11,16 +11,15 @@ import numpy as np
 from headrace import _native
 from headrace._core.blobs import Blobs
 from headrace._core.columns import Columns, in_groups
-from headrace._core.errors import Origin, RowError, whole_number
+from headrace._core.errors import RowError, whole_number
 from headrace._core.memory import Array
-from headrace._core.ragged import offsets_from
 from headrace._core.schema import Feature
 from headrace._order.request import Request
 from headrace._sources.sampling import digest, spread
+from headrace._sources.sharded import Ranges, ShardedSource, ShardTable
 from headrace._sources.source import IndexedSource
 from headrace._sources.tokens.layout import DType, Layout, layouts_of, token_dtype
 from headrace._storage import urls
-from headrace._storage.demand import CacheDemand
 from headrace._storage.file import File, in_short
 from headrace._storage.files import Files
 from headrace._storage.finding import Storage, located
@@ -31,15 +30,17 @@ _SHIFTS = {"input": 0, "target": 1}
 _FINGERPRINTED_WINDOWS = 32
 
 
-class TokenSource(IndexedSource):
+class TokenSource(ShardedSource):
     def __init__(self, paths: Paths, length: int, stride: int | None, dtype: Any, storage: Storage) -> None:
         self._window = whole_number("length", length, 1) + 1
         self._stride = self._window - 1 if stride is None else whole_number("stride", stride, 1)
         self.schema = dict.fromkeys(_SHIFTS, Feature("int64", (self._window - 1,)))
         given = None if dtype is None else token_dtype(dtype)
         files = _token_files(paths, storage)
-        self._name = f"read_tokens({in_short(files)}, {length}{f', stride={stride}' * (stride is not None)})"
-        self._shards, layouts = self._with_windows(files, layouts_of(files, given, storage))
+        arguments = f"{in_short(files)}, {length}"
+        if stride is not None:
+            arguments += f", stride={stride}"
+        shards, layouts = self._with_windows(files, layouts_of(files, given, storage))
 
         self._dtypes = list(dict.fromkeys(layout.dtype for layout in layouts))
         self._kinds = np.array([self._dtypes.index(layout.dtype) for layout in layouts])
@@ -48,10 +49,10 @@ class TokenSource(IndexedSource):
         ).T.copy()
         self._stride = min(self._stride, int(self._row_tokens.max()))
         self._row_windows = (self._row_tokens - self._window) // self._stride + 1
-        self._first_windows = offsets_from(self._rows * self._row_windows)
-        self._steps, self._is_flat = self._stride * self._widths, (self._rows == 1).all()
-        self.length = int(self._first_windows[-1])
-        self._files = Files(self._shards, self.length)
+        self._steps = self._stride * self._widths
+        self._is_flat = (self._rows == 1).all()
+        table = ShardTable(shards, self._rows * self._row_windows)
+        super().__init__(f"read_tokens({arguments})", table, Files(shards, table.length))
 
     @property
     def overlapping_neighbours(self) -> int:
@@ -68,7 +69,7 @@ class TokenSource(IndexedSource):
         needs = f"A window takes {self._window:,} tokens, as target is one ahead of input"
         if not (usable := [n for n, tokens in held.items() if tokens >= self._window]):
             most = max(held, key=held.__getitem__, default=0)
-            where = "each row of " * (layouts[most].rows > 1)
+            where = "each row of " if layouts[most].rows > 1 else ""
             raise ValueError(f"{needs}, but {where}{files[most]} has only {held.get(most, 0):,}.")
         if short := [files[n] for n, tokens in held.items() if tokens < self._window]:
             warnings.warn(f"{needs}, so nothing is read from {in_short(short)}.", stacklevel=4)
@@ -78,7 +79,7 @@ class TokenSource(IndexedSource):
     def fingerprint(self) -> str:  # type: ignore[override]
         """Of the tokens, however they are stored."""
         files, offsets, lengths = self._ranges(spread(self.length, _FINGERPRINTED_WINDOWS))
-        exact = Files(self._shards, 0, exact=True)
+        exact = Files(self.shards, 0, exact=True)
         exact.start_downloads(files, offsets, lengths, None, False)
         windows = [
             exact.read_bytes(*place).view(self._dtypes[self._kinds[place[0]]]).astype(np.int64)
@@ -86,35 +87,32 @@ class TokenSource(IndexedSource):
         ]
         return digest([f"{self._window} {self._stride} {self._rows.tolist()} {self._row_tokens.tolist()}", *windows])
 
-    def __str__(self) -> str:
-        return self._name
-
     def _places(self, ids: Array) -> tuple[Array, Array]:
         """Files and offsets. Each NumPy call hands the GIL over, so the usual cases make few."""
-        if self._is_flat and len(self._shards) == 1:
+        if self._is_flat and len(self.shards) == 1:
             return np.zeros(len(ids), np.int64), ids * self._steps[0] + self._starts[0]
-        files = self._first_windows[1:].searchsorted(ids, side="right")
-        windows = ids - self._first_windows[files]
+        files = self._table.shard_of(ids)
+        windows = ids - self._table.first_records[files]
         if self._is_flat:
             return files, windows * self._steps[files] + self._starts[files]
         rows, windows = np.divmod(windows, self._row_windows[files])
         row_starts = rows * self._row_tokens[files] * self._widths[files]
         return files, row_starts + windows * self._steps[files] + self._starts[files]
 
-    def _ranges(self, ids: Array) -> tuple[Array, Array, Array]:
+    def _ranges(self, ids: Array, columns: Sequence[str] = ()) -> Ranges:
         files, offsets = self._places(ids)
         return files, offsets, self._window * self._widths[files]
 
-    def origin(self, record: int) -> Origin:
-        (file,), (offset,) = self._places(np.array([record]))
-        return Origin(str(self), record - int(self._first_windows[file]), str(self._shards[file]), int(offset))
+    def _offset_of(self, record: int) -> int:
+        _, offsets = self._places(np.array([record]))
+        return int(offsets[0])
 
-    def cache_demand(self, columns: Sequence[str]) -> CacheDemand:
-        return self._files.cache_demand
+    def _changeable_shards(self) -> Sequence[File]:
+        """A change shows in the stamps of the windows that it touches."""
+        return ()
 
-    def start_downloads(self, request: Request, columns: Sequence[str], fits: bool) -> None:
-        if not self._files.is_all_here:
-            self._files.start_downloads(*self._ranges(request.positions), request.stopped, fits)
+    def stamps(self, request: Request, columns: Sequence[str]) -> Array:
+        return IndexedSource.stamps(self, request, columns)
 
     def fetch(self, request: Request, columns: Sequence[str]) -> Columns:
         if len(self._dtypes) == 1:
