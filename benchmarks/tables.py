@@ -28,7 +28,7 @@ def wide_columns(count: int) -> dict[str, np.ndarray]:
 
 
 def epoch_of(dataset: hr.Dataset) -> None:
-    with dataset.shuffle().batch(BATCH).to_numpy() as loader:
+    with dataset.shuffle().batch(BATCH).to_numpy(seed=0) as loader:
         rows = sum(len(next(iter(batch.values()))) for batch in loader)
     assert rows == len(dataset)
 

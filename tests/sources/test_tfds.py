@@ -63,6 +63,11 @@ def test_features(tmp_path, feature, values, declared):
     assert [as_python(sample["x"]) for sample in dataset] == values
 
 
+def test_text_may_hold_any_bytes(tmp_path):
+    write_tfds(tmp_path, F.FeaturesDict({"x": F.Text()}), {"train": [[{"x": b"caf\xe9"}]]})
+    assert hr.read_tfds(tmp_path, "train")[0]["x"].encode(errors="surrogateescape") == b"caf\xe9"
+
+
 def test_nested_features_images_boxes_classes_and_other_kinds(tmp_path):
     objects = F.Sequence({"box": F.BBoxFeature(), "label": F.ClassLabel(names=["a b", "é"])})
     features = F.FeaturesDict({"image": F.Image(), "objects": objects, "pair": F.Translation(["de", "en"])})

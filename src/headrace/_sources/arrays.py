@@ -53,7 +53,8 @@ def _adopt(name: str, values: Any) -> tuple[Column, Feature]:
     if isinstance(values, Ragged):
         return values, feature_of_ragged(values)
     if not isinstance(values, list | tuple):
-        values = np.asarray(values)
+        is_arrow_tensor = hasattr(values, "to_numpy_ndarray")  # As a plain array, each of its rows would be flat.
+        values = values.to_numpy_ndarray() if is_arrow_tensor else np.asarray(values)
         if values.ndim == 0:
             raise TypeError(f"The column {name!r} is a single value. It needs one row for each sample.")
         if is_numbers(values):

@@ -12,9 +12,9 @@ import numpy as np
 from headrace._core.axes import PLANES
 from headrace._core.blobs import Blobs
 from headrace._core.columns import MISSING, Column, Columns, RaggedRow, is_numbers
-from headrace._core.errors import RowError, blaming_column
-from headrace._core.memory import Array
-from headrace._core.schema import Feature, Schema, common_feature, is_fixed, is_numeric, is_ragged
+from headrace._core.errors import RowError
+from headrace._core.memory import HEAP, Array
+from headrace._core.schema import Feature, Schema, Shape, common_feature, is_fixed, is_numeric, is_ragged
 from headrace._ops.decode_tensor import TENSOR_CODES
 from headrace._order.request import Request
 from headrace._plan.stages import Stage
@@ -25,6 +25,8 @@ from headrace._writing.wire import Pieces
 RECORD = "record"
 _BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3
 _TENSOR_SHAPE, _TENSOR_CONTENT = 2, 4
+# Grouping costs a copy, which a few large columns would not earn back.
+_FEWEST_GROUPED_COLUMNS = 8
 
 
 def _encoding(name: str, feature: Feature, is_declared: bool) -> str:
@@ -40,9 +42,8 @@ def _encoding(name: str, feature: Feature, is_declared: bool) -> str:
     is_exact = feature.dtype.kind in "biu" or feature.dtype in (np.float16, np.float32)
     if is_exact and is_listable and 0 not in (shape or ()):
         return "list"
-    return (
-        "raw" if shape is not None and is_fixed(feature) and 0 not in shape and (is_declared or not shape) else "tensor"
-    )
+    is_always_one_size = shape is not None and is_fixed(feature) and (is_declared or not shape)
+    return "raw" if is_always_one_size and 0 not in (shape or ()) else "tensor"
 
 
 class Serialize(Stage):
@@ -56,6 +57,7 @@ class Serialize(Stage):
             name: "json" if name in nested else _encoding(name, feature, name in self._declared)
             for name, feature in observed.items()
         }
+        self._groups = _grouped(observed, self._encodings)
 
     def described(self) -> dict[str, Any]:
         columns: dict[str, Any] = {}
@@ -79,22 +81,28 @@ class Serialize(Stage):
     def run(self, columns: Columns, schema: Schema | None, request: Request) -> Columns:
         if columns.keys() != self._features.keys():
             raise ValueError(f"Every sample needs the columns {list(self._features)}, but some have {list(columns)}.")
-        features = {}
-        for name, encoding in self._encodings.items():
-            with blaming_column(name):
-                features[name] = self._feature_message(name, encoding, columns[name])
-        return {RECORD: wire.records(features)}
+        groups = [wire.Features(names, self._messages_of(names, columns)) for names in self._groups]
+        return {RECORD: wire.records(list(self._encodings), groups)}
 
-    def _feature_message(self, name: str, encoding: str, column: Column) -> Pieces:
+    def _messages_of(self, names: list[str], columns: Columns) -> Pieces:
+        rows = len(columns[names[0]])
+        try:
+            return self._feature_messages(names, _end_to_end([columns[name] for name in names]))
+        except RowError as error:
+            column, row = divmod(error.row, rows)
+            raise RowError(row, error.cause, names[column]) from None
+
+    def _feature_messages(self, names: list[str], column: Column) -> Pieces:
+        """`column` holds the rows of all these columns."""
         if isinstance(column, list) and any(lacking := [value is MISSING for value in column]):
             raise RowError(lacking.index(True), "the sample lacks this column. Fill it in with map, or drop it")
-        feature = self._features[name]
+        feature, encoding = self._features[names[0]], self._encodings[names[0]]
         if encoding == "json":
             return _one_bytes_value([Blobs.of([_json(row, value) for row, value in enumerate(column)])])
         if not is_numeric(feature):
-            return self._strings(name, column)
+            return self._strings(names, column)
         shapes, values = _flattened(column, feature)
-        self._note(name, shapes)
+        self._note(names, shapes)
         counts = shapes.prod(axis=1)
         if encoding == "list" and feature.dtype.kind != "f":
             return wire.field(_INT64_LIST, wire.field(1, [wire.by_row(wire.varints(values), counts)]))
@@ -104,31 +112,64 @@ class Serialize(Stage):
             return wire.field(_FLOAT_LIST, wire.field(1, content))
         return _one_bytes_value(content if encoding == "raw" else _tensor(feature, shapes, content))
 
-    def _strings(self, name: str, column: Column) -> Pieces:
-        feature = self._features[name]
+    def _strings(self, names: list[str], column: Column) -> Pieces:
+        feature = self._features[names[0]]
         if isinstance(column, Blobs) and feature == Feature(bytes):
             return _one_bytes_value([column])
-        kind, rows = bytes if feature.dtype == "bytes" else str, []
+        kind = bytes if feature.dtype == "bytes" else str
+        rows = []
         for row, value in enumerate(column):
             array = np.array(value, object)
-            if (array.ndim != len(feature.shape or ()) and array.size) or not all(
-                isinstance(v, kind) for v in array.flat
-            ):
+            has_other_rank = array.size and array.ndim != len(feature.shape or ())
+            if has_other_rank or not all(isinstance(item, kind) for item in array.flat):
                 raise RowError(row, f"{value!r:.60} does not fit {feature}")
             rows.append(array)
-        self._note(name, np.array([_shape_of(array, feature) for array in rows], np.int64))
+        self._note(names, np.array([_shape_of(array, feature) for array in rows], np.int64))
         values = [v if kind is bytes else v.encode(errors="surrogateescape") for array in rows for v in array.flat]
         listed = wire.joined(wire.field(1, [Blobs.of(values)])) if values else Blobs.of([])
         return wire.field(_BYTES_LIST, [wire.by_row(listed, np.array([array.size for array in rows]))])
 
-    def _note(self, name: str, shapes: Array) -> None:
-        seen = tuple(int(sizes[0]) if (sizes == sizes[0]).all() else None for sizes in shapes.T)
+    def _note(self, names: list[str], shapes: Array) -> None:
+        """`shapes` has a row for each value of these columns."""
+        by_column = shapes.reshape(len(names), len(shapes) // len(names), shapes.shape[1])
+        firsts = by_column[:, 0]
+        are_equal = (by_column == firsts[:, None]).all(axis=1)
+        for name, sizes in zip(names, np.where(are_equal, firsts, None).tolist(), strict=True):
+            if tuple(sizes) != self._features[name].shape:
+                self._widen(name, tuple(sizes))
+
+    def _widen(self, name: str, seen: Shape) -> None:
         with self._lock:
             feature = self._features[name]
             wider = common_feature(feature, replace(feature, shape=seen))
             if wider is None or (name in self._declared and wider.shape != feature.shape):
                 raise ValueError(f"The column {name!r} is {feature}, but a sample has the shape {seen}.")
             self._features[name] = wider
+
+
+def _grouped(features: Schema, encodings: dict[str, str]) -> list[list[str]]:
+    """Encoding takes dozens of NumPy calls however few the rows are, so a wide table's alike columns share them."""
+    alike: dict[object, list[str]] = {}
+    for name, feature in features.items():
+        is_flat = feature.shape is not None and len(feature.shape) < 2
+        kind = (encodings[name], str(feature.dtype), feature.shape) if is_flat else name
+        alike.setdefault(kind, []).append(name)
+    groups = []
+    for names in alike.values():
+        groups += [names] if len(names) >= _FEWEST_GROUPED_COLUMNS else [[name] for name in names]
+    return groups
+
+
+def _end_to_end(columns: list[Any]) -> Column:
+    first = columns[0]
+    if len(columns) == 1:
+        return first
+    if all(isinstance(column, Blobs) for column in columns):
+        return Blobs.concatenate(columns, HEAP)
+    are_arrays = all(isinstance(column, np.ndarray) for column in columns)
+    if are_arrays and all(column.dtype == first.dtype and column.shape == first.shape for column in columns):
+        return np.concatenate(columns)
+    return [value for column in columns for value in column]
 
 
 def _shape_of(array: Array, feature: Feature) -> tuple[int, ...]:

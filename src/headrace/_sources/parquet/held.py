@@ -52,6 +52,8 @@ class HeldColumn:
         self._bytes = 0
         self._spare_calls = 0
         self._can_join = True
+        self.numbers: Array | None = None
+        """All rows, once they are in one array, if they are plain numbers. NumPy's calls cost less than Arrow's."""
 
     def has(self, group: int) -> bool:
         return bool(self._layout.array_of[group] != _NOT_HELD)
@@ -62,6 +64,15 @@ class HeldColumn:
             layout.arrays.append(array)
             layout.array_of[group] = len(layout.arrays) - 1  # Last, as readers take no lock.
             self._bytes += array.nbytes
+            if len(layout.array_of) == 1:
+                self._use(layout._replace(is_whole=True))
+
+    def _use(self, layout: _Layout) -> None:
+        self._layout = layout
+        array = layout.arrays[0]
+        are_numbers = pa.types.is_integer(array.type) or pa.types.is_floating(array.type)
+        if layout.is_whole and are_numbers and not array.null_count:
+            self.numbers = array.to_numpy()
 
     def take(self, rows: Rows, load: Callable[[int, int], bool]) -> list[Piece] | None:
         """`load(group, row)` adds a group that the row needs. If `load` returns False, the result is None."""
@@ -96,7 +107,7 @@ class HeldColumn:
             if joined is None:
                 self._can_join = False
                 return False
-            self._layout = joined
+            self._use(joined)
             return True
 
 

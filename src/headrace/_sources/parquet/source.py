@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from headrace._core.columns import Column, Columns, rows_by_group
+from headrace._core.columns import Column, Columns, rows_by_group, take
 from headrace._core.errors import RowError, blaming_column, blaming_rows
 from headrace._core.machine import memory_state, ranks_on_node
 from headrace._core.memory import Array, Memory
@@ -207,6 +207,15 @@ class ParquetSource(ShardedSource):
         return self._filler(name, shard, int(self._first_rows[group + 1] - self._first_rows[group]))
 
     def fetch(self, request: Request, columns: Sequence[str]) -> Columns:
+        fetched: Columns = {}
+        for name in columns:
+            if (numbers := self._in_memory.column(name).numbers) is not None:
+                fetched[name] = take(numbers, request.positions, request.memory)
+        if others := [name for name in columns if name not in fetched]:
+            fetched |= self._through_arrow(request, others)
+        return {name: fetched[name] for name in columns}
+
+    def _through_arrow(self, request: Request, columns: Sequence[str]) -> Columns:
         groups = self._group_of(request.positions)
         within = request.positions - self._first_rows[groups]
         rows = Rows(np.arange(len(groups)), pa.array(request.positions), groups, within)
