@@ -226,8 +226,8 @@ def _require_partners(by_key: Mapping[str, Mapping[Hashable, str]], roots: Mappi
         for key in orphans[:_NAMED_ORPHANS]:
             lacking = " or ".join(repr(other) for other in by_key if key not in by_key[other])
             lines.append(f"  {urls.shown(roots[name] + paths[key])} (key {key!r}) has no {lacking}")
-    raise ValueError(
-        "\n".join([f"{count:,} {'file has' if count == 1 else 'files have'} no partner:", *lines])
-        + "\n  ..." * (count > len(lines))
-        + "\nPartners are files whose wildcards matched the same text. To pair them another way, pass key=."
-    )
+    if count > len(lines):
+        lines.append("  ...")
+    subject = "file has" if count == 1 else "files have"
+    advice = "Partners are files whose wildcards matched the same text. To pair them another way, pass key=."
+    raise ValueError("\n".join([f"{count:,} {subject} no partner:", *lines, advice]))

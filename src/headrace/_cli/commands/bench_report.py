@@ -15,6 +15,7 @@ from headrace._api.formats.found import Found
 from headrace._cli.bench.figures import median_ratio
 from headrace._cli.bench.turns import Result, Timing
 from headrace._cli.bench.work import CHECKED_SAMPLES, Work
+from headrace._cli.wording import counted
 from headrace._storage import urls
 
 Report = dict[str, Any]
@@ -69,9 +70,12 @@ def _loader(result: Result, ours: Result) -> dict[str, Any]:
 
 def describe_data(report: Report) -> str:
     data = report["data"]
-    paths = data["paths"][0] + f" and {len(data['paths']) - 1:,} more" * (len(data["paths"]) > 1)
+    paths, *more_paths = data["paths"]
+    if more_paths:
+        paths += f" and {len(more_paths):,} more"
     samples = "streamed" if data["samples"] is None else f"{data['samples']:,} samples"
-    return f"{paths}: {data['format']}, {samples}" + (f" ({data['part']})" if data["part"] else "")
+    text = f"{paths}: {data['format']}, {samples}"
+    return f"{text} ({data['part']})" if data["part"] else text
 
 
 def describe_work(report: Report) -> str:
@@ -105,9 +109,10 @@ def print_report(report: Report) -> None:
         console.print(heading)
     print(*map(str.rstrip, captured.get().splitlines()), "", sep="\n")
     console.print(_table(loaders))
-    rounds = f"{work['rounds']} turn{'s' * (work['rounds'] > 1)} of {work['seconds']:g} s"
+    rounds = f"{counted(work['rounds'], 'turn')} of {work['seconds']:g} s"
     checked = min(report["data"]["samples"] or CHECKED_SAMPLES, CHECKED_SAMPLES)
-    console.print(f"\nMedians of {rounds}." + f" All agree on the first {checked} samples." * (len(loaders) > 1))
+    agreement = f" All agree on the first {checked} samples." if len(loaders) > 1 else ""
+    console.print(f"\nMedians of {rounds}.{agreement}")
     console.print(
         f"First batch leaves out imports, and {_time(report['data']['opening_seconds'])} "
         "in which Headrace first opened and indexed the data."

@@ -19,7 +19,10 @@ def infer_schema(objects: Sequence[Mapping[str, Any]]) -> dict[str, Feature]:
     for found in objects:
         for name, value in found.items():
             held.setdefault(name, []).append(value)
-    return {name: _feature_for(held[name] + [None] * (len(held[name]) < len(objects))) for name in sorted(held)}
+    for values in held.values():
+        if len(values) < len(objects):  # A key that some lines lack counts as null there.
+            values.append(None)
+    return {name: _feature_for(held[name]) for name in sorted(held)}
 
 
 def _feature_for(values: list[Any]) -> Feature:

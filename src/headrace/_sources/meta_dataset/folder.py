@@ -98,4 +98,6 @@ class MetaDatasetFolder:
 
 
 def _and_more(faults: Sequence[object], labels: range) -> str:
-    return f" In all, {len(faults):,} of the split's {len(labels):,} classes have this fault." * (len(faults) > 1)
+    if len(faults) <= 1:
+        return ""
+    return f" In all, {len(faults):,} of the split's {len(labels):,} classes have this fault."

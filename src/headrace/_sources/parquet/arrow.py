@@ -22,8 +22,15 @@ def leaf_array(table: Any, leaf: Leaf) -> Any:
     column = table.column(0)
     for name in leaf.path[1:]:
         column = pyarrow.compute.struct_field(column, [name])
-    column = column.cast(plain_type(column.type)) if leaf.feature == OBJECT else column.cast(leaf.kind)
-    return column.combine_chunks()
+    kind = plain_type(column.type) if leaf.feature == OBJECT else leaf.kind
+    if column.num_chunks == 1:
+        return _as_type(column.chunk(0), kind)
+    return column.cast(kind).combine_chunks()
+
+
+def _as_type(array: Any, kind: Any) -> Any:
+    """Lists are always cast, as two that compare equal may name their items differently."""
+    return array if array.type == kind and not pa.types.is_nested(kind) else array.cast(kind)
 
 
 def column_of(array: Any, leaf: Leaf, memory: Memory) -> Column:
@@ -92,7 +99,7 @@ def _nulls(array: Any) -> Array:
 
 def _numbers(array: Any, shape: Shape, rows: Array) -> Any:
     """`rows` has the row of each value, for errors."""
-    array = array.cast(plain_type(array.type))
+    array = _as_type(array, plain_type(array.type))
     may_be_null = shape[:1] == (None,) or pa.types.is_floating(array.type)
     if array.null_count and not may_be_null:
         cause = "it is null or holds a null, which its array cannot. Leave the column out, or pass on_error"
