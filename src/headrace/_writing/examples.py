@@ -134,7 +134,9 @@ class Serialize(Stage):
         by_column = shapes.reshape(len(names), len(shapes) // len(names), shapes.shape[1])
         firsts = by_column[:, 0]
         are_equal = (by_column == firsts[:, None]).all(axis=1)
-        for name, sizes in zip(names, np.where(are_equal, firsts, None).tolist(), strict=True):
+        seen = firsts.astype(object)
+        seen[~are_equal] = None
+        for name, sizes in zip(names, seen.tolist(), strict=True):
             if tuple(sizes) != self._features[name].shape:
                 self._widen(name, tuple(sizes))
 

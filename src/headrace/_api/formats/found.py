@@ -14,7 +14,7 @@ from headrace._storage.splits import ALL, are_several, below_common_folder, name
 
 
 class Found(NamedTuple):
-    format: Format  # type: ignore[assignment]
+    format: Format
     paths: list[str]
     files: list[File]
     """The shards. A folder of images has none."""
