@@ -73,7 +73,7 @@ class Indexer(ABC):
     def encoded(self, index: ShardIndex, stamp: cache.Stamp) -> bytes:
         return Sidecar(self.format, {str(tuple(stamp)): Listed(stamp.size, None, index)}).encode()
 
-    def decoded(self, stored: bytes, stamp: cache.Stamp) -> ShardIndex | None:
+    def decoded(self, stored: bytes | memoryview, stamp: cache.Stamp) -> ShardIndex | None:
         with suppress(ValueError, KeyError):
             return Sidecar.decode(stored).shards[str(tuple(stamp))].index
         return None
@@ -228,9 +228,12 @@ def _entry(file: File, indexer: Indexer) -> Path:
 def _from_cache(file: File, indexer: Indexer) -> Shard | None:
     stamp = file.stamp()
     try:
-        index = indexer.decoded(_entry(file, indexer).with_suffix(".index").read_bytes(), stamp)
+        with _entry(file, indexer).with_suffix(".index").open("rb") as entry:
+            stored = sidecar.returnable_bytes(os.fstat(entry.fileno()).st_size).data
+            size = entry.readinto(stored)
     except OSError:
         return None
+    index = indexer.decoded(stored[:size], stamp)
     return Shard(file, index) if index and indexer.describes(index, file) else None
 
 

@@ -1,6 +1,7 @@
 """`headrace.index`: the indexes of a folder's shards, and for converted data its columns. See docs/formats.md."""
 
 import json
+import mmap
 import os
 import struct
 import zlib
@@ -19,6 +20,7 @@ SOUND_JPEGS = "sound_jpegs"
 """An optional array of a shard: the identities that the C++ core gave to its JPEGs that decode."""
 _MAGIC = b"HRSIDE\0"
 _HEADER = struct.Struct("<7sBQQ")
+_SMALLEST_OWN_MAPPING = 2**16
 _ARRAY_DTYPES = ("|u1", "<u4", "<i8")
 
 
@@ -56,9 +58,9 @@ class Sidecar:
         return _HEADER.pack(_MAGIC, VERSION, zlib.crc32(body), len(text)) + body
 
     @classmethod
-    def decode(cls, stored: bytes) -> "Sidecar":
+    def decode(cls, stored: bytes | memoryview) -> "Sidecar":
         """Raises ValueError, with a reason that follows the file's name."""
-        if len(stored) < _HEADER.size or not stored.startswith(_MAGIC):
+        if len(stored) < _HEADER.size or stored[: len(_MAGIC)] != _MAGIC:
             raise ValueError("is not an index of Headrace's")
         _, version, checksum, text_bytes = _HEADER.unpack_from(stored)
         if version != VERSION:
@@ -75,12 +77,22 @@ class Sidecar:
                 _require(is_count(facts["size"]) and isinstance(facts["compressed"], bool))
                 for key, (dtype, count) in shard["arrays"].items():
                     _require(is_count(count))
-                    arrays[key] = np.frombuffer(body, _ARRAY_DTYPES[_ARRAY_DTYPES.index(dtype)], count, at).copy()
+                    _require(dtype in _ARRAY_DTYPES)
+                    unaligned = np.frombuffer(body, dtype, count, at)
+                    arrays[key] = returnable_bytes(unaligned.nbytes).view(dtype)
+                    arrays[key][:] = unaligned
                     at += arrays[key].nbytes
                 sidecar.shards[name] = Listed(shard["size"], shard["edges_crc"], ShardIndex(facts, arrays))
         except (AttributeError, LookupError, OverflowError, TypeError, ValueError, RecursionError):
             raise ValueError("is damaged") from None
         return sidecar
+
+
+def returnable_bytes(size: int) -> Array:
+    """Memory that goes back to the system when it is freed. The heap would keep the room of all shards' indexes."""
+    if size < _SMALLEST_OWN_MAPPING:
+        return np.empty(size, np.uint8)
+    return np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), np.uint8)
 
 
 def is_count(value: Any, limit: int = 2**60) -> bool:

@@ -41,7 +41,7 @@ class JsonlIndexer(Indexer):
     def count(self, index: ShardIndex) -> int:
         return len(index.arrays["starts"])
 
-    def decoded(self, stored: bytes, stamp: Stamp) -> ShardIndex | None:
+    def decoded(self, stored: bytes | memoryview, stamp: Stamp) -> ShardIndex | None:
         """An earlier Headrace took a file whose lines end in carriage returns for one line."""
         index = super().decoded(stored, stamp)
         if index and len(index.arrays.get("starts", ())) == 1 and not index.facts.get(_KNOWS_RETURNS):

@@ -44,7 +44,7 @@ class Index(NamedTuple):
         return _MAGIC + zlib.crc32(body).to_bytes(8, "little") + body
 
     @classmethod
-    def decode(cls, stored: bytes) -> "Index | None":
+    def decode(cls, stored: bytes | memoryview) -> "Index | None":
         """None if the bytes are damaged, or of another version."""
         body = memoryview(stored)[16:]
         if len(body) % 8:
@@ -104,7 +104,7 @@ class TFRecordIndexer(Indexer):
     def encoded(self, index: ShardIndex, stamp: cache.Stamp) -> bytes:
         return Index(stamp, index.facts["digest"], index.facts["compressed"], index.arrays["ends"]).encode()
 
-    def decoded(self, stored: bytes, stamp: cache.Stamp) -> ShardIndex | None:
+    def decoded(self, stored: bytes | memoryview, stamp: cache.Stamp) -> ShardIndex | None:
         index = Index.decode(stored)
         return shard_index(index.ends, index.digest, index.compressed) if index and index.stamp == stamp else None
 
