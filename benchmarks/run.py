@@ -23,6 +23,8 @@ BENCHMARKS = {
     "deblur": True,
     "episodes": True,
     "tokens": False,
+    "tables": False,
+    "indexes": False,
     "packing": False,
     "startup": True,
     "memory": True,
@@ -74,6 +76,10 @@ def run(name: str, options: argparse.Namespace, folder: Path, shards: list[str])
             module.run(photos, own_folder, rounds, seconds)
         case "tokens":
             module.run(own_folder, rounds, seconds)
+        case "tables":
+            in_new_process(module.run, folder, rounds)
+        case "indexes":
+            module.run(own_folder)
         case "packing" | "mixing" | "scale":
             in_new_process(module.run)
         case "startup":

@@ -27,6 +27,8 @@ _EXACTLY_TIMED_JOBS, _CPU_SECONDS_BETWEEN_TIMINGS, _MOST_UNTIMED_JOBS = 256, 0.0
 _SMOOTHING = 0.25
 # Walking the plan costs about this much for each column in each node, however few the rows are.
 _SECONDS_FOR_A_COLUMN = 10e-6
+# With so many, the walk may be most of a batch's time. Splitting would then make rows look dearer, and so go on.
+_COLUMNS_OF_A_WIDE_PLAN = 256
 # A task should take this many times as long as its walk.
 _WALKS_IN_A_TASK = 4
 # Up to this share of a batch's time may lie outside the shared loops. The jobs before and after it fill that gap.
@@ -83,6 +85,8 @@ class CostModel:
         self._jobs_to_time = _EXACTLY_TIMED_JOBS
         self._per_row: _RowCost | None = None
         self._shortest_task = 0.0
+        self._is_wide = False
+        self._has_users_code = True
         self._may_wait = True
         """Whether a task may wait for anything but a core, outside the shared loops."""
 
@@ -90,7 +94,9 @@ class CostModel:
         """Notes what can be known before anything is measured."""
         columns = sum(len(node.features) for node in plan.root.walk())
         self._shortest_task = _WALKS_IN_A_TASK * _SECONDS_FOR_A_COLUMN * columns
-        self._may_wait = bool(on_samples(plan)) or not plan.cache_demand.is_here
+        self._is_wide = columns >= _COLUMNS_OF_A_WIDE_PLAN
+        self._has_users_code = bool(on_samples(plan))
+        self._may_wait = self._has_users_code or not plan.cache_demand.is_here
 
     def record(self, rows: int, effort: Effort, size: int) -> None:
         totals = (effort.cpu, effort.wall, effort.cpu - effort.shared_cpu, effort.wall - effort.shared_wall, size)
@@ -116,7 +122,7 @@ class CostModel:
     def job_size(self, batch_size: int, threads: int) -> JobSize:
         if self._per_row is None:
             width = min(threads, batch_size)
-            return JobSize(1, width if self._may_wait else 1, width=width)
+            return JobSize(1, width if self._has_users_code else 1, width=width)
         batch = _RowCost._make([cost * batch_size for cost in self._per_row])
         steps = self._steps_in_a_group(batch)
         if steps >= 1:
@@ -137,7 +143,10 @@ class CostModel:
 
     def _parts(self, batch: _RowCost, threads: int) -> int:
         """Each part walks the whole plan in Python, so only work outside the shared loops is worth a split."""
-        unshared = batch.unshared_wall if self._may_wait else batch.unshared_cpu
+        if self._is_wide:
+            return threads if self._has_users_code else 1
+        # Downloads overlap by themselves, and a wait for them can be stopped. A wait in users' code is like work.
+        unshared = batch.unshared_wall if self._has_users_code else batch.unshared_cpu
         for_promptness = math.ceil(unshared / max(_LONGEST_TASK_SECONDS, self._shortest_task))
         if batch.unshared_cpu <= _MOST_UNSHARED * batch.cpu:
             return for_promptness
