@@ -5,6 +5,9 @@ import subprocess
 import sys
 import textwrap
 import threading
+import time
+import types
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -161,6 +164,7 @@ def test_no_record_is_blamed_for_other_deaths(dies, message):
 PROGRAM = """
     import os, resource, signal, sys, time
     import numpy as np
+    vars(os).pop("memfd_create", None)  # As in conda-forge's Python.
     import headrace as hr
 
     def work(sample):
@@ -178,13 +182,14 @@ def test_nothing_is_left_however_the_program_ends(end):
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     with subprocess.Popen([sys.executable, "-c", code], **pipes, text=True, start_new_session=True) as program:
         worker = psutil.Process(int(program.stdout.readline()))
+        opened = [str(path.readlink()) for path in Path(f"/proc/{worker.pid}/fd").iterdir()]
+        assert {name for name in opened if "memfd" in name or "/dev/shm" in name} == {"/memfd:headrace (deleted)"}
         if end != "exit":
             (os.kill if end == "kill the parent" else os.killpg)(
                 program.pid, signal.SIGINT if end == "Ctrl-C" else signal.SIGKILL
             )
         errors = program.communicate(timeout=120)[1]  # The worker holds these pipes too, so it has ended.
     assert not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE or worker.wait(60) is None
-    assert not list(Path("/dev/shm").glob(f"*loky-{program.pid}-*"))
     assert errors.count("Traceback") == (end == "Ctrl-C")
 
 
@@ -208,11 +213,70 @@ def test_a_forked_child_starts_workers_of_its_own():
     assert run_python(code).stdout.split() == ["True", "True"]
 
 
-def test_a_thread_that_outlives_the_main_one_gets_an_error():
+def test_a_script_with_no_guard_keeps_its_modules_arguments_managers_and_shared_memory(tmp_path):
+    (tmp_path / "local_module.py").write_text("def doubled(value): return 2 * value")
     code = """
-        import threading, numpy as np, headrace as hr
-        loader = hr.from_arrays({"id": np.arange(4)}).to_numpy(executor="processes", threads=1)
-        list(loader)
-        threading.Thread(target=lambda: threading.main_thread().join() or list(loader)).start()
+        import multiprocessing, os, sys, threading, numpy as np, headrace as hr, local_module
+        from multiprocessing import shared_memory
+
+        def work(sample):
+            seen[int(sample["id"])] = sys.argv[1]
+            print("printed by the worker")
+            return {"x": local_module.doubled(block.buf[0])}
+
+        def run():
+            threading.main_thread().join()
+            with hr.from_arrays({"id": np.arange(1)}).map(work).to_numpy("x", executor="processes", threads=1) as rows:
+                print([int(x) for x in rows], dict(seen), flush=True)
+            block.unlink()
+
+        manager = multiprocessing.get_context("fork").Manager()
+        seen, block = manager.dict(), shared_memory.SharedMemory(create=True, size=1)
+        block.buf[0] = 21
+        os.chdir("/")
+        os.close(0)
+        threading.Thread(target=run).start()
     """
-    assert "the main thread has ended" in run_python(code).stderr
+    result = run_python(code, "an argument", cwd=tmp_path)
+    assert result.stdout.splitlines() == ["printed by the worker", "[42] {0: 'an argument'}"]
+    assert "Traceback" not in result.stderr
+    assert "leaked" not in result.stderr
+
+
+def test_a_worker_whose_task_was_given_up_ends_without_another_iteration(monkeypatch, tmp_path):
+    """As after Ctrl-C in a notebook."""
+    monkeypatch.setattr(processes, "_GRACE_SECONDS", 0)
+    os.mkfifo(fifo := tmp_path / "pid")
+
+    def stuck(id):
+        if id == 4:
+            fifo.write_text(str(os.getpid()))
+            threading.Event().wait()
+        return id
+
+    with TABLE.transform("id", stuck).batch(4).to_numpy(executor="processes", threads=1) as loader:
+        batches = iter(loader)
+        next(batches)
+        worker = psutil.Process(int(fifo.read_text()))
+        with pytest.raises(KeyboardInterrupt):
+            batches.throw(KeyboardInterrupt)
+        assert os.waitid(os.P_PID, worker.pid, os.WEXITED | os.WNOWAIT).si_status == 1
+
+
+def test_closing_ends_the_programs_that_a_function_started():
+    def start(sample):
+        return {"pid": subprocess.Popen(["sleep", "1000"]).pid}
+
+    with TABLE.take(1).map(start).to_numpy("pid", executor="processes", threads=1) as loader:
+        (started,) = [psutil.Process(int(pid)) for pid in loader]
+    with suppress(psutil.NoSuchProcess):
+        while started.status() != psutil.STATUS_ZOMBIE:
+            assert time.time() < started.create_time() + 120
+
+
+def test_a_module_that_workers_lack_is_named(monkeypatch):
+    module = types.ModuleType("only_in_this_process")
+    exec("def same(sample): return sample", vars(module))
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    with pytest.raises(ModuleNotFoundError, match="only_in_this_process"):
+        next(iter(TABLE.map(module.same).to_numpy(executor="processes", threads=1)))

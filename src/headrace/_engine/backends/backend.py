@@ -53,25 +53,24 @@ class WorkerBackend(ABC):
     def produce(self, request: Request, rows: Rows, allocate: Allocate) -> tuple[Produced, Laps]:
         assert request.stopped is not None
         items = [item._replace(structure=None) for item in request.supplied]
-        task, call = Task(request.seed, rows, items), partial(self._call, stopped=request.stopped, allocate=allocate)
-        fruitless = 0
+        task = Task(request.seed, rows, items)
+        call = partial(self._call, stopped=request.stopped, allocate=allocate)
+        fruitless_searches = 0
         while isinstance(outcome := _tried(call, task), WorkerDied):
-            if isinstance(_tried(call, task._replace(probe=slice(0))), WorkerDied):
+            if _death_at(slice(0), call, task):
                 raise RuntimeError(f"The workers die before they compute anything ({outcome}).")
             row = _suspect(call, task)
-            if isinstance(death := _tried(call, task._replace(probe=slice(row, row + 1))), WorkerDied):
+            if death := _death_at(slice(row, row + 1), call, task):
                 fatal = request.rows(slice(row, row + 1))
-                task = task._replace(
-                    fatal={**task.fatal, (int(fatal.epochs[0]), int(fatal.final_positions[0])): str(death)}
-                )
+                where = (int(fatal.epochs[0]), int(fatal.final_positions[0]))
+                task = task._replace(fatal={**task.fatal, where: str(death)})
             else:
-                fruitless += 1
-            if fruitless == _FRUITLESS_SEARCHES or len(task.fatal) > _MOST_FATAL_ROWS:
+                fruitless_searches += 1
+            if fruitless_searches == _FRUITLESS_SEARCHES or len(task.fatal) > _MOST_FATAL_ROWS:
+                first, last = rows.final_positions[[0, -1]]
                 raise RuntimeError(
-                    f"Positions {rows.final_positions[0]:,} to {rows.final_positions[-1]:,} "
-                    f"kill their worker again and again "
-                    f"({outcome}), though not because of one record. It may run out of memory, or crash in a function "
-                    f"on batches."
+                    f"Positions {first:,} to {last:,} kill their worker again and again ({outcome}), though not "
+                    f"because of one record. It may run out of memory, or crash in a function on batches."
                 )
         return outcome.restored(), outcome.laps
 
@@ -80,7 +79,15 @@ def _tried(call: Callable[[Task], Result], task: Task, attempts: int = _ATTEMPTS
     try:
         return call(task)
     except WorkerDied as death:
-        return _tried(call, task, attempts - 1) if attempts > 1 else death.with_traceback(None)
+        if attempts > 1:
+            return _tried(call, task, attempts - 1)
+        return death.with_traceback(None)
+
+
+def _death_at(rows: slice, call: Callable[[Task], Result], task: Task, attempts: int = _ATTEMPTS) -> WorkerDied | None:
+    """Computes only these rows of the task, to see whether a worker survives them."""
+    outcome = _tried(call, task._replace(probe=rows), attempts)
+    return outcome if isinstance(outcome, WorkerDied) else None
 
 
 def _suspect(call: Callable[[Task], Result], task: Task) -> int:
@@ -88,6 +95,8 @@ def _suspect(call: Callable[[Task], Result], task: Task) -> int:
     start, end = 0, len(task.rows.final_positions)
     while end - start > 1:
         middle = (start + end) // 2
-        dies = isinstance(_tried(call, task._replace(probe=slice(start, middle)), 1), WorkerDied)
-        start, end = (start, middle) if dies else (middle, end)
+        if _death_at(slice(start, middle), call, task, attempts=1):
+            end = middle
+        else:
+            start = middle
     return start

@@ -52,15 +52,19 @@ def _mapped_again(path: str, inode: int, start: int, shape: Any, dtype: Any, str
 
 def packed(value: Any, names_mapped_files: bool = False) -> list[Array]:
     """The pickle, and then the bytes of each array."""
-    head, parts = io.BytesIO(), []
+    head = io.BytesIO()
+    parts = []
 
     def stays_inside(buffer: pickle.PickleBuffer) -> bool:
-        if (raw := buffer.raw()).nbytes >= _SMALLEST_APART:
-            parts.append(np.frombuffer(raw, np.uint8))
-        return raw.nbytes < _SMALLEST_APART
+        raw = buffer.raw()
+        if raw.nbytes < _SMALLEST_APART:
+            return True
+        parts.append(np.frombuffer(raw, np.uint8))
+        return False
 
+    pickler = _Pickler if names_mapped_files else cloudpickle.Pickler
     with sending_secrets():
-        (_Pickler if names_mapped_files else cloudpickle.Pickler)(head, 5, stays_inside).dump(value)
+        pickler(head, protocol=5, buffer_callback=stays_inside).dump(value)
     return [np.frombuffer(head.getbuffer(), np.uint8), *parts]
 
 

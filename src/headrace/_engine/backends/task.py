@@ -43,7 +43,8 @@ class Work(NamedTuple):
         plan = copy.copy(self.plan)
         if (stream := plan.stream) and not stream.shards:  # Its items come with the tasks.
             plan.stream = replace(stream, iterable=_Named(stream.iterable), _tapes=Tapes())
-            plan.root = plan.chain = plan.numbered = timed(over_stream(plan.root, plan.stream))
+            plan.root = timed(over_stream(plan.root, plan.stream))
+            plan.chain = plan.numbered = plan.root  # These would still hold the iterable.
         pack = partial(packed, names_mapped_files=True)
         owners = [code.owner for code in (*on_samples(plan), *on_batches(plan))]
         with on_the_floor(Speaker("sending the dataset", None)):  # Another loader may be using those files.
@@ -91,18 +92,21 @@ def run_task(work: Work, task: Task, stopped: Any, allocate: Allocate) -> list[A
     """Returns the parcel of a `Result`."""
     if work.seeds:
         work.seeds.find_held_generators()
-    plan, stopwatch = copy.copy(work.plan), Stopwatch()
-    plan.root = _Spared(plan.root, task.fatal) if task.fatal else plan.root
+    plan = copy.copy(work.plan)
+    if task.fatal:
+        plan.root = _Spared(plan.root, task.fatal)
     producer = Producer(plan, task.seed, work.on_error, Output(has_valid=work.has_valid), allocate)
     request = producer.request(task.rows, stopped)._replace(supplied=task.supplied, worker_seeds=work.seeds)
     if task.probe is not None:
         producer.fetch(request.rows(task.probe))
         return packed(Result(Produced(), [], []))
-    produced = producer.finish(request, task.rows.valid, [producer.fetch(request._replace(stopwatch=stopwatch))])
+    stopwatch = Stopwatch()
+    fetched = producer.fetch(request._replace(stopwatch=stopwatch))
+    produced = producer.finish(request, task.rows.valid, [fetched])
     stopwatch.finish(BATCHING, len(request.final_positions))
-    causes = [error.__cause__ and _portable(error.__cause__) for error in _errors_of(produced)]
+    causes = [error.__cause__ and portable(error.__cause__) for error in _errors_of(produced)]
     if produced.failure is not None:
-        produced.failure = _portable(produced.failure)
+        produced.failure = portable(produced.failure)
     try:
         return packed(Result(produced, stopwatch.laps, causes))
     except Exception as error:
@@ -111,11 +115,13 @@ def run_task(work: Work, task: Task, stopped: Any, allocate: Allocate) -> list[A
 
 
 def _errors_of(produced: Produced) -> list[BaseException]:
-    replaced = [error for errors in produced.replaced.values() for error in errors]
-    return [*replaced, *([] if produced.failure is None else [produced.failure])]
+    found: list[BaseException] = [error for errors in produced.replaced.values() for error in errors]
+    if produced.failure is not None:
+        found.append(produced.failure)
+    return found
 
 
-def _portable(error: BaseException) -> BaseException:
+def portable(error: BaseException) -> BaseException:
     """With its traceback as a note. Many exceptions with arguments of their own do not survive pickling."""
     try:
         copied = pickle.loads(cloudpickle.dumps(error))
@@ -132,8 +138,13 @@ class _Spared(Node):
     """Fails at the fatal positions without computing them, so that they are named or replaced like any damage."""
 
     def __init__(self, below: Node, fatal: Mapping[tuple[int, int], str]) -> None:
-        self._below, self._fatal, self._features = below, fatal, below.features
-        self.inputs, self.length, self.schema, self.classes = (below,), below.length, below.schema, below.classes
+        self._below = below
+        self._fatal = fatal
+        self._features = below.features
+        self.inputs = (below,)
+        self.length = below.length
+        self.schema = below.schema
+        self.classes = below.classes
 
     @property
     def features(self) -> Any:
