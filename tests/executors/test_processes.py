@@ -22,7 +22,8 @@ import headrace as hr
 from headrace._core.memory import HEAP
 from headrace._engine.backends import backend as outside
 from headrace._engine.backends import parcel, processes
-from headrace._engine.backends.task import Result, Work, run_task
+from headrace._engine.backends.messages import Result
+from headrace._engine.backends.task import Work, run_task
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
@@ -280,3 +281,19 @@ def test_a_module_that_workers_lack_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, module.__name__, module)
     with pytest.raises(ModuleNotFoundError, match="only_in_this_process"):
         next(iter(TABLE.map(module.same).to_numpy(executor="processes", threads=1)))
+
+
+def test_threads_need_no_extra_and_processes_name_theirs():
+    code = """
+        import sys
+        sys.modules.update(cloudpickle=None, psutil=None)
+        import numpy as np, headrace as hr
+        dataset = hr.from_arrays({"id": np.arange(4)})
+        print(len(list(dataset.to_numpy())))
+        try:
+            list(dataset.to_numpy(executor="processes"))
+        except ImportError as error:
+            print(error)
+    """
+    advice = "executor='processes' needs cloudpickle. Install Headrace with its extra [processes]."
+    assert run_python(code).stdout.splitlines() == ["4", advice]

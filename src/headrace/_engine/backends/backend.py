@@ -4,13 +4,17 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 from headrace._core.memory import Allocate
-from headrace._engine.backends.task import Result, Task, Work
+from headrace._engine.backends.messages import Result, Task
 from headrace._engine.meter import Laps
 from headrace._engine.producer import Produced
 from headrace._order.request import Request
 from headrace._order.schedule import Rows
+
+if TYPE_CHECKING:  # It needs cloudpickle, which only the extras bring.
+    from headrace._engine.backends.task import Work
 
 POLL_SECONDS = 0.05
 _ATTEMPTS = 2
@@ -28,7 +32,7 @@ class WorkerBackend(ABC):
     shares_downloads = True
     """Whether its workers use this machine's cache folder."""
 
-    def __init__(self, work: Work) -> None:
+    def __init__(self, work: "Work") -> None:
         self._work = work
 
     @abstractmethod

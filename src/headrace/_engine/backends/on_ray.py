@@ -14,9 +14,10 @@ import ray
 
 from headrace._core.memory import Allocate, Array
 from headrace._engine.backends.backend import POLL_SECONDS, WorkerBackend, WorkerDied
+from headrace._engine.backends.messages import Result, Task
 from headrace._engine.backends.parcel import packed, parts_in, starts_of, unpacked
 from headrace._engine.backends.ray_placement import Placement, placement_for, task_options
-from headrace._engine.backends.task import Result, Task, Work, run_task
+from headrace._engine.backends.task import Work, run_task
 from headrace._engine.pool import BufferPool
 from headrace._order.request import Cancelled
 

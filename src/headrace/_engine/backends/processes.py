@@ -11,9 +11,10 @@ from headrace._core.machine import available_cpus, memory_state
 from headrace._core.memory import Allocate
 from headrace._engine.backends.backend import POLL_SECONDS, WorkerBackend, WorkerDied
 from headrace._engine.backends.child import Child, kill
+from headrace._engine.backends.messages import Result, Task
 from headrace._engine.backends.parcel import unpacked
 from headrace._engine.backends.shared_file import SharedFile, has_shared_files, lack_of_memory
-from headrace._engine.backends.task import Result, Task, Work
+from headrace._engine.backends.task import Work
 from headrace._order.request import Cancelled
 
 # How long a worker may go on with a task that was given up. It is then ended, and another takes its place.

@@ -1,4 +1,4 @@
-"""What a worker is sent, once and for each task, and what it does with that."""
+"""What a worker is sent once, and how it runs a task."""
 
 import copy
 import pickle
@@ -14,18 +14,17 @@ import numpy as np
 from headrace._core.columns import Columns
 from headrace._core.errors import Origin, RowError
 from headrace._core.memory import Allocate, Array
+from headrace._engine.backends.messages import Result, Task, errors_of
 from headrace._engine.backends.parcel import packed
-from headrace._engine.meter import BATCHING, Laps, Stopwatch
+from headrace._engine.meter import BATCHING, Stopwatch
 from headrace._engine.producer import Output, Produced, Producer
 from headrace._engine.timed import timed
 from headrace._order.request import Request
-from headrace._order.schedule import Rows
 from headrace._plan.nodes import Node
 from headrace._plan.plan import Plan
 from headrace._plan.streamed import over_stream
 from headrace._plan.users_code import on_batches, on_samples
 from headrace._sources.stream import Tapes
-from headrace._sources.tape import Item
 from headrace._users_code.calling import on_the_floor
 from headrace._users_code.floor import Speaker
 from headrace._users_code.lazy_files import undo_opening
@@ -65,29 +64,6 @@ class _Named:
         self.__name__ = getattr(iterable, "__name__", type(iterable).__name__)
 
 
-class Task(NamedTuple):
-    seed: int
-    rows: Rows
-    supplied: Sequence[Item]
-    fatal: Mapping[tuple[int, int], str] = {}
-    """The epochs and positions that kill a worker, and how."""
-    probe: slice | None = None
-    """If set, these rows are only computed, to see whether the worker survives that."""
-
-
-class Result(NamedTuple):
-    produced: Produced
-    """Its batches are dicts of NumPy values."""
-    laps: Laps
-    causes: list[BaseException | None]
-    """Of its errors, since pickling drops those."""
-
-    def restored(self) -> Produced:
-        for error, cause in zip(_errors_of(self.produced), self.causes, strict=True):
-            error.__cause__ = cause
-        return self.produced
-
-
 def run_task(work: Work, task: Task, stopped: Any, allocate: Allocate) -> list[Array]:
     """Returns the parcel of a `Result`."""
     if work.seeds:
@@ -104,7 +80,7 @@ def run_task(work: Work, task: Task, stopped: Any, allocate: Allocate) -> list[A
     fetched = producer.fetch(request._replace(stopwatch=stopwatch))
     produced = producer.finish(request, task.rows.valid, [fetched])
     stopwatch.finish(BATCHING, len(request.final_positions))
-    causes = [error.__cause__ and portable(error.__cause__) for error in _errors_of(produced)]
+    causes = [error.__cause__ and portable(error.__cause__) for error in errors_of(produced)]
     if produced.failure is not None:
         produced.failure = portable(produced.failure)
     try:
@@ -112,13 +88,6 @@ def run_task(work: Work, task: Task, stopped: Any, allocate: Allocate) -> list[A
     except Exception as error:
         failure = TypeError(f"A batch cannot be sent back from its worker: {error}.")
         return packed(Result(Produced(failure=failure), stopwatch.laps, [None]))
-
-
-def _errors_of(produced: Produced) -> list[BaseException]:
-    found: list[BaseException] = [error for errors in produced.replaced.values() for error in errors]
-    if produced.failure is not None:
-        found.append(produced.failure)
-    return found
 
 
 def portable(error: BaseException) -> BaseException:
