@@ -89,7 +89,8 @@ def keeping_seeds_inside() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():  # The script may be drawing, or seeding.
         yield
         return
-    before, on_gpus = _states(_GLOBALS), _states_on_gpus()
+    before = _states(_GLOBALS)
+    on_gpus = _states_on_gpus()
     yield
     for name in _changed_since(before):
         seed_globals(before[name], [name])

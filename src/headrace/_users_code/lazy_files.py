@@ -44,7 +44,8 @@ class _Place(NamedTuple):
         """Of attributes and globals, only the names that changed, since the user may set the others later."""
         now = self.now()
         if isinstance(now, list):
-            return None if [*map(id, now)] == [*map(id, self.before)] else self
+            holds_the_same_objects = list(map(id, now)) == list(map(id, self.before))
+            return None if holds_the_same_objects else self
         keys = tuple(key for key in {*now, *self.before} if now.get(key, _ABSENT) is not self.before.get(key, _ABSENT))
         if not keys:
             return None
@@ -116,7 +117,8 @@ def _can_be_sent(value: Any, send: Callable[[Any], Any]) -> bool:
 
 def _places_in(code: object) -> list[_Place]:
     places: list[_Place] = []
-    seen, level = set(), [code]
+    seen = set()
+    level = [code]
     for _ in range(_DEPTH):
         following: list[Any] = []
         for value in level:
@@ -151,8 +153,10 @@ def _hidden_parts(value: Any) -> list[Any]:
         return [value.__self__]
     if kind is partial:
         return [value.func, *value.args, value.keywords]
+    if kind is not FunctionType:
+        return []
     parts = []
-    for cell in value.__closure__ or () if kind is FunctionType else ():
+    for cell in value.__closure__ or ():
         with suppress(ValueError):  # The cell is empty.
             parts.append(cell.cell_contents)
     return parts

@@ -30,11 +30,11 @@ class WorkerSeeds:
         """A row that meets the same code twice, as for two views of an image, draws anew."""
         self._calls[row_key, name] += 1
         key = f"{row_key} {name} {self._calls[row_key, name]}".encode()
-        for first_state, seed in self._held or ():
-            seed(seed_from(key, first_state))
+        for first_state, seeder in self._held or ():
+            seeder(seed_from(key, first_state))
         seed_globals(key)
         if opencv := sys.modules.get("cv2"):
-            opencv.setRNGSeed(seed_from(key) >> 33)
+            opencv.setRNGSeed(seed_from(key) >> 33)  # It takes a C int.
 
     def find_held_generators(self) -> None:
         """Those that objects hold, as albumentations' transforms do, and those of modules.
@@ -44,14 +44,19 @@ class WorkerSeeds:
         """
         if self._held is None:
             found = [*_of_python_and_numpy(), *_of_torch()]
-            self._held = [(seed_from(repr(state).encode()).to_bytes(8), seed) for state, seed in found]
+            self._held = [(_digest_of(state), seeder) for state, seeder in found]
+
+
+def _digest_of(state: Any) -> bytes:
+    return seed_from(repr(state).encode()).to_bytes(8)
 
 
 def _of_python_and_numpy() -> list[tuple[Any, _Seeder]]:
     global_ones = (random.random.__self__, np.random.random.__self__)  # type: ignore[attr-defined]
     kinds = {random.Random, np.random.Generator, np.random.RandomState}
     found: list[tuple[Any, _Seeder]] = []
-    for generator in [value for value in gc.get_objects() if type(value) in kinds and value not in global_ones]:
+    generators = [value for value in gc.get_objects() if type(value) in kinds and value not in global_ones]
+    for generator in generators:
         if isinstance(generator, random.Random):
             found.append((generator.getstate(), generator.seed))
         elif isinstance(generator, np.random.Generator):
@@ -77,7 +82,8 @@ def _of_torch() -> list[tuple[Any, _Seeder]]:
     if not (torch := sys.modules.get("torch")):
         return []
     held = gc.get_referents(*gc.get_objects())
-    held += gc.get_referents(*(value for value in held if type(value) is dict and not gc.is_tracked(value)))
+    unlisted_dicts = [value for value in held if type(value) is dict and not gc.is_tracked(value)]
+    held += gc.get_referents(*unlisted_dicts)
     generators = {id(value): value for value in held if type(value) is torch.Generator}
     generators.pop(id(torch.default_generator), None)
     on_cpu = [generator for generator in generators.values() if generator.device.type == "cpu"]
