@@ -37,7 +37,9 @@ class Layouts(Generic[Layout]):
     """Puts a value for each record in an epoch's order, and remembers what `arrange` makes of that."""
 
     def __init__(self, below: Input, by_record: Array, arrange: Callable[[Array], Layout]) -> None:
-        self._below, self._by_record, self._arrange = below, by_record, arrange
+        self._below = below
+        self._by_record = by_record
+        self._arrange = arrange
         self._room = room_for_layouts(below.length)
         self._kept: dict[tuple[int, int, int], Layout] = {}
         self._locks: dict[int, threading.Lock] = {}  # By process, as a fork may inherit one that is held.
@@ -50,15 +52,19 @@ class Layouts(Generic[Layout]):
         rounds = fold(request.epochs, request.cycles)
         if not self._below.varies or (rounds == rounds[0]).all():
             return [(slice(None), self._of_first_row(request))]
-        groups = rows_by_group(np.unique(rounds, return_inverse=True)[1])[1]
-        return [(rows, self._of_first_row(request.rows(rows[:1]))) for rows in groups]
+        _, round_of_row = np.unique(rounds, return_inverse=True)
+        _, rows_by_round = rows_by_group(round_of_row)
+        return [(rows, self._of_first_row(request.rows(rows[:1]))) for rows in rows_by_round]
 
     def _of_first_row(self, request: Request) -> Layout:
-        key = (request.seed, int(request.epochs[0]), int(request.cycles[0])) if self._below.varies else (0, 0, 0)
+        key = (0, 0, 0)
+        if self._below.varies:
+            key = (request.seed, int(request.epochs[0]), int(request.cycles[0]))
         with self._locks.setdefault(os.getpid(), threading.Lock()):
             if key not in self._kept:
                 if len(self._kept) == self._room:
-                    del self._kept[next(iter(self._kept))]
+                    oldest = next(iter(self._kept))
+                    del self._kept[oldest]
                 self._kept[key] = self._arrange(self._in_order(request.rows(slice(1))))
             return self._kept[key]
 
@@ -68,5 +74,5 @@ class Layouts(Generic[Layout]):
             row.raise_if_stopped()
             positions = np.arange(start, min(start + _STEP, len(values)))
             request = Request(row.seed, row.epochs, positions, positions, row.cycles, stopped=row.stopped)
-            values[start : start + _STEP] = self._by_record[self._below.records(request)]
+            values[start : start + _STEP] = self._by_record.take(self._below.records(request))
         return values

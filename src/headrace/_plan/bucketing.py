@@ -38,6 +38,7 @@ class Bucketing(Grouping):
     axis: int = 0
     """Of the column `by`, along which its length is measured."""
     makes_batches = True
+    length_dtype = np.dtype(np.float64)
 
     @classmethod
     def of(
@@ -51,7 +52,8 @@ class Bucketing(Grouping):
         drop_last: bool,
         schema: Schema,
     ) -> "Bucketing":
-        size, window = optional_whole_number("size", size, 1), optional_whole_number("window", window, 1)
+        size = optional_whole_number("size", size, 1)
+        window = optional_whole_number("window", window, 1)
         multiple_of = whole_number("multiple_of", multiple_of, 1)
         if size is None and max_tokens is None:
             raise TypeError("bucket needs a size, or max_tokens, or both.")
@@ -65,9 +67,10 @@ class Bucketing(Grouping):
         axis = 0
         if is_numeric(feature := schema[by]) and feature.shape:
             axis = _axis_of_length(by, feature.shape)
-            schema = {**schema, by: replace(feature, shape=(*feature.shape[:axis], None, *feature.shape[axis + 1 :]))}
+            varying_shape = (*feature.shape[:axis], None, *feature.shape[axis + 1 :])
+            schema = {**schema, by: replace(feature, shape=varying_shape)}
         window = window or (size * _BATCHES_PER_WINDOW if size else _WINDOW_WITHOUT_SIZE)
-        window += -window % (size or 1)
+        window += -window % (size or 1)  # Up to whole batches.
         bucketing = cls(size, by, max_tokens, window, pad, multiple_of, drop_last, schema, axis)
         if bucketing._adds_lengths and SEQUENCE_LENGTHS in schema:
             raise ValueError(f"bucket adds the column {SEQUENCE_LENGTHS!r}, which the data has too. Pass it as by=.")
@@ -99,10 +102,13 @@ class Bucketing(Grouping):
 
     def groups(self, lengths: Array) -> Groups:
         # The short batch is the last samples. Were it the longest, drop_last would never deliver those.
-        full = len(lengths) - (len(lengths) % self.size if self.size and self.has_fixed_count else 0)
-        windows = [
-            (start, self._in_window(lengths[start:full][: self.window])) for start in range(0, full, self.window)
-        ]
+        full = len(lengths)
+        if self.size and self.has_fixed_count:
+            full -= len(lengths) % self.size
+        windows = []
+        for start in range(0, full, self.window):
+            end = min(start + self.window, full)
+            windows.append((start, self._in_window(lengths[start:end])))
         if full < len(lengths) and not self.drop_last:
             windows.append((full, self._in_window(lengths[full:])))
         none = np.empty(0, np.int64)
@@ -111,7 +117,8 @@ class Bucketing(Grouping):
         return Groups(members, offsets_from(sizes))
 
     def _in_window(self, lengths: Array) -> Groups:
-        longest_first, offsets = (-lengths).argsort(kind="stable"), [0]
+        longest_first = (-lengths).argsort(kind="stable")
+        offsets = [0]
         while (start := offsets[-1]) < len(lengths):
             rows = min(self.size or len(lengths), len(lengths) - start)
             if self.max_tokens is not None and (width := self._width(lengths[longest_first[start]])):
@@ -150,8 +157,13 @@ class Bucketing(Grouping):
         return {**self.schema, **({SEQUENCE_LENGTHS: Feature("int64")} if self._adds_lengths else {})}
 
     def __str__(self) -> str:
-        arguments = [str(self.size)] * bool(self.size) + [f"by={self.by!r}", f"window={self.window}"]
-        arguments += [f"max_tokens={self.max_tokens}"] * bool(self.max_tokens) + ["drop_last=True"] * self.drop_last
+        arguments = [f"by={self.by!r}", f"window={self.window}"]
+        if self.size:
+            arguments.insert(0, str(self.size))
+        if self.max_tokens:
+            arguments.append(f"max_tokens={self.max_tokens}")
+        if self.drop_last:
+            arguments.append("drop_last=True")
         return f"bucket({', '.join(arguments)})"
 
     def identity(self) -> str:

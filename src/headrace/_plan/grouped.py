@@ -1,5 +1,6 @@
 """The node of `pack` and `bucket`, where a scan has found the lengths."""
 
+import hashlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +11,6 @@ from headrace._core.memory import Array
 from headrace._core.ragged import offsets_from
 from headrace._core.schema import Schema
 from headrace._order.layouts import Layouts, room_for_layouts
-from headrace._order.order import hash_of
 from headrace._order.repeat import Repeat
 from headrace._order.request import Request
 from headrace._order.survivors import Survivors
@@ -19,30 +19,44 @@ from headrace._plan.members import MadeOfMembers, Members
 from headrace._plan.nodes import Node, Reorder
 from headrace._plan.stages import Wanted
 
+_HASHED_AT_ONCE = 2**15
+
 
 class Grouped(MadeOfMembers):
     """`lengths` has one for each record."""
 
     def __init__(self, below: Node, grouping: Grouping, lengths: Array, count: int) -> None:
-        self.below, self.grouping, self._lengths, self._count = below, grouping, lengths, count
-        self.inputs, self.length, self.classes = (below,), count, below.classes
+        self.below = below
+        self.grouping = grouping
+        self.inputs = (below,)
+        self.length = count
+        self.classes = below.classes
         self.schema = None if below.schema is None else self.features
-        self._layouts = Layouts(below.as_input(), lengths, grouping.groups)
+        self._lengths = lengths
+        self._count = count
+        self._layouts = Layouts(below.as_input(), lengths, grouping.layout)
 
     @property
     def features(self) -> Schema:
         return self.grouping.features(self.below.features)
 
-    def _members(self, request: Request) -> tuple[Members, Array]:
+    def _groups(self, request: Request) -> Groups:
+        """One for each row. The rows may belong to several epochs, each with its own layout."""
         parts = self._layouts.of(request)
-        chosen = [groups.chosen(request.positions[rows]) for rows, groups in parts]
-        groups = chosen[0]
-        if len(parts) > 1:
-            sizes = np.concatenate([np.diff(part.offsets) for part in chosen])
-            groups = Groups(np.concatenate([part.members for part in chosen]), offsets_from(sizes))
-            groups = groups.chosen(np.concatenate([np.asarray(rows) for rows, _ in parts]).argsort())
-        if request.damaged:
-            if not len(sound := groups.members[~np.isin(groups.members, request.damaged)]):
+        chosen = [layout.chosen(request.positions[rows]) for rows, layout in parts]
+        if len(chosen) == 1:
+            return chosen[0]
+        members = np.concatenate([groups.members for groups in chosen])
+        sizes = np.concatenate([np.diff(groups.offsets) for groups in chosen])
+        row_of_group = np.concatenate([np.asarray(rows) for rows, _ in parts])
+        return Groups(members, offsets_from(sizes)).chosen(row_of_group.argsort())
+
+    def _members(self, request: Request) -> tuple[Members, Array]:
+        """Also returns how many each row has."""
+        groups = self._groups(request)
+        if request.damaged:  # The request then has one row.
+            sound = groups.members[~np.isin(groups.members, request.damaged)]
+            if not len(sound):
                 raise RowError(0, "all its samples are damaged")
             groups = Groups(sound, offsets_from([len(sound)]))
         sizes = np.diff(groups.offsets)
@@ -77,7 +91,16 @@ class Grouped(MadeOfMembers):
         return str(self.grouping)
 
     def identity(self) -> str:
-        return f"{self.grouping.identity()} {hash_of(self._lengths)}"
+        return f"{self.grouping.identity()} {_hash_of_lengths(self._lengths)}"
+
+
+def _hash_of_lengths(lengths: Array) -> str:
+    """Saved states hold the hash of eight bytes for each length. They are widened in steps, to spare a copy of all."""
+    wide = np.int64 if lengths.dtype.kind == "u" else lengths.dtype
+    hashed = hashlib.sha256(b"%d:" % len(lengths))
+    for start in range(0, len(lengths), _HASHED_AT_ONCE):
+        hashed.update(lengths[start : start + _HASHED_AT_ONCE].astype(wide).data)
+    return hashed.hexdigest()
 
 
 def require_few_layouts(node: Node, asked: int, rounds: int = 1) -> None:

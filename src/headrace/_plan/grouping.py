@@ -2,7 +2,7 @@
 
 import zlib
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,13 +27,29 @@ class Groups(NamedTuple):
         return len(self.offsets) - 1
 
     def chosen(self, groups: Array) -> "Groups":
-        sizes = self.offsets[groups + 1] - self.offsets[groups]
-        return Groups(self.members[self.offsets[groups].repeat(sizes) + numbered_within(sizes)], offsets_from(sizes))
+        starts = self.offsets[groups]
+        sizes = self.offsets[groups + 1] - starts
+        places = starts.repeat(sizes) + numbered_within(sizes)
+        return Groups(self.members[places], offsets_from(sizes))
 
     def mixed(self) -> "Groups":
-        """So that lengths neither rise nor fall over an epoch. The members are the key, as a shuffle changes them."""
-        key = np.array([zlib.crc32(self.members.data)])
-        return self.chosen(permute(key, np.arange(len(self)), len(self))) if len(self) else self
+        if not len(self):
+            return self
+        return MixedGroups(self).chosen(np.arange(len(self)))
+
+
+class MixedGroups:
+    """Groups in a random order, so that lengths neither rise nor fall over an epoch. None is moved until it is chosen.
+
+    The members are the key of that order, as a shuffle changes them.
+    """
+
+    def __init__(self, groups: Groups) -> None:
+        self._groups = groups
+        self._key = np.array([zlib.crc32(groups.members.data)])
+
+    def chosen(self, groups: Array) -> Groups:
+        return self._groups.chosen(permute(self._key, groups, len(self._groups)))
 
 
 class Grouping(ABC):
@@ -44,6 +60,8 @@ class Grouping(ABC):
     has_fixed_count: bool
     """Whether the number of groups is the same for any order of the samples."""
     makes_batches = False
+    length_dtype: np.dtype[Any]
+    """In which an index keeps the lengths."""
 
     @abstractmethod
     def lengths(self, columns: Columns) -> Array:
@@ -72,6 +90,14 @@ class Grouping(ABC):
         """The number of groups, if the lengths do not matter."""
         return None
 
+    def count_groups(self, lengths: Array) -> int:
+        count = self.count(len(lengths))
+        return len(self.groups(lengths)) if count is None else count
+
+    def layout(self, lengths: Array) -> Groups | MixedGroups:
+        """The same as `groups`, for a whole epoch, of which only a few groups are chosen at a time."""
+        return self.groups(lengths)
+
 
 def lengths_of(name: str, column: Column, axis: int = 0) -> Array:
     """Of each row's sequence or text. A column of single numbers holds the lengths themselves."""
@@ -83,8 +109,10 @@ def lengths_of(name: str, column: Column, axis: int = 0) -> Array:
         lengths = column if column.ndim == 1 else np.full(len(column), column.shape[1])
     else:
         lengths = np.array([_length(name, row, value) for row, value in enumerate(column)])
-    if not (is_sound := (lengths >= 0) & (lengths < 2**53)).all():
-        raise RowError(is_sound.argmin(), f"{lengths[is_sound.argmin()]} is not a length", name)
+    is_sound = (lengths >= 0) & (lengths < 2**53)
+    if not is_sound.all():
+        row = is_sound.argmin()
+        raise RowError(row, f"{lengths[row]} is not a length", name)
     return lengths
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace._core.columns import MISSING, Column, Columns
+from headrace._core.columns import MISSING, Columns
 from headrace._core.errors import Origin, RowError, blaming_rows
 from headrace._core.memory import Array
 from headrace._core.ragged import Ragged, numbered_within, offsets_from
@@ -37,9 +37,12 @@ class Members:
     """The rows of `below` that a request's rows are made of. Row `i` has `sizes[i]` of them."""
 
     def __init__(self, below: Node, request: Request, positions: Array, sizes: Array, first_slots: Any = 0) -> None:
-        self._below, self._owners = below, np.arange(len(sizes)).repeat(sizes)
-        owners, slots = request.rows(self._owners), numbered_within(sizes) + first_slots
-        slots = slots if owners.slots is None else fold(owners.slots, slots)
+        self._below = below
+        self._owners = np.arange(len(sizes)).repeat(sizes)
+        owners = request.rows(self._owners)
+        slots = numbered_within(sizes) + first_slots
+        if owners.slots is not None:  # The rows are themselves members of groups.
+            slots = fold(owners.slots, slots)
         self.request = owners._replace(positions=positions, slots=slots, damaged=())
 
     def fetch(self) -> Columns:
@@ -73,14 +76,15 @@ class Members:
 
 def nested(columns: Columns, sizes: Array, schema: Schema, are_equal: bool = False) -> Columns:
     """Makes one value of each group's rows, as a batch of them would be. `are_equal` is whether sizes never vary."""
-    offsets, result = offsets_from(sizes), dict[str, Column]()
+    offsets = offsets_from(sizes)
+    result: Columns = {}
     for name, column in columns.items():
-        if isinstance(column, np.ndarray) and is_ready(column, schema.get(name, UNKNOWN)):
-            result[name] = (
-                column.reshape(len(sizes), sizes[0], *column.shape[1:]) if are_equal else Ragged(column, offsets)
-            )
-        else:
+        if not (isinstance(column, np.ndarray) and is_ready(column, schema.get(name, UNKNOWN))):
             result |= each_group({name: column}, offsets, lambda group: collate(group, schema))
+        elif are_equal:
+            result[name] = column.reshape(len(sizes), sizes[0], *column.shape[1:])
+        else:
+            result[name] = Ragged(column, offsets)
     return result
 
 

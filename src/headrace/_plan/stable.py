@@ -13,15 +13,18 @@ from headrace._plan.streamed import stream_of
 
 def unshuffled(chain: Node) -> Node | None:
     """The same samples without the shuffles that only reorder them. None if other epochs have other samples."""
-    return None if stream_of(chain) or chain.length is None else _unshuffled(chain, False, False)
+    if stream_of(chain) or chain.length is None:
+        return None
+    return _unshuffled(chain, is_selected_from=False, order_matters=False)
 
 
 def _unshuffled(node: Node, is_selected_from: bool, order_matters: bool) -> Node | None:
+    """`is_selected_from`: a later step keeps only some positions. `order_matters`: one pairs or groups them."""
     if node.draws is not None:
         return None
     if isinstance(node, Reorder) and isinstance(shuffle := node.order, Shuffle):
         if not (is_selected_from or order_matters):
-            return _unshuffled(node.below, False, False)
+            return _unshuffled(node.below, is_selected_from=False, order_matters=False)
         if shuffle.reshuffle or (shuffle.seed is None and not is_selected_from):  # See `passes.number`.
             return None
     is_selected_from |= isinstance(node, Reorder) and node.order.selects
