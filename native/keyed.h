@@ -28,6 +28,7 @@ class Permutations {
   uint64_t from_table(uint64_t key, uint64_t position);
   template <size_t kLanes>
   void encipher(const int64_t* keys, size_t key_step, int64_t* positions) const;
+  void encipher_by_tables(uint64_t key, std::span<int64_t> positions) const;
 
   uint64_t length_, columns_, rows_;
   uint64_t table_key_ = 0;

@@ -41,8 +41,11 @@ def permute(keys: _Array, positions: _Array, length: int, /) -> _Array: ...
 def first_of_permutations(keys: _Array, counts: _Array, lengths: _Array, /) -> _Array:
     """Returns, end to end, `counts[i]` different numbers below `lengths[i]` for each key."""
 
-def best_fit(lengths: _Array, capacity: int, /) -> _Array:
-    """Returns each sequence's pack. Packs are numbered as they are begun."""
+def count_packs(kinds: _Array, lengths: _Array, capacity: int, /) -> int:
+    """Sequence `i` has the length `lengths[kinds[i]]`, and `lengths` rises."""
+
+def lay_out_packs(kinds: _Array, lengths: _Array, capacity: int, members: _Array, scratch: _Array, /) -> _Array:
+    """Writes the positions of each pack's sequences to `members`, and returns where each pack starts."""
 
 # Storage.
 class FileSet:

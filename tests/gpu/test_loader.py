@@ -253,7 +253,7 @@ def test_a_pass_in_inference_mode_leaves_the_loader_fit_for_training():
 
 @pytest.mark.usefixtures("gpu")
 def test_worker_processes_render_on_their_cores_and_the_device_still_finishes_and_mixes():
-    pytest.importorskip("loky")
+    pytest.importorskip("cloudpickle")
     dataset = photos().transform("image", *CROP, *FINISH).batch(7).transform(BOTH, MIX)
     with dataset.to_torch(device="cuda", executor="processes", threads=1) as loader:
         assert bits(loader) == bits(dataset.to_torch())

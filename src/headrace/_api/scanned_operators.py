@@ -7,6 +7,7 @@ import numpy as np
 
 from headrace._core.errors import require_columns
 from headrace._core.schema import is_numeric
+from headrace._engine.lengths import find_lengths
 from headrace._engine.scan import scan, scan_by_record
 from headrace._order.classes import Classes
 from headrace._order.episodes import Sampler
@@ -54,9 +55,8 @@ def grouped(dataset: "Dataset", grouping: Grouping) -> Node:
     features = (dataset.schema[name] for name in grouping.measured)
     if not (cheap and (all(is_numeric(f) and f.shape == () for f in features) or _is_at_hand(cheap))):
         return ReadStream(Regrouped(Apply(chain, measure), False, None, grouping=grouping))
-    lengths, by_record = scan_by_record(Apply(cheap, measure), MEASURE, str(grouping))
-    count = grouping.count(len(lengths))
-    return Grouped(chain, grouping, by_record, len(grouping.groups(lengths)) if count is None else count)
+    lengths = find_lengths(cheap, grouping)
+    return Grouped(chain, grouping, lengths.by_record, lengths.groups)
 
 
 def _is_at_hand(chain: Node) -> bool:

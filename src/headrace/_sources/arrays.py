@@ -35,6 +35,10 @@ class ArraySource(IndexedSource):
         rows = spread(self.length, _FINGERPRINTED_ROWS).tolist()
         return digest(self._columns[name][row] for name in sorted(self._columns) for row in rows)
 
+    def whole_column(self, name: str) -> Column:
+        """The user's own data, which must not be written to."""
+        return self._columns[name]
+
     def __str__(self) -> str:
         return f"from_arrays({', '.join(self._columns)})"
 

@@ -17,7 +17,7 @@ DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _INDEX_KIND = re.compile(r"[a-z_-]+-indexes-v\d+")
 _EDGE_BYTES = 4096
 # HEADRACE_CACHE may name a folder that holds other things too.
-_KINDS = re.compile(r"(data|tfrecord|tar|tar-dotted|jsonl|idx|kernels)-v\d+")
+_KINDS = re.compile(r"(data|tfrecord|tar|tar-dotted|jsonl|idx|kernels|lengths)-v\d+")
 
 
 class Stamp(NamedTuple):
