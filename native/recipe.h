@@ -8,7 +8,7 @@
 
 namespace headrace {
 
-// Where damage is looked for, beyond what the crop needs. In the order of `Checking` in transforms/_passes.py.
+// Where damage is looked for, beyond what the crop needs. In the order of `Checking` in _ops/passes.py.
 enum class Checking { kNone, kAllOfJpegs, kAllOfEveryFile };
 
 struct Source {

@@ -55,7 +55,7 @@ def test_every_source_and_op_has_a_case():
     sources = [
         f"hr.{name}("
         for name in hr.__all__
-        if name.islower() and name not in ("transforms", "diagnose", "from_iterable")
+        if name.islower() and name not in ("transforms", "diagnose", "hf_trainer", "from_iterable")
     ]  # An iterable has no index.
     ops = [f"T.{name}" for name in T.__all__ if name not in ("Torchvision", "MixUp", "CutMix")]  # Outside promise 1.
     assert [name for name in sources + ops if name not in cases] == []

@@ -11,7 +11,7 @@
 namespace headrace {
 namespace {
 
-// The endings of a chunk of images, as transforms/_endings.py notes them.
+// The endings of a chunk of images, as _ops/endings.py notes them.
 class Endings {
  public:
   explicit Endings(nb::handle given) : table_(nb::cast<Input>(given.attr("table_bytes"))) {

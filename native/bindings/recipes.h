@@ -1,4 +1,4 @@
-// The recipes of a chunk of images, as transforms/_pixels.py notes them: a table for each thing that differs by image.
+// The recipes of a chunk of images, as _ops/pixels.py notes them: a table for each thing that differs by image.
 #pragma once
 
 #include <nanobind/stl/variant.h>

@@ -9,7 +9,7 @@ namespace headrace {
 
 enum class Interpolation : int32_t { kNearest, kBilinear, kBicubic };
 
-// In the order of `Kind` in transforms/_changes.py. The comments name each kind's `values`.
+// In the order of `Kind` in _ops/changes.py. The comments name each kind's `values`.
 enum class ChangeKind : int32_t {
   kNone,
   kBrightness,  // factor

@@ -16,7 +16,9 @@ BILLION = 10**9
 def test_only_the_batch_is_read_and_nothing_is_allocated_for_each_record(chain, resumes):
     small, large = (cost_of(size, chain, late_state(size, chain) if resumes else None) for size in (10**6, BILLION))
     assert small.records_read == large.records_read == BATCH
-    assert large.peak_bytes < small.peak_bytes + 100_000 < 10**6
+    assert large.peak_bytes < small.peak_bytes + 100_000
+    # After a windowed shuffle, each rank deals out the positions of a whole step.
+    assert small.peak_bytes < 900_000 + ("window" in chain) * 100 * BATCH * RANKS
 
 
 @pytest.mark.parametrize("chain", CHAINS)
@@ -29,7 +31,11 @@ def test_a_small_state_from_a_thousand_ranks_resumes_on_one(chain):
     one.load_state_dict(json.loads(state))
     step = next(iter(one))
     assert len(state) < 500
-    assert step[-BATCH:].tolist() == first_batch(Numbers(BILLION), chain, state).tolist()
+    of_last_rank = first_batch(Numbers(BILLION), chain, state).tolist()
+    if "window" in chain:
+        assert len(set(of_last_rank) & set(step.tolist())) == BATCH
+    else:
+        assert step[-BATCH:].tolist() == of_last_rank
     assert len(np.unique(step)) == len(step)
     assert 0 <= step.min() <= step.max() < BILLION
 
