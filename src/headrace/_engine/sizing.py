@@ -14,8 +14,8 @@ _GROUP_CPU_SECONDS = 0.008
 _SMALLEST_PART_SECONDS = 0.002
 # And end soon enough that stopping is prompt, and no core idles long behind the last part of a batch.
 _LONGEST_TASK_SECONDS = 0.04
-# A kept batch keeps its whole group alive, and a group should stay in the CPU's cache until it is used.
-_GROUP_BYTES = 8 * 2**20
+# A kept batch keeps its whole group alive.
+_GROUP_BYTES = 16 * 2**20
 # Batches too large for that can still be cheap, as crops from a cache are. A few of them share a task.
 _FEW_STEPS, _FEW_STEPS_BYTES = 4, 32 * 2**20
 _MAX_GROUP_STEPS = 256

@@ -16,6 +16,8 @@ from headrace._sources.reading import Bookmark
 
 _JOBS_AHEAD = 3
 _TASKS_PER_THREAD = 2
+# Groups of light batches are made so fast that the GIL lets only a few threads work on them.
+_MOST_BYTES_IN_GROUPS = 256 * 2**20
 
 
 class ThreadExecutor:
@@ -99,16 +101,19 @@ class ThreadExecutor:
             if self._prefetch is None:
                 width = sum(job.width for job in self._jobs)
                 are_all_busy = width >= _TASKS_PER_THREAD * self.workers.limit
-                is_full = len(self._jobs) >= _JOBS_AHEAD and (are_all_busy or self._fills_the_device())
+                is_full = len(self._jobs) >= _JOBS_AHEAD and (are_all_busy or self._is_memory_full(size))
             else:
                 is_full = held + sum(job.steps for job in self._jobs) + size.steps > self._prefetch
             if is_full:
                 return
             self._start(size)
 
-    def _fills_the_device(self) -> bool:
+    def _is_memory_full(self, size: JobSize) -> bool:
         rows = sum(job.steps for job in self._jobs) * self._producer.batch_size
-        return self._costs.bytes_for(rows) >= self._producer.most_bytes_ahead
+        most_bytes = self._producer.most_bytes_ahead
+        if size.steps > 1 and not self._producer.backend:
+            most_bytes = min(most_bytes, _MOST_BYTES_IN_GROUPS)
+        return self._costs.bytes_for(rows) >= most_bytes
 
     def _job_size(self) -> JobSize:
         threads = self.workers.limit
