@@ -14,6 +14,7 @@ from harness import Contender, Output, in_new_process, race
 from headrace._cli.bench.figures import median_ratio
 
 IN_MEMORY = "The model's step alone"
+CACHED_ROWS = (loaders.BEST_CACHED, loaders.CACHED, loaders.ON_DISK)
 Rates = Mapping[str, list[float]]
 
 
@@ -88,21 +89,39 @@ def _cache_sizes(frames: Frames, folder: Path) -> tuple[int, int, int]:
     return pixels, sum(path.stat().st_size for path in folder.iterdir()), in_memory
 
 
-def run(frames: Frames, folder: Path, cores: int, rounds: int, seconds: float, plot: Path | None) -> None:
-    repeats = -(-loaders.SMALLEST_CACHED_EPOCH // len(frames.paths()[0]))
-    alone = race(loaders.ladder(frames, cores, folder, repeats), rounds, seconds, output_of_pairs)
-    fed = {**loaders.ladder(frames, cores, folder, -(-repeats // 8)), IN_MEMORY: partial(_held_batches, frames)}
-    trained = race({name: partial(UnderModel, c) for name, c in fed.items()}, rounds, seconds, _forms_of)
+def _raced(frames: Frames, folder: Path, cores: int, rounds: int, seconds: float, only_cached: bool) -> list[Rates]:
+    """Alone, and under the model."""
 
+    def ladder(repeats: int) -> dict[str, Contender]:
+        everything = loaders.ladder(frames, cores, folder, repeats)
+        return {name: everything[name] for name in (CACHED_ROWS if only_cached else everything)}
+
+    repeats = -(-loaders.SMALLEST_CACHED_EPOCH // len(frames.paths()[0]))
+    alone = race(ladder(repeats), rounds, seconds, output_of_pairs)
+    fed = {**ladder(-(-repeats // 8)), IN_MEMORY: partial(_held_batches, frames)}
+    trained = race(
+        {name: partial(UnderModel, contender) for name, contender in fed.items()}, rounds, seconds, _forms_of
+    )
+    return [alone, trained]
+
+
+def run(
+    frames: Frames, folder: Path, cores: int, rounds: int, seconds: float, plot: Path | None, only_cached: bool
+) -> None:
+    alone, trained = _raced(frames, folder, cores, rounds, seconds, only_cached)
     print(f"\nDeblurring, {len(frames.paths()[0])} pairs\n")
     print("| Loader | Pairs a second, alone | Range | Under a small model | Range |\n|---|--:|--:|--:|--:|")
     for name in trained:
         print(f"| {name} | {_cells(alone.get(name))} | {_cells(trained[name])} |")
-    names = list(alone)
-    uncached_peer = max(names[2 : names.index(loaders.UNCACHED)], key=lambda name: statistics.median(alone[name]))
-    for ours, theirs in [(loaders.UNCACHED, uncached_peer), *((n, loaders.BEST_CACHED) for n in names[-2:])]:
+
+    matches = [(loaders.CACHED, loaders.BEST_CACHED), (loaders.ON_DISK, loaders.BEST_CACHED)]
+    if not only_cached:
+        names = list(alone)
+        uncached_peers = names[2 : names.index(loaders.UNCACHED)]
+        matches.insert(0, (loaders.UNCACHED, max(uncached_peers, key=lambda name: statistics.median(alone[name]))))
+    for ours, theirs in matches:
         ratios = [median_ratio(rates[ours], rates[theirs]) for rates in (alone, trained)]
-        print(f"\n{ours} is {ratios[0]:.2f}x {theirs}, and {ratios[1]:.2f}x under the model.", end="")
+        print(f"\n{ours} is {ratios[0]:.2f}x {theirs}, and {ratios[1]:.2f}x under the model.", end="", flush=True)
     pixels, on_disk, in_memory = in_new_process(_cache_sizes, frames, folder)
     print(f"\n\nFor {pixels:,} bytes of pixels, the cache takes {on_disk:,} on disk and {in_memory:,} in memory.")
     if plot:

@@ -1,5 +1,6 @@
 """How well a windowed shuffle mixes data that is stored sorted by class: distinct classes in a batch."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ def shuffled(labels: Any, window: int | None) -> Any:
     import headrace as hr
 
     batches = hr.from_arrays({"label": labels}).shuffle(window=window, seed=0).batch(BATCH).to_numpy()
+    warnings.filterwarnings("ignore", ".*seem to be stored sorted")  # That is what is measured.
     return np.concatenate([batch["label"] for batch in batches])
 
 

@@ -71,7 +71,7 @@ def run(name: str, options: argparse.Namespace, folder: Path, shards: list[str])
             from frames import write_frames
 
             frames = Frames(options.gopro or write_frames(photos, folder / "gopro", options.pairs), options.pairs)
-            module.run(frames, own_folder, cores, rounds, seconds, options.plot)
+            module.run(frames, own_folder, cores, rounds, seconds, options.plot, options.only_cached)
         case "episodes":
             module.run(photos, own_folder, rounds, seconds)
         case "tokens":
@@ -116,6 +116,7 @@ def main() -> None:
     parser.add_argument("--gopro", type=Path, help="for deblur: GOPRO's train folder; default: mosaics of the photos")
     parser.add_argument("--pairs", type=int, default=96, help="for deblur; the caches take 40 MB a pair in all")
     parser.add_argument("--plot", type=Path, help="for deblur: a picture to write; needs matplotlib")
+    parser.add_argument("--only-cached", action="store_true", help="for deblur: the three fastest loaders only")
     parser.add_argument("--trainers", nargs="+", help="for training; default: all")
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--seconds", type=float, default=1, help="the shortest turn in a round")
