@@ -75,3 +75,19 @@ def test_a_state_of_version_1_finishes_its_epoch(name):
         for loader in ranks:
             loader.load_state_dict(first.state_dict())
         assert ids(batch for step in zip(*ranks, strict=True) for batch in step) == case["rest"][8:]
+
+
+@pytest.mark.parametrize("is_endless", [False, True])
+def test_ranks_finish_an_epoch_of_version_1_in_consecutive_slices(is_endless):
+    joined = hr.concat([numbers(100).shuffle(window=16), numbers(20)])
+    dataset, steps = (joined.repeat(), 15) if is_endless else (joined, None)
+    state = {**dataset.batch(8).to_numpy(steps_per_epoch=steps).state_dict(), "version": 1, "delivered": 8}
+
+    def rest_of_epoch(ranks):
+        batches = dataset.batch(8 // ranks)
+        loaders = [batches.to_numpy(steps_per_epoch=steps, rank=rank, world_size=ranks) for rank in range(ranks)]
+        for loader in loaders:
+            loader.load_state_dict(state)
+        return ids(batch for step in zip(*loaders, strict=True) for batch in step)
+
+    assert rest_of_epoch(2) == rest_of_epoch(1)

@@ -24,6 +24,10 @@ class LanesFrom(NamedTuple):
     epoch: int = 0
     cycle: int = NEVER
 
+    def covers(self, request: Request) -> Array:
+        """Whether each row is past the order of version 1. It may be one value for all rows."""
+        return (request.epochs >= self.epoch) | (request.cycles >= self.cycle)
+
 
 @dataclass(frozen=True, eq=False)
 class Shuffle(Order):
@@ -59,7 +63,7 @@ class Shuffle(Order):
             return False
         if self.lanes_from.epoch == 0:
             return True
-        in_lanes = (request.epochs >= self.lanes_from.epoch) | (request.cycles >= self.lanes_from.cycle)
+        in_lanes = self.lanes_from.covers(request)
         return bool(in_lanes[0]) if in_lanes.all() or not in_lanes.any() else in_lanes
 
     def places(self, length: int, epoch: int) -> int:

@@ -9,10 +9,11 @@ from headrace._core.columns import rows_by_group
 from headrace._core.memory import Array
 from headrace._order.lanes import MOST_LANES, SEATS
 from headrace._order.request import Request
-from headrace._order.shuffle import Shuffle
+from headrace._order.shuffle import LanesFrom, Shuffle
 from headrace._plan.combining import Union
 from headrace._plan.members import MadeOfMembers
 from headrace._plan.nodes import Node, Reorder
+from headrace._plan.older_windows import lanes_from
 
 # The variables in which a launcher counts the ranks of the whole job, and those of this machine.
 _RANK_COUNTS = (
@@ -29,16 +30,17 @@ class LaneSeating:
 
     root: Node
     seed: int
+    lanes_from: LanesFrom
 
     def seats(self, epochs: Array, final_positions: Array) -> Array:
-        return _seats(self.root, Request(self.seed, epochs, final_positions, final_positions))
+        return _seats(self.root, Request(self.seed, epochs, final_positions, final_positions), self.lanes_from)
 
 
 def seating_of(root: Node, seed: int, world_size: int) -> LaneSeating | None:
     """None if the ranks take consecutive slices of a step. Those mix best, as each rank then draws on all lanes."""
     if world_size == 1 or not _has_lanes(root) or _is_all_on_this_machine(world_size):
         return None
-    return LaneSeating(root, seed)
+    return LaneSeating(root, seed, lanes_from(root) or LanesFrom())
 
 
 def _is_all_on_this_machine(world_size: int) -> bool:
@@ -56,17 +58,18 @@ def _has_lanes(node: Node) -> bool:
     return any(map(_has_lanes, node.inputs))
 
 
-def _seats(node: Node, request: Request) -> Array:
+def _seats(node: Node, request: Request, start: LanesFrom) -> Array:
     if not _has_lanes(node):  # An input of a mix or a concat. Its rows are spread evenly, as those of lanes are.
         return SEATS[request.positions % MOST_LANES]
     if isinstance(node, Reorder):
         if isinstance(node.order, Shuffle):
             return node.order.seats(request)
-        return _seats(node.below, node._bound.map(request, node.below.length))
+        return _seats(node.below, node._bound.map(request, node.below.length), start)
     if isinstance(node, Union):
         owners, routed = node._routed(request)
         seats = np.empty(len(owners), SEATS.dtype)
         for rows in rows_by_group(owners)[1]:
-            seats[rows] = _seats(node.inputs[owners[rows[0]]], routed.rows(rows))
-        return seats
-    return _seats(next(filter(_has_lanes, node.inputs)), request)
+            seats[rows] = _seats(node.inputs[owners[rows[0]]], routed.rows(rows), start)
+        # In an epoch of version 1, the inputs without lanes must not be dealt either.
+        return np.where(start.covers(request), seats, 0)
+    return _seats(next(filter(_has_lanes, node.inputs)), request, start)
