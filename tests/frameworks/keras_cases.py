@@ -18,8 +18,9 @@ TABLE = hr.from_arrays({"id": np.arange(COUNT), "x": np.arange(COUNT, dtype=np.f
 SHUFFLED = TABLE.shuffle()
 STREAM = [int(id) for epoch in range(5) for id in SHUFFLED.to_numpy("id", epoch=epoch)]
 
+KERAS_VERSION = tuple(int(number) for number in keras.__version__.split(".")[:2])
 WARNINGS_OF_OLD_KERAS = []
-if keras.__version__.startswith("3.7."):  # It warns of any resumed epoch, and indexes tensors in a deprecated way.
+if KERAS_VERSION < (3, 16):  # These warn of any resumed epoch, and some index tensors in a deprecated way.
     WARNINGS_OF_OLD_KERAS = ["ignore:Your input ran out of data", "ignore:Using a non-tuple sequence"]
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:This replays", *WARNINGS_OF_OLD_KERAS)
@@ -70,7 +71,9 @@ class Crash(keras.callbacks.Callback):
 @pytest.mark.parametrize("steps_per_execution", [1, 4])
 def test_fit_gets_each_epoch_in_turn_with_validation(steps_per_execution):
     model, data = new_model(steps_per_execution), SHUFFLED.batch(SIZE).to_keras("x", "id")
-    history = model.fit(data, validation_data=TABLE.batch(5).to_keras("x", "id"), epochs=2, verbose=0)
+    reads_length = keras.callbacks.LambdaCallback(on_epoch_begin=lambda *_: (len(data), data.num_batches))
+    validation = TABLE.batch(5).to_keras("x", "id")
+    history = model.fit(data, validation_data=validation, epochs=2, verbose=0, callbacks=[reads_length])
     model.fit(data, verbose=0)
     assert (trained_on(model), history.params["steps"], len(data)) == (STREAM[: 3 * COUNT], STEPS, STEPS)
     assert history.history["val_loss"] == [0, 0]
@@ -169,9 +172,24 @@ def test_building_the_model_uses_up_no_batch_even_if_it_is_the_last(steps_per_ex
     assert trained_on(model) == STREAM[(STEPS - 1) * SIZE : 2 * COUNT]
 
 
+class WithUnusedLayer(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.unused = keras.layers.Dense(1)
+
+    def build(self, shape):
+        self.built = True
+
+    def call(self, x):
+        return x
+
+
 def test_building_the_model_to_predict_begins_no_epoch():
-    predictions = new_model().predict(SHUFFLED.batch(COUNT).to_keras("x"), verbose=0)
-    assert predictions[:, 0].tolist() == STREAM[:COUNT]
+    partly_built = WithUnusedLayer()
+    partly_built.build((None, 1))
+    for model in (new_model(), partly_built):
+        predictions = model.predict(SHUFFLED.batch(COUNT).to_keras("x"), verbose=0)
+        assert predictions[:, 0].tolist() == STREAM[:COUNT]
 
 
 @pytest.mark.parametrize("step_passed", [0, 3], ids=["the first, as in Keras 3.7", "the last"])

@@ -7,7 +7,7 @@ read in order, with no conversion and no warning about shuffling.
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from headrace._api.keras.calls import Call, current_call
+from headrace._api.keras.calls import Call, current_call, is_called_by_keras
 from headrace._core.ragged import Ragged
 from headrace._core.structure import Structure, arrange, names_in
 from headrace._engine.options import asks_for_masks
@@ -70,7 +70,8 @@ class KerasData(data_adapter.DataAdapter):  # type: ignore[misc]
     @property
     def num_batches(self) -> int | None:
         """Keras reads this as a call begins, and again in the reset that follows the building of the model."""
-        self._build_may_follow = True
+        if is_called_by_keras():  # A user's callback may read this too, between two epochs.
+            self._build_may_follow = True
         return self.loader._steps()
 
     def on_epoch_end(self) -> None:
@@ -85,7 +86,8 @@ class KerasData(data_adapter.DataAdapter):  # type: ignore[misc]
             return False
         backend = keras.backend.backend()
         if call.method == "predict":
-            return backend == "jax" and not call.model.built
+            # A model that counts as built may still hold a layer that it has never called.
+            return backend == "jax" and not all(layer.built for layer in call.model._flatten_layers())
         # These reset before their first step, whether they have built anything or not.
         return backend in ("jax", "tensorflow", "torch")
 
@@ -215,7 +217,8 @@ def _structure_of(dataset: "Dataset", x: Any, y: Any, sample_weight: Any) -> tup
 def _class_weights(labels: Any, class_weight: Any) -> Any:
     if labels.ndim > 2:
         raise ValueError("class_weight needs one label for each sample. Pass a column of weights as sample_weight.")
-    return data_adapter_utils.class_weight_to_sample_weights(labels, class_weight)
+    # Older releases of Keras take only NumPy's arrays here.
+    return data_adapter_utils.class_weight_to_sample_weights(keras.ops.convert_to_numpy(labels), class_weight)
 
 
 def _dense(columns: dict[str, Any]) -> dict[str, Any]:

@@ -27,6 +27,13 @@ def current_call(data: object) -> Call:
     return Call()
 
 
+def is_called_by_keras() -> bool:
+    """Whether the nearest caller outside Headrace is Keras itself, and not a user's code that Keras runs."""
+    modules = map(module_of, frames())
+    caller = next(module for module in modules if not module.startswith("headrace."))
+    return caller.startswith("keras.")
+
+
 def _call_with(method: str, arguments: dict[str, Any], data: object) -> Call:
     model = arguments["self"]
     class_weight = arguments.get("class_weight")
