@@ -11,6 +11,7 @@ OF_FRAMEWORKS = {
     "_bit_generator",
     "_combined_loader",
     "_data_fetcher",
+    "_flatten_layers",
     "_get_default_store",
     "_initialized",
     "_sample_dirichlet",
