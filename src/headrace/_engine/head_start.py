@@ -38,12 +38,11 @@ def allows_head_start(plan: Plan, has_processes: bool) -> bool:
     if takes_turns_here(plan, has_processes):  # A script may reseed such code.
         return False
     nodes = [node for part in _plans_in(plan) for node in part.root.walk()]
-    if not any(on_samples(part) or on_batches(part) for part in _plans_in(plan)):
-        return True
-    if has_processes:
-        # To stamp the files of `ReadFile`, this process would work their paths out with the workers' code.
-        return not any(map(_reads_files, nodes))
-    return not any(map(_hides_changes, nodes))
+    if not has_processes:
+        return not any(map(_hides_changes, nodes))
+    has_users_code = any(on_samples(part) or on_batches(part) for part in _plans_in(plan))
+    # To stamp the files of `ReadFile`, this process would work their paths out with the workers' code.
+    return not (has_users_code and any(map(_reads_files, nodes)))
 
 
 def _plans_in(plan: Plan) -> list[Plan]:
@@ -65,7 +64,7 @@ def _hides_changes(node: Node) -> bool:
 
 
 def watched_code(plan: Plan, has_processes: bool) -> list[object]:
-    """The user's objects that run in this process. Worker processes have copies, which no script can change."""
+    """The user's objects that run in this process. Worker processes have copies of theirs."""
     plans = _plans_in(plan)
     if has_processes:
         plans.pop()  # They run the chain up to the first filter, pack or bucket.

@@ -147,6 +147,8 @@ class Runner:
         plan, has_processes = self.plan, self._has_processes
         if not self.threads or self._options.prefetch == 0 or not allows_head_start(plan, has_processes):
             return None
+        if any(backend.shares_state for backend in list(self.accounts.backends.values())):
+            return None
         code = watched_code(plan, has_processes)
         if (code_state := visible_state(code)) is None:
             return None

@@ -1,6 +1,7 @@
 """Tells whether a script has changed what its code can see, as when it sets `transform.size` between epochs."""
 
 import gc
+import opcode
 import sys
 import sysconfig
 import zlib
@@ -9,10 +10,19 @@ from functools import cache
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from headrace._users_code.known_safe import full_name
+
 # The consumer waits for a look, so each must take no more than a millisecond or two.
 _MOST_VALUES = 2000
 _MOST_BYTES = 2**20
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
+_IMPORT = opcode.opmap["IMPORT_NAME"]
+_SHARED_KINDS = {
+    "multiprocessing.managers.BaseProxy",
+    "multiprocessing.shared_memory.SharedMemory",
+    "multiprocessing.shared_memory.ShareableList",
+    "ray.actor.ActorHandle",
+}
 
 
 class _CannotTell(Exception):
@@ -28,6 +38,11 @@ def visible_state(owners: Sequence[object]) -> list[Any] | None:
         return _Look().through(owners)
     except (_CannotTell, RuntimeError):  # Another thread may change a container while it is copied.
         return None
+
+
+def is_shared_between_processes(value: object) -> bool:
+    """Whether it only stands for a value that lies elsewhere, so that all its copies see a change."""
+    return any(full_name(kind) in _SHARED_KINDS for kind in type(value).__mro__)
 
 
 class _Look:
@@ -53,13 +68,17 @@ class _Look:
 
     def _parts_of(self, value: Any) -> list[Any]:
         kind = type(value)
-        if issubclass(kind, ModuleType) or kind.__module__ == "logging":
+        if kind.__module__ == "logging":
             return []
+        if issubclass(kind, ModuleType):
+            return _variables_of(value)
         if issubclass(kind, type):
             return [*vars(value).values(), *value.__bases__] if _is_users(value.__module__) else []
         if kind is FunctionType:
             return [value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value), *_named_globals(value)]
         if issubclass(kind, list | tuple | dict | set) and len(value) > _MOST_VALUES:
+            raise _CannotTell
+        if is_shared_between_processes(value):
             raise _CannotTell
         parts = gc.get_referents(value)
         if issubclass(kind, dict):
@@ -93,23 +112,39 @@ class _Same:
         return isinstance(other, _Same) and other._value is self._value
 
 
+def _variables_of(module: ModuleType) -> list[Any]:
+    """All of them, as a module may be passed around, and read with `getattr`."""
+    if not _is_users(getattr(module, "__name__", "")):
+        return []
+    return [value for name, value in vars(module).items() if not name.startswith("__")]
+
+
 def _named_globals(function: FunctionType) -> Iterator[Any]:
-    """Also the attributes that it names of the user's own modules, as in `config.size`."""
-    if not _is_users(function.__globals__.get("__name__", "")):
+    """Also the modules that it imports as it runs."""
+    variables = function.__globals__
+    if not _is_users(variables.get("__name__", "")):
         return
-    names = list(_names_in(function.__code__))
-    for name in names:
-        value = function.__globals__.get(name)
-        yield value
-        if isinstance(value, ModuleType) and _is_users(value.__name__):
-            yield from map(vars(value).get, names)
+    for code in _with_inner_code(function.__code__):
+        yield from map(variables.get, code.co_names)
+        if _IMPORT in code.co_code[::2]:  # Every other byte is an argument.
+            yield from _modules_named(code.co_names, variables.get("__package__") or "")
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _with_inner_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+            yield from _with_inner_code(constant)
+
+
+def _modules_named(names: Sequence[str], package: str) -> Iterator[ModuleType]:
+    """A name may be absolute, or relative to the package or to any package around that."""
+    parts = package.split(".")
+    for depth in range(len(parts) + 1):
+        for name in names:
+            dotted = ".".join([*parts[:depth], name]).strip(".")
+            if dotted in sys.modules:
+                yield sys.modules[dotted]
 
 
 @cache

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from headrace._core.memory import Allocate
+from headrace._core.memory import Allocate, Array
 from headrace._engine.backends.messages import Result, Task
 from headrace._engine.meter import Laps
 from headrace._engine.producer import Produced
@@ -34,6 +34,14 @@ class WorkerBackend(ABC):
 
     def __init__(self, work: "Work") -> None:
         self._work = work
+        self.shares_state = False
+        """Whether a script can change what its workers' code reads, as through a mapped file or a `Manager`."""
+
+    def _parcel(self) -> list[Array]:
+        return self._work.parcel(self._note_sharing)
+
+    def _note_sharing(self) -> None:
+        self.shares_state = True
 
     @abstractmethod
     def open(self) -> None:

@@ -61,7 +61,7 @@ class OnRay(WorkerBackend):
         context = ray.get_runtime_context()
         session = (context.get_node_id(), context.get_job_id())
         if session != self._session:
-            self._plan = ray.put(self._work.parcel())
+            self._plan = ray.put(self._parcel())
             self._session = session
             self._token = uuid.uuid4().hex
             self._own_group = ray.util.get_current_placement_group()  # Ray tells the engine's threads nothing of it.

@@ -3,7 +3,7 @@
 import io
 import os
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,18 @@ import numpy as np
 from headrace._core.memory import Array
 from headrace._core.ragged import offsets_from
 from headrace._storage.secrets import sending_secrets
+from headrace._users_code.watching import is_shared_between_processes
 
 _ALIGNMENT = 64
 _SMALLEST_APART = 1024
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    note_sharing: Callable[[], None] | None = None
+
     def reducer_override(self, value: Any) -> Any:
+        if self.note_sharing and is_shared_between_processes(value):
+            self.note_sharing()
         if type(value) not in (np.ndarray, np.memmap):
             return super().reducer_override(value)
         root = value
@@ -30,6 +35,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return NotImplemented
         if (path := os.path.realpath(root.filename)) != _file_mapped_at(root.ctypes.data):  # It was replaced or moved.
             return NotImplemented
+        if self.note_sharing:
+            self.note_sharing()
         start = root.offset + value.ctypes.data - root.ctypes.data
         return _mapped_again, (path, os.stat(path).st_ino, start, value.shape, value.dtype, value.strides)
 
@@ -50,8 +57,11 @@ def _mapped_again(path: str, inode: int, start: int, shape: Any, dtype: Any, str
     return np.ndarray(shape, dtype, np.memmap(path, mode="r"), start, strides)
 
 
-def packed(value: Any, names_mapped_files: bool = False) -> list[Array]:
-    """The pickle, and then the bytes of each array."""
+def packed(value: Any, names_mapped_files: bool = False, note_sharing: Callable[[], None] | None = None) -> list[Array]:
+    """The pickle, and then the bytes of each array.
+
+    With `names_mapped_files`, it calls `note_sharing` for each part of which the receiver gets no copy of its own.
+    """
     head = io.BytesIO()
     parts = []
 
@@ -62,9 +72,13 @@ def packed(value: Any, names_mapped_files: bool = False) -> list[Array]:
         parts.append(np.frombuffer(raw, np.uint8))
         return False
 
-    pickler = _Pickler if names_mapped_files else cloudpickle.Pickler
+    if names_mapped_files:
+        pickler = _Pickler(head, protocol=5, buffer_callback=stays_inside)
+        pickler.note_sharing = note_sharing
+    else:
+        pickler = cloudpickle.Pickler(head, protocol=5, buffer_callback=stays_inside)
     with sending_secrets():
-        pickler(head, protocol=5, buffer_callback=stays_inside).dump(value)
+        pickler.dump(value)
     return [np.frombuffer(head.getbuffer(), np.uint8), *parts]
 
 

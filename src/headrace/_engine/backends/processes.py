@@ -8,7 +8,7 @@ import weakref
 from contextlib import suppress
 
 from headrace._core.machine import available_cpus, memory_state
-from headrace._core.memory import Allocate
+from headrace._core.memory import Allocate, Array
 from headrace._engine.backends.backend import POLL_SECONDS, WorkerBackend, WorkerDied
 from headrace._engine.backends.child import Child, kill
 from headrace._engine.backends.messages import Result, Task
@@ -31,7 +31,7 @@ class Processes(WorkerBackend):
 
     def open(self) -> None:
         if self._crew is None or not self._crew.is_usable:
-            self._crew = _Crew(self._work, self._count)
+            self._crew = _Crew(self._parcel(), self._count)
             weakref.finalize(self, self._crew.dismiss)  # It also runs when the program ends.
 
     def cores(self) -> int:
@@ -60,8 +60,7 @@ class Processes(WorkerBackend):
 class _Crew:
     """The workers that have one copy of the dataset."""
 
-    def __init__(self, work: Work, count: int) -> None:
-        parts = work.parcel()
+    def __init__(self, parts: list[Array], count: int) -> None:
         size = sum(map(len, parts))
         if size > memory_state()[0]:
             raise lack_of_memory(size, "the dataset")

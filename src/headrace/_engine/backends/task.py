@@ -3,7 +3,7 @@
 import copy
 import pickle
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -38,7 +38,8 @@ class Work(NamedTuple):
     seeds: WorkerSeeds | None = None
     """Each worker gets its own with the parcel, if the plan holds users' code."""
 
-    def parcel(self) -> list[Array]:
+    def parcel(self, note_sharing: Callable[[], None]) -> list[Array]:
+        """Calls `note_sharing` if users' code may read something that the workers share with this process."""
         plan = copy.copy(self.plan)
         if (stream := plan.stream) and not stream.shards:  # Its items come with the tasks.
             plan.stream = replace(stream, iterable=_Named(stream.iterable), _tapes=Tapes())
@@ -49,7 +50,9 @@ class Work(NamedTuple):
         with on_the_floor(Speaker("sending the dataset", None)):  # Another loader may be using those files.
             undo_opening(owners, pack)
         try:
-            return pack(self._replace(plan=plan, seeds=WorkerSeeds() if owners else None))
+            if not owners:
+                return pack(self._replace(plan=plan))
+            return pack(self._replace(plan=plan, seeds=WorkerSeeds()), note_sharing=note_sharing)
         except Exception as error:
             raise TypeError(
                 f"The dataset cannot be sent to workers: {error}. Open files, locks and connections must be made "
