@@ -1,6 +1,7 @@
 """What a script changes between epochs reaches the very first batch of the next one."""
 
 import multiprocessing
+import os
 import sys
 import time
 import types
@@ -56,6 +57,15 @@ def test_a_setting_in_a_module_however_it_is_reached(monkeypatch, code):
     run_epoch(loader)
     assert loader._runner._head_start
     project.config.offset = 100
+    assert ids(loader) == [100, 101, 102, 103]
+
+
+def test_an_environment_variable(monkeypatch):
+    monkeypatch.setenv("OFFSET", "0")
+    dataset = numbers(4).transform("id", lambda id: id + int(os.environ["OFFSET"]), concurrent=True)
+    loader = dataset.batch(2).to_numpy(threads=2)
+    run_epoch(loader)
+    monkeypatch.setenv("OFFSET", "100")
     assert ids(loader) == [100, 101, 102, 103]
 
 

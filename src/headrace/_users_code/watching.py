@@ -2,6 +2,7 @@
 
 import gc
 import opcode
+import os
 import sys
 import sysconfig
 import zlib
@@ -30,12 +31,14 @@ class _CannotTell(Exception):
 
 
 def visible_state(owners: Sequence[object]) -> list[Any] | None:
-    """A value that differs after a change to these objects, or to the variables that their code names.
+    """A value that differs after a change to these objects, to the variables that they name, or to the environment.
 
     It is None if a change might go unnoticed among them. Files, and the insides of compiled objects, are not seen.
     """
+    if not owners:
+        return []
     try:
-        return _Look().through(owners)
+        return [*_Look().through(owners), dict(os.environ)]
     except (_CannotTell, RuntimeError):  # Another thread may change a container while it is copied.
         return None
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from headrace._core.memory import Array
 from headrace._core.ragged import offsets_from
+from headrace._storage.cache import cache_folder
 from headrace._storage.secrets import sending_secrets
 from headrace._users_code.watching import is_shared_between_processes
 
@@ -35,7 +36,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return NotImplemented
         if (path := os.path.realpath(root.filename)) != _file_mapped_at(root.ctypes.data):  # It was replaced or moved.
             return NotImplemented
-        if self.note_sharing:
+        # The indexes that are mapped from the cache folder never change.
+        if self.note_sharing and not Path(path).is_relative_to(cache_folder().resolve()):
             self.note_sharing()
         start = root.offset + value.ctypes.data - root.ctypes.data
         return _mapped_again, (path, os.stat(path).st_ino, start, value.shape, value.dtype, value.strides)
