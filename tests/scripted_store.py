@@ -101,7 +101,9 @@ class _Request(BaseHTTPRequestHandler):
         objects, prefix = dict(self.server.objects), self.query.get("prefix", "")
         after = self.query.get("continuation-token", "")
         keys = [key for key in sorted(objects) if key.startswith(prefix) and key > after]
-        keys = [key for key in keys if "delimiter" not in self.query or "/" not in key[len(prefix) :]]
+        deeper = {key for key in keys if "delimiter" in self.query and "/" in key[len(prefix) :]}
+        subfolders = {prefix + key[len(prefix) :].partition("/")[0] + "/" for key in deeper}
+        keys = [key for key in keys if key not in deeper]
         page = keys[: self.server.page_size]
         text = "".join(
             f"<Contents><Key>{_escaped(key)}</Key><Size>{len(objects[key])}</Size>"
@@ -110,6 +112,8 @@ class _Request(BaseHTTPRequestHandler):
         )
         if page != keys:
             text += f"<NextContinuationToken>{_escaped(page[-1])}</NextContinuationToken>"
+        else:
+            text += "".join(f"<CommonPrefixes><Prefix>{_escaped(key)}</Prefix></CommonPrefixes>" for key in subfolders)
         return 200, {}, f"<ListBucketResult>{text}</ListBucketResult>".encode()
 
 

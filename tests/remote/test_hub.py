@@ -186,3 +186,9 @@ def test_what_cannot_be_read_is_named(hub, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     with pytest.raises(OSError, match="HF_HUB_OFFLINE"):
         hr.read_tar(f"{ROOT}/tars")
+
+
+def test_indexing_is_refused_before_the_scan(hub):
+    code, output = headrace_command("index", f"{ROOT}/tars")
+    assert code == 1
+    assert "is on the Hub. Index a copy" in output

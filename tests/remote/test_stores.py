@@ -169,6 +169,15 @@ def test_minio_takes_uploads_and_large_downloads_and_refuses_a_wrong_key(minio, 
         hr.read_tar("s3://bucket/tars/0.tar", storage_options={**options, "aws_secret_access_key": "wrong"})
 
 
+def test_minio_accepts_the_signature_of_odd_keys(minio, cache):
+    client, options = minio
+    names = sorted(["a b", "a+b", "a%2Fb", "a%", "a?b=c&d", "a#b", "a*'(!)", "a:@$,;", "a\\b", "a\tb", "é😀", "a~^`|<>"])
+    for name in names:
+        client.put_object(Bucket="bucket", Key=f"odd +%/{name}", Body=name.encode())
+    dataset = hr.read_files({"x": "s3://bucket/odd +%/*"}, storage_options=options)
+    assert [sample["x"].decode() for sample in dataset] == names
+
+
 @pytest.mark.parametrize("name", ANYWHERE)
 def test_http_and_the_next_run_fetches_no_data(data, cache, name):
     with SlowServer(data.parent) as server:

@@ -26,7 +26,7 @@ from headrace._storage.demand import CacheDemand
 from headrace._storage.finding import Storage, located, with_braces_expanded
 from headrace._storage.listing import given_files
 from headrace._storage.names import is_marker
-from headrace._storage.paths import PathLike, Paths, split_root
+from headrace._storage.paths import WILDCARD, PathLike, Paths, split_root
 from headrace._storage.pointers import refuse_pointers
 from headrace._storage.secrets import Withheld, holds_secret, may_pickle_secrets
 from headrace._storage.splits import chosen_paths, samples_by_split
@@ -152,7 +152,8 @@ def _listed(name: str, pattern: Paths, storage: Storage, progress: Progress) -> 
     if not isinstance(pattern, str | bytes | os.PathLike):
         return _given(name, sorted(pattern) if isinstance(pattern, set | frozenset) else pattern, storage.split)
     pattern = located(pattern)
-    if (expanded := with_braces_expanded(pattern)) != [pattern] or os.path.isfile(pattern) or urls.is_http(pattern):
+    expanded = with_braces_expanded(pattern)
+    if expanded != [pattern] or _is_one_file(pattern, storage):
         return _given(name, expanded, storage.split)
     root, parts = split_root(pattern)
     if is_folder := not parts or os.path.isdir(pattern):
@@ -175,6 +176,12 @@ def _listed(name: str, pattern: Paths, storage: Storage, progress: Progress) -> 
     return root, sorted((path, texts) for path, texts in found.items() if path in chosen)
 
 
+def _is_one_file(pattern: str, storage: Storage) -> bool:
+    if not urls.is_url(pattern):
+        return os.path.isfile(pattern)
+    return urls.is_http(pattern) or (not WILDCARD.search(pattern) and storage.is_object(pattern))
+
+
 def _given(name: str, files: Iterable[PathLike], split: str | None) -> tuple[str, list[Match]]:
     if not (paths := [located(path) for path in files]):
         raise FileNotFoundError(f"The list of files for {name!r} is empty. Did its glob match nothing?")
@@ -182,31 +189,38 @@ def _given(name: str, files: Iterable[PathLike], split: str | None) -> tuple[str
     paths = [path for path in paths if path in chosen]
     if odd := next((p for p in paths if not urls.is_url(p) and not os.path.isfile(p)), None):
         raise FileNotFoundError(f"The list for {name!r} must name single files, and {odd} is none.")
-    folders = zip(
-        *(folder.split("/") for folder in {path.partition("?")[0].rpartition("/")[0] for path in paths}), strict=False
-    )
-    root = "/".join(parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, folders)) or "/"
+    root = _common_folder(paths)
     if any(map(urls.is_url, paths)) and not urls.is_url(root):
         raise ValueError(f"The files for {name!r} must all be local, or all be in one bucket or on one server.")
-    return root, [_by_name(path[len(root) :].lstrip("/")) for path in paths]
+    # In a URL, `a//b` is not `a/b`, so a path below the root may begin with a slash.
+    start = len(os.path.join(root, ""))
+    return root, [_by_name(path[start:]) for path in paths]
+
+
+def _common_folder(paths: list[str]) -> str:
+    folders = {path.partition("?")[0].rpartition("/")[0] for path in paths}
+    levels = zip(*(folder.split("/") for folder in folders), strict=False)
+    common_parts = [parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, levels)]
+    return "/".join(common_parts).rstrip("/") or "/"
 
 
 def _by_name(path: str) -> Match:
-    return path, os.path.split(os.path.splitext(path)[0])
+    return path, os.path.split(os.path.splitext(path)[0].lstrip("/"))
 
 
 def _keyed(name: str, root: str, found: list[Match], key: Key | None) -> dict[Hashable, str]:
     paths: dict[Hashable, str] = {}
+    folder = os.path.join(root, "")
     for path, texts in found:
         try:
             # macOS decomposes accented letters in names, and other systems do not.
-            value = key(Path(root, path)) if key else unicodedata.normalize("NFC", "/".join(filter(None, texts)))
+            value = key(Path(folder + path)) if key else unicodedata.normalize("NFC", "/".join(filter(None, texts)))
             is_taken = value in paths
         except Exception as error:
-            error.add_note(f"Raised for the key of {urls.shown(os.path.join(root, path))}, in the column {name!r}.")
+            error.add_note(f"Raised for the key of {urls.shown(folder + path)}, in the column {name!r}.")
             raise
         if is_taken:
-            first, second = (urls.shown(os.path.join(root, each)) for each in (paths[value], path))
+            first, second = (urls.shown(folder + each) for each in (paths[value], path))
             raise ValueError(
                 f"{first} and {second}, both for {name!r}, have the key "
                 f"{value!r}, so their partners are ambiguous. Narrow the pattern, or pass a key= that differs."

@@ -94,6 +94,17 @@ class Storage:
                 raise
             return None
 
+    def is_object(self, url: str) -> bool:
+        """Whether a URL in a bucket names one file. Some tools mark a folder with an empty object of its name."""
+        if url.endswith("/") or url.count("/") == 2:
+            return False
+        file = self.optional(url)
+        if file is None:
+            return False
+        with suppress(PermissionError):  # A bucket that may not be listed has no folders to read.
+            return bool(file.size) or not self.tree(url).entries("")
+        return True
+
     def upload(self, url: str, content: bytes) -> None:
         self._result_of(self._started(partial(self._remote.upload, url, content)))
 
@@ -114,6 +125,7 @@ class Storage:
                 raise ValueError(f"{other} and {file} differ, but would be the same file on a disk. Rename one.")
         by_url = {f"{root}/{path}": file for path, file in files.items()}
         self._listed.update(by_url)
+        self._listed.update((file.path, file) for file in contents.files)  # A key such as `a//b` may be named too.
         self._listed_folders.update([root, *map(urls.folder_of, by_url)])
         return ListedTree(files, [_as_on_disk(root, folder) for folder in contents.marked_folders])
 
@@ -191,8 +203,9 @@ class Storage:
         root, parts = split_root(pattern)
         if not parts and pattern.count("/") > 2 and not pattern.endswith("/"):
             with suppress(FileNotFoundError):
-                self.file(pattern)
-                return None
+                self.file(pattern)  # It says why access is refused.
+                if self.is_object(pattern):
+                    return None
         try:
             return search(self, root, parts)
         except NothingFound:

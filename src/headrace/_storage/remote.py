@@ -13,7 +13,7 @@ from headrace._storage.file import File
 from headrace._storage.secrets import SENDING_VARIABLE, may_pickle_secrets, secrets_in, withheld
 from headrace._storage.stores.connecting import Connection, connect, root_and_key
 from headrace._storage.stores.shared_listing import TimedPage, shared_listing
-from headrace._storage.stores.store import Body, Entry, Failure, Store, changed
+from headrace._storage.stores.store import Body, Entry, Failure, Store, changed, is_same_folder
 from headrace._storage.transfers import Transfer
 from headrace._storage.urls import is_http, shown
 
@@ -121,6 +121,16 @@ class Remote:
 
 
 def _all_entries(connection: Connection, url: str, prefix: str, deep: bool, transfer: Transfer) -> list[Entry]:
+    entries = _listed_entries(connection, url, prefix, deep, transfer)
+    if deep:
+        return entries
+    aliases = {entry.key for entry in entries if is_same_folder(entry.key, prefix)}
+    for alias in sorted(aliases):
+        entries += _all_entries(connection, url, alias, deep, transfer)
+    return [entry for entry in entries if entry.key not in aliases]
+
+
+def _listed_entries(connection: Connection, url: str, prefix: str, deep: bool, transfer: Transfer) -> list[Entry]:
     """Each page is retried by itself."""
     store, patience = connection
     following = None
@@ -137,7 +147,9 @@ def _all_entries(connection: Connection, url: str, prefix: str, deep: bool, tran
 
     first = next_page()
     if following is not None and store.has_exact_pages:
-        return shared_listing(f"{store.address}\n{prefix}\n{deep}", first, later_pages(), transfer)
+        # With some stores, one address is another bucket for each account. The first page tells those apart.
+        name = repr((store.address, prefix, deep, first.entries))
+        return shared_listing(name, first, later_pages(), transfer)
     return [entry for page in (first, *later_pages()) for entry in page.entries]
 
 

@@ -4,6 +4,7 @@ A pickle holds a ticket in a secret's place. The process that issued it, and its
 Any other process gets a stand-in. Only a pickle that is on its way to a worker holds the secret itself.
 """
 
+import inspect
 import os
 import re
 import sys
@@ -22,6 +23,8 @@ _NOT_SECRET = re.compile(
 )
 # What `token` may be to gcsfs, other than a secret.
 _WORDS_FOR_TOKEN = ("anon", "cache", "cloud", "google_default")
+# Where google-auth, obstore and aiohttp take objects that hold credentials.
+_NAMES_OF_OBJECTS = ("token", "credential_provider", "auth")
 _SHORTEST_SECRET = 4
 _HARMLESS_PARAMETERS = {"alt", "dl", "download", "raw", "versionid"}
 
@@ -42,8 +45,14 @@ def secrets_in(options: Mapping[str, Any]) -> Iterator[str]:
             yield from secrets_in(value)
         elif isinstance(value, str) and _may_be_secret(name, value):
             yield value
-        elif name == "token" and hasattr(value, "refresh"):  # Credentials of google-auth.
+        elif _is_credentials_object(name, value):
             yield repr(value)
+
+
+def _is_credentials_object(name: str, value: Any) -> bool:
+    """A function is pickled by its name, but any other object with all that it holds."""
+    is_plain = value is None or isinstance(value, str | bool | os.PathLike) or inspect.isfunction(value)
+    return name in _NAMES_OF_OBJECTS and not is_plain
 
 
 def _may_be_secret(name: str, value: str) -> bool:

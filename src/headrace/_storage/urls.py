@@ -20,6 +20,10 @@ def is_http(path: str) -> bool:
     return bool(_HTTP.match(path))
 
 
+def is_hub(path: str) -> bool:
+    return path.lower().startswith("hf://")
+
+
 def shown(path: str) -> str:
     """Without a password or a query, either of which may be a secret."""
     return redacted_url(path) if is_url(path) else redacted(path)

@@ -60,7 +60,7 @@ class Place:
             given = self.paths[0] if len(self.paths) == 1 else self.paths
             return find_shards(given, self.storage)[0]
         try:
-            if urls.is_http(self.first) or self.storage.optional(self.first):
+            if urls.is_http(self.first) or (urls.is_url(self.first) and self.storage.is_object(self.first)):
                 return find_shards(self.first, self.storage)[0]
             names = (name for name, _ in matches(self.storage.tree(self.first, deep=False), ["*"]))
             paths = (posixpath.join(self.first, name) for name in names)

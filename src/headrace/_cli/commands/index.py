@@ -22,8 +22,7 @@ def write_indexes(found: Found) -> Iterator[str]:
         return
     if not (files := found.files):
         raise FileNotFoundError(f"{urls.shown(found.paths[0])} holds no shards.")
-    if urls.is_http(files[0].path):
-        raise ValueError(f"{files[0]} is on a web server. Index a copy, and put its {sidecar.NAME} beside the shards.")
+    _require_writable(files)
     shards = scanned(files, indexer)
     by_folder: dict[str, list[Shard]] = {}
     for shard in shards:
@@ -32,6 +31,14 @@ def write_indexes(found: Found) -> Iterator[str]:
         with nullcontext() if urls.is_url(folder) else sole_writer(Path(folder)):
             line = _write_index(found, folder, ours, indexer)
         yield line
+
+
+def _require_writable(files: list[File]) -> None:
+    """Before the scan, which downloads everything."""
+    for file in files:
+        if urls.is_http(file.path) or urls.is_hub(file.path):
+            host = "the Hub" if urls.is_hub(file.path) else "a web server"
+            raise ValueError(f"{file} is on {host}. Index a copy, and put its {sidecar.NAME} beside the shards.")
 
 
 def _write_index(found: Found, folder: str, ours: list[Shard], indexer: Indexer) -> str:

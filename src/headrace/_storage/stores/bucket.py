@@ -13,7 +13,8 @@ from xml.etree import ElementTree
 
 from headrace._storage.stores.client import Response
 from headrace._storage.stores.http_store import HttpStore
-from headrace._storage.stores.store import Entry, Failure, Page, version_from_tag, version_from_time
+from headrace._storage.stores.redirects import followed, is_redirect
+from headrace._storage.stores.store import Entry, Failure, Page, is_same_folder, version_from_tag, version_from_time
 
 PUBLIC_ADVICE = "Check the credentials; for a public bucket, pass storage_options={'anon': True}"
 
@@ -21,13 +22,26 @@ PUBLIC_ADVICE = "Check the credentials; for a public bucket, pass storage_option
 class BucketStore(HttpStore):
     has_exact_pages = True
     _listing_parameters: Mapping[str, str] = {}
+    _has_sent_content = False
+    _has_redirected = False
 
     @abstractmethod
     def _send(self, method: str, path: str, query: str, headers: Mapping[str, str], content: bytes | None) -> Response:
         """`path` lies below the bucket. It and `query` are escaped. Redirects are not followed."""
 
     def _request(self, method: str, key: str, headers: Mapping[str, str]) -> Response:
-        return self._send(method, "/" + quote(key), "", headers, None)
+        response = self._read(method, "/" + quote(key), "", headers)
+        if method == "GET" and response.status in (200, 206):
+            self._has_sent_content = True
+        return response
+
+    def _read(self, method: str, path: str, query: str, headers: Mapping[str, str]) -> Response:
+        """Gateways redirect to the node that has the data, or to a signed URL. Neither gets the credentials."""
+        response = self._send(method, path, query, headers, None)
+        if not is_redirect(response):
+            return response
+        self._has_redirected = True
+        return followed(response, lambda url: self._client.request(method, url, headers), self._options)
 
     def put(self, key: str, content: bytes) -> None:
         response = self._send("PUT", "/" + quote(key), "", {}, content)
@@ -43,16 +57,19 @@ class BucketStore(HttpStore):
             parameters["delimiter"] = "/"
         # Sorted, as a signature needs them.
         query = "&".join(f"{name}={quote(value, safe='')}" for name, value in sorted(parameters.items()))
-        response = self._send("GET", "", query, {}, None)
+        response = self._read("GET", "", query, {})
         if response.status != 200:
             raise self._failure(response)
         try:
-            return _parsed_page(response.content())
+            page = _parsed_page(response.content(), folder)
         except (ElementTree.ParseError, KeyError, ValueError):
             raise Failure(errno.EINVAL, "the listing of {url} is not that of a bucket. Check the endpoint") from None
+        if following and page.following == following:
+            raise Failure(errno.ENOTSUP, "the store of {url} sends the same page of its listing again and again")
+        return page
 
 
-def _parsed_page(text: bytes) -> Page:
+def _parsed_page(text: bytes, folder: str) -> Page:
     root = ElementTree.fromstring(text)
     namespace, _, kind = root.tag.rpartition("}")
     if kind != "ListBucketResult":
@@ -68,6 +85,11 @@ def _parsed_page(text: bytes) -> Page:
         if not version and fields.get("LastModified"):
             version = version_from_time(datetime.fromisoformat(fields["LastModified"]).timestamp())
         entries.append(Entry(key, int(fields["Size"]), version))
+
+    for element in root.iterfind(f"{prefix}CommonPrefixes/{prefix}Prefix"):
+        subfolder = unquote_plus(element.text or "") if is_escaped else element.text or ""
+        if is_same_folder(subfolder, folder):
+            entries.append(Entry(subfolder, 0, None))
 
     if token := root.findtext(prefix + "NextContinuationToken"):
         return Page(entries, {"continuation-token": token})

@@ -12,8 +12,9 @@ from urllib.parse import quote, unquote
 from headrace._storage.stores import responses, store
 from headrace._storage.stores.client import Response
 from headrace._storage.stores.options import Options, checked_header, is_true
+from headrace._storage.stores.redirects import REDIRECTS, linked_url
 from headrace._storage.stores.store import Entry, Failure, Page
-from headrace._storage.stores.web import REDIRECTS, WebStore, linked_url
+from headrace._storage.stores.web import WebStore
 
 # As in the Hub's client, only these two kinds of revision may hold slashes that are not escaped.
 _URL = re.compile(

@@ -91,12 +91,14 @@ class Options:
 
 
 def _flattened(given: Mapping[str, Any]) -> dict[str, Any]:
-    """fsspec nests what it passes on to botocore or aiohttp."""
-    merged = {**given, **(given.get("client_kwargs") or {}), **(given.get("config_kwargs") or {})}
+    """fsspec nests what it passes on to botocore or aiohttp, and obstore takes its settings in `config` too."""
+    merged = dict(given)
+    for group in ("config", "client_kwargs", "config_kwargs"):
+        merged.update(merged.pop(group, None) or {})
     settings = {}
     for name, value in merged.items():
         lower = name.lower()
-        if value is not None and lower not in ("client_kwargs", "config_kwargs") and lower not in _FSSPEC_TUNING:
+        if value is not None and lower not in _FSSPEC_TUNING:
             settings[_SYNONYMS.get(lower, lower)] = value
     return settings
 

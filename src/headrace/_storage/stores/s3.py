@@ -135,6 +135,10 @@ class S3Store(BucketStore):
     def _carrier_for(self, key: str) -> tuple[Any, str] | None:
         if not carriers.is_plain_key(key) or self._headers:
             return None
+        # obstore would take a session token along a redirect, so the store must first show that it sends none.
+        keys = self._current_keys()
+        if keys and keys.token and (self._has_redirected or not self._has_sent_content):
+            return None
         return self._carrier(), key
 
     def _carrier(self) -> Any:

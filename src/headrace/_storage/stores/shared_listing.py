@@ -46,7 +46,7 @@ def shared_listing(name: str, first: TimedPage, later: Iterator[TimedPage], tran
         if not _lock(file, transfer):
             return _joined([first, *later])
         try:
-            if os.fstat(file.fileno()).st_nlink:
+            if _is_named(file, path):
                 return _list_for_all(path, file, first, later)
             shared = _pages_in(file)
         finally:
@@ -60,6 +60,14 @@ def _opened(name: str) -> tuple[Path, BinaryIO]:
     # Machines may share a cache folder, but not a clock.
     path = folder / hashlib.sha256(os.fsencode(f"{socket.gethostname()}\n{name}")).hexdigest()[:32]
     return path, open(os.open(path, os.O_RDWR | os.O_CREAT, privacy.file_mode()), "r+b", buffering=0)
+
+
+def _is_named(file: BinaryIO, path: Path) -> bool:
+    """The count of links would not tell, since NFS gives an open file another name in place of a removed one."""
+    try:
+        return os.path.samestat(os.fstat(file.fileno()), path.stat())
+    except OSError:
+        return False
 
 
 def _lock(file: BinaryIO, transfer: Transfer) -> bool:

@@ -87,6 +87,11 @@ class Store(ABC):
     def put(self, key: str, content: bytes) -> None: ...
 
 
+def is_same_folder(key: str, folder: str) -> bool:
+    """To a bucket, `a//` and `a/./` are subfolders of `a/`. To a disk, they are `a/` itself."""
+    return key in (f"{folder}/", f"{folder}./")
+
+
 def missing() -> Failure:
     return Failure(errno.ENOENT, "{url} does not exist")
 

@@ -4,19 +4,17 @@ import errno
 import re
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import SplitResult, quote, unquote, urljoin, urlsplit
+from urllib.parse import unquote, urlsplit
 
 from headrace._storage.stores import carriers, responses
-from headrace._storage.stores.client import Response, basic_authorization, split_origin
+from headrace._storage.stores.client import Response, split_origin
 from headrace._storage.stores.http_store import FIRST_BYTE, HttpStore
 from headrace._storage.stores.options import Options
+from headrace._storage.stores.redirects import encoded_target, followed, origin_of
+from headrace._storage.stores.sockets import basic_authorization
 from headrace._storage.stores.store import Failure, Page
 
-REDIRECTS = (301, 302, 303, 307, 308)
-_MOST_REDIRECTS = 10
 _KEPT_LOCATIONS = 10_000
-_LONE_PERCENT = re.compile(r"%(?![0-9a-fA-F]{2})")
-_ALLOWED_IN_TARGET = "/?%:@!$&'()*+,;=[]"
 # obstore sends these as they are. It would encode any other character in its own way.
 _PLAIN_ENDING = re.compile(r"(/[\w.~=-]+)+$", re.ASCII)
 
@@ -27,7 +25,7 @@ class WebStore(HttpStore):
     def __init__(self, root: str, options: Options) -> None:
         super().__init__(options)
         parts = urlsplit(root)
-        self.address = _origin_of(parts)
+        self.address = origin_of(parts)
         self._headers = dict(options.headers)
         if parts.username is not None:
             self._headers.setdefault("authorization", basic_authorization(parts))
@@ -48,15 +46,11 @@ class WebStore(HttpStore):
 
     def _followed(self, method: str, url: str, headers: Mapping[str, str], stays_on_host: bool = False) -> Response:
         """The response at the end of all redirects, or with `stays_on_host` the one that leads elsewhere."""
-        for _ in range(_MOST_REDIRECTS):
-            response = self._client.request(method, url, {**self._headers_for(url), **headers})
-            if response.status not in REDIRECTS or "location" not in response.headers:
-                return response
-            response.beginning()
-            url = linked_url(url, response.headers["location"])
-            if stays_on_host and split_origin(url)[0] != self.address:
-                return response
-        raise Failure(errno.ELOOP, f"{{url}} is redirected more than {_MOST_REDIRECTS} times")
+
+        def ask(location: str) -> Response:
+            return self._client.request(method, location, {**self._headers_for(location), **headers})
+
+        return followed(ask(url), ask, self._options, self.address if stays_on_host else None)
 
     def _request(self, method: str, key: str, headers: Mapping[str, str]) -> Response:
         if method != "GET":
@@ -111,28 +105,3 @@ class WebStore(HttpStore):
 
     def put(self, key: str, content: bytes) -> None:
         raise Failure(errno.EROFS, "{url} cannot be written. Write the file locally, and upload it")
-
-
-def encoded_target(target: str) -> str:
-    """Escapes what a URL may not hold. What is escaped already stays so, since `%2F` is not `/` to every server."""
-    return quote(_LONE_PERCENT.sub("%25", target), safe=_ALLOWED_IN_TARGET, errors="surrogateescape")
-
-
-def linked_url(base: str, link: str) -> str:
-    """Where a header of the response for `base` points."""
-    try:
-        parts = urlsplit(urljoin(base, link))
-        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        is_valid = False
-    if not is_valid:
-        raise Failure(errno.EINVAL, "{url} is redirected to something that is no HTTP URL")
-    target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
-    sent_bytes = target.encode("latin-1", "replace").decode(errors="surrogateescape")  # Headers are read as Latin-1.
-    return _origin_of(parts) + encoded_target(sent_bytes)
-
-
-def _origin_of(url: SplitResult) -> str:
-    """Without a user, and without the port that goes without saying."""
-    host = url.netloc.rpartition("@")[2].lower().removesuffix(":443" if url.scheme == "https" else ":80")
-    return f"{url.scheme}://{host if host.isascii() else host.encode('idna').decode()}"

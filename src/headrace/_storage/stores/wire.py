@@ -1,7 +1,6 @@
 """HTTP/1.1 messages on an open socket.
 
-`http.client` makes the connections, but reads headers with the parser for e-mail, which costs more than all the
-rest of a small request.
+`http.client` reads headers with the parser for e-mail, which costs more than all the rest of a small request.
 """
 
 import re
@@ -29,6 +28,14 @@ class Wire:
     def close(self) -> None:
         self._input.close()
         self._socket.close()
+
+    def become_tunnel(self, host: str, headers: Mapping[str, str]) -> None:
+        """Asks a proxy to pass all further bytes to `host`. The socket stays open, and this wire is used up."""
+        with self._input:
+            self.send("CONNECT", host, {"host": host, **headers}, None)
+            status, _, _ = self.receive("CONNECT")
+        if status != 200:
+            raise ConnectionError(f"the proxy answered {status}")
 
     def send(self, method: str, target: str, headers: Mapping[str, str], content: bytes | None) -> None:
         lines = [f"{name}: {value}" for name, value in headers.items()]
