@@ -10,10 +10,10 @@ from functools import partial
 
 import pytest
 from scripted_store import ScriptedStore, tar_of, texts
-from support import headrace_command
 from werkzeug.serving import make_ssl_devcert
 
 import headrace as hr
+from headrace._api.formats.detection import detect
 from headrace._storage.stores import shared_listing
 
 SECRET = "hunter" + "22"
@@ -139,13 +139,14 @@ def test_one_object_is_a_file_unless_it_marks_a_folder(store):
     assert contents("s3://bucket/empty", **store.s3) == [b""]
     assert contents("s3://bucket/t", **store.s3) == [tar_of("zero")]
     assert texts(hr.read_tar("s3://bucket/t", storage_options=store.s3)) == ["zero"]
-    options = [f"-o{name}={value}" for name, value in store.s3.items()]
-    assert headrace_command("verify", "s3://bucket/t", *options) == (0, "Read 1 records: none damaged.\n")
+    assert [file.path for file in detect(["s3://bucket/t"], store.s3).files] == ["s3://bucket/t/0.tar"]
 
 
-def test_settings_nested_as_obstore_takes_them(store, monkeypatch):
+def test_settings_as_obstore_takes_them(store, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT", "http://127.0.0.1:9")
     assert contents("s3://bucket/a.tar", config=store.s3) == [store.objects["a.tar"]]
+    others = {"bucket": "bucket", "client_options": {"READ_TIMEOUT": "1day"}}
+    assert contents("s3://bucket/a.tar", **store.s3, **others) == [store.objects["a.tar"]]
 
 
 def test_a_provider_of_credentials_stays_out_of_pickles(store):

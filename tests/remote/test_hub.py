@@ -18,6 +18,9 @@ from scripted_store import tar_of, texts
 from support import headrace_command
 
 import headrace as hr
+from headrace._api.formats.detection import detect
+from headrace._cli.bench.processes import workspace
+from headrace._cli.commands.index import write_indexes
 
 TOKEN = "hf_" + "dummy"
 ROOT = "hf://datasets/me/toy"
@@ -189,6 +192,14 @@ def test_what_cannot_be_read_is_named(hub, monkeypatch):
 
 
 def test_indexing_is_refused_before_the_scan(hub):
-    code, output = headrace_command("index", f"{ROOT}/tars")
-    assert code == 1
-    assert "is on the Hub. Index a copy" in output
+    with pytest.raises(ValueError, match=r"is on the Hub\. Index a copy"):
+        list(write_indexes(detect([f"{ROOT}/tars"], None)))
+
+
+def test_the_workspace_of_bench_leaves_the_hub_and_credentials_in_reach(hub, monkeypatch):
+    monkeypatch.setenv("HF_HOME", "of-the-user")
+    monkeypatch.delenv("NO_GCE_CHECK")
+    with workspace(is_remote=True):
+        assert texts(hr.read_tar(f"{ROOT}/tars")) == ["one", "two"]
+        assert os.environ["HF_HOME"] == "of-the-user"
+        assert "NO_GCE_CHECK" not in os.environ

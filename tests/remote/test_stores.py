@@ -171,7 +171,9 @@ def test_minio_takes_uploads_and_large_downloads_and_refuses_a_wrong_key(minio, 
 
 def test_minio_accepts_the_signature_of_odd_keys(minio, cache):
     client, options = minio
-    names = sorted(["a b", "a+b", "a%2Fb", "a%", "a?b=c&d", "a#b", "a*'(!)", "a:@$,;", "a\\b", "a\tb", "é😀", "a~^`|<>"])
+    names = sorted(
+        ["a b", "a+b", "a%2Fb", "a%", "a?b=c&d", "a#b", "a*'(!)", "a:@$,;", "a\\b", "a\tb", "é😀", "a~^`|<>"]
+    )
     for name in names:
         client.put_object(Bucket="bucket", Key=f"odd +%/{name}", Body=name.encode())
     dataset = hr.read_files({"x": "s3://bucket/odd +%/*"}, storage_options=options)

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -124,12 +125,14 @@ def bench(
     from headrace._cli.bench.turns import Timing
     from headrace._cli.commands import bench as command
     from headrace._storage.bounded import parse_size
+    from headrace._storage.urls import is_url
 
     names = columns.split(",") if columns else None
     wishes = Wishes(split, names, batch_size, image_size, parse_size(max_size, "--max-size"))
     timing = Timing(rounds, seconds, timeout)
     chosen = peers.split(",") if peers else None
-    command.bench(lambda: _found(paths, storage_options, exclude=exclude), wishes, timing, chosen, as_json, plot)
+    find = partial(_found, paths, storage_options, exclude=exclude)
+    command.bench(find, wishes, timing, chosen, as_json, plot, is_remote=any(map(is_url, paths)))
 
 
 @app.command(epilog=_examples("headrace index s3://bucket/train"))

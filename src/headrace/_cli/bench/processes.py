@@ -30,15 +30,21 @@ _QUIET_AND_OFFLINE = {
     "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
 }
 _FOLDERS = ("HEADRACE_CACHE", "HF_HOME", "HF_DATASETS_CACHE", "KERAS_HOME")
+# These would hide the Hub, the user's token for it, and a Google machine's identity. No peer is given a URL.
+_ONLY_FOR_LOCAL_DATA = ("HF_HUB_OFFLINE", "HF_HOME", "NO_GCE_CHECK")
 
 
 @contextmanager
-def workspace() -> Iterator[Path]:
+def workspace(is_remote: bool = False) -> Iterator[Path]:
     """A temporary folder that takes the caches of this process and of those that it starts."""
     before = os.environ.copy()
     with tempfile.TemporaryDirectory(prefix="headrace-bench-") as folder:
-        os.environ.update(_QUIET_AND_OFFLINE, TMPDIR=folder)
-        os.environ.update({name: os.path.join(folder, name.lower()) for name in _FOLDERS})
+        variables = {**_QUIET_AND_OFFLINE, "TMPDIR": folder}
+        variables |= {name: os.path.join(folder, name.lower()) for name in _FOLDERS}
+        if is_remote:
+            for name in _ONLY_FOR_LOCAL_DATA:
+                del variables[name]
+        os.environ.update(variables)
         try:
             yield Path(folder)
         finally:

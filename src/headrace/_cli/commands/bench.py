@@ -23,11 +23,12 @@ def bench(
     peer_names: Sequence[str] | None,
     as_json: bool,
     plot: Path | None,
+    is_remote: bool = False,
 ) -> None:
     peers = peers_named(peer_names)
     if plot:
         _check_plot(plot)
-    with workspace():
+    with workspace(is_remote):
         report = _measured(find(), wishes, timing, peers)
     if as_json:
         print(json.dumps(report, indent=2))

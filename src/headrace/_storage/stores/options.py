@@ -37,7 +37,8 @@ _DURATION_PART = re.compile(r"\s*(\d+\.?\d*(?:e-?\d+)?)\s*([a-z]*)\s*")
 _UNITS = {"": 1, "ms": 0.001, "msec": 0.001, "millis": 0.001}
 _UNITS |= dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1)
 _UNITS |= dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60)
-_UNITS |= dict.fromkeys(("h", "hr", "hour", "hours"), 3600)
+_UNITS |= dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600)
+_UNITS |= dict.fromkeys(("d", "day", "days"), 86400)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t -~\xa0-\xff]*")
 
@@ -48,7 +49,8 @@ class Options:
     def __init__(self, given: Mapping[str, Any]) -> None:
         self.settings = _flattened(given)
         """Those of the store itself. Each kind of store takes its own from here."""
-        self.client: dict[str, Any] = {**_TIMEOUTS, **self.settings.pop("client_options", {})}
+        client_options = self.settings.pop("client_options", {})
+        self.client: dict[str, Any] = _TIMEOUTS | {name.lower(): value for name, value in client_options.items()}
         """Those of the connections, under obstore's names."""
         self.patience = self._take_patience()
         self._take_connection_settings()

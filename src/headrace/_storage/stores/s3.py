@@ -33,6 +33,9 @@ _OBSTORE_KEEPS_KEYS = timedelta(seconds=30)
 def s3_store(bucket: str, options: Options) -> Store:
     """A setting that only obstore knows, such as one for encryption, leaves all requests to obstore."""
     given = without_prefix(options.settings, "aws_")
+    for name in ("bucket", "bucket_name"):
+        if given.pop(name, bucket) != bucket:
+            raise ValueError(f"{name} names another bucket than the URL does.")
     environment = from_environment("aws_")
     store = S3Store(bucket, options, given, environment)
     others = {name: value for name, value in given.items() if name not in _OWN_SETTINGS}
