@@ -1,5 +1,6 @@
 """Proxies and gateways between a reader and its store, and keys that a disk would not have."""
 
+import json
 import os
 import pickle
 import select
@@ -162,3 +163,23 @@ def test_mirrors_with_different_tags_are_named_as_a_cause(store):
     store.hook = lambda request: (200, {"ETag": '"of another mirror"'}, store.objects["a.tar"])
     with pytest.raises(hr.ReadError, match="several mirrors"):
         dataset[0]
+
+
+def test_a_tag_that_only_downloads_have_is_no_change(store):
+    store.hook = lambda request: request.command == "HEAD" and (200, {}, store.objects["a.tar"])
+    assert contents(f"{store.url}/bucket/a.tar") == [store.objects["a.tar"]]
+
+
+def test_a_throttled_look_up_of_the_machines_role_is_repeated(store, elsewhere, monkeypatch):
+    monkeypatch.setenv("AWS_METADATA_ENDPOINT", elsewhere.url)
+    monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", elsewhere.url)
+    monkeypatch.delenv("AWS_EC2_METADATA_DISABLED")
+    keys = {"AccessKeyId": "dummy", "SecretAccessKey": "dummy", "Token": "dummy", "Expiration": "2999-01-01T00:00:00Z"}
+    answers = [(200, b"token"), (429, b""), (200, b"role"), (200, json.dumps(keys).encode())]
+
+    def answer(request):
+        status, body = answers.pop(0)
+        return status, {}, body
+
+    elsewhere.hook = answer
+    assert contents("s3://bucket/a.tar", endpoint=store.url) == [store.objects["a.tar"]]

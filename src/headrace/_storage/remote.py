@@ -185,8 +185,8 @@ class _Download:
                 raise
 
     def _require_same_object(self, body: Body) -> None:
-        expected = None if self._file.version.startswith(_UNVERSIONED) else self._file.version
-        if body.size not in (None, self._file.size) or (self._store.can_change and body.version != expected):
+        can_compare = self._store.can_change and not self._file.version.startswith(_UNVERSIONED)
+        if body.size not in (None, self._file.size) or (can_compare and body.version != self._file.version):
             raise changed()
 
     def _take(self, body: Body, offset: int) -> None:

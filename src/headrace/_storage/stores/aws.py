@@ -12,6 +12,9 @@ from typing import Any, NamedTuple
 
 from headrace._storage.stores.store import Failure, no_credentials
 
+# A machine's metadata service throttles when many ranks and workers start together, and botocore asks only once.
+_METADATA_ATTEMPTS = 3
+
 
 class Keys(NamedTuple):
     access_key: str
@@ -54,6 +57,8 @@ def _session(profile: str | None) -> Any:
     session = Session(profile=profile)
     if endpoint := os.environ.get("AWS_METADATA_ENDPOINT"):  # obstore's name for it.
         session.set_config_variable("ec2_metadata_service_endpoint", endpoint)
+    attempts = session.get_config_variable("metadata_service_num_attempts")
+    session.set_config_variable("metadata_service_num_attempts", max(attempts, _METADATA_ATTEMPTS))
     return session
 
 
