@@ -106,3 +106,29 @@ def test_shared_memory_is_noticed_on_its_way_to_workers_and_a_copy_is_not():
     finally:
         block.close()
         block.unlink()
+
+
+@pytest.mark.parametrize("executor", ["threads", "processes"])
+def test_a_file_that_a_source_reads(tmp_path, executor):
+    path = tmp_path / "offset"
+
+    class Shifted(hr.Source):
+        schema, length, fingerprint = {"id": hr.Feature("int64")}, 4, "shifted"
+
+        def read(self, ids, columns):
+            return {"id": ids + np.fromfile(path, np.int64)[0]}
+
+    np.int64(0).tofile(path)
+    with hr.from_source(Shifted()).batch(2).to_numpy(threads=1, executor=executor) as loader:
+        run_epoch(loader)
+        assert loader._runner._head_start
+        np.int64(100).tofile(path)
+        assert ids(loader) == [100, 101, 102, 103]
+
+
+def test_code_that_reads_no_file_keeps_its_head_start():
+    loader = numbers(4).transform("id", abs, concurrent=True).batch(2).to_numpy(threads=2)
+    run_epoch(loader)
+    early = loader._runner._head_start._early
+    assert ids(loader) == [0, 1, 2, 3]
+    assert not early.is_void

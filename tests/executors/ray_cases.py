@@ -17,6 +17,10 @@ import headrace as hr
 from headrace._engine.backends import on_ray
 from headrace._engine.backends.ray_placement import placement_for
 
+# Before any cluster starts, as Ray would otherwise ask the clouds' metadata services.
+if os.environ.get("RAY_USAGE_STATS_REPORT_URL") != "" or not (Path.home() / "ray_bootstrap_config.yaml").exists():
+    pytest.exit("Run these through test_ray.py, which keeps Ray to this machine.")
+
 NODE = {"num_cpus": 1, "object_store_memory": 80 * 2**20, "node_ip_address": "127.0.0.1"}
 
 

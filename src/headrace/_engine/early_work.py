@@ -1,7 +1,8 @@
 """Keeps work on an epoch that nobody has asked for yet apart, and tells later whether it is still right."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -10,6 +11,7 @@ from headrace._core.memory import HEAP, Array
 from headrace._engine.meter import Meter, Stopwatch
 from headrace._order.request import Request
 from headrace._plan.nodes import Node
+from headrace._users_code.reads import watching_reads
 
 
 class _HeldMeter(Meter):
@@ -45,7 +47,7 @@ class _HeldMeter(Meter):
 
 class EarlyWork:
     """Each job stamps its records before it reads them. If the stamps are the same when the epoch is asked for, then
-    the job has read what it would read now, whether or not it has ended.
+    the job has read what it would read now. Files that users' code reads have no stamps, so such a read voids the work.
     """
 
     def __init__(self, meter: Meter) -> None:
@@ -53,18 +55,37 @@ class EarlyWork:
         self.is_void = False
         """Whether its batches will never be delivered."""
         self.meter = _HeldMeter(meter)
-        self._lock = threading.Lock()
+        self._lock = threading.Condition(threading.Lock())
+        self._is_asked_for = False
+        self._running_tasks = 0
         self._stamped: list[tuple[Node, Request, Array]] = []
 
-    def note_inputs(self, root: Node, request: Request) -> None:
+    @contextmanager
+    def task(self, root: Node, request: Request) -> Iterator[None]:
+        """One that begins after the epoch was asked for sees all that the script has changed, and needs no watching."""
+        if not self._begin_task(root, request):
+            yield
+            return
+        with watching_reads() as reads:
+            try:
+                yield
+            finally:
+                with self._lock:
+                    self.is_void |= reads.happened
+                    self._running_tasks -= 1
+                    self._lock.notify_all()
+
+    def _begin_task(self, root: Node, request: Request) -> bool:
         with self._lock:
-            if not self.is_early or self.is_void:
-                return
+            if self._is_asked_for or self.is_void:
+                return False
             request = request._replace(memory=HEAP, gpu=None, stopped=None)
             try:
                 self._stamped.append((root, request, root.stamps(request)))
             except BaseException:  # The job itself will meet the cause, and the consumer may be waiting for the job.
                 self.is_void = True
+            self._running_tasks += 1
+            return True
 
     def note_trouble(self) -> None:
         """A failure or a damaged record is met anew in its own epoch, as the script may mend the cause before then."""
@@ -72,9 +93,12 @@ class EarlyWork:
             if self.is_early:
                 self.is_void = True
 
-    def accept(self) -> bool:
+    def accept(self, has_users_code: bool) -> bool:
         """If the work is still right, it becomes part of the iteration that is beginning."""
         with self._lock:
+            self._is_asked_for = True
+            if has_users_code:  # Only its end shows whether a task has read files.
+                self._lock.wait_for(lambda: self.is_void or not self._running_tasks)
             self.is_void = self.is_void or not all(_is_unchanged(*stamped) for stamped in self._stamped)
             if self.is_void:
                 return False

@@ -97,7 +97,8 @@ class HeadStart:
         """Whether its executor gives the batches that a new one would. If not, the executor is stopped."""
         is_alive = os.getpid() == self._process and not self.executor.workers.stopped.is_set()
         is_foreseen = is_alive and plan is self._plan and terms == self._terms
-        if is_foreseen and visible_state(self._code) == self._code_state and self._early.accept():
+        has_users_code = bool(watched_code(plan, has_processes=False))
+        if is_foreseen and visible_state(self._code) == self._code_state and self._early.accept(has_users_code):
             self._is_settled = True
             return True
         self.discard()

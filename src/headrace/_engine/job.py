@@ -57,14 +57,19 @@ class Job:
         return FLOOR.lend_during(self._result.get)
 
     def _put(self, produced: Produced) -> None:
-        if self._producer.early and (produced.failure is not None or produced.replaced):
+        if self._producer.early and (produced.failure is not None or produced.replaced or produced.has_read_files):
             self._producer.early.note_trouble()
         self._result.put(produced)
 
     def run(self, part: slice) -> None:
         early = self._producer.early
         if early and early.is_early:
-            early.note_inputs(self._producer.stamped_root, self._request.rows(part))
+            with early.task(self._producer.stamped_root, self._request.rows(part)):
+                self._run(part)
+        else:
+            self._run(part)
+
+    def _run(self, part: slice) -> None:
         if self._producer.backend:
             self._run_on_backend(self._producer.backend)
         elif self._weight or self._tickets:  # Only a stopwatch leaves the wait for a turn out of the costs.

@@ -63,6 +63,8 @@ class Produced:
     """In place of `batches`, for an output that is in chunks."""
     rows: int = 0
     """Of those columns."""
+    has_read_files: bool = False
+    """Whether users' code in a worker process did so for these batches."""
 
     @property
     def steps(self) -> int:

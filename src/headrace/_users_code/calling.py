@@ -11,6 +11,7 @@ from headrace._order.keys import Purpose
 from headrace._order.request import Cancelled, Request
 from headrace._users_code.floor import FLOOR, Speaker
 from headrace._users_code.lazy_files import noting_first_call
+from headrace._users_code.reads import count_before_call, note_reads_since
 from headrace._users_code.stopping import StopSignal
 
 # Apart from the ordinals of all ops.
@@ -36,16 +37,20 @@ class UsersCode(NamedTuple):
 @contextmanager
 def calling(request: Request, code: UsersCode) -> Iterator[BeforeCall]:
     """Within it, the code may be called for the request's rows. It first waits for their turn, if they need one."""
-    if request.worker_seeds:
-        keys = request.keys(Purpose.AUGMENT, _ORDINAL_OF_WORKER_SEEDS).tolist()
-        yield partial(_seed_for_row, request, keys, code.name)
-    elif code.concurrent or not request.ticket:  # With no ticket, it runs in the thread that wants its result.
-        with noting_first_call(code.owner), _naming_thread_faults(code.name):
-            yield partial(_require_wanted, _signal_of(request))
-    else:
-        turn = turn_in_line(request, code.owner, code.name)
-        with turn as speaker, noting_first_call(code.owner), _naming_thread_faults(code.name):
-            yield partial(_note_progress, _signal_of(request), speaker)
+    reads_before = count_before_call()
+    try:
+        if request.worker_seeds:
+            keys = request.keys(Purpose.AUGMENT, _ORDINAL_OF_WORKER_SEEDS).tolist()
+            yield partial(_seed_for_row, request, keys, code.name)
+        elif code.concurrent or not request.ticket:  # With no ticket, it runs in the thread that wants its result.
+            with noting_first_call(code.owner), _naming_thread_faults(code.name):
+                yield partial(_require_wanted, _signal_of(request))
+        else:
+            turn = turn_in_line(request, code.owner, code.name)
+            with turn as speaker, noting_first_call(code.owner), _naming_thread_faults(code.name):
+                yield partial(_note_progress, _signal_of(request), speaker)
+    finally:
+        note_reads_since(reads_before)
 
 
 @contextmanager

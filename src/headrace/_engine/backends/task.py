@@ -28,6 +28,7 @@ from headrace._sources.stream import Tapes
 from headrace._users_code.calling import on_the_floor
 from headrace._users_code.floor import Speaker
 from headrace._users_code.lazy_files import undo_opening
+from headrace._users_code.reads import watching_reads
 from headrace._users_code.worker_seeds import WorkerSeeds
 
 
@@ -80,8 +81,10 @@ def run_task(work: Work, task: Task, stopped: Any, allocate: Allocate) -> list[A
         producer.fetch(request.rows(task.probe))
         return packed(Result(Produced(), [], []))
     stopwatch = Stopwatch()
-    fetched = producer.fetch(request._replace(stopwatch=stopwatch))
-    produced = producer.finish(request, task.rows.valid, [fetched])
+    with watching_reads() as reads:
+        fetched = producer.fetch(request._replace(stopwatch=stopwatch))
+        produced = producer.finish(request, task.rows.valid, [fetched])
+    produced.has_read_files = reads.happened
     stopwatch.finish(BATCHING, len(request.final_positions))
     causes = [error.__cause__ and portable(error.__cause__) for error in errors_of(produced)]
     if produced.failure is not None:
