@@ -13,6 +13,7 @@ import heapq
 import os
 import re
 import shutil
+import threading
 import time
 import zlib
 from collections.abc import Callable, Iterator
@@ -34,6 +35,24 @@ _POLL_SECONDS = 0.005
 _PATIENCE_SECONDS = 3
 
 _victims: dict[Path, list[tuple[int, str]]] = {}
+
+
+class _Turn:
+    """The threads of a process open and publish drafts one at a time.
+
+    Each takes a dozen brief system calls. Threads that made them side by side would pass the GIL on at every one,
+    which costs more than the calls. Its holder never waits for a download or for room.
+    """
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.lock = threading.RLock()
+
+
+_turn = _Turn()
+os.register_at_fork(after_in_child=_turn.reset)
 
 
 class CacheTooSmall(OSError):
@@ -58,10 +77,12 @@ def size_text(size: float) -> str:
 class BoundedCache:
     def __init__(self) -> None:
         self.folder = cache_folder() / "data-v1"
+        self._folder_text = str(self.folder)
         self._given_limit = os.environ.get(LIMIT_VARIABLE)
         self._ledger = f"{self.folder}/usage"
         self._limits: dict[bool, int] = {}
         self._has_folder = False
+        self._file_mode = privacy.file_mode()
 
     def limit(self, for_local_files: bool = False) -> int:
         """By default half of the room on its disk. Local compressed files cannot be read in parts, and may take all."""
@@ -78,7 +99,7 @@ class BoundedCache:
         return (shutil.disk_usage(existing).free + used) // (1 if for_local_files else 2)
 
     def entry(self, key: str, suffix: str) -> str:
-        return f"{self.folder}/{key[:2]}/{key[2:]}{suffix}"
+        return f"{self._folder_text}/{key[:2]}/{key[2:]}{suffix}"
 
     def make(
         self,
@@ -93,21 +114,41 @@ class BoundedCache:
 
         Without `reserves`, the size is only a claim, so room is taken as the entry grows.
         """
-        while not self.verified(path, size):
-            descriptor = self._created(path + _DRAFT)
-            try:
-                if status := _locked_status(descriptor, path + _DRAFT):
-                    draft = PartialFile(self, descriptor, status.st_size, self.limit(for_local_files), pause)
-                    return draft.become(path, size, fill, reserves)
-            finally:
-                _unlock_and_close(descriptor)
+        limit = self.limit(for_local_files)
+        while True:
+            with _turn.lock:
+                is_there = os.access(path, os.F_OK)
+                draft = None if is_there else self._claimed(path, limit, pause)
+            if is_there:
+                if self.verified(path, size):  # It may read the whole entry, so not in a turn.
+                    return
+                draft = self._claimed(path, limit, pause)
+            if draft:
+                return draft.become(size, fill, reserves)
             pause(_POLL_SECONDS)
+
+    def _claimed(self, path: str, limit: int, pause: Callable[[float], None]) -> "PartialFile | None":
+        """None if another thread or process is making the entry."""
+        descriptor = self._created(path + _DRAFT)
+        draft = None
+        try:
+            if status := _locked_status(descriptor, path + _DRAFT):
+                draft = PartialFile(self, path, descriptor, status.st_size, limit, pause)
+            return draft
+        finally:
+            if draft is None:
+                _unlock_and_close(descriptor)
 
     def verified(self, path: str, size: int | None) -> os.stat_result | None:
         """The entry's status, if it is as it was written. It is read only if its seal is broken."""
         try:
-            status, seal = os.stat(path), seals.seal_of(path)
-            if seal is None or size not in (status.st_size, None):
+            status = os.stat(path)
+            if size not in (status.st_size, None):
+                return None
+            if seals.was_just_sealed(path, status):
+                return status
+            seal = seals.seal_of(path)
+            if seal is None:
                 return None
             if seal.holds_for(status):
                 return status
@@ -129,12 +170,13 @@ class BoundedCache:
             self._has_folder = True
         while True:
             try:
-                return os.open(path, os.O_RDWR | os.O_CREAT, privacy.file_mode())
+                return os.open(path, os.O_RDWR | os.O_CREAT, self._file_mode)
             except FileNotFoundError:
-                privacy.make_folder(self.folder)
+                if not os.access(self._folder_text, os.F_OK):  # It has been deleted by hand.
+                    privacy.make_folder(self.folder)
                 # An eviction may remove an empty folder at any time.
                 with suppress(FileNotFoundError, FileExistsError):
-                    os.makedirs(os.path.dirname(path), exist_ok=True)
+                    os.makedirs(os.path.dirname(path))
 
     def remove_other_versions(self, path: str) -> None:
         stem, _, suffix = os.path.basename(path).split(".")
@@ -227,63 +269,74 @@ class PartialFile:
     """A locked draft. `size` is what a killed process may have left in it."""
 
     def __init__(
-        self, cache: BoundedCache, descriptor: int, size: int, limit: int, pause: Callable[[float], None]
+        self, cache: BoundedCache, path: str, descriptor: int, size: int, limit: int, pause: Callable[[float], None]
     ) -> None:
         self._cache = cache
+        self._path = path
+        self._is_replacing = os.access(path, os.F_OK)
         self._descriptor = descriptor
+        self._is_open = True
         self._limit = limit
         self._pause = pause
         self._reserved = size
         self._written = 0
         self._checksum = 0
 
-    def become(
-        self, path: str, size: int | None, fill: Callable[[Callable[[Any], None]], None], reserves: bool
-    ) -> None:
+    def become(self, size: int | None, fill: Callable[[Callable[[Any], None]], None], reserves: bool) -> None:
+        """Turns into the entry, or goes away. Either way its lock is freed."""
         try:
-            if os.access(path, os.F_OK):
-                if self._cache.verified(path, size):  # Another process has just made it.
-                    self._discard(path)
+            if self._is_replacing:
+                if self._cache.verified(self._path, size):  # Another process has just made it.
+                    self._discard()
                     return
-                self._cache.discard(path)
+                self._cache.discard(self._path)
             if reserves and size and size <= _SMALL_ENTRY_BYTES and not self._reserved:
-                self._fill_small(path, fill)
+                self._fill_small(fill)
             else:
                 self._reserve((size or 0) if reserves else 0)
                 fill(self._write)
-                self._finish(path)
+                self._finish()
         except BaseException:
-            self._discard(path)
+            if self._is_open:  # Once its lock is free, the draft's name may be another writer's.
+                self._discard()
             raise
+        finally:
+            self._close()
 
-    def _fill_small(self, path: str, fill: Callable[[Callable[[Any], None]], None]) -> None:
+    def _close(self) -> None:
+        if self._is_open:
+            self._is_open = False
+            _unlock_and_close(self._descriptor)
+
+    def _fill_small(self, fill: Callable[[Callable[[Any], None]], None]) -> None:
         """It is gathered in memory, so that one turn at the ledger both finds room and publishes."""
         content = bytearray()
         fill(content.extend)
         room = _on_disk(len(content))
-        with self._cache.counting() as ledger:
+        with _turn.lock, self._cache.counting() as ledger:
             if room <= self._limit and ledger.make_room(room, self._limit):
                 ledger.used += room
                 self._reserved = len(content)
                 self._write(content)
-                self._publish(path)
+                self._publish()
+                self._close()
                 return
         self._write(content)  # It waits for room.
-        self._finish(path)
+        self._finish()
 
-    def _finish(self, path: str) -> None:
+    def _finish(self) -> None:
         self._reserve(self._written)
         with self._cache.counting():
-            self._publish(path)
+            self._publish()
 
-    def _publish(self, path: str) -> None:
+    def _publish(self) -> None:
         """With the ledger's lock, or a recount could miss the file under both names."""
         seals.backdate(self._descriptor)
-        seals.rename_and_seal(path + _DRAFT, path, self._descriptor, self._checksum)
+        seals.rename_and_seal(self._path + _DRAFT, self._path, self._descriptor, self._checksum)
 
-    def _discard(self, path: str) -> None:
+    def _discard(self) -> None:
         with suppress(OSError), self._cache.counting() as ledger:
-            ledger.remove(path + _DRAFT)
+            ledger.remove(self._path + _DRAFT)
 
     def _write(self, data: Any) -> None:
         view = memoryview(data).cast("B")

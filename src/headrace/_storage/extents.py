@@ -6,7 +6,7 @@ and no grid, so that a cache far smaller than the data downloads nothing that is
 
 import os
 import threading
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
 from operator import attrgetter
@@ -39,6 +39,22 @@ class Extents:
                 self.each.append(extent)
                 reached = extent.end
         self._starts = [extent.start for extent in self.each]
+
+    def plus(self, others: Iterable[Extent]) -> "Extents":
+        """A copy with a few more, made without sorting again."""
+        joined = Extents(())
+        each = joined.each = self.each.copy()
+        starts = joined._starts = self._starts.copy()
+        for extent in others:
+            after = bisect_right(starts, extent.start)
+            if after and each[after - 1].end >= extent.end:
+                continue
+            first_inside = bisect_left(starts, extent.start)
+            while after < len(each) and each[after].end <= extent.end:
+                after += 1
+            each[first_inside:after] = [extent]
+            starts[first_inside:after] = [extent.start]
+        return joined
 
     def parts(self, start: int, end: int) -> Iterator[Extent]:
         """The extents that hold this range, in order, and between them its gaps, which have no holder."""
@@ -108,7 +124,7 @@ class _UnderWay:
 
     def add(self, entry: str, extent: Extent) -> None:
         with self._lock:
-            self._extents[entry] = [*filter(_is_alive, self._extents.get(entry, ())), extent]
+            self._extents.setdefault(entry, []).append(extent)
 
     def tidy(self) -> None:
         with self._lock:
@@ -124,19 +140,34 @@ under_way = _UnderWay()
 os.register_at_fork(after_in_child=under_way.reset)
 
 
-def bring(cache: BoundedCache, file: File, gap: Extent, stopped: threading.Event | None, may_take_all: bool) -> Extent:
+def bring(
+    cache: BoundedCache,
+    file: File,
+    gap: Extent,
+    stopped: threading.Event | None,
+    may_take_all: bool,
+    on_arrival: Callable[[Extent], None] | None = None,
+) -> Extent:
     """Its transfer is yet to be started. `may_take_all` is for a server that ignores ranges."""
-    extent = gap._replace(holder=Transfer(partial(_fill, cache, file, gap.start, gap.end, may_take_all), stopped))
+
+    def work(transfer: Transfer) -> None:
+        stored = _fill(cache, file, gap.start, gap.end, may_take_all, transfer)
+        if on_arrival:
+            on_arrival(stored)
+
+    extent = Extent(gap.start, gap.end, Transfer(work, stopped))
     under_way.add(whole_entry(cache, file), extent)
     return extent
 
 
-def _fill(cache: BoundedCache, file: File, start: int, end: int, may_take_all: bool, transfer: Transfer) -> None:
+def _fill(cache: BoundedCache, file: File, start: int, end: int, may_take_all: bool, transfer: Transfer) -> Extent:
+    """Returns the extent that then holds the range."""
+    whole = whole_entry(cache, file)
     if file.packed:
         from headrace._storage.sequential import inflate_into_cache  # It reads the packed file through extents.
 
         inflate_into_cache(file.packed, file, file.size, lambda _: transfer.pause())
-        return
+        return Extent(0, file.size, whole)
 
     def download(write: Callable[[Any], None]) -> None:
         assert file.remote
@@ -150,14 +181,16 @@ def _fill(cache: BoundedCache, file: File, start: int, end: int, may_take_all: b
                 raise
             raise OSError(error.errno, cache_failure(str(file), error)) from None
 
-    whole = whole_entry(cache, file)
     if (start, end) == (0, file.size):
         make(whole)
     elif not (os.access(whole, os.F_OK) and cache.verified(whole, file.size)):
+        part = cache.entry(file.key, f"/{start}-{end}")
         try:
-            make(cache.entry(file.key, f"/{start}-{end}"))
+            make(part)
+            return Extent(start, end, part)
         except RangesIgnored as error:
             if not may_take_all:
                 advice = f"whole files would thrash the cache. Pass stream=True, or raise {LIMIT_VARIABLE}"
                 raise RangesIgnored(error.errno, f"{error.strerror}, and {advice}") from None
             _fill(cache, file, 0, file.size, False, transfer)
+    return Extent(0, file.size, whole)

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from headrace._storage.cache import Stamp, stamp_of
@@ -45,12 +46,16 @@ class File(NamedTuple):
 
     @property
     def key(self) -> str:
-        text = f"{self.path}\n{self.version}\n{(self.packed or self).size}"
-        return hashlib.sha256(os.fsencode(text)).hexdigest()[:32]
+        return _key_of(self.path, self.version, (self.packed or self).size)
 
     def stamp(self) -> Stamp:
         """As it is now, if it is local."""
         return Stamp(self.size, int(self.key[:15], 16), 0, 0) if self.remote else stamp_of(self.path)
+
+
+@lru_cache(maxsize=2**12)  # A download asks for its file's key several times.
+def _key_of(path: str, version: str, size: int) -> str:
+    return hashlib.sha256(os.fsencode(f"{path}\n{version}\n{size}")).hexdigest()[:32]
 
 
 def in_short(files: Sequence[File]) -> str:

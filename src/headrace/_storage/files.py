@@ -3,7 +3,7 @@
 import errno
 import os
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -24,6 +24,7 @@ from headrace._storage.demand import CacheDemand
 from headrace._storage.extents import Extent, Extents
 from headrace._storage.file import File
 from headrace._storage.spans import needed_spans
+from headrace._storage.transfers import finished_in_order
 
 # Above this a system call is a small part of a read, and is kinder than page faults to network storage.
 _SMALL_RANGE_BYTES = 32 * 1024
@@ -35,6 +36,11 @@ _BLOCK_BYTES = 4 * 2**20
 _LEAST_BLOCK_BYTES = 16 * 1024
 _FRUITLESS_ROUNDS = 8
 _NO_EXTENTS = np.empty(0, np.int64)
+
+
+def block_bytes(limit: int) -> int:
+    """The most that one request asks for, with a cache of this size."""
+    return min(_BLOCK_BYTES, max(limit // 16, _LEAST_BLOCK_BYTES))
 
 
 class FilesAtHand(NamedTuple):
@@ -64,6 +70,8 @@ class Files:
         """As reading ahead last chose, which knows the whole chain."""
         self.are_in_place = all(file.is_in_place for file in files)
         self._stored: dict[int, Extents] = {}
+        self._arrivals: defaultdict[int, deque[Extent]] = defaultdict(deque)
+        """By file, what its transfers have stored since `_stored` was updated. This saves listing folders."""
         self._lacking = self._all_numbers()
         self._all: FilesAtHand | None = None
         self._verified: defaultdict[int, dict[str, int]] = defaultdict(dict)
@@ -115,14 +123,8 @@ class Files:
         if self.are_in_place:
             self._in_place.read(files, offsets, into)
             return into
-        if everything := self._all:
-            with suppress(RowError):
-                everything.read(files, offsets, into)
-                return into
-            # An entry is gone or has changed.
-            self._stored = {}
-            self._lacking = self._all_numbers()
-            self._all = None
+        if self._read_from_all(files, offsets, into):
+            return into
         self._verify_one_more()
         rows = self._copy_stored(np.flatnonzero(into.lengths), files, offsets, into)
         fruitless = 0
@@ -138,6 +140,20 @@ class Files:
             if fruitless == _FRUITLESS_ROUNDS:
                 raise RowError(rows[0], CacheTooSmall("what is being read at once", self.limit))
         return into
+
+    def _read_from_all(self, files: Array, offsets: Array, into: Blobs) -> bool:
+        """False unless all of every file is in the cache."""
+        everything = self._all
+        if not everything:
+            return False
+        with suppress(RowError):
+            everything.read(files, offsets, into)
+            return True
+        # An entry is gone or has changed.
+        self._stored = {}
+        self._lacking = self._all_numbers()
+        self._all = None
+        return False
 
     def read_bytes(self, number: int, offset: int, length: int) -> Array:
         return self.read_into(number, offset, np.empty(length, np.uint8), None)
@@ -169,14 +185,17 @@ class Files:
         self, rows: Array, files: Array, offsets: Array, lengths: Array, stopped: threading.Event | None
     ) -> RowError | None:
         fits = self._takes_blocks and self.cache_demand.fits(self.limit)
-        for row, extent in self._request(files[rows], offsets[rows], lengths[rows], stopped, fits, urgent=True):
-            extent.holder.wait(stopped)
-            if isinstance(failure := extent.holder.failure, Exception):
+        awaited = self._request(files[rows], offsets[rows], lengths[rows], stopped, fits, urgent=True)
+        finished = finished_in_order([extent.holder for _, extent in awaited], stopped)
+        for (row, _), transfer in zip(awaited, finished, strict=True):
+            if isinstance(failure := transfer.failure, Exception):
                 return RowError(rows[row], failure)
             if isinstance(failure, Cancelled) and stopped is not None and stopped.is_set():
                 raise failure
-        for number in np.unique(files[rows]).tolist():
-            self._refresh(number)
+        for row, extent in awaited:
+            number = int(files[rows[row]])
+            if self._extents_of(number).covering(extent.start, extent.end) is None:  # Another reader asked for it.
+                self._refresh(number)
         return None
 
     def _request(
@@ -184,7 +203,7 @@ class Files:
     ) -> list[tuple[int, Extent]]:
         """Returns the transfers that the ranges wait for, each with the first row that does."""
         extents.under_way.tidy()
-        block = min(_BLOCK_BYTES, max(self.limit // 16, _LEAST_BLOCK_BYTES))
+        block = block_bytes(self.limit)
         may_take_all = self.cache_demand.fits(self.limit)
         awaited, new = [], []
         order = np.lexsort((offsets, files))
@@ -198,15 +217,18 @@ class Files:
             if file.is_in_place:
                 self._refresh(number)
                 continue
+            spans = needed_spans(file, rows, offsets[rows], offsets[rows] + lengths[rows], block, fits)
             # In this order, so that a transfer that ends in between is seen twice, and not missed.
             coming = extents.under_way.of(extents.whole_entry(self._cache, file))
-            known = self._refresh(number)
-            if coming:
-                known = Extents([*coming, *known.each])
-            for row, start, end in needed_spans(file, rows, offsets[rows], offsets[rows] + lengths[rows], block, fits):
+            # A read finds out by itself what has been evicted. Reading ahead must look.
+            known = self._extents_of(number).plus(coming) if urgent and number in self._stored else None
+            if known is None or any(known.covering(start, end) is None for _, start, end in spans):
+                known = self._refresh(number).plus(coming)
+            on_arrival = self._arrivals[number].append
+            for row, start, end in spans:
                 for part in known.parts(start, end):
                     if part.holder is None:
-                        new.append((row, extents.bring(self._cache, file, part, stopped, may_take_all)))
+                        new.append((row, extents.bring(self._cache, file, part, stopped, may_take_all, on_arrival)))
                     elif isinstance(part.holder, str):
                         touch(part.holder)
                     else:
@@ -216,9 +238,15 @@ class Files:
         return sorted([*awaited, *new], key=lambda pair: pair[0])
 
     def _refresh(self, number: int) -> Extents:
-        stored = self._stored[number] = Extents(extents.stored_extents(self._cache, self._files[number]))
+        """Looks at what the cache holds of a file."""
+        self._taken_arrivals(number)  # The listing has those that are still there.
+        stored = Extents(extents.stored_extents(self._cache, self._files[number]))
         known = self._verified[number].copy()
         self._verified[number] = {part.holder: known[part.holder] for part in stored.each if part.holder in known}
+        return self._note_stored(number, stored)
+
+    def _note_stored(self, number: int, stored: Extents) -> Extents:
+        self._stored[number] = stored
         if stored.covering(0, self._files[number].size) is None:
             self._lacking.add(number)
         elif number in self._lacking:
@@ -229,7 +257,12 @@ class Files:
 
     def _take_all(self) -> None:
         """From now on reads cost what local ones do."""
-        pairs = [(number, extent) for number in sorted(self._all_numbers()) for extent in self._extents_of(number).each]
+        stored = {number: self._extents_of(number) for number in sorted(self._all_numbers())}
+        for number, known in stored.items():
+            if known.covering(0, self._files[number].size) is None:  # Another thread has just looked again.
+                self._lacking.add(number)
+                return
+        pairs = [(number, extent) for number, known in stored.items() for extent in known.each]
         self._unverified = [pair for pair in pairs if not self._is_sound(*pair, may_read=False)]
         if self._unverified or self._lacking:
             return
@@ -238,7 +271,22 @@ class Files:
         self._all = FilesAtHand(self._file_set(pairs, may_map=True), starts, first_bytes)
 
     def _extents_of(self, number: int) -> Extents:
-        return self._stored.get(number) or self._refresh(number)
+        """As far as is known. Some may have been evicted, and others stored by another reader."""
+        stored = self._stored.get(number)
+        if stored is None:
+            return self._refresh(number)
+        arrivals = self._taken_arrivals(number)
+        return self._note_stored(number, stored.plus(arrivals)) if arrivals else stored
+
+    def _taken_arrivals(self, number: int) -> list[Extent]:
+        waiting = self._arrivals.get(number)
+        if not waiting:
+            return []
+        taken = []
+        with suppress(IndexError):  # Other threads take and add meanwhile.
+            while True:
+                taken.append(waiting.popleft())
+        return taken
 
     def _is_sound(self, number: int, extent: Extent, may_read: bool = True) -> bool:
         """An entry that is read and found damaged is removed, so that it is fetched again."""
@@ -268,12 +316,15 @@ class Files:
     def _copy_stored(self, rows: Array, files: Array, offsets: Array, into: Blobs) -> Array:
         """Returns the rows that are not in the cache."""
         while True:
+            stored = {number: self._extents_of(number) for number in set(files[rows].tolist())}
+            if self._read_from_all(files, offsets, into):  # The last of the data has just come.
+                return rows[:0]
             holders: dict[tuple[int, Extent], int] = {}
             pieces, missing = [], []
             ranges = np.column_stack([rows, files[rows], offsets[rows], into.lengths[rows], into.starts[rows]])
             for row, number, start, length, place in ranges.tolist():
                 end = start + length
-                found = self._extents_of(number).covering(start, end)
+                found = stored[number].covering(start, end)
                 if found is None:
                     missing.append(row)
                 for extent in found or ():

@@ -19,6 +19,10 @@ _FORMAT = struct.Struct("<8s16sq")
 _MAGIC = b"HRSEAL\0\x01"
 # Clocks of file systems tick every few milliseconds. With an earlier time, a write within the same tick shows too.
 _BACKDATING_NS = 10 * 10**9
+_MOST_JUST_SEALED = 2**13
+
+_just_sealed: dict[str, bytes] = {}
+"""The digests of the files that this process has published and not yet read."""
 
 
 class Seal(NamedTuple):
@@ -61,9 +65,19 @@ def rename_and_seal(draft: str, path: str, file_descriptor: int, note: int) -> N
     try:
         os.pwrite(descriptor, _FORMAT.pack(_MAGIC, b"", note), 0)
         os.rename(draft, path)
-        os.pwrite(descriptor, _FORMAT.pack(_MAGIC, _digest(os.fstat(file_descriptor)), note), 0)
+        digest = _digest(os.fstat(file_descriptor))
+        os.pwrite(descriptor, _FORMAT.pack(_MAGIC, digest, note), 0)
     finally:
         os.close(descriptor)
+    if len(_just_sealed) >= _MOST_JUST_SEALED:
+        _just_sealed.clear()
+    _just_sealed[path] = digest
+
+
+def was_just_sealed(path: str, status: os.stat_result) -> bool:
+    """Saves the first reader of a new file from reading its seal. False says nothing against the file."""
+    digest = _just_sealed.pop(path, None)
+    return digest is not None and Seal(digest, 0).holds_for(status)
 
 
 def _opened_seal(path: str | Path) -> int:

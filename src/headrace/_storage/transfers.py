@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from headrace._order.request import Cancelled
@@ -39,6 +39,8 @@ class Transfer:
 
     def pause(self, seconds: float = 0) -> None:
         """Work calls this between its steps. It raises if nobody wants the result any more."""
+        if not seconds and not self.is_stopped:
+            return
         deadline = time.monotonic() + seconds
         while not self.is_stopped:
             if (left := deadline - time.monotonic()) <= 0:
@@ -60,16 +62,32 @@ class Transfer:
         if threading.current_thread() in _pool.threads:  # If all of them waited, none would be left to run it.
             self.run()
         while not self.is_done:
-            if self._unfinished.acquire(timeout=_STOP_CHECK_SECONDS):
-                self._unfinished.release()
-            elif stopped is not None and stopped.is_set():
-                raise Cancelled
+            self.wait_briefly(stopped)
+
+    def wait_briefly(self, stopped: threading.Event | None) -> None:
+        if self._unfinished.acquire(timeout=_STOP_CHECK_SECONDS):
+            self._unfinished.release()
+        elif stopped is not None and stopped.is_set():
+            raise Cancelled
 
     def result(self) -> Any:
         self.wait()
         if self.failure is not None:
             raise self.failure
         return self._result
+
+
+def finished_in_order(transfers: Sequence[Transfer], stopped: threading.Event | None) -> Iterator[Transfer]:
+    """For a caller that needs all of them. It sleeps until the last ends, rather than be woken by each."""
+    unfinished = list(transfers)
+    may_sleep = threading.current_thread() not in _pool.threads
+    for transfer in transfers:
+        while may_sleep and not transfer.is_done:
+            while unfinished[-1].is_done and unfinished[-1] is not transfer:
+                unfinished.pop()
+            unfinished[-1].wait_briefly(stopped)
+        transfer.wait(stopped)
+        yield transfer
 
 
 class _Pool:

@@ -1,6 +1,7 @@
 """Many files that are each one value, such as a folder of images."""
 
 import os
+import threading
 from collections.abc import Iterable
 from functools import reduce
 
@@ -12,10 +13,12 @@ from headrace._core.errors import RowError
 from headrace._core.memory import Array, Memory
 from headrace._order.request import Request
 from headrace._storage import extents
-from headrace._storage.bounded import BoundedCache
+from headrace._storage.bounded import BoundedCache, has_size, touch
 from headrace._storage.demand import CacheDemand
+from headrace._storage.extents import Extent
 from headrace._storage.file import File
-from headrace._storage.files import Files, FilesAtHand
+from headrace._storage.files import Files, FilesAtHand, block_bytes
+from headrace._storage.transfers import finished_in_order
 
 MAX_FILE_BYTES = 2**31
 
@@ -60,6 +63,19 @@ def _has_odd_key(file: File) -> bool:
     return file.path.count("//") > 1 or "/./" in file.path
 
 
+def _start_whole_downloads(cache: BoundedCache, files: list[File], stopped: threading.Event | None) -> None:
+    """The short way, for files that take one request each."""
+    extents.under_way.tidy()
+    new = []
+    for file in files:
+        entry = extents.whole_entry(cache, file)
+        if not file.size or extents.under_way.of(entry) or (touch(entry) and has_size(entry, file.size)):
+            continue
+        new.append(extents.bring(cache, file, Extent(0, file.size, None), stopped, may_take_all=True))
+    for extent in new:
+        extent.holder.start()
+
+
 class WholeObjects(WholeFiles):
     """Remote ones, with the sizes and versions that they were listed with."""
 
@@ -90,15 +106,15 @@ class WholeObjects(WholeFiles):
     def _read_cached(self, files: list[File], into: Blobs, request: Request) -> bool:
         """The short way, for files that reading ahead has brought whole, or is bringing. False if one is not."""
         cache = BoundedCache()
-        entries, modified_ns = [], []
-        for file in files:
-            entry = extents.whole_entry(cache, file)
-            for coming in extents.under_way.of(entry):
-                coming.holder.wait(request.stopped)
+        entries = [extents.whole_entry(cache, file) for file in files]
+        coming = [extent.holder for entry in entries for extent in extents.under_way.of(entry)]
+        if any(transfer.failure for transfer in finished_in_order(coming, request.stopped)):
+            return False
+        modified_ns = []
+        for file, entry in zip(files, entries, strict=True):
             status = cache.verified(entry, file.size)
             if status is None:
                 return False
-            entries.append(entry)
             modified_ns.append(status.st_mtime_ns)
         file_set = _native.FileSet(Blobs.of_paths(entries).arrays, into.lengths.tolist(), modified_ns, False)
         try:
@@ -108,10 +124,15 @@ class WholeObjects(WholeFiles):
         return True
 
     def start_downloads(self, request: Request, paths: Blobs) -> None:
-        ids = request.positions
-        files = Files(self._files(ids, paths), 0)
-        lengths = np.where(self._sizes[ids] > MAX_FILE_BYTES, 0, self._sizes[ids])
-        files.start_downloads(np.arange(len(ids)), np.zeros_like(ids), lengths, request.stopped, fits=True)
+        cache = BoundedCache()
+        block = block_bytes(cache.limit())
+        files = self._files(request.positions, paths)
+        if all(file.size <= block for file in files):
+            _start_whole_downloads(cache, files, request.stopped)
+            return
+        sizes = self._sizes[request.positions]
+        lengths = np.where(sizes > MAX_FILE_BYTES, 0, sizes)
+        Files(files, 0).start_downloads(np.arange(len(files)), np.zeros_like(sizes), lengths, request.stopped, True)
 
     def sizes(self, ids: Array, paths: Blobs) -> list[int]:
         return self._sizes[ids].tolist()
