@@ -132,7 +132,7 @@ def test_a_full_shuffle_that_would_thrash_names_a_window_that_does_not(server, r
     with pytest.warns(UserWarning, match=r"48.1 MB, but the cache holds 4.8 MB.*thrash.*Use shuffle\(window=47\)"):
         assert checked_ids(remote().shuffle().take(40)) == ids(numbers(RECORDS).shuffle().take(40))
     assert server.bytes_sent < 50 * RECORD_BYTES
-    with pytest.raises(ValueError, match=r"shuffle\(window=500\) needs 20 MB at once.*window=47"):
+    with pytest.raises(ValueError, match=r"shuffle\(window=500\) needs 20.4 MB at once.*window=47"):
         checked_ids(remote().shuffle(window=500))
 
 

@@ -12,7 +12,7 @@ from headrace._order.lanes import MOST_PIECES_IN_RUN, SMALLEST_WINDOW_FOR_LANES
 from headrace._order.request import Request
 from headrace._order.shuffle import Shuffle
 from headrace._plan.nodes import Node, Reorder
-from headrace._storage.bounded import LIMIT_VARIABLE, BoundedCache, size_text
+from headrace._storage.bounded import LIMIT_VARIABLE, MEAN_ENTRY_OVERHEAD, BoundedCache, size_text
 from headrace._storage.demand import FITTING_SHARE
 
 _AHEAD_BYTES = 256 * 2**20
@@ -22,6 +22,8 @@ _AHEAD_ROWS = 2**16
 _FIRST_STRIDE_ROWS = 256
 # The window that is being read and the next are in the cache together, beside what is read ahead.
 _WINDOW_SHARE = 0.4
+# The same with what entries take beyond their bytes, which counts only in a cache of a few megabytes.
+_ENTRIES_SHARE = 0.5
 # The pieces must leave room for what entries take beyond their bytes. Evicting one in use would thrash.
 _PIECES_SHARE = 0.7
 # Each rank of a machine reads ahead into its cache, and their number is not always known.
@@ -55,6 +57,8 @@ class ReadAhead:
 
         sources = [node for node in root.walk() if not node.inputs]
         row_bytes = max(source.cache_demand().size / (source.length or 1) for source in sources)
+        if not demand.fits(limit) and not demand.unit:
+            row_bytes += MEAN_ENTRY_OVERHEAD * _entries_for_a_record(orders, run.start.epoch)
         ahead_rows = min(_AHEAD_ROWS, ahead_bytes / row_bytes)
         batch_records = schedule.batch_size * root.records_per_row
         self._longest_stride = max(1, int(ahead_rows / 2 / batch_records))
@@ -104,6 +108,16 @@ def _pieces_at_once(orders: list[Reorder], room: float) -> int:
     return pieces
 
 
+def _entries_for_a_record(orders: list[Reorder], epoch: int) -> float:
+    """Neighbours share an entry. After a full shuffle, each record has its own."""
+    entries = 0.0
+    for node in orders:
+        if isinstance(node.order, Shuffle) and (length := node.below.length):
+            window = min(node.order.window or length, length)
+            entries = max(entries, node.order.places(length, epoch) / window)
+    return entries
+
+
 def _distinct_records(node: Node) -> int:
     return min(node.length or 0, node.record_count)
 
@@ -116,7 +130,9 @@ def _check_shuffle(shuffle: Shuffle, below: Node, limit: int, epoch: int) -> Non
 
     def bytes_at_once(window: int) -> float:
         places = replace(shuffle, window=window).places(below.length or 0, epoch) if window else 0
-        return min(demand.size, demand.size * window / length + demand.unit * places)
+        # Each place is an entry. One that holds a single record is read once, and need not stay.
+        overhead = MEAN_ENTRY_OVERHEAD if window >= 2 * places and not demand.unit else 0
+        return min(demand.size, demand.size * window / length + (demand.unit + overhead) * places)
 
     window = min(shuffle.window or length, length)
     needed = bytes_at_once(window)
@@ -127,6 +143,8 @@ def _check_shuffle(shuffle: Shuffle, below: Node, limit: int, epoch: int) -> Non
     for smallest_window in SMALLEST_WINDOW_FOR_LANES.values():
         if bytes_at_once(fitting) > room:  # Fewer lanes hold fewer whole shards or row groups.
             fitting = min(fitting, smallest_window - 1)
+    while not demand.unit and bytes_at_once(fitting) > _ENTRIES_SHARE * limit:
+        fitting //= 2
     cache = f"the cache holds {size_text(limit)}"
     if bytes_at_once(fitting) > limit:
         raise ValueError(

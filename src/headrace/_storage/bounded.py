@@ -27,6 +27,8 @@ from headrace._storage.cache import cache_folder
 LIMIT_VARIABLE = "HEADRACE_CACHE_LIMIT"
 _DRAFT = ".draft"
 _PAGE = 4096
+MEAN_ENTRY_OVERHEAD = _PAGE + _PAGE // 2
+"""What an entry takes beyond its bytes: its seal, and the rest of its last page."""
 _PIECE_BYTES = 2**20
 _SMALL_ENTRY_BYTES = 2**18
 _REMEMBERED_VICTIMS = 100_000

@@ -19,7 +19,7 @@ from headrace._core.memory import Array
 from headrace._core.ragged import offsets_from
 from headrace._order.request import Cancelled
 from headrace._storage import extents
-from headrace._storage.bounded import BoundedCache, CacheTooSmall, has_size, is_sealed, touch
+from headrace._storage.bounded import MEAN_ENTRY_OVERHEAD, BoundedCache, CacheTooSmall, has_size, is_sealed, touch
 from headrace._storage.demand import CacheDemand
 from headrace._storage.extents import Extent, Extents
 from headrace._storage.file import File
@@ -129,8 +129,7 @@ class Files:
         rows = self._copy_stored(np.flatnonzero(into.lengths), files, offsets, into)
         fruitless = 0
         while len(rows):
-            # A few at a time if the cache is small, or they would evict each other.
-            asked = rows[: max(1, into.lengths[rows].cumsum().searchsorted(self.limit // 4))]
+            asked = rows[: self._count_at_once(into.lengths[rows])]
             failure = self._wait_for(asked, files, offsets, into.lengths, stopped)
             missing_before = len(rows)
             rows = self._copy_stored(rows, files, offsets, into)
@@ -140,6 +139,11 @@ class Files:
             if fruitless == _FRUITLESS_ROUNDS:
                 raise RowError(rows[0], CacheTooSmall("what is being read at once", self.limit))
         return into
+
+    def _count_at_once(self, lengths: Array) -> int:
+        """Few ranges at a time if the cache is small, or they would evict each other. Each may become an entry."""
+        overhead = 0 if self.cache_demand.fits(self.limit) else MEAN_ENTRY_OVERHEAD
+        return max(1, int((lengths + overhead).cumsum().searchsorted(self.limit // 4)))
 
     def _read_from_all(self, files: Array, offsets: Array, into: Blobs) -> bool:
         """False unless all of every file is in the cache."""

@@ -13,7 +13,7 @@ from headrace._core.errors import RowError
 from headrace._core.memory import Array, Memory
 from headrace._order.request import Request
 from headrace._storage import extents
-from headrace._storage.bounded import BoundedCache, has_size, touch
+from headrace._storage.bounded import MEAN_ENTRY_OVERHEAD, BoundedCache, has_size, touch
 from headrace._storage.demand import CacheDemand
 from headrace._storage.extents import Extent
 from headrace._storage.file import File
@@ -86,7 +86,8 @@ class WholeObjects(WholeFiles):
         self._odd_files = {number: file for number, file in enumerate(listed) if _has_odd_key(file)}
         """Their paths, as on a disk, are not their URLs."""
         self._versions = Blobs.of([file.version.encode() for file in listed])
-        self.cache_demand = CacheDemand(float(self._sizes.sum()), is_local=False, is_here=False)
+        cached_bytes = float(self._sizes.sum()) + MEAN_ENTRY_OVERHEAD * len(listed)
+        self.cache_demand = CacheDemand(cached_bytes, is_local=False, is_here=False)
 
     def _files(self, ids: Array, paths: Blobs) -> list[File]:
         rows = zip(paths.as_paths(), self._sizes[ids].tolist(), self._versions[ids], strict=True)

@@ -67,7 +67,8 @@ class TFRecordIndexer(Indexer):
         scanner = Scanner(file)
         with opened(file, readers) as content:
             if not (compressed := is_compressed(content.read(HEADER_BYTES))) and file.remote:
-                scanner.follow(content, file.size, advance)
+                # Past the buffer, which would make two reads of each step.
+                scanner.follow(content.raw, file.size, advance)  # type: ignore[attr-defined]
         if compressed:
             try:
                 # As it grows, so that rubbish stops it.
