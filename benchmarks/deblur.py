@@ -14,6 +14,8 @@ from harness import Contender, Output, in_new_process, race
 from headrace._cli.bench.figures import median_ratio
 
 IN_MEMORY = "The model's step alone"
+AS_TF_DATASET = "Headrace, `cache()`, `to_tensorflow`"
+BY_DLPACK = "Headrace, `cache()`, by DLPack"
 CACHED_ROWS = (loaders.BEST_CACHED, loaders.CACHED, loaders.ON_DISK)
 Rates = Mapping[str, list[float]]
 
@@ -98,7 +100,13 @@ def _raced(frames: Frames, folder: Path, cores: int, rounds: int, seconds: float
 
     repeats = -(-loaders.SMALLEST_CACHED_EPOCH // len(frames.paths()[0]))
     alone = race(ladder(repeats), rounds, seconds, output_of_pairs)
-    fed = {**ladder(-(-repeats // 8)), IN_MEMORY: partial(_held_batches, frames)}
+    few_repeats = -(-repeats // 8)
+    fed = {
+        **ladder(few_repeats),
+        AS_TF_DATASET: partial(loaders.as_tf_dataset, frames, few_repeats),
+        BY_DLPACK: partial(loaders.ByDlpack, frames, few_repeats),
+        IN_MEMORY: partial(_held_batches, frames),
+    }
     trained = race(
         {name: partial(UnderModel, contender) for name, contender in fed.items()}, rounds, seconds, _forms_of
     )
@@ -122,6 +130,8 @@ def run(
     for ours, theirs in matches:
         ratios = [median_ratio(rates[ours], rates[theirs]) for rates in (alone, trained)]
         print(f"\n{ours} is {ratios[0]:.2f}x {theirs}, and {ratios[1]:.2f}x under the model.", end="", flush=True)
+    for ours in (AS_TF_DATASET, BY_DLPACK):
+        print(f"\n{ours} is {median_ratio(trained[ours], trained[loaders.BEST_CACHED]):.2f}x under the model.", end="")
     pixels, on_disk, in_memory = in_new_process(_cache_sizes, frames, folder)
     print(f"\n\nFor {pixels:,} bytes of pixels, the cache takes {on_disk:,} on disk and {in_memory:,} in memory.")
     if plot:

@@ -33,12 +33,31 @@ class Frames(NamedTuple):
         return files.take(self.pairs).transform(PAIR, T.DecodeImage())
 
 
-def headrace(frames: Frames, repeats: int = 1, cached: bool = False, path: Path | None = None) -> Any:
+def _batches(frames: Frames, repeats: int, cached: bool, path: Path | None) -> Any:
     import headrace.transforms as T
 
     pairs = frames.decoded().cache(path) if cached else frames.decoded()
     crops = pairs.shuffle().repeat(repeats).transform(PAIR, T.RandomCrop(SIZE), T.Normalize(0.5, 0.5))
-    return crops.batch(BATCH).to_numpy(PAIR)
+    return crops.batch(BATCH)
+
+
+def headrace(frames: Frames, repeats: int = 1, cached: bool = False, path: Path | None = None) -> Any:
+    return _batches(frames, repeats, cached, path).to_numpy(PAIR)
+
+
+def as_tf_dataset(frames: Frames, repeats: int) -> Any:
+    return _batches(frames, repeats, True, None).to_tensorflow(PAIR)
+
+
+class ByDlpack:
+    """TensorFlow copies each NumPy array that a step is given. A tensor from DLPack shares the batch's memory."""
+
+    def __init__(self, frames: Frames, repeats: int) -> None:
+        self._loader = headrace(frames, repeats, cached=True)
+
+    def __iter__(self) -> Iterator[Any]:
+        from_dlpack = _tf().experimental.dlpack.from_dlpack
+        return ((from_dlpack(blur.__dlpack__()), from_dlpack(sharp.__dlpack__())) for blur, sharp in self._loader)
 
 
 def _tf() -> Any:

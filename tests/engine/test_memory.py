@@ -121,7 +121,7 @@ def test_prefetch_bounds_the_work_done_ahead(prefetch):
 
 @pytest.mark.parametrize(
     ("cpu", "wall", "size", "expected"),
-    [(1e-6, 1e-6, 100, (64, 1)), (1e-6, 1e-6, 10**4, (16, 1)), (1e-3, 1e-3, 10**5, (1, 8)), (1e-6, 0.01, 100, (1, 16))],
+    [(1e-6, 1e-6, 100, (64, 1)), (1e-6, 1e-6, 10**4, (8, 1)), (1e-3, 1e-3, 10**5, (1, 8)), (1e-6, 0.01, 100, (1, 16))],
     ids=["light", "light but large", "heavy", "waiting for storage"],
 )
 def test_light_batches_are_grouped_and_heavy_ones_split(cpu, wall, size, expected):

@@ -15,10 +15,12 @@ _SMALLEST_PART_SECONDS = 0.002
 # And end soon enough that stopping is prompt, and no core idles long behind the last part of a batch.
 _LONGEST_TASK_SECONDS = 0.04
 # A kept batch keeps its whole group alive.
-_GROUP_BYTES = 16 * 2**20
+_GROUP_BYTES = 8 * 2**20
 # Batches too large for that can still be cheap, as crops from a cache are. A few of them share a task.
 _FEW_STEPS, _FEW_STEPS_BYTES = 4, 32 * 2**20
 _MAX_GROUP_STEPS = 256
+# Groups of twice the bytes halve the Python, but need fresh pages. That pays only in a loader that has made this much.
+_BYTES_BEFORE_LARGER_GROUPS = 2**30
 # The steps of the chain before a filter, a pack or a bucket are single samples.
 _MAX_CHUNK_STEPS = 2048
 # Sending a task to another process costs milliseconds.
@@ -84,6 +86,7 @@ class CostModel:
         self._untimed_jobs = 0
         self._jobs_to_time = _EXACTLY_TIMED_JOBS
         self._per_row: _RowCost | None = None
+        self._bytes_made = 0
         self._shortest_task = 0.0
         self._is_wide = False
         self._has_users_code = True
@@ -100,6 +103,7 @@ class CostModel:
 
     def record(self, rows: int, effort: Effort, size: int) -> None:
         totals = (effort.cpu, effort.wall, effort.cpu - effort.shared_cpu, effort.wall - effort.shared_wall, size)
+        self._bytes_made += size
         latest = [max(total, 1e-9) / rows for total in totals]
         earlier = self._per_row or latest
         smoothed = [old + _SMOOTHING * (new - old) for old, new in zip(earlier, latest, strict=True)]
@@ -139,6 +143,8 @@ class CostModel:
         by_cpu = max(_GROUP_CPU_SECONDS, self._shortest_task) / batch.cpu
         by_wall = max(_LONGEST_TASK_SECONDS, self._shortest_task) / batch.wall
         by_bytes = max(_GROUP_BYTES / batch.size, min(_FEW_STEPS, _FEW_STEPS_BYTES / batch.size))
+        if self._bytes_made > _BYTES_BEFORE_LARGER_GROUPS:
+            by_bytes *= 2
         return min(self._patience * min(by_cpu, by_wall), by_bytes, self._most_steps)
 
     def _parts(self, batch: _RowCost, threads: int) -> int:
