@@ -11,7 +11,7 @@ import numpy as np
 
 import headrace as hr
 
-SIZES = (10**3, 10**6, 10**9)
+SIZES = (10**6, 10**9)
 RANKS, BATCH = 1000, 64
 
 CHAINS: dict[str, Callable[[hr.Dataset], hr.Dataset]] = {
@@ -46,7 +46,7 @@ class Cost(NamedTuple):
 def loader_of(source: Numbers, chain: str) -> hr.Loader:
     """Without threads, so that nothing is read ahead."""
     batches = CHAINS[chain](hr.from_source(source)).batch(BATCH)
-    return batches.to_numpy("id", rank=RANKS - 1, world_size=RANKS, threads=0, remainder="wrap")
+    return batches.to_numpy("id", rank=RANKS - 1, world_size=RANKS, threads=0, seed=0, remainder="wrap")
 
 
 def late_state(size: int, chain: str) -> str:
@@ -86,7 +86,7 @@ def _milliseconds(work: Callable[..., Any], *arguments: Any, rounds: int = 51) -
 def _nanoseconds_a_position(size: int, chain: str, rows: int = 4096) -> float:
     """All that a loader does for a sample of the last rank, when reading is free."""
     batches = CHAINS[chain](hr.from_source(Numbers(size))).batch(rows)
-    steps = iter(batches.to_numpy("id", rank=RANKS - 1, world_size=RANKS, threads=0, steps_per_epoch=10**6))
+    steps = iter(batches.to_numpy("id", rank=RANKS - 1, world_size=RANKS, threads=0, seed=0, steps_per_epoch=10**6))
     start = time.process_time()
     delivered = sum(len(next(steps)) for _ in range(256))
     return 1e9 * (time.process_time() - start) / delivered

@@ -2,6 +2,7 @@
 
 import json
 from itertools import islice
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,9 @@ from support import ROOT, ids, numbers
 from window_cases import CASES
 
 import headrace as hr
+from headrace._order import schedule as schedule_module
+from headrace._order.schedule import Cursor
+from headrace._plan.dealing import LaneSeating
 
 CHAINS = {
     "plain": lambda: numbers(301).shuffle(window=128),
@@ -91,3 +95,28 @@ def test_ranks_finish_an_epoch_of_version_1_in_consecutive_slices(is_endless):
         return ids(batch for step in zip(*loaders, strict=True) for batch in step)
 
     assert rest_of_epoch(2) == rest_of_epoch(1)
+
+
+@pytest.mark.parametrize(
+    ("batch", "ranks", "steps_per_epoch"), [(7, 3, None), (64, 16, None), (50, 1000, 9), (5, 2, 999)]
+)
+@pytest.mark.parametrize("remainder", ["short", "wrap"])
+def test_a_ranks_rows_by_arithmetic_are_those_of_sorting_whole_steps(
+    monkeypatch, batch, ranks, steps_per_epoch, remainder
+):
+    records = hr.from_arrays({"id": np.arange(1001 if ranks < 16 else 120_001)})
+    chain = records.shuffle(window=300).skip(3, allow_overlap=True).repeat(2).batch(batch)
+
+    def rows_of(rank):
+        options = {"steps_per_epoch": steps_per_epoch} if steps_per_epoch else {"remainder": remainder}
+        schedule = chain.to_numpy(rank=rank, world_size=ranks, **options)._schedule()
+        steps = schedule.steps_left(Cursor(0))
+        jobs = [(0, steps), (0, 2), (1, 1), (steps // 2 - 1, 3), (steps - 1, 1)]
+        return [schedule.rows(Cursor(0), *job).final_positions.tolist() for job in jobs]
+
+    with mock.patch.object(schedule_module, "by_seat", wraps=schedule_module.by_seat) as shortcut:
+        quick = [rows_of(rank) for rank in (0, 1, ranks - 1)]
+    assert shortcut.called
+    monkeypatch.setattr(LaneSeating, "first_in_lanes", lambda *_: None)
+    monkeypatch.setattr(schedule_module, "_MOST_ROWS_DEALT_AT_ONCE", 2**40)
+    assert quick == [rows_of(rank) for rank in (0, 1, ranks - 1)]

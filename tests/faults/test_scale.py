@@ -17,7 +17,7 @@ def test_only_the_batch_is_read_and_nothing_is_allocated_for_each_record(chain, 
     small, large = (cost_of(size, chain, late_state(size, chain) if resumes else None) for size in (10**6, BILLION))
     assert small.records_read == large.records_read == BATCH
     assert large.peak_bytes < small.peak_bytes + 100_000
-    # After a windowed shuffle, each rank deals out the positions of a whole step.
+    # In the last step after a windowed shuffle, each rank deals out the positions of all ranks.
     assert small.peak_bytes < 900_000 + ("window" in chain) * 100 * BATCH * RANKS
 
 

@@ -121,6 +121,20 @@ class Lanes:
         return np.where(positions < self._in_regions, records, positions) + turn
 
 
+def by_seat(first: int, steps: int, step_rows: int, wanted: Array) -> Array:
+    """Steps of consecutive positions begin at `first`. Returns the rows that are at the `wanted` places, once each step
+    is sorted by seat. Rows and places count from `first`. It costs no more for a step of a thousand ranks than of two.
+    """
+    step_starts = step_rows * np.arange(steps)[:, None]
+    lanes = SEATS.astype(np.int64)  # Reversing the bits twice undoes it, so these are also the lanes of the seats.
+    first_rows = (lanes - (first + step_starts)) % MOST_LANES
+    counts = ((step_rows - first_rows + MOST_LANES - 1) // MOST_LANES).ravel()
+    ends = counts.cumsum()
+    seats = ends.searchsorted(wanted, side="right")
+    earlier_in_seat = wanted - (ends[seats] - counts[seats])
+    return (step_starts + first_rows).ravel()[seats] + MOST_LANES * earlier_in_seat
+
+
 @lru_cache(maxsize=64)
 def lanes_for(window: int, length: int) -> Lanes:
     return Lanes(window, length)

@@ -7,6 +7,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from headrace._core.memory import Array
+from headrace._order.lanes import by_seat
+
+_MOST_ROWS_DEALT_AT_ONCE = 2**16
 
 
 class Cursor(NamedTuple):
@@ -27,6 +30,11 @@ class Seating(Protocol):
 
     def seats(self, epochs: Array, final_positions: Array) -> Array:
         """A uint8 for each row. The first rank gets the rows with the lowest seats."""
+
+    def first_in_lanes(self, epochs: Array, final_positions: Array, rows: int) -> int | None:
+        """Takes the first and the last of so many consecutive rows. If those rows are consecutive positions of a
+        windowed shuffle too, it returns the first of these.
+        """
 
 
 class Rows(NamedTuple):
@@ -133,7 +141,7 @@ class Schedule:
         start = cursor.delivered + first_step * self.global_batch
         counts = self._slices(start, steps)
         if self.seating is not None:
-            counts = self._dealt(self.seating, cursor, start, steps)[counts - start]
+            counts = self._own_dealt_rows(self.seating, cursor, start, steps, counts)
             counts.sort()  # Or a lane's rows would be side by side in a batch, and masked rows would not be last.
         epochs, final_positions = self._located(cursor, counts)
         own_length = self._own_length
@@ -172,6 +180,21 @@ class Schedule:
             return None
         return max(own_length - step_start, 0)
 
+    def _own_dealt_rows(self, seating: Seating, cursor: Cursor, start: int, steps: int, slices: Array) -> Array:
+        """This rank's slices of the steps, once those are sorted by seat. Usually no other rank's rows are needed."""
+        rows = steps * self.global_batch
+        if self._samples_if_short(start + rows - self.global_batch) is None:
+            first = seating.first_in_lanes(*self._located(cursor, np.array([start, start + rows - 1])), rows)
+            if first is not None:
+                return start + by_seat(first, steps, self.global_batch, slices - start)
+        if steps == 1 or rows <= _MOST_ROWS_DEALT_AT_ONCE:
+            return self._dealt(seating, cursor, start, steps)[slices - start]
+        half = steps // 2
+        middle = start + half * self.global_batch
+        earlier = self._own_dealt_rows(seating, cursor, start, half, slices[: half * self.batch_size])
+        later = self._own_dealt_rows(seating, cursor, middle, steps - half, slices[half * self.batch_size :])
+        return np.concatenate([earlier, later])
+
     def _dealt(self, seating: Seating, cursor: Cursor, start: int, steps: int) -> Array:
         """All ranks' rows of these steps, with each step sorted by seat. A step keeps its set of samples."""
         counts = np.arange(start, start + steps * self.global_batch)
@@ -179,8 +202,8 @@ class Schedule:
         samples = self._samples_if_short(start + (steps - 1) * self.global_batch)
         if samples is not None:  # The rows past the end stay last.
             seats[-1, samples:] = np.iinfo(seats.dtype).max
-        by_seat = np.argsort(seats, axis=1, kind="stable")
-        return (by_seat + counts[:: self.global_batch, None]).ravel()
+        order = np.argsort(seats, axis=1, kind="stable")
+        return (order + counts[:: self.global_batch, None]).ravel()
 
     def _located(self, cursor: Cursor, counts: Array) -> tuple[Array, Array]:
         """Returns the epoch of each row, and its position in that epoch."""

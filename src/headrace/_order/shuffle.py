@@ -74,6 +74,9 @@ class Shuffle(Order):
             return lanes_for(self.window, length).places
         return Blocks(self.window, length).places
 
+    def are_all_in_lanes(self, request: Request) -> bool:
+        return self._in_lanes(request) is True
+
     def seats(self, request: Request) -> Array:
         """Of the rows' lanes. Rows without a lane share one seat, which leaves them in the order of their positions."""
         return np.where(self._in_lanes(request), SEATS[request.positions % MOST_LANES], 0)

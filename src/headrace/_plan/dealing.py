@@ -8,7 +8,9 @@ import numpy as np
 from headrace._core.columns import rows_by_group
 from headrace._core.memory import Array
 from headrace._order.lanes import MOST_LANES, SEATS
+from headrace._order.repeat import Repeat
 from headrace._order.request import Request
+from headrace._order.selection import Skip, Take
 from headrace._order.shuffle import LanesFrom, Shuffle
 from headrace._plan.combining import Union
 from headrace._plan.members import MadeOfMembers
@@ -34,6 +36,21 @@ class LaneSeating:
 
     def seats(self, epochs: Array, final_positions: Array) -> Array:
         return _seats(self.root, Request(self.seed, epochs, final_positions, final_positions), self.lanes_from)
+
+    def first_in_lanes(self, epochs: Array, final_positions: Array, rows: int) -> int | None:
+        node, request = self.root, Request(self.seed, epochs, final_positions, final_positions)
+        while not isinstance(node, Union) and len(node.inputs) == 1:
+            first, last = request.positions.tolist()
+            if last - first != rows - 1 or request.epochs[0] != request.epochs[-1]:
+                return None
+            if isinstance(node, Reorder) and isinstance(node.order, Shuffle):
+                return first if node.order.are_all_in_lanes(request) else None
+            if isinstance(node, Reorder):
+                if not isinstance(node.order, Take | Skip | Repeat):  # Only these keep neighbours together.
+                    return None
+                request = node._bound.map(request, node.below.length)
+            node = node.inputs[0]
+        return None
 
 
 def seating_of(root: Node, seed: int, world_size: int) -> LaneSeating | None:
