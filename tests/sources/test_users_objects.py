@@ -107,7 +107,7 @@ def test_what_a_look_opened_is_not_sent_to_workers(tmp_path):
     dataset = hr.from_sequence(items).batch(3)
     assert ids(dataset) == [3, 4, 5]
     items.scale = 2
-    sent = unpacked(Work(dataset._plan, "raise", False).parcel()).plan.root.source.items
+    sent = unpacked(Work(dataset._plan, "raise", False).parcel(note_sharing=lambda: None)).plan.root.source.items
     assert vars(sent) == {"path": tmp_path / "data", "is_open": False, "handles": {}, "scale": 2}
     assert ids(dataset) == [6, 8, 10]
     for handle in items.handles.values():
