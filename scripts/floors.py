@@ -8,7 +8,7 @@ import sys
 import tomllib
 from pathlib import Path
 
-_FLOOR = re.compile(r"(?P<name>[\w.-]+)>=(?P<version>[\d.]+)(,<[\d.]+)?")
+_FLOOR = re.compile(r"(?P<name>[\w.-]+(\[\w+\])?)>=(?P<version>[\d.]+)(,<[\d.]+)?")
 
 
 def floors(groups: list[str]) -> list[str]:
