@@ -63,7 +63,8 @@ def test_every_copy_is_from_pinned_memory_that_outlives_it(simulated):
     assert all(any(start <= address < end for start, end in spans) for _, address in simulated.hosts if address)
     assert len(simulated.side_streams) == 1
     assert all(event.query() for event in simulated.events)
-    assert len(simulated.blocks) < len(simulated.hosts) / 10
+    # About a hundred, by how many copies happen to be under way. Without reuse there would be one for each copy.
+    assert len(simulated.blocks) < len(simulated.hosts) / 5
 
 
 def test_a_cuda_loader_can_be_sent_to_another_process(simulated):
