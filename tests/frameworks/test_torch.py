@@ -58,7 +58,9 @@ def test_every_copy_is_from_pinned_memory_that_outlives_it(simulated):
     loader = dataset.to_torch(device="cuda", threads=1, prefetch=6, remainder="mask")
     for _ in range(2):
         expected = dataset.to_torch(epoch=loader.state_dict()["epoch"] + bool(simulated.events), remainder="mask")
-        assert plain(list(loader)) == plain(list(expected))
+        with expected:
+            assert plain(list(loader)) == plain(list(expected))
+    loader.close()  # It may have begun copies for the next epoch, which this waits for.
     spans = [(block.ctypes.data, block.ctypes.data + block.nbytes) for block in simulated.blocks]
     assert all(any(start <= address < end for start, end in spans) for _, address in simulated.hosts if address)
     assert len(simulated.side_streams) == 1
