@@ -11,6 +11,14 @@ from headrace._core.system_files import own_lineage
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _SHELLS = ("bash", "csh", "dash", "fish", "ksh", "sh", "tcsh", "zsh")
 
+# The variables in which a launcher counts the ranks of the whole job, and those of this machine.
+_RANK_COUNTS = (
+    ("WORLD_SIZE", "LOCAL_WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+    ("PMI_SIZE", "MPI_LOCALNRANKS"),
+    ("SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE"),
+)
+
 
 class Launch(NamedTuple):
     """What one launcher says. None stands for what the launcher leaves open."""
@@ -147,3 +155,8 @@ def _is_shell_with_prompt(command: list[str]) -> bool:
     program, *arguments = command
     name = os.path.basename(program).removeprefix("-")  # The name of a login shell begins with a dash.
     return name in _SHELLS and all(argument.startswith("-") for argument in arguments)
+
+
+def is_all_on_this_machine(world_size: int) -> bool:
+    """All ranks must get the same answer at any time, or they would share samples. So only the launcher is asked."""
+    return any(os.environ.get(job) == os.environ.get(machine) == str(world_size) for job, machine in _RANK_COUNTS)

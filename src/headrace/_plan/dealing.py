@@ -1,11 +1,11 @@
 """Deals a step's rows to the ranks by the lanes of a windowed shuffle, so that each machine reads its own regions."""
 
-import os
 from dataclasses import dataclass
 
 import numpy as np
 
 from headrace._core.columns import rows_by_group
+from headrace._core.launchers import is_all_on_this_machine
 from headrace._core.memory import Array
 from headrace._order.lanes import MOST_LANES, SEATS
 from headrace._order.repeat import Repeat
@@ -16,14 +16,6 @@ from headrace._plan.combining import Union
 from headrace._plan.members import MadeOfMembers
 from headrace._plan.nodes import Node, Reorder
 from headrace._plan.older_windows import lanes_from
-
-# The variables in which a launcher counts the ranks of the whole job, and those of this machine.
-_RANK_COUNTS = (
-    ("WORLD_SIZE", "LOCAL_WORLD_SIZE"),
-    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
-    ("PMI_SIZE", "MPI_LOCALNRANKS"),
-    ("SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE"),
-)
 
 
 @dataclass(frozen=True)
@@ -55,14 +47,9 @@ class LaneSeating:
 
 def seating_of(root: Node, seed: int, world_size: int) -> LaneSeating | None:
     """None if the ranks take consecutive slices of a step. Those mix best, as each rank then draws on all lanes."""
-    if world_size == 1 or not _has_lanes(root) or _is_all_on_this_machine(world_size):
+    if world_size == 1 or not _has_lanes(root) or is_all_on_this_machine(world_size):
         return None
     return LaneSeating(root, seed, lanes_from(root) or LanesFrom())
-
-
-def _is_all_on_this_machine(world_size: int) -> bool:
-    """All ranks must get the same answer at any time, or they would share samples. So only the launcher is asked."""
-    return any(os.environ.get(job) == os.environ.get(machine) == str(world_size) for job, machine in _RANK_COUNTS)
 
 
 def _has_lanes(node: Node) -> bool:
