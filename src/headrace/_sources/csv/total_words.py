@@ -1,0 +1,124 @@
+"""Finds the cells that name a total, such as `Subtotal`, `cats Total` and `Total cats`. Records have them too."""
+
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace._core.memory import Array
+
+Summary = Literal["sum", "mean", "count"]
+
+# Only tables use these.
+_OF_TABLES = (
+    *("subtotal", "subtotals", "sub-total", "sub total", "grand total", "total result", "subtotale", "subtotaal"),
+    *("zwischensumme", "teilergebnis", "gesamtergebnis", "sous-total", "total général", "delsumma"),
+    *("小计", "小計", "소계"),
+)
+_OF_SUMS = (
+    *("total", "totals", "totale", "totaal", "totalt", "sum", "summe", "summa", "suma", "somme", "somma", "soma"),
+    *("result", "ergebnis", "résultat", "resultado", "risultato", "resultaat", "gesamt", "gesamtsumme", "insgesamt"),
+    *("итог", "итого", "всего", "汇总", "合计", "总计", "集計", "合計", "総計", "요약", "합계", "총계"),
+)
+_OF_MEANS = ("average", "mean", "mittelwert", "moyenne", "promedio")
+_OF_COUNTS = ("count", "anzahl")
+_WORDS = (*_OF_TABLES, *_OF_SUMS, *_OF_MEANS, *_OF_COUNTS)
+_LONGEST_LABEL_BYTES = 200
+_NINE = ord("9")
+
+
+def _at_an_end(words: Iterable[str]) -> str:
+    """A pattern for one of the words at the start or the end of a cell, with the space that sets it apart."""
+    word = "|".join(sorted(words, key=len, reverse=True))
+    return rf"(?i)^\s*({word})([\s:]+(-\s+)?|$)|(\s+-)?\s+({word})[\s:]*$"
+
+
+def _slots(fours: Array) -> Array:
+    """A hash of 16 bits for each four bytes, which is the same for both cases of an ASCII letter."""
+    return ((fours | np.uint32(0x20202020)) * np.uint32(0x9E3779B1)) >> 16
+
+
+def _table_of(fours: Iterable[bytes]) -> Array:
+    table = np.zeros(2**16, np.bool_)
+    table[_slots(np.frombuffer(b"".join(fours), np.uint32))] = True
+    return table
+
+
+_SPELLINGS = [spelling.encode() for word in _WORDS for spelling in (word, word.capitalize(), word.upper())]
+_HEADS = (b"", b" ", b"  ", b"   ", b"    ")
+_TAILS = (b"", b" ", b"  ", b":", b": ", b" :")
+_STARTS = _table_of((head + word + tail)[:4] for word in _SPELLINGS for head in _HEADS for tail in (b" ", b":"))
+_ENDS = _table_of((b" " + word + tail)[-4:] for word in _SPELLINGS for tail in _TAILS)
+
+
+class Labels(NamedTuple):
+    """The cells of one column that have such a word."""
+
+    rows: Array
+    is_typical: Array
+    """Whether it has a word that only tables use, or names a group of its column, as `cats Total` does with `cats`."""
+    has_word_of_tables: Array
+    summaries: dict[Summary, Array]
+    """Whether its word stands for that."""
+
+    def where(self, chosen: Array | slice) -> "Labels":
+        summaries = {summary: is_meant[chosen] for summary, is_meant in self.summaries.items()}
+        return Labels(self.rows[chosen], self.is_typical[chosen], self.has_word_of_tables[chosen], summaries)
+
+
+def labels_in(cells: Any) -> Labels | None:
+    """None if there are none."""
+    if not len(cells):
+        return None
+    may_be_label = np.concatenate([_may_be_labels(chunk) for chunk in cells.chunks if len(chunk)])
+    if not may_be_label.any():
+        return None
+    encoded = cells.filter(may_be_label).combine_chunks().dictionary_encode()
+    is_label = _have(encoded.dictionary, _WORDS)
+    if not is_label.any():
+        return None
+
+    texts = encoded.dictionary.filter(is_label)
+    indices = encoded.indices.to_numpy()
+    is_kept = is_label[indices]
+    text_of_row = (np.cumsum(is_label) - 1)[indices[is_kept]]
+    has_word_of_tables = _have(texts, _OF_TABLES)[text_of_row]
+    is_typical = has_word_of_tables | _name_groups(texts, cells)[text_of_row]
+    is_mean = _have(texts, _OF_MEANS)[text_of_row]
+    is_count = _have(texts, _OF_COUNTS)[text_of_row]
+    summaries: dict[Summary, Array] = {"sum": ~is_mean & ~is_count, "mean": is_mean, "count": is_count}
+    return Labels(np.flatnonzero(may_be_label)[is_kept], is_typical, has_word_of_tables, summaries)
+
+
+def _may_be_labels(cells: Any) -> Array:
+    """Goes by the four bytes at each end of a cell, at a small part of a pattern's cost."""
+    _, offsets, data = cells.buffers()
+    bounds = np.frombuffer(offsets, np.int64)[cells.offset :][: len(cells) + 1]
+    text = np.frombuffer(data or b"", np.uint8)
+    if text[bounds[0] : bounds[-1]].max(initial=0) <= _NINE:  # There are no letters.
+        return np.zeros(len(cells), np.bool_)
+    if len(text) < 4:
+        return np.ones(len(cells), np.bool_)
+    fours = np.ndarray(len(text) - 3, np.uint32, text, strides=(1,))
+    firsts = fours[np.minimum(bounds[:-1], len(fours) - 1)]
+    lasts = fours[np.maximum(bounds[1:] - 4, 0)]
+    lengths = np.diff(bounds)
+    # A bare `sum` has only three bytes, so its neighbour's is cleared. The hash takes that for a space.
+    is_short = lengths == 3
+    lasts[is_short] &= np.uint32(0xFFFFFF00)
+    may_have_word = _STARTS.take(_slots(firsts)) | _ENDS.take(_slots(lasts))
+    may_have_word |= bounds[1:] < 4  # No four bytes end where these cells do.
+    return may_have_word & (lengths <= _LONGEST_LABEL_BYTES)
+
+
+def _have(texts: Any, words: Iterable[str]) -> Array:
+    return pc.match_substring_regex(texts, _at_an_end(words)).to_numpy(zero_copy_only=False)
+
+
+def _name_groups(texts: Any, cells: Any) -> Array:
+    names = pc.utf8_trim_whitespace(pc.replace_substring_regex(texts, _at_an_end(_WORDS), "", max_replacements=1))
+    wanted = names.filter(pc.not_equal(names, ""))
+    groups = pc.unique(cells.filter(pc.is_in(cells, wanted))) if len(wanted) else pa.array([], names.type)
+    return pc.is_in(names, groups).to_numpy(zero_copy_only=False)
