@@ -1,0 +1,1 @@
+"""ArrayRecord files, which the package array_record reads."""
