@@ -1,0 +1,1 @@
+"""Images with annotated objects: the formats of COCO and YOLO."""
