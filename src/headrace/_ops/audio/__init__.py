@@ -1,0 +1,1 @@
+"""The ops on sound: decoding, clips, spectrograms and their masks."""
