@@ -1,0 +1,1 @@
+"""`DecodeVideo`: which frames a clip takes, how to reach them, and how they enter a recipe."""
