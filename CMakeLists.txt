@@ -3,6 +3,8 @@ project(headrace LANGUAGES C CXX)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
+# The core has no C++ modules. With GCC 14 or Clang 16, CMake would read every file once more to look for them.
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
@@ -36,19 +38,28 @@ configure_file(native/bindings/kernel_sources.h.in generated/kernel_sources.h @O
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp native/gpu/*.cpp native/bindings/*.cpp)
 # The core may run without the GIL: what its threads share is atomic, or guarded by the crew's mutex.
-nanobind_add_module(_native FREE_THREADED NOMINSIZE ${sources})
+# The domain keeps nanobind's state apart from that of other packages, which may have another C++ library than a wheel.
+nanobind_add_module(_native FREE_THREADED NOMINSIZE NB_DOMAIN headrace ${sources})
 target_include_directories(_native PRIVATE native ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_link_libraries(_native PRIVATE JPEG::JPEG PNG::PNG ZLIB::ZLIB)
 
-find_path(ISAL_INCLUDE_DIR isa-l/igzip_lib.h)
-find_library(ISAL_LIBRARY isal)
-if(ISAL_INCLUDE_DIR AND ISAL_LIBRARY)
-  target_compile_definitions(_native PRIVATE HEADRACE_ISAL)
-  target_include_directories(_native PRIVATE ${ISAL_INCLUDE_DIR})
-  target_link_libraries(_native PRIVATE ${ISAL_LIBRARY})
-else()
-  message(WARNING "Without ISA-L (libisal-dev, isa-l-devel or isa-l), PNGs decode at about half the speed.")
-endif()
+# The core can do without these libraries. For one that is found, it defines HEADRACE_<name>.
+function(link_if_found name header library warning)
+  find_path(${name}_INCLUDE_DIR ${header})
+  find_library(${name}_LIBRARY ${library})
+  if(${name}_INCLUDE_DIR AND ${name}_LIBRARY)
+    target_compile_definitions(_native PRIVATE HEADRACE_${name})
+    target_include_directories(_native PRIVATE ${${name}_INCLUDE_DIR})
+    target_link_libraries(_native PRIVATE ${${name}_LIBRARY})
+  else()
+    message(WARNING "${warning}")
+  endif()
+endfunction()
+
+link_if_found(ISAL isa-l/igzip_lib.h isal
+  "Without ISA-L (libisal-dev, isa-l-devel or isa-l), PNGs decode at about half the speed.")
+link_if_found(LIBFLAC FLAC/stream_decoder.h FLAC
+  "Without libFLAC (libflac-dev, flac-devel or flac), FLAC files decode more slowly.")
 
 # No fused multiply-add: the SIMD, portable and NumPy paths must round floats alike.
 target_compile_options(_native PRIVATE -Wall -Wextra -ffp-contract=off)

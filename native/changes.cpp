@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "changes_parts.h"
+#include "kernels/noise.h"
 
 namespace headrace {
 namespace {
@@ -18,7 +19,7 @@ bool is_near_unit_range(const uint8_t* floats, size_t count) {
 }
 
 // Colour changes clip floats to [0, 1], which would silently ruin an image that is normalised or in [0, 255].
-void require_unit_range(const ImageView& image) {
+void require_unit_range(const ImageView& image, const char* advice) {
   if (image.sample_bytes != sizeof(float) || vectorised<is_near_unit_range>(image.data, samples_of(image))) return;
   float lowest = INFINITY, highest = -INFINITY;
   for (size_t i = 0; i < samples_of(image); ++i) {
@@ -29,7 +30,7 @@ void require_unit_range(const ImageView& image) {
   }
   char range[64];
   std::snprintf(range, sizeof range, "%.3g to %.3g", lowest, highest);
-  throw BadData("floats must be in [0, 1] for this op, not " + std::string(range) + ". Put it before T.Normalize");
+  throw BadData("floats must be in [0, 1] for this op, not " + std::string(range) + ". " + advice);
 }
 
 }  // namespace
@@ -60,16 +61,21 @@ ImageView changed(const ImageView& image, const Change& change, Bytes fill) {
       return change_colours(image, change);
     case ChangeKind::kPosterize:
     case ChangeKind::kSolarize:
+    case ChangeKind::kLiftShadows:
     case ChangeKind::kAutocontrast:
     case ChangeKind::kEqualize:
       return change_levels(image, change);
     case ChangeKind::kBlur:
       return blur(image, change);
     case ChangeKind::kWarp:
+    case ChangeKind::kPillowWarp:
       return warp(image, change, fill);
     case ChangeKind::kRequireUnitRange:
-      require_unit_range(image);
+      require_unit_range(image, "Put it before T.Normalize");
       return image;
+    case ChangeKind::kNoise:
+      if (noise_of(change).clips) require_unit_range(image, "Pass clip=False, or put it before T.Normalize");
+      return add_noise(image, change);
   }
   throw std::invalid_argument("there is no such change");
 }

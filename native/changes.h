@@ -8,8 +8,9 @@ namespace headrace {
 
 constexpr int64_t kLongestWarpedSide = 32766;
 
-// Samples are uint8, uint16 or float32 by their size. A nearest warp takes any size, and kSharpness to kEqualize take
-// only uint8. Blurs and warps take any number of channels, and the others one or three. `fill` is one pixel, for warps.
+// Samples are uint8, uint16 or float32 by their size. A nearest warp takes any size. Sharpness, posterizing,
+// autocontrast, equalizing and lifting shadows take only uint8. Blurs, warps and noise take any number of channels,
+// and the others one or three. `fill` is one pixel, for warps.
 //
 // `image` must be packed, and followed by kSlack readable bytes. So is the result, which is `image` itself if nothing
 // changes. Otherwise it lives in the calling thread's scratch memory, and may be passed straight back in.

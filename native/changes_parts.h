@@ -9,6 +9,7 @@ namespace headrace {
 ImageView blend(const ImageView& image, const Change& change);
 ImageView change_colours(const ImageView& image, const Change& change);
 ImageView change_levels(const ImageView& image, const Change& change);
+ImageView add_noise(const ImageView& image, const Change& change);
 ImageView blur(const ImageView& image, const Change& change);
 ImageView warp(const ImageView& image, const Change& change, Bytes fill);
 

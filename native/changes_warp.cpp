@@ -4,11 +4,16 @@
 namespace headrace {
 namespace {
 
-// A copy with `margin` pixels of fill on each side, so that a warp need not ask which pixels are inside.
-ImageView framed(const ImageView& image, int64_t margin, Bytes fill) {
+Canvas empty_frame(const ImageView& image, int64_t margin) {
   thread_local std::vector<uint8_t> scratch;
   const auto [height, width] = image.size;
-  const Canvas frame(scratch, {height + 2 * margin, width + 2 * margin}, image.channels, image.sample_bytes);
+  return Canvas(scratch, {height + 2 * margin, width + 2 * margin}, image.channels, image.sample_bytes);
+}
+
+// A copy with `margin` pixels of fill on each side, so that a warp need not ask which pixels are inside.
+ImageView framed(const ImageView& image, int64_t margin, Bytes fill) {
+  const int64_t height = image.size.height;
+  const Canvas frame = empty_frame(image, margin);
   uint8_t* all_fill = frame.row(0);
   repeat_pixel(fill, frame.stride, all_fill);
 
@@ -23,6 +28,61 @@ ImageView framed(const ImageView& image, int64_t margin, Bytes fill) {
     }
   }
   return frame;
+}
+
+// The same, but the margin repeats the image's edge.
+ImageView framed_by_edge(const ImageView& image, int64_t margin) {
+  const Canvas frame = empty_frame(image, margin);
+  const size_t pixel_bytes = image.pixel_bytes(), margin_bytes = margin * pixel_bytes;
+  for (int64_t y = 0; y < frame.size.height; ++y) {
+    const uint8_t* line = image.row(clamped<int64_t>(y - margin, 0, image.size.height - 1));
+    const Bytes first_pixel(line, pixel_bytes), last_pixel(line + image.stride - pixel_bytes, pixel_bytes);
+    repeat_pixel(first_pixel, margin_bytes, frame.row(y));
+    std::memcpy(frame.row(y) + margin_bytes, line, image.stride);
+    repeat_pixel(last_pixel, margin_bytes, frame.row(y) + margin_bytes + image.stride);
+  }
+  return frame;
+}
+
+// The columns from `first` to before `end`.
+struct Columns {
+  int32_t first, end;
+};
+
+// The first of these columns for which `holds` is true, given that it stays true from there on.
+template <class Holds>
+int32_t first_where(Columns columns, Holds holds) {
+  while (columns.first < columns.end) {
+    const int32_t middle = (columns.first + columns.end) / 2;
+    if (holds(middle)) {
+      columns.end = middle;
+    } else {
+      columns.first = middle + 1;
+    }
+  }
+  return columns.first;
+}
+
+// Keeps the columns of row `y` whose places along one axis are inside the image. Places only rise or only fall.
+Columns inside(Columns columns, const float* matrix_row, int32_t y, int32_t length) {
+  const auto is_before = [=](int32_t x) { return is_before_image(warped_place(matrix_row, y, x)); };
+  const auto is_after = [=](int32_t x) { return is_after_image(warped_place(matrix_row, y, x), length); };
+  const bool rises = matrix_row[0] >= 0;
+  columns.first = first_where(columns, [&](int32_t x) { return rises ? !is_before(x) : !is_after(x); });
+  columns.end = first_where(columns, [&](int32_t x) { return rises ? is_after(x) : is_before(x); });
+  return columns;
+}
+
+void fill_outside(const Change& change, Bytes fill, const Canvas& to) {
+  const int32_t height = int32_t(to.size.height), width = int32_t(to.size.width);
+  std::vector<uint8_t> all_fill(to.stride);
+  repeat_pixel(fill, all_fill.size(), all_fill.data());
+  for (int32_t y = 0; y < height; ++y) {
+    const Columns inside_across = inside({0, width}, change.values, y, width);
+    const Columns kept = inside(inside_across, change.values + 3, y, height);
+    std::copy_n(all_fill.data(), kept.first * fill.size(), to.row(y));
+    std::copy_n(all_fill.data(), (width - kept.end) * fill.size(), to.row(y) + kept.end * fill.size());
+  }
 }
 
 // The index in the frame of the first tap for the pixel at `index`. Further out there is only more fill.
@@ -57,12 +117,15 @@ template <class Sample, Interpolation kInterpolation>
           const uint8_t* line = corner + (row - top + kBefore) * frame.stride;
           return float(sample_at<Sample>(line, (column - left + kBefore) * channels + c));
         };
-        *out++ = nearest_sample<Sample>(interpolated(kInterpolation, down, across, at));
+        *out++ = nearest_sample<Sample>(interpolated(kInterpolation, cubic_slope(change.kind), down, across, at));
       }
     }
 }
 
-void warp_each_pixel(const ImageView& frame, const Change& change, const Canvas& to) {
+void warp_frame(const ImageView& frame, const Change& change, const Canvas& to) {
+#ifdef HEADRACE_X86
+  if (use_simd() && try_warp_avx2(frame, change, to)) return;
+#endif
   if (change.interpolation == Interpolation::kNearest) return take_nearest(frame, change, to);
   with_sample_type(frame, [&]<class Sample>(Sample) {
     if (change.interpolation == Interpolation::kBicubic)
@@ -82,12 +145,13 @@ ImageView warp(const ImageView& image, const Change& change, Bytes fill) {
     throw BadData("an image of " + std::to_string(height) + " x " + std::to_string(width) +
                   " has a side above the limit of 32,766");
   const Canvas to = canvas_for(image, image.channels);
-  if (try_shift(image, change, fill, to)) return to;
-  const ImageView frame = framed(image, taps_of(change.interpolation), fill);
-#ifdef HEADRACE_X86
-  if (use_simd() && try_warp_avx2(frame, change, to)) return to;
-#endif
-  warp_each_pixel(frame, change, to);
+  const int64_t margin = taps_of(change.interpolation);
+  if (change.kind == ChangeKind::kPillowWarp) {
+    warp_frame(framed_by_edge(image, margin), change, to);
+    fill_outside(change, fill, to);
+  } else if (!try_shift(image, change, fill, to)) {
+    warp_frame(framed(image, margin, fill), change, to);
+  }
   return to;
 }
 

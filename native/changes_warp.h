@@ -33,7 +33,7 @@ void specialise_pixel_bytes(const ImageView& image, Body&& body) {
 // The faster ways to warp. Each returns false, having done nothing, for what it does not take.
 
 bool try_shift(const ImageView& image, const Change& change, Bytes fill, const Canvas& to);
-// `frame` is the image with `taps_of` pixels of fill on each side.
+// `frame` is the image with `taps_of` pixels of margin on each side.
 bool try_warp_avx2(const ImageView& frame, const Change& change, const Canvas& to);
 
 }  // namespace headrace

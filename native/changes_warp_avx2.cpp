@@ -152,16 +152,16 @@ class Gathered {
   __m256i words_[kWords];  // Vector n has the nth four bytes after each offset.
 };
 
-HEADRACE_AVX2_INLINE __m256 between(const __m256 (&taps)[2], __m256 share) {
+HEADRACE_AVX2_INLINE __m256 between(const __m256 (&taps)[2], __m256 share, float) {
   return linear_between(taps[0], taps[1], share);
 }
 
 // As `cubic_between`.
-HEADRACE_AVX2_INLINE __m256 between(const __m256 (&taps)[4], __m256 share) {
+HEADRACE_AVX2_INLINE __m256 between(const __m256 (&taps)[4], __m256 share, float slope) {
   const __m256 first = taps[0], second = taps[1], third = taps[2], fourth = taps[3];
-  const __m256 rest = 1.f - share, overshoot = -0.75f * share * rest;
+  const __m256 rest = 1.f - share, overshoot = slope * share * rest;
   const __m256 first_weight = overshoot * rest, fourth_weight = overshoot * share;
-  const __m256 third_weight = (1.25f * rest - 2.25f) * rest * rest + 1.f;
+  const __m256 third_weight = ((slope + 2) * rest - (slope + 3)) * rest * rest + 1.f;
   return second + (first - second) * first_weight + (third - second) * third_weight + (fourth - second) * fourth_weight;
 }
 
@@ -172,7 +172,7 @@ using Origins = std::array<const uint8_t*, kTaps>;
 // As `interpolated`, with a pixel in each lane. Inlined, it would work out the origins anew for each pixel.
 template <class Sample, int kChannels, int kTaps>
 [[gnu::noinline]] HEADRACE_AVX2 void interpolate_pixels(const Origins<kTaps> origins, std::span<const Sources> run,
-                                                        Sample* to) {
+                                                        float slope, Sample* to) {
   for (const Sources& eight : run) {
     __m256 lines[kChannels][kTaps];
 #pragma GCC unroll 4
@@ -183,13 +183,13 @@ template <class Sample, int kChannels, int kTaps>
         __m256 taps[kTaps];
 #pragma GCC unroll 4
         for (int tap = 0; tap < kTaps; ++tap) taps[tap] = samples[tap * kChannels + c];
-        lines[c][line] = between(taps, _mm256_load_ps(eight.across));
+        lines[c][line] = between(taps, _mm256_load_ps(eight.across), slope);
       }
     }
     __m256i channels[kChannels];
 #pragma GCC unroll 4
     for (int c = 0; c < kChannels; ++c)
-      channels[c] = nearest_sample<Sample>(between(lines[c], _mm256_load_ps(eight.down)));
+      channels[c] = nearest_sample<Sample>(between(lines[c], _mm256_load_ps(eight.down), slope));
     store_pixels(channels, to);
     to += kLanes * kChannels;
   }
@@ -198,7 +198,7 @@ template <class Sample, int kChannels, int kTaps>
 // The same for any number of channels, with a channel in each lane. The next pixel overwrites the lanes to spare.
 template <class Sample, int kTaps>
 HEADRACE_AVX2 void interpolate_channels(const Origins<kTaps> origins, std::span<const Sources> run, size_t channels,
-                                        Sample* to) {
+                                        float slope, Sample* to) {
   for (const Sources& eight : run)
     for (int i = 0; i < kLanes; ++i, to += channels)
       for (size_t c = 0; c < channels; c += kLanes) {
@@ -208,9 +208,9 @@ HEADRACE_AVX2 void interpolate_channels(const Origins<kTaps> origins, std::span<
           __m256 taps[kTaps];
           for (int tap = 0; tap < kTaps; ++tap)
             taps[tap] = floats_at<Sample>(origins[line] + eight.offsets[i], tap * channels + c);
-          lines[line] = between(taps, _mm256_set1_ps(eight.across[i]));
+          lines[line] = between(taps, _mm256_set1_ps(eight.across[i]), slope);
         }
-        store_pixels({nearest_sample<Sample>(between(lines, _mm256_set1_ps(eight.down[i])))}, to + c);
+        store_pixels({nearest_sample<Sample>(between(lines, _mm256_set1_ps(eight.down[i]), slope))}, to + c);
       }
 }
 
@@ -266,20 +266,22 @@ HEADRACE_AVX2 void zoom(const ImageView frame, const Change change, const Canvas
 
 template <class Sample, int kTaps>
 void interpolate(const ImageView& frame, const Change& change, const Canvas& to) {
+  const float slope = cubic_slope(change.kind);
   // It differs from the fill only for floats such as infinity.
   std::vector<Sample> outside(frame.channels);
   for (size_t c = 0; c < frame.channels; ++c) {
     const auto fill = [&](int32_t, int32_t) { return float(sample_at<Sample>(frame.data, c)); };
-    outside[c] = headrace::nearest_sample<Sample>(interpolated(change.interpolation, kFarBefore, kFarBefore, fill));
+    outside[c] =
+        headrace::nearest_sample<Sample>(interpolated(change.interpolation, slope, kFarBefore, kFarBefore, fill));
   }
   Origins<kTaps> origins;
   for (int line = 0; line < kTaps; ++line) origins[line] = origin_in<kTaps>(frame) + line * frame.stride;
   const auto read = [&](std::span<const Sources> run, uint8_t* bytes) {
     auto* out = reinterpret_cast<Sample*>(bytes);
-    if (frame.channels == 1) return interpolate_pixels<Sample, 1, kTaps>(origins, run, out);
-    if (frame.channels == 3) return interpolate_pixels<Sample, 3, kTaps>(origins, run, out);
-    if (frame.channels == 4) return interpolate_pixels<Sample, 4, kTaps>(origins, run, out);
-    interpolate_channels<Sample, kTaps>(origins, run, frame.channels, out);
+    if (frame.channels == 1) return interpolate_pixels<Sample, 1, kTaps>(origins, run, slope, out);
+    if (frame.channels == 3) return interpolate_pixels<Sample, 3, kTaps>(origins, run, slope, out);
+    if (frame.channels == 4) return interpolate_pixels<Sample, 4, kTaps>(origins, run, slope, out);
+    interpolate_channels<Sample, kTaps>(origins, run, frame.channels, slope, out);
   };
   const Bytes outside_bytes(reinterpret_cast<const uint8_t*>(outside.data()), frame.pixel_bytes());
   for_each_run<kTaps>(frame, change, frame.pixel_bytes(), outside_bytes, to, read);

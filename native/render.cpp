@@ -51,8 +51,8 @@ ImageView with_slack(const ImageView& image) {
   return copy;
 }
 
-// Does a pass's geometry, apart from its flips, which cost nothing on the way into a store.
-ImageView framed(const Source& source, const Pass& pass, int reduction) {
+// Does a pass's geometry up to its frame.
+ImageView unframed(const Source& source, const Pass& pass, int reduction) {
   thread_local Resizer resizer;
   const bool is_raw = source.format == Format::kOther;
   const Box from = reduction == 1 ? pass.box : after_rounding_up(pass.box, source.size, source.orientation, reduction);
@@ -67,8 +67,21 @@ ImageView framed(const Source& source, const Pass& pass, int reduction) {
     image = resizer.run(has_slack ? image : with_slack(image));
   }
   if (!is_raw) counters.resized_bytes += bytes_in(pass.resized, source);
+  return image;
+}
+
+// Does the rest, apart from the flips, which cost nothing on the way into a store.
+ImageView framed(ImageView image, const Pass& pass) {
   image = pass.frame.inside(image.size) ? image.crop(pass.frame) : pad(image, pass.frame, pass.border, pass.fill);
   return pass.turn & kTransposed ? transposed(image) : image;
+}
+
+// A large padded copy would leave the CPU's cache before the store reads it.
+bool is_padded_by_store(const ImageView& image, const Pass& pass) {
+  constexpr size_t kLargeBytes = 1 << 19;
+  const bool only_flips_follow = pass.edits.empty() && !(pass.turn & kTransposed);
+  const bool is_large = pass.frame.height * pass.frame.width * image.pixel_bytes() >= kLargeBytes;
+  return is_large && only_flips_follow && pass.border == Border::kConstant && !pass.frame.inside(image.size);
 }
 
 ImageView edited(const ImageView& image, const Pass& pass) {
@@ -81,8 +94,8 @@ ImageView edited(const ImageView& image, const Pass& pass) {
   return result;
 }
 
-void require_room(std::span<uint8_t> into, const ImageView& image, const Store& store) {
-  if (into.size() != image.size.height * image.size.width * image.channels * store.sample_bytes_for(image))
+void require_room(std::span<uint8_t> into, Size size, const ImageView& image, const Store& store) {
+  if (into.size() != size.height * size.width * image.channels * store.sample_bytes_for(image))
     throw std::invalid_argument("the output has another size than the image");
 }
 
@@ -103,7 +116,7 @@ Source source_of(const Canvas& canvas) {
 
 void store_only(const Source& source, Store& store, std::span<uint8_t> into) {
   const ImageView image = source.raw_pixels();
-  require_room(into, image, store);
+  require_room(into, image.size, image, store);
   store.write(image, false, false, into.data());
 }
 
@@ -113,7 +126,13 @@ void render(const Recipe& recipe, std::span<Store> stores, std::span<uint8_t> in
   for (size_t index = 0; index < recipe.passes.size(); ++index) {
     const Pass& pass = recipe.passes[index];
     Store& store = stores[index];
-    ImageView image = framed(source, pass, index == 0 ? recipe.reduction() : 1);
+    ImageView image = unframed(source, pass, index == 0 ? recipe.reduction() : 1);
+    if (index + 1 == recipe.passes.size() && is_padded_by_store(image, pass)) {
+      require_room(into, pass.frame.size(), image, store);
+      store.write_padded(image, pass.frame, pass.fill, pass.turn & kMirrored, pass.turn & kUpsideDown, into.data());
+      return;
+    }
+    image = framed(image, pass);
     const uint8_t flips = pass.edits.empty() ? pass.turn : 0;
     if (!pass.edits.empty()) image = edited(image, pass);
 
@@ -125,7 +144,7 @@ void render(const Recipe& recipe, std::span<Store> stores, std::span<uint8_t> in
       to = canvas.row(0);
       source = source_of(canvas);
     } else {
-      require_room(into, image, store);
+      require_room(into, image.size, image, store);
     }
     store.write(image, flips & kMirrored, flips & kUpsideDown, to);
   }

@@ -81,7 +81,8 @@ namespace {
 
 // Four output pixels of two rows at a time: a row per lane, a channel per 32-bit element.
 // `taps` is a compile-time constant for the usual filter widths, which unrolls the innermost loop.
-template <class Taps>
+// With `kTwoTaps`, only the first two of each four have a weight.
+template <bool kTwoTaps = false, class Taps>
 HEADRACE_AVX2 void resize_across(const ImageView& from, const Filter& filter, const Canvas& to, Taps taps) {
   const int channels = int(from.channels);
   const auto taps_from = [=](int tap) {
@@ -115,7 +116,8 @@ HEADRACE_AVX2 void resize_across(const ImageView& from, const Filter& filter, co
           const size_t at = tap < 8 ? *start + tap * channels : std::min(*start + tap * channels, last_group);
           const __m256i pixels = _mm256_loadu2_m128i((const __m128i*)(lower + at), (const __m128i*)(upper + at));
           total = add_products(total, _mm256_shuffle_epi8(pixels, first_taps), weight_pair(weights));
-          total = add_products(total, _mm256_shuffle_epi8(pixels, last_taps), weight_pair(weights + 2));
+          if constexpr (!kTwoTaps)
+            total = add_products(total, _mm256_shuffle_epi8(pixels, last_taps), weight_pair(weights + 2));
         }
         ++start;
       }
@@ -135,8 +137,12 @@ HEADRACE_AVX2 void resize_across(const ImageView& from, const Filter& filter, co
 }  // namespace
 
 HEADRACE_AVX2 void resize_across_avx2(const ImageView& from, const Filter& filter, const Canvas& to) {
+  // As when a bilinear resize enlarges.
+  if (filter.taps == 4 && std::ranges::all_of(filter.count, [](int32_t count) { return count <= 2; }))
+    return resize_across<true>(from, filter, to, std::integral_constant<size_t, 4>());
   if (filter.taps == 4) return resize_across(from, filter, to, std::integral_constant<size_t, 4>());
   if (filter.taps == 8) return resize_across(from, filter, to, std::integral_constant<size_t, 8>());
+  if (filter.taps == 12) return resize_across(from, filter, to, std::integral_constant<size_t, 12>());
   resize_across(from, filter, to, filter.taps);
 }
 

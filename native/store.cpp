@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "mapped.h"
+#include "pad.h"
 #include "streaming.h"
 
 namespace headrace {
@@ -101,9 +102,48 @@ inline void Store::write_line(const uint8_t* __restrict line, size_t pixels, con
   write_line(line, pixels, image, to, offset);
 }
 
-void Store::write(const ImageView& image, bool mirrors, bool upside_down, uint8_t* to) {
+void Store::require_fitting(const ImageView& image) const {
   if (!mean_.empty() && (image.sample_bytes != 1 || mean_.size() != image.channels * kPatternPixels))
     throw std::invalid_argument("normalising needs uint8, and a mean and a gain for each channel");
+}
+
+void Store::write_padded(const ImageView& image, Box frame, Bytes fill, bool mirrors, bool upside_down, uint8_t* to) {
+  require_fitting(image);
+  const size_t pixel = image.pixel_bytes();
+  if (fill.size() != pixel) throw std::invalid_argument("the fill must be one pixel");
+  const auto write = use_simd() ? &Store::write_line_avx2 : &Store::write_line;
+
+  // The first line is all fill. The second takes each row of the image in turn, and keeps the fill beside it.
+  thread_local std::vector<uint8_t> scratch;
+  const Canvas lines(scratch, {2, frame.width}, image.channels, image.sample_bytes);
+  fill_pixels(fill, frame.width, lines.row(0));
+  fill_pixels(fill, frame.width, lines.row(1));
+  ImageView whole = lines;
+  whole.size = frame.size();
+
+  // The image shows between these columns of the frame.
+  const int64_t begin = std::clamp<int64_t>(-frame.left, 0, frame.width);
+  const int64_t end = std::clamp<int64_t>(image.size.width - frame.left, begin, frame.width);
+  const size_t shown_bytes = (end - begin) * pixel;
+  uint8_t* place = lines.row(1) + (mirrors ? frame.width - end : begin) * pixel;
+  uint8_t* mirrored = grown(mirrored_, shown_bytes + kSlack);
+  for (int64_t y = 0; y < frame.height; ++y) {
+    const int64_t row = frame.top + y;
+    const bool shows_image = row >= 0 && row < image.size.height && begin < end;
+    if (shows_image) {
+      std::memcpy(place, image.row(row) + (frame.left + begin) * pixel, shown_bytes);
+      if (mirrors) {
+        mirror(place, end - begin, pixel, mirrored);
+        std::memcpy(place, mirrored, shown_bytes);
+      }
+    }
+    const int64_t output_row = upside_down ? frame.height - 1 - y : y;
+    (this->*write)(lines.row(shows_image ? 1 : 0), frame.width, whole, to, output_row * frame.width);
+  }
+}
+
+void Store::write(const ImageView& image, bool mirrors, bool upside_down, uint8_t* to) {
+  require_fitting(image);
   const auto write = use_simd() ? &Store::write_line_avx2 : &Store::write_line;
   const auto [height, width] = image.size;
   if (!mirrors && !upside_down && image.stride == image.row_bytes())

@@ -4,8 +4,18 @@
 #include "arrays.h"
 #include "counters.h"
 #include "crew.h"
+#include "instances.h"
+#include "video.h"
 
 static_assert(std::endian::native == std::endian::little, "the kernels assume a little-endian CPU");
+
+namespace headrace {
+void bind_annotations(nb::module_& module);
+void bind_audio(nb::module_& module);
+void bind_splits(nb::module_& module);
+void bind_versions(nb::module_& module);
+void bind_zip(nb::module_& module);
+}  // namespace headrace
 
 using namespace headrace;
 
@@ -42,12 +52,19 @@ NB_MODULE(_native, module) {
     return std::tuple(taken.helpers_cpu, taken.helpers_wall, taken.shared_cpu, taken.shared_wall, taken.bytes_read,
                       taken.decoding_seconds, taken.resizing_seconds, taken.decoded_bytes, taken.resized_bytes);
   });
+  bind_versions(module);
   bind_crew(module);
   bind_keyed(module);
   bind_packing(module);
+  bind_splits(module);
+  bind_annotations(module);
   bind_storage(module);
+  bind_zip(module);
   bind_records(module);
   bind_images(module);
+  bind_instances(module);
+  bind_audio(module);
   bind_whole_batches(module);
   bind_gpu(module);
+  bind_video(module);
 }

@@ -1,15 +1,18 @@
 // Saved loader states depend on which pack each sequence gets: never change it.
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <numeric>
 #include <utility>
 
 #include "arrays.h"
+#include "keyed.h"
 
 namespace headrace {
 namespace {
 
 using Numbers = nb::ndarray<int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using Table = nb::ndarray<int64_t, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 
 // Each sequence goes to the fullest pack that has room for it, and among equals to the one that waited longest.
 class BestFit {
@@ -130,11 +133,140 @@ auto lay_out_packs(Vector<uint32_t> kinds, Vector<int64_t> lengths, int64_t capa
   return to_numpy(std::move(offsets));
 }
 
+// Spreads the lengths over the packs that best-fit has made, and needs no further pack for that.
+//
+// Each round lays out every pack's sequences in a random order, after a random part of its padding. Two packs in which
+// a sequence ends at the same place then exchange all that follows that place, so both still fit.
+class Blender {
+ public:
+  Blender(std::span<const int64_t> lengths, std::span<const int64_t> starts, int64_t capacity, uint64_t key)
+      : members(lengths.size()),
+        offsets(starts.begin(), starts.end()),
+        lengths_(lengths),
+        capacity_(capacity),
+        key_(key),
+        following_(lengths.size()),
+        endings_(std::bit_ceil(std::min<size_t>(capacity + 1, 2 * lengths.size()))) {
+    std::iota(members.begin(), members.end(), 0);
+  }
+
+  void blend() {
+    for (int64_t round = rounds(); round > 0; --round) exchange_tails();
+    const auto is_longer = [&](int64_t a, int64_t b) { return std::pair(lengths_[a], b) > std::pair(lengths_[b], a); };
+    for (size_t pack = 0; pack < packs(); ++pack) std::ranges::sort(members_of(pack), is_longer);
+  }
+
+  std::vector<int64_t> members, offsets;
+
+ private:
+  static constexpr int64_t kNone = -1, kFewestRounds = 4, kMostRounds = 32, kMeetings = 12;
+  struct Ending {
+    int64_t place = kNone, sequence = kNone;
+  };
+
+  size_t packs() const { return offsets.size() - 1; }
+
+  std::span<int64_t> members_of(size_t pack) {
+    return checked_subspan(std::span(members), offsets[pack], offsets[pack + 1] - offsets[pack]);
+  }
+
+  // The end of a sequence meets about `packs / mean length` others in a round, so few packs need more rounds.
+  int64_t rounds() const {
+    const int64_t mean_length = std::reduce(lengths_.begin(), lengths_.end()) / int64_t(lengths_.size());
+    return std::clamp(kMeetings * mean_length / int64_t(packs()), kFewestRounds, kMostRounds);
+  }
+
+  // The bound is below 2 to the power of 32. The standard library's draws would differ between compilers.
+  int64_t draw_below(uint64_t bound) { return (fold(key_, draws_++) >> 32) * bound >> 32; }
+
+  void shuffle(std::span<int64_t> values) {
+    for (size_t count = values.size(); count > 1; --count) std::swap(values[count - 1], values[draw_below(count)]);
+  }
+
+  void exchange_tails() {
+    std::vector<int64_t> visited(packs()), firsts;
+    std::iota(visited.begin(), visited.end(), 0);
+    shuffle(visited);
+    std::ranges::fill(endings_, Ending{});
+    for (const int64_t pack : visited) firsts.push_back(link(members_of(pack)));
+
+    int64_t count = 0;
+    for (size_t pack = 0; pack < packs(); ++pack) {
+      for (int64_t sequence = firsts[pack]; sequence != kNone; sequence = following_[sequence])
+        members[count++] = sequence;
+      offsets[pack + 1] = count;
+    }
+  }
+
+  // Links a pack's sequences, exchanges tails with the packs that were linked before, and returns the first sequence.
+  int64_t link(std::span<int64_t> pack) {
+    int64_t padding = capacity_;
+    for (const int64_t sequence : pack) padding -= lengths_[sequence];
+    if (pack.empty() || padding < 0) throw std::out_of_range("a pack is empty or too full");
+    shuffle(pack);
+    int64_t place = draw_below(padding + 1);
+    for (size_t index = 0; index < pack.size(); ++index) {
+      const int64_t sequence = pack[index];
+      following_[sequence] = index + 1 < pack.size() ? pack[index + 1] : kNone;
+      if (lengths_[sequence] == 0) continue;  // It ends where its own neighbour does.
+      place += lengths_[sequence];
+      Ending& latest = endings_[place & (endings_.size() - 1)];
+      if (latest.place == place) std::swap(following_[sequence], following_[latest.sequence]);
+      latest = {place, sequence};
+    }
+    return pack[0];
+  }
+
+  const std::span<const int64_t> lengths_;
+  const int64_t capacity_;
+  const uint64_t key_;
+  uint64_t draws_ = 0;
+  std::vector<int64_t> following_;
+  std::vector<Ending> endings_;  // A hash table of the latest sequence that has ended at each place.
+};
+
+// `lengths` has the sequences pack by pack. Returns their indices in the new packs, and where each of those starts.
+auto blend_packs(Vector<int64_t> lengths, Vector<int64_t> offsets, int64_t capacity, int64_t key) {
+  const auto starts = span_of(offsets);
+  if (starts.size() < 2 || starts.front() != 0 || starts.back() <= 0 || size_t(starts.back()) != lengths.size())
+    throw std::out_of_range("the packs must hold all sequences");
+  if (std::ranges::min(span_of(lengths)) < 0) throw std::out_of_range("a length is negative");
+  Blender blender(span_of(lengths), starts, capacity, key);
+  {
+    WithoutGil released;
+    blender.blend();
+  }
+  return std::tuple(to_numpy(std::move(blender.members)), to_numpy(std::move(blender.offsets)));
+}
+
+// Writes each token's place in its sequence, and the number of that sequence in its pack. The padding gets zeros.
+void number_tokens(Vector<int64_t> lengths, Vector<int64_t> offsets, Table positions, Table segments) {
+  require_rows(positions.shape(0) + 1, offsets.size());
+  require_rows(segments.size(), positions.size());
+  WithoutGil released;
+  const size_t capacity = positions.shape(1);
+  for (size_t pack = 0; pack < positions.shape(0); ++pack) {
+    const std::span own_positions(positions.data() + pack * capacity, capacity);
+    const std::span own_segments(segments.data() + pack * capacity, capacity);
+    int64_t filled = 0, segment = 0;
+    for (const int64_t length : checked_subspan(span_of(lengths), offsets(pack), offsets(pack + 1) - offsets(pack))) {
+      const auto places = checked_subspan(own_positions, filled, length);
+      std::iota(places.begin(), places.end(), int64_t(0));
+      std::ranges::fill(own_segments.subspan(filled, length), ++segment);
+      filled += length;
+    }
+    std::ranges::fill(own_positions.subspan(filled), 0);
+    std::ranges::fill(own_segments.subspan(filled), 0);
+  }
+}
+
 }  // namespace
 
 void bind_packing(nb::module_& module) {
+  module.def("blend_packs", blend_packs);
   module.def("count_packs", count_packs);
   module.def("lay_out_packs", lay_out_packs);
+  module.def("number_tokens", number_tokens);
 }
 
 }  // namespace headrace

@@ -66,7 +66,8 @@ void add_edit(Layout& layout, const Edit& edit) {
     layout.add_step(StepKind::kBlurAcross, add_weights(layout, sigma, width), size, channels);
     return;
   }
-  if (change.kind != ChangeKind::kWarp && channels != 1 && channels != 3)
+  const bool takes_any_channels = is_warp(change.kind) || change.kind == ChangeKind::kNoise;
+  if (!takes_any_channels && channels != 1 && channels != 3)
     throw std::invalid_argument("this change takes one or three channels");
   const bool needs_colours = change.kind == ChangeKind::kHue || change.kind == ChangeKind::kSaturation;
   if (change.kind == ChangeKind::kRequireUnitRange || (needs_colours && channels == 1)) return;
@@ -125,10 +126,9 @@ void PlannedPass::add_to(Layout& layout) const {
 void add_crop(Layout& layout, Box box) { add_frame(layout, box, 0, Border::kConstant, {}); }
 
 bool has_long_warp(const Recipe& recipe) {
-  const auto is_warp = [](const Edit& edit) { return edit.change.kind == ChangeKind::kWarp; };
+  const auto warps = [](const Edit& edit) { return is_warp(edit.change.kind); };
   return std::ranges::any_of(recipe.passes, [&](const Pass& pass) {
-    return std::max(pass.frame.height, pass.frame.width) > kLongestWarpedSide &&
-           std::ranges::any_of(pass.edits, is_warp);
+    return std::max(pass.frame.height, pass.frame.width) > kLongestWarpedSide && std::ranges::any_of(pass.edits, warps);
   });
 }
 

@@ -25,7 +25,12 @@ enum class ChangeKind : int32_t {
   kBlur,  // sigma, width and height of the kernel
   kWarp,  // a 2 x 3 matrix that takes an output pixel's (x, y, 1) to its place in the input
   kRequireUnitRange,
+  kLiftShadows,  // what to add to the levels below 128
+  kPillowWarp,   // as kWarp, but with Pillow's cubic and its hard rim. Never nearest.
+  kNoise,        // see noise.h
 };
+
+HEADRACE_PORTABLE bool is_warp(ChangeKind kind) { return kind == ChangeKind::kWarp || kind == ChangeKind::kPillowWarp; }
 
 // What one op does to one image. It keeps the image's height and width.
 struct Change {
@@ -122,6 +127,10 @@ HEADRACE_PORTABLE uint8_t solarized(uint8_t level, int lowest) {
   return uint8_t(level >= lowest ? 255 - level : level);
 }
 
+HEADRACE_PORTABLE uint8_t with_shadows_lifted(uint8_t level, int added) {
+  return uint8_t(level < 128 ? smaller(level + added, 255) : level);
+}
+
 // The next two take how often each of a channel's 256 levels occurs, and give each level its new one.
 
 HEADRACE_PORTABLE void autocontrast_table(const uint32_t* counts, uint8_t* table) {
@@ -179,11 +188,18 @@ HEADRACE_PORTABLE float warped_place(const float* row, int32_t y, int32_t x) {
   return confined(row[0] * float(x) + (row[1] * float(y) + row[2]), kFarBefore, kFarAfter);
 }
 
-// The cubic of PyTorch and OpenCV, between the second and the third of four samples.
-HEADRACE_PORTABLE float cubic_between(float first, float second, float third, float fourth, float share) {
-  const float rest = 1 - share, overshoot = -0.75f * share * rest;
+// A warp of Pillow's gives the fill wherever a place is not inside along both axes. Other taps repeat the edge.
+HEADRACE_PORTABLE bool is_before_image(float place) { return place < -0.5f; }
+HEADRACE_PORTABLE bool is_after_image(float place, int32_t length) { return place >= float(length) - 0.5f; }
+
+// The slope of a cubic's kernel at a distance of one pixel: that of Pillow's warps, or of PyTorch's and OpenCV's.
+HEADRACE_PORTABLE float cubic_slope(ChangeKind kind) { return kind == ChangeKind::kPillowWarp ? -1.f : -0.75f; }
+
+// Between the second and the third of four samples.
+HEADRACE_PORTABLE float cubic_between(float first, float second, float third, float fourth, float share, float slope) {
+  const float rest = 1 - share, overshoot = slope * share * rest;
   const float first_weight = overshoot * rest, fourth_weight = overshoot * share;
-  const float third_weight = (1.25f * rest - 2.25f) * rest * rest + 1;
+  const float third_weight = ((slope + 2) * rest - (slope + 3)) * rest * rest + 1;
   // Weighing differences keeps a flat area, such as the fill, exactly flat.
   return second + (first - second) * first_weight + (third - second) * third_weight + (fourth - second) * fourth_weight;
 }
@@ -191,7 +207,7 @@ HEADRACE_PORTABLE float cubic_between(float first, float second, float third, fl
 // One channel between pixels, bilinear or bicubic. `at(y, x)` is a sample's value, or the fill outside the image.
 // A nearest warp takes the pixel at rintf(y) and rintf(x) instead.
 template <class At>
-HEADRACE_PORTABLE float interpolated(Interpolation interpolation, float y, float x, At at) {
+HEADRACE_PORTABLE float interpolated(Interpolation interpolation, float slope, float y, float x, At at) {
   const float above = floorf(y), before = floorf(x), down = y - above, across = x - before;
   const int32_t top = int32_t(above), left = int32_t(before);
   if (interpolation == Interpolation::kBilinear) {
@@ -199,9 +215,9 @@ HEADRACE_PORTABLE float interpolated(Interpolation interpolation, float y, float
     return line(top) + (line(top + 1) - line(top)) * down;
   }
   const auto line = [&](int32_t row) {
-    return cubic_between(at(row, left - 1), at(row, left), at(row, left + 1), at(row, left + 2), across);
+    return cubic_between(at(row, left - 1), at(row, left), at(row, left + 1), at(row, left + 2), across, slope);
   };
-  return cubic_between(line(top - 1), line(top), line(top + 1), line(top + 2), down);
+  return cubic_between(line(top - 1), line(top), line(top + 1), line(top + 2), down, slope);
 }
 
 }  // namespace headrace

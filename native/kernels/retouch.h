@@ -2,6 +2,7 @@
 #pragma once
 
 #include "geometry.h"
+#include "noise.h"
 #include "team.h"
 
 namespace headrace {
@@ -71,11 +72,20 @@ HEADRACE_PORTABLE Pixel warped_at(const Picture& input, const Retouch& retouch, 
   const float across = warped_place(change.values, y, x), down = warped_place(change.values + 3, y, x);
   if (change.interpolation == Interpolation::kNearest)
     return input.at_or(int32_t(rintf(down)), int32_t(rintf(across)), retouch.fill);
+  const int32_t height = input.shape.height, width = input.shape.width;
+  const bool has_hard_rim = change.kind == ChangeKind::kPillowWarp;
+  const bool is_outside =
+      is_before_image(across) || is_after_image(across, width) || is_before_image(down) || is_after_image(down, height);
+  if (has_hard_rim && is_outside) return retouch.fill;
   return pixel_from(input.shape.channels, [&](int32_t channel) {
     const auto at = [&](int32_t row, int32_t column) {
+      if (has_hard_rim) {
+        row = clamped(row, 0, height - 1);
+        column = clamped(column, 0, width - 1);
+      }
       return float(channel_of(input.at_or(row, column, retouch.fill), channel));
     };
-    return nearest_sample<uint8_t>(interpolated(change.interpolation, down, across, at));
+    return nearest_sample<uint8_t>(interpolated(change.interpolation, cubic_slope(change.kind), down, across, at));
   });
 }
 
@@ -83,7 +93,7 @@ HEADRACE_PORTABLE Pixel warped_at(const Picture& input, const Retouch& retouch, 
 HEADRACE_PORTABLE Pixel changed_at(const Picture& input, const Retouch& retouch, int32_t channels, int32_t y,
                                    int32_t x) {
   const ChangeKind kind = retouch.change.kind;
-  if (kind == ChangeKind::kWarp) return warped_at(input, retouch, y, x);
+  if (is_warp(kind)) return warped_at(input, retouch, y, x);
   const float amount = retouch.change.values[0];
   const Pixel pixel = input.at(y, x);
   if (kind == ChangeKind::kHue) return hue_turned(pixel, amount);
@@ -100,6 +110,10 @@ HEADRACE_PORTABLE Pixel changed_at(const Picture& input, const Retouch& retouch,
         return posterized(level, int(amount));
       case ChangeKind::kSolarize:
         return solarized(level, int(amount));
+      case ChangeKind::kLiftShadows:
+        return with_shadows_lifted(level, int(amount));
+      case ChangeKind::kNoise:
+        return with_noise(level, noise_of(retouch.change), uint32_t(y * input.shape.width + x) * channels + channel);
       default:
         return luma_of(pixel, input.shape.channels);
     }

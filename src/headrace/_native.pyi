@@ -10,6 +10,8 @@ _Blobs: TypeAlias = tuple[_Array, _Array, _Array]
 
 MAX_PIXELS: int
 HAS_ISAL: bool
+COMPILER: str
+LIBRARIES: dict[str, str]
 
 def use_simd() -> bool: ...
 def allow_simd(allowed: bool, /) -> None: ...
@@ -41,11 +43,17 @@ def permute(keys: _Array, positions: _Array, length: int, /) -> _Array: ...
 def first_of_permutations(keys: _Array, counts: _Array, lengths: _Array, /) -> _Array:
     """Returns, end to end, `counts[i]` different numbers below `lengths[i]` for each key."""
 
+def blend_packs(lengths: _Array, offsets: _Array, capacity: int, key: int, /) -> tuple[_Array, _Array]:
+    """Takes the sequences pack by pack. Returns their indices in the new packs, and where each of those starts."""
+
 def count_packs(kinds: _Array, lengths: _Array, capacity: int, /) -> int:
     """Sequence `i` has the length `lengths[kinds[i]]`, and `lengths` rises."""
 
 def lay_out_packs(kinds: _Array, lengths: _Array, capacity: int, members: _Array, scratch: _Array, /) -> _Array:
     """Writes the positions of each pack's sequences to `members`, and returns where each pack starts."""
+
+def number_tokens(lengths: _Array, offsets: _Array, positions: _Array, segments: _Array, /) -> None:
+    """Writes the `position_ids` and the `segment_ids` of packs."""
 
 # Storage.
 class FileSet:
@@ -53,6 +61,21 @@ class FileSet:
     def read(self, starts: _Array, first_bytes: _Array, files: _Array, offsets: _Array, into: _Blobs, /) -> None:
         """The first two are as in `FilesAtHand`."""
 
+def deal_groups(offsets: _Array, classes: _Array, counts: _Array, class_count: int, part_sizes: _Array, /) -> _Array:
+    """The part of each group. Its cells, from its offset on, say how many samples it has of which classes."""
+
+def take_polygons(json: bytes, /) -> tuple[bytes, _Array, _Array]:
+    """COCO's JSON without its plain polygons, the words of their records, and the bytes of each record."""
+
+def zip_directory(tail: _Array, tail_start: int, /) -> tuple[int, int, int, int]:
+    """Returns the directory's start, size and count of members, and the number of bytes before the archive."""
+
+def zip_members(entries: _Array, start: int, count: int, prefix: int, /) -> tuple[_Array, list[tuple[bytes, bool]]]:
+    """Returns the flat table of members, and each one's name with whether that is marked as UTF-8."""
+
+def require_readable_members(table: _Array, /) -> None: ...
+def unzip(framed: _Blobs, table: _Array, into: _Blobs, /) -> None: ...
+def npz_members(files: _Blobs, key: str | None, /) -> _Array: ...
 def file_sizes(paths: _Blobs, /) -> _Array: ...
 def file_stamps(paths: _Blobs, /) -> _Array:
     """Returns three numbers a file: its size, and its times of modification and of change. Zeros if it is missing."""
@@ -139,6 +162,31 @@ def tiled_jpeg(file: bytes, *, tile_width: int, fewest_columns: int, most_bytes:
 
 def render_images(pixels: Any, into: _Blobs, /) -> None:
     """Takes a `Pixels`."""
+
+# The masks of instances, and mosaics.
+def count_masks(records: _Blobs, sizes: _Array, /) -> _Array: ...
+def move_masks(records: _Blobs, moves: _Array, kept: _Array, /) -> tuple[_Array, _Array]: ...
+def draw_masks(records: _Blobs, sizes: _Array, into: _Blobs, /) -> None: ...
+def runs_of_masks(masks: _Array, /) -> _Array: ...
+def paste_tiles(tiles: _Blobs, places: _Array, firsts: _Array, fill: bytes, width: int, into: _Blobs, /) -> None: ...
+
+# Sound. `libsndfile` has the addresses of that library's functions.
+def audio_headers(libsndfile: tuple[int, ...], files: _Blobs, /) -> _Array:
+    """Four numbers for each file: its format, which is 0 if the core leaves it to FFmpeg, rate, channels and length."""
+
+def decode_sounds(libsndfile: tuple[int, ...], files: _Blobs, starts: _Array, mono: bool, into: _Blobs, /) -> None: ...
+def uses_libflac() -> bool: ...
+def allow_libflac(allowed: bool, /) -> None: ...
+def yuv_to_rgb(
+    planes: list[tuple[Any, int]],
+    layout: tuple[int, bool, bool],
+    matrix: tuple[int, ...],
+    top: int,
+    left: int,
+    into: Any,
+    /,
+) -> None:
+    """Converts the box of a frame that has this corner and the size of `into`. Each plane comes with its stride."""
 
 # The GPU's renderer.
 KERNEL_SOURCES: dict[str, str]

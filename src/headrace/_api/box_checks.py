@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from headrace._core.errors import RecordError
-from headrace._core.schema import Feature, is_fixed
+from headrace._core.schema import Feature, Schema, is_fixed
 from headrace._engine.inline import batch_at, first_results
-from headrace._ops.roles import Boxes, Image
+from headrace._ops.roles import Boxes, Image, Keypoints
+from headrace._plan.padding import Padding
 from headrace._plan.plan import Plan
 from headrace._plan.scenes import Scene, columns_of, scenes_of
 from headrace._sources.sampling import spread
@@ -49,12 +50,21 @@ def require_all_followers(dataset: "Dataset", scene: Scene) -> None:
             if other not in settled and [_value_count(sample.get(other)) for sample in samples] == counts:
                 raise ValueError(
                     f"{other!r} has a value for each box of {name!r}, and would keep those of boxes that are dropped. "
-                    f"Add it to hr.Boxes(follow=[...]), or to hr.Boxes(unrelated=[...]) if it does not belong to them."
+                    f"{_advice_for(samples, other)}, or add it to hr.Boxes(unrelated=[...]) if it is not theirs."
                 )
 
 
 def _may_follow(feature: Feature) -> bool:
-    return feature.shape is None or len(feature.shape) in (1, 2)
+    if feature.shape is None or len(feature.shape) in (1, 2):
+        return True
+    is_image = feature.axes is not None or (feature.shape[:2] == (None, None) and feature.shape[-1] is not None)
+    return len(feature.shape) == 3 and feature.shape[0] is None and not is_image
+
+
+def _advice_for(samples: list[dict[str, Any]], name: str) -> str:
+    if any(getattr(sample.get(name), "ndim", 0) == 3 for sample in samples):
+        return "Give it the role hr.Masks() or hr.Keypoints()"
+    return "Add it to hr.Boxes(follow=[...])"
 
 
 def few_samples(plan: Plan) -> list[dict[str, Any]]:
@@ -76,11 +86,11 @@ def _box_count(value: Any) -> int:
 
 
 def _value_count(value: Any) -> int | None:
-    is_sequence = value.ndim in (1, 2) if isinstance(value, np.ndarray) else isinstance(value, list)
+    is_sequence = value.ndim in (1, 2, 3) if isinstance(value, np.ndarray) else isinstance(value, list)
     return len(value) if is_sequence else None
 
 
-def require_boxes_that_survive_padding(dataset: "Dataset", pad: Any) -> None:
+def require_boxes_that_survive_padding(dataset: "Dataset", pad: Any, padding: Padding | None) -> None:
     """Normalized boxes are shares of their own image, which padding makes larger."""
     if pad is None:
         return
@@ -91,7 +101,12 @@ def require_boxes_that_survive_padding(dataset: "Dataset", pad: Any) -> None:
             continue
         schema = dataset.schema
         shares = [name for name in shares if name in schema]
-        images = [name for name in images if name in schema and not is_fixed(schema[name])]
+        images = [name for name in images if name in schema and _may_grow(name, schema, padding)]
+        if shares and images and isinstance(scene[shares[0]], Keypoints):
+            raise ValueError(
+                f"{shares[0]!r} is normalized, so it would not fit {images[0]!r} once that is padded. Resize or crop "
+                f"to one size, or use keypoints in pixels."
+            )
         if shares and images:
             raise ValueError(
                 f"{shares[0]!r} is normalized, so it would not fit {images[0]!r} once that is padded. Resize or crop "
@@ -100,7 +115,15 @@ def require_boxes_that_survive_padding(dataset: "Dataset", pad: Any) -> None:
             )
 
 
+def _may_grow(name: str, schema: Schema, padding: Padding | None) -> bool:
+    if not is_fixed(schema[name]):
+        return True
+    return padding is not None and padding.features(schema)[name] != schema[name]
+
+
 def _is_share_of_image(role: object) -> bool:
+    if isinstance(role, Keypoints):
+        return role.normalized
     return isinstance(role, Boxes) and bool(role.normalized) and not role.unpadded
 
 

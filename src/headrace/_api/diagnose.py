@@ -27,14 +27,27 @@ def diagnose(
     steps: int | None = None,
     synchronize: Callable[[], object] | None = None,
 ) -> "Diagnosis":
-    """Says whether the loader or the step is the limit. It runs real steps, so a model that they update is changed.
+    """Measures whether the loader or the training step is the limit, and returns a `Diagnosis`.
+
+    It times the loader alone, both together, and the step alone. It runs real steps, so a model that they update is
+    changed.
 
     Args:
-        loader: Anything that can be iterated again and again. A Headrace loader keeps its position.
+        loader: Anything that can be iterated again and again, such as a Headrace loader, a DataLoader or a
+            `tf.data.Dataset`. A Headrace loader keeps its position and its report.
         step: A function that takes a batch, or a compiled Keras model.
-        seconds: About how long it measures in all.
-        steps: Runs this many in each phase instead. On several ranks, which must all call it, the default is 100.
-        synchronize: Waits for asynchronous work other than that of torch, JAX and TensorFlow.
+        seconds: About how long it measures in all. Raise it for steps whose time varies.
+        steps: Times this many steps in each phase instead, rounded up to fives. In a job of several ranks, which must
+            all call it, the default is 100.
+        synchronize: A function that waits for asynchronous work other than that of torch, JAX and TensorFlow.
+
+    Example:
+        >>> loader = hr.from_arrays({"x": np.ones((1000, 8))}).batch(10).to_numpy("x")
+        >>> print(hr.diagnose(loader, lambda batch: batch.sum(), seconds=0.05))
+        The ... is the limit...
+          Loader alone ... batches a second ...
+          Step alone ... batches a second ...
+          Together ... batches a second ...
     """
     from headrace._diagnosis.clock import Clock
     from headrace._diagnosis.report import advice_given_step

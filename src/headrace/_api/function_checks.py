@@ -14,7 +14,7 @@ from headrace._core.memory import Array
 from headrace._engine.inline import batch_at
 from headrace._ops.comparing import Change, change_between
 from headrace._ops.op import Op
-from headrace._ops.roles import Boxes, Image, Mask
+from headrace._ops.roles import Boxes, Declared, Image, Keypoints, Mask, Masks
 from headrace._plan.nodes import Apply, Node, Read
 from headrace._plan.plan import Plan
 from headrace._plan.scenes import Scene, Scenes
@@ -59,7 +59,7 @@ def doubts_after_map(node: Apply, scenes: Scenes) -> dict[str, str]:
 
 
 def _doubts_in(scene: Scene, before: Sample, after: Sample, stage: Stage) -> dict[str, str]:
-    pictures = [name for name, role in scene.items() if not isinstance(role, Boxes)]
+    pictures = [name for name, role in scene.items() if isinstance(role, Image | Mask)]
     changes = {name: change_between(before[name], after[name]) for name in pictures}
     doubts = {}
     for name, role in scene.items():
@@ -72,16 +72,18 @@ def _doubts_in(scene: Scene, before: Sample, after: Sample, stage: Stage) -> dic
     return doubts
 
 
-def _no_longer_fits(role: Image | Mask | Boxes, change: Change) -> bool:
+def _no_longer_fits(role: Declared, change: Change) -> bool:
     """A new size may be a mere stretch, after which other images and normalized boxes still show the same area."""
     if change is Change.RESIZED:
-        return isinstance(role, Mask) or (isinstance(role, Boxes) and not role.normalized)
+        return isinstance(role, Mask | Masks) or (isinstance(role, Boxes | Keypoints) and not role.normalized)
     if change is Change.EXTENDED:
-        return not isinstance(role, Boxes) or bool(role.normalized)
+        return not isinstance(role, Boxes | Keypoints) or bool(role.normalized)
     return change is Change.TURNED
 
 
 def _are_equal(first: Any, second: Any) -> bool:
+    if isinstance(first, bytes) and isinstance(second, bytes):
+        return first == second
     return is_numbers(first) and is_numbers(second) and np.array_equal(first, second)
 
 

@@ -7,12 +7,15 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
+from headrace._api import plain_packs
 from headrace._api.safeguards.guard import Safeguards
 from headrace._api.sampler import Sampler
 from headrace._core.callers import is_for_own_use
 from headrace._core.errors import whole_number
+from headrace._core.private_errors import hiding_private_classes
 from headrace._engine.iteration import Iteration
 from headrace._engine.meter import Meter
+from headrace._engine.mixture_state import with_saved_mixture
 from headrace._engine.one_pass import schedule_of
 from headrace._engine.options import Options
 from headrace._engine.position import ONLY_A_PEEK, Position, Run
@@ -24,7 +27,10 @@ from headrace._frameworks import lightning
 from headrace._frameworks.ranks import rank_for
 from headrace._order.schedule import Cursor, Schedule
 from headrace._plan.explain import explain
+from headrace._plan.older_buckets import count_streamed_buckets, with_streamed_buckets
 from headrace._plan.plan import Plan
+from headrace._plan.randomness import require_epochs_for_functions
+from headrace._plan.streamed import stream_of
 from headrace._sources.reading import Bookmark
 from headrace._sources.tape import USED_UP, Item
 
@@ -39,16 +45,34 @@ _KEPT_BOOKMARKS = 64
 
 
 class Loader:
-    """Iterates over a dataset, one epoch at a time. A dataset's `to_numpy`, `to_torch` and `to_jax` make one."""
+    """Delivers a dataset's batches one epoch at a time, and has a position that can be saved and restored.
 
-    batch_sampler = None
-    """Lightning reads this from anything that has a `sampler`."""
+    `Dataset.to_numpy`, `to_torch` and `to_jax` make one. Make it once, before the loop over epochs. Each `for` loop
+    over it is the next epoch, with a new shuffle and new random draws. A peek with `next(iter(loader))` does not use up
+    an epoch, up to three times in a row. `len(loader)` is the number of steps in a whole epoch.
+
+    A batch is yours to keep or change. Threads start with the first batch and stop by themselves. A loader is also a
+    context manager, which calls `close` at the end of the `with` block.
+
+    Example:
+        >>> loader = hr.from_arrays({"x": np.arange(6)}).shuffle().batch(2).to_numpy("x")
+        >>> for epoch in range(2):
+        ...     print(len(loader), sum(batch.sum() for batch in loader))
+        3 15
+        3 15
+    """
+
+    batch_sampler: None = None
+    """Always None. Lightning reads this from anything that has a `sampler`."""
     _has_next_epoch = True
     """False if nothing could iterate it a second time."""
     _stored_name = "Loader"
 
     def __init__(self, dataset: "Dataset", options: Options, target: Target) -> None:
         self._dataset = dataset
+        self._given_chain = dataset._node
+        self._older_end: Cursor | None = None
+        """The end of the epoch of a state whose buckets had no index, while the loader goes on without one."""
         self._options = options
         self._seed = options.seed
         self._output = Output(options.columns, target, options.masks)
@@ -85,12 +109,15 @@ class Loader:
 
     @property
     def dataset(self) -> "Dataset":
-        """The chain before `batch`, so that its `len` counts samples, as in PyTorch."""
+        """The dataset as it was before `batch`, so that its `len` counts samples, as in PyTorch.
+
+        After `bucket` or `batch(by=)`, it is the dataset of the batches.
+        """
         return self._dataset._unbatched()
 
     @property
     def batch_size(self) -> int | None:
-        """For one rank. None if the dataset is not batched."""
+        """The size of one rank's batches. It is None without `batch`, and after `bucket` or `batch(by=)`."""
         stream, batching = self._plan.stream, self._plan.batching
         if stream and stream.batched:
             return getattr(stream.iterable, "batch_size", None)
@@ -98,10 +125,11 @@ class Loader:
 
     @property
     def sampler(self) -> Sampler:
+        """A `Sampler`, for scripts that call `loader.sampler.set_epoch(epoch)` or `len(loader.sampler)`."""
         return Sampler(self)
 
     def __len__(self) -> int:
-        """The steps in a whole epoch."""
+        """The number of steps in a whole epoch, also after a position within one was restored."""
         if (steps := self._steps()) is None:
             raise TypeError("This loader is endless, or its iterable has no len(). Pass steps_per_epoch.")
         return steps
@@ -111,10 +139,19 @@ class Loader:
 
     def _steps(self, start: Cursor | None = None) -> int | None:
         """Those of a whole epoch, or those that follow `start`."""
+        if self._older_end is not None:
+            return self._steps_with_older_buckets(self._older_end, start)
         schedule = self._schedule()
         if stream := self._plan.stream:
             schedule = replace(schedule, length=stream.length)
         return schedule.steps_left(start or Cursor(0))
+
+    def _steps_with_older_buckets(self, end: Cursor, start: Cursor | None) -> int:
+        """Trainers take one length for all epochs, and may have read it before the state was loaded."""
+        indexed_steps = self._given_chain.length or 0
+        cursor = start or self._next_start()
+        steps_left = (end.delivered if cursor.epoch == end.epoch else indexed_steps) - cursor.delivered
+        return steps_left if start else max(steps_left, indexed_steps)
 
     def _next_start(self) -> Cursor:
         return self._position.next_start(self._schedule())
@@ -123,13 +160,14 @@ class Loader:
         return self._schedule().starting_at(self._next_start())
 
     def __iter__(self) -> Iterator[Any]:
-        """Nothing starts, and no position is taken, before the first `next`."""
+        """Begins the next epoch, or the rest of a restored one. Nothing starts before the first `next`."""
         schedule = self._schedule(to_iterate=True)
         if self._safeguards:
             self._safeguards.require_steps(schedule)
         return self._iterate()
 
     def _iterate(self, peek_steps: int = 1) -> Generator[Any, None, None]:
+        self._leave_older_buckets()
         position, safeguards = self._position, self._safeguards
         tally = self._runner.accounts.tally
         receives = self._output.target.receives
@@ -138,7 +176,8 @@ class Loader:
         if safeguards:
             safeguards.on_begin(run, position, self._seed)
         pacer = self._meter.begin()
-        iteration = self._start(schedule, run)
+        with hiding_private_classes():
+            iteration = self._start(schedule, run)
         no_longer_a_peek = run.commits_at
         try:
             while run.delivered != run.steps:
@@ -170,6 +209,9 @@ class Loader:
                     return
             pacer.ends()
             iteration.finish()
+        except (ValueError, OSError):
+            with hiding_private_classes():
+                raise
         finally:
             iteration.stop()
             if run.delivered >= no_longer_a_peek and run.schedule.steps_per_epoch is None:
@@ -205,7 +247,18 @@ class Loader:
             yield from self._iterate(run.peek_steps)  # The state was saved at the end of its epoch.
 
     def state_dict(self) -> dict[str, Any]:
-        """Where delivery stopped, as a small JSON-able dict that is the same on every rank."""
+        """Returns the position after the last delivered batch, for a checkpoint.
+
+        It is a small dict that can be saved as JSON, and it is the same on every rank.
+
+        Example:
+            >>> import json
+            >>> loader = hr.from_arrays({"x": np.arange(6)}).shuffle().batch(2).to_numpy()
+            >>> batch = next(iter(loader))
+            >>> saved = json.dumps(loader.state_dict())
+            >>> json.loads(saved)["epoch"]
+            0
+        """
         schedule, run = self._schedule(), self._position.latest
         cursor = self._position.stopped(schedule)
         if run and (untrained := lightning.batches_fetched_ahead()):
@@ -218,36 +271,126 @@ class Loader:
         return encode_state(self._plan, schedule, self._seed, cursor, self._bookmarks)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next iteration go on from there, with the state's seed. Batch size and ranks may differ."""
+        """Makes the next iteration go on from a saved position, with the state's seed.
+
+        With an index, no skipped sample is read. The batch size, the number of ranks and the transforms may differ from
+        those of the saved run. So may the weights of a mixture, which may also have more datasets. A state from other
+        data, or from another order of it, is refused.
+
+        Args:
+            state: What `state_dict` has returned.
+
+        Example:
+            >>> batches = hr.from_arrays({"x": np.arange(6)}).batch(2)
+            >>> interrupted, resumed = batches.to_numpy("x"), batches.to_numpy("x")
+            >>> next(iter(interrupted)).tolist()
+            [0, 1]
+            >>> resumed.load_state_dict(interrupted.state_dict())
+            >>> [batch.tolist() for batch in resumed]
+            [[2, 3], [4, 5]]
+        """
+        self._take_form_of(state)
         schedule = self._schedule()
         seed, cursor, bookmarks = decode_state(self._plan, schedule, state)
+        self._older_end = self._end_of_older_buckets(seed, cursor.epoch)
+        if self._older_end is not None and cursor.delivered >= self._older_end.delivered:
+            self._older_end = None
+            self._take_chain(self._given_chain)
+            schedule = self._schedule()
+            cursor = cursor._replace(delivered=schedule.length or 0)
+            bookmarks = []
         if self._options.remainder is not None:  # Only the default has changed since the first release.
             cursor = cursor._replace(wraps=False)
-        if steps := self._steps():
+        chain = chain_for_state(self._dataset._node, schedule, cursor, state)
+        chain = with_saved_mixture(chain, state, schedule, cursor, bookmarks, self._options.on_error)
+        if steps := (self._given_chain.length if self._older_end else self._steps()):
             lightning.recount_batches(steps, self._steps(cursor) or 0)
         self._position.restore(cursor)
         if self._safeguards:
             self._safeguards.on_restore()
         self._bookmarks = deque(bookmarks, _KEPT_BOOKMARKS)
-        chain = chain_for_state(self._dataset._node, self._schedule(), cursor, state)
-        if chain is not self._dataset._node:
-            self._dataset = self._dataset._with_chain(chain)
-            self._make_plan()
-            self._runner.drop_tape()
+        self._take_chain(chain)
         if seed != self._seed:
             self._seed = seed
             self._runner.drop_tape()
 
+    def _take_form_of(self, state: Mapping[str, Any]) -> None:
+        """Takes the chain as it was given, or an older form of it, whichever the state was saved from."""
+        fingerprint = state.get("fingerprint") if isinstance(state, Mapping) else None
+        if fingerprint in (None, self._plan.fingerprint):
+            return
+        for form_of in (lambda chain: chain, with_streamed_buckets, plain_packs.for_older_state):
+            chain = form_of(self._given_chain)
+            if chain is not None and Plan(chain, None).fingerprint == fingerprint:
+                _require_fitting_options(Plan(chain, self._dataset._batching), self._options)
+                self._take_chain(chain)
+                return
+
+    def _end_of_older_buckets(self, seed: int, epoch: int) -> Cursor | None:
+        """With steps_per_epoch there is none, as the stream goes on through all epochs."""
+        has_lost_index = self._plan.stream is not None and stream_of(self._given_chain) is None
+        if not has_lost_index or self._options.steps_per_epoch is not None:
+            return None
+        batches = count_streamed_buckets(self._given_chain, self._dataset._node, seed, epoch)
+        return None if batches is None else Cursor(epoch, batches)
+
+    def _leave_older_buckets(self) -> None:
+        if self._older_end is not None and (start := self._next_start()).epoch != self._older_end.epoch:
+            self._older_end = None
+            self._take_chain(self._given_chain)
+            self._bookmarks.clear()
+            self._position.move_to(start)
+
+    def _take_chain(self, chain: "Node") -> None:
+        if chain is not self._dataset._node:
+            self._dataset = self._dataset._with_chain(chain)
+            self._make_plan()
+            self._runner.drop_tape()
+
     def set_epoch(self, epoch: int) -> None:
-        """Chooses the next iteration's epoch. A position restored within that epoch is kept."""
+        """Chooses the epoch of the next iteration. A loader counts its epochs itself, so most loops need no call.
+
+        A position that was restored within that epoch is kept. If the loader was made with the option `epoch`, the call
+        does nothing.
+
+        Args:
+            epoch: The number of the epoch, from 0.
+
+        Example:
+            >>> loader = hr.from_arrays({"x": np.arange(100)}).shuffle().batch(50).to_numpy("x")
+            >>> first_epoch = [batch.tolist() for batch in loader]
+            >>> loader.set_epoch(0)
+            >>> [batch.tolist() for batch in loader] == first_epoch
+            True
+        """
         self._position.set_epoch(self._schedule(), whole_number("epoch", epoch))
+        self._leave_older_buckets()
 
     def seek(self, step: int) -> None:
-        """Makes the next iteration begin at this step of the current epoch. Steps past its end carry over."""
+        """Makes the next iteration begin at a step of the epoch that was last run, set or restored.
+
+        Args:
+            step: The number of steps to pass over. Steps past the end of that epoch carry into later epochs.
+
+        Example:
+            >>> loader = hr.from_arrays({"x": np.arange(6)}).batch(2).to_numpy("x")
+            >>> loader.seek(2)
+            >>> [batch.tolist() for batch in loader]
+            [[4, 5]]
+        """
         self._position.seek(self._schedule(), whole_number("step", step))
 
     def report(self) -> "Report":
-        """Who has waited for whom so far, where the time went, and what a change would gain."""
+        """Returns a `Report` of how long the loop has waited so far, where the time went, and what a change would gain.
+
+        A loader always measures, so nothing has to be turned on.
+
+        Example:
+            >>> loader = hr.from_arrays({"x": np.arange(6)}).batch(2).to_numpy()
+            >>> batches = list(loader)
+            >>> print(loader.report())
+            3 batches on ... threads; waited ... s for them, ... of the loop's time...
+        """
         from headrace._diagnosis.report import report_of
 
         backend = next(iter(self._backends.values()), None)
@@ -255,7 +398,14 @@ class Loader:
         return report_of(tally, self._meter.snapshot(), self._plan.root, self._options, threads, backend)
 
     def explain(self) -> str:
-        """The plan that this loader runs, and what the GPU's kernels have done of it so far."""
+        """Returns the plan that this loader runs as text, like `Dataset.explain`, and what the GPU has done so far.
+
+        Example:
+            >>> print(hr.from_arrays({"x": np.arange(10)}).batch(4).to_numpy().explain())
+            from_arrays(x): 10 records; reads x
+            batch(4): 3 batches on one rank
+            ...
+        """
         from headrace._diagnosis.report import gpu_summary
 
         plan = explain(self._lowered(), self._output.target.decode)
@@ -277,7 +427,17 @@ class Loader:
             self._position, self._bookmarks, self._safeguards = kept
 
     def close(self) -> None:
-        """Stops any iteration and worker process, and frees idle memory. Delivered batches stay valid."""
+        """Stops any iteration with its threads and worker processes, and frees idle memory.
+
+        Delivered batches stay valid, and the loader can be iterated again.
+
+        Example:
+            >>> loader = hr.from_arrays({"x": np.arange(6)}).batch(2).to_numpy("x")
+            >>> batch = next(iter(loader))
+            >>> loader.close()
+            >>> batch.tolist()
+            [0, 1]
+        """
         self._runner.close()
 
     def __enter__(self) -> Self:
@@ -298,6 +458,8 @@ class Loader:
 def _require_fitting_options(plan: Plan, options: Options) -> None:
     if options.steps_per_epoch and plan.root.length == 0:
         raise ValueError("steps_per_epoch cannot be filled from an empty dataset.")
+    if options.steps_per_epoch:
+        require_epochs_for_functions(plan)
     if plan.stream is None:
         return
     if options.masks or options.remainder == "wrap":

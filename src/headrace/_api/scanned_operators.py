@@ -1,14 +1,16 @@
 """Builds the operators that go by the data's labels or lengths. Where one scan settles them, they stay indexed."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from headrace._core.errors import require_columns
 from headrace._core.schema import is_numeric
-from headrace._engine.lengths import find_lengths
+from headrace._engine.lengths import find_groups, find_lengths
 from headrace._engine.scan import scan, scan_by_record
+from headrace._engine.stored_lengths import Lengths
 from headrace._order.classes import Classes
 from headrace._order.episodes import Sampler
 from headrace._order.hierarchy import Hierarchy
@@ -17,12 +19,17 @@ from headrace._order.pools import pools_of
 from headrace._order.protocol import EpisodeProtocol
 from headrace._order.resample import Resample, checked_weights, class_weights
 from headrace._order.survivors import Survivors
+from headrace._plan.batching import Batching
+from headrace._plan.bucketing import Bucketing
+from headrace._plan.by_group import ByGroup
 from headrace._plan.copies import has_untraced_copies, repeats_records_in_a_class
 from headrace._plan.episodes import Episodes
 from headrace._plan.grouped import Grouped
 from headrace._plan.grouping import Grouping
 from headrace._plan.measuring import MEASURE, EvaluateFilter, MeasureLengths
 from headrace._plan.nodes import Apply, Node, Read, Reorder, is_windowed
+from headrace._plan.packed import Packed, PackedStream
+from headrace._plan.packing import Packing
 from headrace._plan.stable import for_scanning, order_alone, unshuffled
 from headrace._plan.stages import Keep, Rename, Select
 from headrace._plan.streamed import ReadStream
@@ -38,30 +45,81 @@ _COPIES_IN_EPISODES = "episodes() of repeated data would have one sample twice i
 def filtered(chain: Node, function: Callable[..., Any], names: tuple[str, ...] | None, concurrent: bool) -> Node:
     evaluation = EvaluateFilter(names, function, concurrent)
     judged = Apply(chain, evaluation)
-    stable = unshuffled(chain) if names else None
+    stable = unshuffled(chain) if names and not evaluation.wants_epoch else None
     cheap = for_scanning(stable, names) if stable and names else None
     if not cheap:
         return ReadStream(Filtered(judged, False, None))
     verdicts, by_record = scan_by_record(Apply(cheap, evaluation), MEASURE, "filter()")
-    return Reorder(chain, Survivors(str(evaluation), by_record.astype(bool), int(verdicts.sum())))
+    survivors = Survivors(str(evaluation), by_record.astype(bool), int(verdicts.sum()))
+    if any(isinstance(node, Packed) for node in chain.walk()):
+        survivors = replace(survivors, arguments=(function, names, concurrent))
+    return Reorder(chain, survivors)
 
 
 def grouped(dataset: "Dataset", grouping: Grouping) -> Node:
-    chain, measure = dataset._node, MeasureLengths(grouping.measured, grouping)
-    # A layout of the whole epoch would undo the locality of a windowed shuffle.
-    may_lay_out = (grouping.has_fixed_count or not chain.varies) and not any(map(is_windowed, chain.walk()))
-    stable = unshuffled(chain) if may_lay_out else None
+    chain = dataset._node
+    indexed = grouping
+    if isinstance(grouping, Bucketing) and chain.varies and not grouping.has_fixed_count:
+        indexed = replace(grouping, spans_epoch=True)
+    lengths = _known_lengths(dataset, indexed)
+    if lengths is not None:
+        node_class = Packed if isinstance(grouping, Packing) else Grouped
+        return node_class(chain, indexed, lengths.by_record, lengths.groups)
+    measured = Apply(chain, MeasureLengths(grouping.measured, grouping))
+    if isinstance(grouping, Packing):
+        return ReadStream(PackedStream(measured, False, None, grouping=grouping))
+    return ReadStream(Regrouped(measured, False, None, grouping=grouping))
+
+
+def batched_by_group(dataset: "Dataset", batching: Batching, by: str) -> tuple[Node, Batching]:
+    """The node makes the batches, and the batching that is returned delivers one a step."""
+    chain = dataset._node
+    if not isinstance(by, str):
+        raise TypeError(f"by must be a column's name, not {by!r}.")
+    dataset._require_index("batch(by=)")
+    if chain.length is None:
+        raise ValueError("batch(by=) needs a dataset with an end. Call repeat() after it.")
+    require_columns([by], dataset.schema or [by])
+    stable = unshuffled(chain)
+    if not stable:
+        raise ValueError(
+            "batch(by=) needs the same samples in every epoch, but a shuffle or a draw chooses them here. Use split() "
+            "for a part, and hr.concat() with repeat(n) for a mixture."
+        )
+    cheap = for_scanning(stable, (by,))
+    if not cheap:
+        raise ValueError(
+            f"batch(by=) needs groups that stay the same, but {by!r} may depend on a random function or op. Put those "
+            f"after the step that makes {by!r}, and any map() before them, since a map may use every column."
+        )
+    collates = batching.collate is None
+    grouping = ByGroup(batching.size, by, batching.drop_last, batching.pad, batching.padding, collates, dataset.schema)
+    found = find_groups(cheap, grouping)
+    one_batch_a_step = replace(batching, size=1, is_given=True, is_nested=True, padding=None)
+    return Grouped(chain, grouping, found.by_record, found.groups), one_batch_a_step
+
+
+def _known_lengths(dataset: "Dataset", grouping: Grouping) -> Lengths | None:
+    """None unless one cheap scan settles the groups of every epoch."""
+    chain = dataset._node
+    if chain.varies and not grouping.has_fixed_count:
+        return None
+    if any(map(is_windowed, chain.walk())):  # A layout of the whole epoch would undo its locality.
+        return None
+    stable = unshuffled(chain)
     cheap = stable and for_scanning(stable, grouping.measured)
+    if not cheap:
+        return None
     features = (dataset.schema[name] for name in grouping.measured)
-    if not (cheap and (all(is_numeric(f) and f.shape == () for f in features) or _is_at_hand(cheap))):
-        return ReadStream(Regrouped(Apply(chain, measure), False, None, grouping=grouping))
-    lengths = find_lengths(cheap, grouping)
-    return Grouped(chain, grouping, lengths.by_record, lengths.groups)
+    are_lengths = all(is_numeric(feature) and feature.shape == () for feature in features)
+    if not are_lengths and not _is_at_hand(cheap):
+        return None
+    return find_lengths(cheap, grouping)
 
 
 def _is_at_hand(chain: Node) -> bool:
-    nodes = chain.walk()
-    return _only_relabels(chain) and all(isinstance(n.source, ArraySource) for n in nodes if isinstance(n, Read))
+    sources = [node.source for node in chain.walk() if isinstance(node, Read)]
+    return _only_relabels(chain) and all(isinstance(source, ArraySource) for source in sources)
 
 
 def _only_relabels(chain: Node) -> bool:

@@ -2,27 +2,69 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from headrace._api import box_checks as box_checks
+from headrace._api import detection_steps as detection_steps
 from headrace._api import function_checks as function_checks
+from headrace._api.added_columns import require_room_for_added_columns
+from headrace._api.arguments import column_names
 from headrace._core.schema import UNKNOWN, Feature
 from headrace._ops import op_traits
+from headrace._ops.albumentations import Albumentations
 from headrace._ops.boxes import NOT_AN_IMAGE
 from headrace._ops.layouts import doubt_about_axes, may_be_a_grey_clip
+from headrace._ops.mosaic import Mosaic
 from headrace._ops.motion import may_drop_boxes, moves_pixels, only_stretches
 from headrace._ops.naming_axes import NameAxes
-from headrace._ops.op import Function, Op
-from headrace._ops.roles import Boxes, Image, Mask, checks_units, declared_roles, with_columns, with_trusted_units
+from headrace._ops.op import Function, Op, works_on_batches
+from headrace._ops.roles import (
+    Boxes,
+    Declared,
+    Image,
+    Keypoints,
+    Mask,
+    Masks,
+    checks_units,
+    declared_roles,
+    with_columns,
+    with_trusted_units,
+)
 from headrace._ops.values import Normalize
 from headrace._ops.wrapping import as_op
+from headrace._plan.batching import Batching, with_ops_on_batches
 from headrace._plan.episodes import on_each_example
 from headrace._plan.nodes import Apply, Node
 from headrace._plan.scenes import Scene, Scenes, columns_of, scenes_of
 from headrace._plan.transform import Transform
+from headrace._plan.view_columns import stacks_of_views
 
 if TYPE_CHECKING:
     from headrace._api.dataset import Dataset
+
+
+def with_ops(
+    dataset: "Dataset",
+    columns: str | Sequence[str] | Mapping[str, Declared],
+    given_ops: Sequence[Any],
+    *,
+    alone: bool,
+    concurrent: bool,
+) -> tuple[Node, Batching | None]:
+    """Ops on whole batches join the batching, and all others join the chain."""
+    chain, batching = dataset._node, dataset._batching
+    listed, roles = declared_roles(columns) if isinstance(columns, Mapping) else (columns, None)
+    if isinstance(columns, Op) or callable(columns) or not given_ops:
+        raise TypeError("transform takes a column and then at least one op, as in transform('image', op).")
+    names = column_names("transform", [listed])
+    ops = tuple(map(as_op, given_ops))
+    if any(map(works_on_batches, ops)):
+        ops = tuple(as_op(op, concurrent) for op in ops)
+        return chain, with_ops_on_batches(batching, names, roles, ops, chain)
+    if batching and not batching.only_stacks:
+        dataset._require_samples("transform", "since it works on single samples")
+    declared = dict(columns) if isinstance(columns, Mapping) else None
+    return transformed(dataset, names, declared, ops, alone=alone, concurrent=concurrent), batching
 
 
 def transformed(
@@ -38,7 +80,11 @@ def transformed(
     before = dataset
     shared: list[Op] = []
     latest: object = None
-    for op in ops:
+    for given in ops:
+        op = detection_steps.fitted_to_sources(dataset._node, given)
+        _require_single_images(dataset._node, names, op)
+        detection_steps.require_fitting_place(dataset._node, declared, op)
+        require_room_for_added_columns(dataset, op)
         scene = _scene_for(dataset, names, declared, op, alone)
         if scene is None and moves_pixels(op):
             _require_images(names, dataset._node.features)
@@ -47,10 +93,13 @@ def transformed(
         if declared is None and not alone and isinstance(op, Function):
             known = scenes_of(dataset._node).around(names)
             function_checks.require_nothing_left_behind(dataset._node, names, op, known)
+        if isinstance(op, Mosaic):
+            dataset, latest = dataset._with_chain(detection_steps.before_mosaic(dataset._node, names, scene)), None
         if _outline(scene) != latest:
             before, shared, latest = dataset, [], _outline(scene)
         shared.append(as_op(op, concurrent))
         dataset = dataset._with_chain(_applied(before._node, names, scene, shared))
+        declared = detection_steps.declared_after(op, declared)
     return dataset._node
 
 
@@ -60,6 +109,21 @@ def with_named_axes(chain: Node, axes_by_column: Mapping[str, str | Sequence[str
     for name, axes in axes_by_column.items():
         chain = _applied(chain, (name,), None, [NameAxes(axes)])
     return chain
+
+
+def _require_single_images(chain: Node, names: tuple[str, ...], op: Op) -> None:
+    """An op on images would take the axis of views for the height, or miss channels that come first."""
+    has_planes = any(chain.features.get(name, UNKNOWN).channels_first for name in names)
+    minds_axes = moves_pixels(op) or op_traits.fuses_as(op) in ("change", "erase", "layout", "choice")
+    if not (minds_axes or (has_planes and isinstance(op, Normalize))):
+        return
+    stacks = stacks_of_views(chain)
+    for name in names:
+        if name in stacks:
+            raise TypeError(
+                f"{op} takes single images, but the column {name!r} holds several views. Put the op into the list "
+                f"that views() gets, or call unbatch() first."
+            )
 
 
 def _require_images(names: tuple[str, ...], features: Mapping[str, Feature]) -> None:
@@ -91,7 +155,7 @@ def _applied(chain: Node, names: tuple[str, ...], scene: Scene | None, ops: Sequ
 def _scene_for(dataset: "Dataset", names: tuple[str, ...], declared: Scene | None, op: Op, alone: bool) -> Scene | None:
     """The columns that the op gets, with their roles. None stands for the named ones, as plain images."""
     scenes = scenes_of(dataset._node)
-    if moves_pixels(op) and not alone:
+    if (moves_pixels(op) or detection_steps.changes_only_annotations(op)) and not alone:
         if scenes.around(names).keys() - (declared or {}).keys():  # The op will go by roles that were given earlier.
             scenes = scenes_of(dataset._node, function_checks.doubts_after_map)
         if dataset._node.schema is None and columns_of(scenes.around(names)) - {*names}:
@@ -103,6 +167,8 @@ def _scene_for(dataset: "Dataset", names: tuple[str, ...], declared: Scene | Non
         if alone or not moves_pixels(op) or not any(isinstance(role, Image) for role in scene.values()):
             return scene
         return _whole_scene(scene, known, scenes.doubts)
+    if known and detection_steps.changes_only_annotations(op):
+        return _whole_scene({}, known, scenes.doubts)
     if not moves_pixels(op):
         return _roles_for_values(names, known, op, dataset._node.features)
     if alone:
@@ -155,7 +221,7 @@ def _roles_for_values(names: tuple[str, ...], known: Scene, op: Op, features: Ma
     if not known.keys() >= {*names}:
         return None
     images = [name for name in names if isinstance(known[name], Image)]
-    changes_colours = op_traits.fuses_as(op) in ("change", "erase") or isinstance(op, Normalize)
+    changes_colours = op_traits.fuses_as(op) in ("change", "erase") or isinstance(op, Normalize | Albumentations)
     if images and len(images) < len(names):
         return {name: known[name] for name in names} if changes_colours else None
     needs_axes = op_traits.fuses_as(op) in ("change", "erase", "layout")
@@ -187,8 +253,10 @@ def _require_no_early_moves(scene: Scene, scenes: Scenes) -> None:
                 )
 
 
-def _is_left_behind(role: Image | Mask | Boxes, op: Op) -> bool:
+def _is_left_behind(role: Declared, op: Op) -> bool:
     """A picture may have been given the same op in a transform of its own, but not the same draw."""
-    if isinstance(role, Boxes):
+    if isinstance(role, Boxes | Keypoints):
         return not (role.normalized and only_stretches(op))
+    if isinstance(role, Masks):
+        return True
     return isinstance(role, Mask) and op_traits.may_draw(op)

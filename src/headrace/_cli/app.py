@@ -1,11 +1,12 @@
 """The `headrace` command."""
 
 import os
+import select
 import signal
 import sys
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
@@ -37,6 +38,10 @@ StorageOptions = Annotated[
     list[str] | None,
     typer.Option("--storage-option", "-o", metavar="NAME=VALUE", help="For URLs, as in -o skip_signature=true."),
 ]
+ReaderOptions = Annotated[
+    list[str] | None,
+    typer.Option("--reader-option", "-r", metavar="NAME=VALUE", help="For the format's reader, as in -r label=kind."),
+]
 
 
 def _show_version(asked: bool) -> None:
@@ -66,14 +71,21 @@ def demo(seconds: Annotated[float, typer.Option(min=0, help="How long to measure
 
 
 def _found(
-    paths: list[str], storage_options: list[str] | None, no_metadata: bool = False, exclude: list[str] | None = None
+    paths: list[str],
+    storage_options: list[str] | None,
+    no_metadata: bool = False,
+    exclude: list[str] | None = None,
+    for_reader: list[str] | None = None,
 ) -> "Found":
     from headrace._api.formats.detection import detect
+    from headrace._cli.reader_options import reader_options
 
     pairs = [option.partition("=") for option in storage_options or ()]
     if not all(sign for _, sign, _ in pairs):
         raise ValueError("A storage option is given as NAME=VALUE.")
     found = detect(paths, {name: value for name, _, value in pairs})
+    if for_reader:
+        found = found.with_reader_options(reader_options(for_reader, found.format))
     if exclude:
         found = found.excluding(exclude)
     return found.without_metadata() if no_metadata else found
@@ -88,12 +100,13 @@ def inspect(
     preview: Annotated[Path | None, typer.Option(metavar="OUT.PNG", help="Draw some of the images.")] = None,
     no_metadata: NoMetadata = False,
     exclude: Exclude = None,
+    for_reader: ReaderOptions = None,
     storage_options: StorageOptions = None,
 ) -> None:
     """Show the format, size, columns and classes of some data, and the Python that reads it."""
     from headrace._cli.commands.inspection import inspect_data
 
-    inspect_data(_found(paths, storage_options, no_metadata, exclude), split, preview)
+    inspect_data(_found(paths, storage_options, no_metadata, exclude, for_reader), split, preview)
 
 
 @app.command(
@@ -174,21 +187,27 @@ def convert(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier conversion.")] = False,
     no_metadata: NoMetadata = False,
     exclude: Exclude = None,
+    for_reader: ReaderOptions = None,
     storage_options: StorageOptions = None,
 ) -> None:
     """Write data as standard TFRecord shards, with a sidecar of its columns, classes and offsets."""
-    from headrace._cli.commands.coordinates import require_no_pixel_positions
+    from headrace._api.dataset import plan_of
+    from headrace._api.written_roles import roles_to_write
+    from headrace._cli.commands.coordinates import require_no_pixel_positions, roles_after_shrinking
     from headrace._cli.commands.images import Shrink, image_columns
+    from headrace._cli.commands.refused import require_no_refused_columns
     from headrace._cli.commands.sound_jpegs import note_sound_jpegs
     from headrace._cli.commands.tiling import Tile
     from headrace._storage.bounded import parse_size
     from headrace._storage.paths import absolute
+    from headrace._writing.shards import write_shards
 
     shard_bytes = parse_size(shard_size, "--shard-size")
-    found = _found(sources, storage_options, no_metadata, exclude)
+    found = _found(sources, storage_options, no_metadata, exclude, for_reader)
     dataset = found.dataset(split)
     if columns:
         dataset = dataset.select_columns(columns.split(","))
+    require_no_refused_columns(dataset)
     tiling = Tile()
     given = {"--max-side": max_side, "--tile-jpeg": tile_jpeg, "--check-jpeg": check_jpeg}
     option = next((name for name, value in given.items() if value), None)
@@ -206,7 +225,11 @@ def convert(
         dataset = dataset.transform(images, *ops)
     if shuffle:
         dataset = dataset.shuffle()
-    count = dataset.write_tfrecord(destination, shard_bytes=shard_bytes, overwrite=overwrite)
+    plan = plan_of(dataset)
+    roles = roles_to_write(plan.chain)
+    if roles and max_side:
+        roles = roles_after_shrinking(roles)
+    count = write_shards(plan, destination, shard_bytes, overwrite, roles)
     typer.echo(f"Wrote {count:,} samples to {destination}, with the columns {', '.join(dataset.schema)}.")
     if tile_jpeg:
         typer.echo(tiling.summary())
@@ -215,11 +238,14 @@ def convert(
 
 
 @app.command(epilog=_examples("headrace verify 'shards/train-*.tfrecord'"))
-def verify(paths: Paths, exclude: Exclude = None, storage_options: StorageOptions = None) -> None:
+def verify(
+    paths: Paths, exclude: Exclude = None, for_reader: ReaderOptions = None, storage_options: StorageOptions = None
+) -> None:
     """Read every record, decode every image, and list the damaged ones. Exits with 1 if there are any."""
     from headrace._cli.commands.verify import Verification
 
-    verification = Verification(_found(paths, storage_options, no_metadata=True, exclude=exclude))
+    found = _found(paths, storage_options, no_metadata=True, exclude=exclude, for_reader=for_reader)
+    verification = Verification(found)
     faults = 0
     for line in verification.damage():
         typer.echo(line)
@@ -251,6 +277,19 @@ def cache(clear: Annotated[bool, typer.Option("--clear", help="Delete all of it.
     typer.echo(command.clear() if clear else "\n".join(command.describe()))
 
 
+@app.command(epilog=_examples("headrace info"))
+def info() -> None:
+    """Show the versions, the kernels in use, the GPUs and the cache, for a bug report. It shows no credentials."""
+    from headrace._cli.commands.info import describe
+
+    for line in describe():
+        typer.echo(line)
+
+
+# What a shell reports for a tool that SIGPIPE ends. The signal itself would skip all cleaning up.
+_CLOSED_PIPE = 128 + signal.SIGPIPE
+
+
 class _Stopped(KeyboardInterrupt):
     """A signal unwinds the stack, so that files and processes are cleaned up."""
 
@@ -263,13 +302,17 @@ def _stop(number: int, frame: object) -> None:
 
 
 def _run(arguments: list[str]) -> int:
-    """Without Typer's own `main`, which draws usage errors in a box and exits in silence on a broken pipe."""
+    """Without Typer's own `main`, which draws usage errors in a box and exits with 1 on a broken pipe."""
     command = typer.main.get_command(app)
     try:
         with command.make_context("headrace", arguments or ["--help"]) as context:
             command.invoke(context)
     except typer.Exit as exit:
         return exit.exit_code if arguments else 2
+    except SystemExit as exit:
+        if isinstance(exit.__context__, BrokenPipeError):  # Rich, which draws help and tables, exits with 1 too.
+            return _CLOSED_PIPE
+        raise
     finally:
         sys.stdout.flush()
     return 0
@@ -280,8 +323,6 @@ def _explained(error: BaseException) -> tuple[str, int]:
     if isinstance(error, _Stopped):
         line = "Interrupted." if error.number == signal.SIGINT else "Terminated."
         return line, 128 + error.number
-    if isinstance(error, BrokenPipeError):
-        return "The output was closed before the end.", 128 + signal.SIGPIPE
     if usage := getattr(error, "format_message", None):
         context = getattr(error, "ctx", None)
         command = context.command_path if context else "headrace"
@@ -294,6 +335,33 @@ def _explained(error: BaseException) -> tuple[str, int]:
     return f"{one_line(error)} ({TRACEBACK_VARIABLE}=1 shows where)", 1
 
 
+def _is_closed(output: TextIO) -> bool:
+    """A socket or the pipe to a worker may break too, and that is a failure to report."""
+    poller = select.poll()
+    poller.register(output, select.POLLERR | select.POLLHUP)
+    return bool(poller.poll(0))
+
+
+def _discard(output: TextIO) -> None:
+    """Python flushes at exit, and would report a closed or full output a second time."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), output.fileno())
+
+
+def _report(error: BaseException) -> int:
+    """Returns the exit code."""
+    closed = list(filter(_is_closed, (sys.stdout, sys.stderr)))
+    for output in closed:
+        _discard(output)
+    if closed and isinstance(error, BrokenPipeError):
+        return _CLOSED_PIPE
+    if wants_traceback():
+        raise error
+    line, code = _explained(error)
+    _discard(sys.stdout)
+    print(f"headrace: {line}", file=sys.stderr)
+    return code
+
+
 def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
@@ -301,10 +369,5 @@ def main() -> None:
     try:
         code = _run(sys.argv[1:])
     except (Exception, _Stopped) as error:
-        if wants_traceback():
-            raise
-        line, code = _explained(error)
-        # Python flushes at exit, and would report a closed or full output a second time.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        print(f"headrace: {line}", file=sys.stderr)
+        code = _report(error)
     sys.exit(code)

@@ -8,6 +8,7 @@ from headrace._core.errors import require_choice
 Axes: TypeAlias = tuple[str, ...]
 
 TIME, HEIGHT, WIDTH, CHANNEL = "time", "height", "width", "channel"
+FREQUENCY = "frequency"
 
 PLANES: Axes = (CHANNEL, HEIGHT, WIDTH)
 """What `channels_first=True` stands for."""
@@ -22,7 +23,7 @@ def as_axes(given: str | Sequence[str]) -> Axes:
     if not isinstance(names, list | tuple) or not names:
         raise TypeError(f"axes must be names in order, as in 'time height width channel'; got {given!r}.")
     for name in names:
-        require_choice("the name of an axis", name, (TIME, HEIGHT, WIDTH, CHANNEL))
+        require_choice("the name of an axis", name, (TIME, HEIGHT, WIDTH, CHANNEL, FREQUENCY))
     if len(set(names)) < len(names):
         raise ValueError(f"Each axis needs a name of its own; got {given!r}.")
     return tuple(map(str, names))

@@ -16,6 +16,7 @@ from headrace._core.errors import RowError, blaming_column, blaming_rows
 from headrace._core.memory import Array, Memory
 from headrace._core.ragged import Ragged, concatenate, offsets_from, ragged_from
 from headrace._core.schema import UNKNOWN, Feature, Schema, kind_of, no_rows
+from headrace._core.sounds import SoundRow
 
 
 class DeviceColumn(ABC):
@@ -81,6 +82,13 @@ MISSING = _Missing()
 """Stands for a column that only other samples of the chunk have, so that each batch is judged alone."""
 
 
+def type_name(value: Any) -> str:
+    """For a message about a value of a column, which may have a private class."""
+    if value is MISSING:
+        return "missing"
+    return "ndarray" if isinstance(value, np.ndarray) else type(value).__name__
+
+
 class RaggedRow(np.ndarray[Any, Any]):
     """A row of a `Ragged` that passed through a function. Its batch stays ragged, even if the rows agree."""
 
@@ -129,6 +137,8 @@ def detached(value: Any) -> Any:
 
 def have_one_layout(values: Sequence[Any]) -> bool:
     first = values[0]
+    if type(first) is SoundRow or type(values[-1]) is SoundRow:  # One array would lose the rate of each.
+        return False
     return all(
         is_numbers(v) and type(v) is not RaggedRow and v.shape == first.shape and v.dtype == first.dtype for v in values
     )
@@ -256,12 +266,18 @@ def _take_ragged(column: Ragged, rows: Array) -> Ragged:
     return taken
 
 
+def _have_one_width(parts: list[Ragged]) -> bool:
+    """The instance masks of two datasets may differ in size."""
+    values = [part.values for part in parts if isinstance(part.values, np.ndarray) and part.values.ndim > 2]
+    return len({each.shape[1:] for each in values}) <= 1
+
+
 def _join_column(parts: list[Any], memory: Memory) -> Column:
     if all(isinstance(part, Blobs) for part in parts):
         return Blobs.concatenate(parts, memory)
     if isinstance(parts[0], DeviceColumn):
         return parts[0].joined(parts)
-    if all(isinstance(part, Ragged) for part in parts):
+    if all(isinstance(part, Ragged) for part in parts) and _have_one_width(parts):
         return concatenate(parts)
     if not all(isinstance(part, np.ndarray) for part in parts) or not have_one_layout([p[0] for p in parts]):
         return [value for part in parts for value in part]

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, SupportsInt
 
+from headrace._core.private_errors import without_private_class
 from headrace._core.redacting import redacted
 
 
@@ -31,13 +32,48 @@ class _NamesRecord:
 
 
 class RecordError(_NamesRecord, ValueError):
-    """A record is damaged, or a transform failed on it. A function's own exception is the `__cause__`."""
+    """A `ValueError` that says that a record is damaged, or that an op or a function failed on it.
+
+    If a function of yours raised, its exception is the `__cause__`. A loader with `on_error="replace"` or
+    `on_error="mask"` goes on past such records.
+
+    Attributes:
+        file: The path or URL of the record's file, or None if there is none.
+        record: The record's number, or None if it is unknown. It counts from 0 within the file, or within the source if
+            each file holds one record.
+        column: The name of the column, or None if no single column is at fault.
+
+    Example:
+        >>> photos = hr.from_arrays({"image": [b"no image"]}).transform("image", T.DecodeImage())
+        >>> try:
+        ...     photos[0]
+        ... except hr.RecordError as error:
+        ...     print(error.record, error.column)
+        0 image
+    """
 
     _spoils_its_row = True
 
 
 class ReadError(_NamesRecord, OSError):
-    """A record could not be fetched, even after retries. `on_error` never hides this."""
+    """An `OSError` that says that a record could not be fetched, even after retries.
+
+    The data may well be sound, so a loader's `on_error` never hides this error.
+
+    Attributes:
+        file: The path or URL of the record's file, or None if there is none.
+        record: The record's number, or None if it is unknown. It counts from 0 within the file, or within the source if
+            each file holds one record.
+        column: The name of the column, or None if no single column is at fault.
+
+    Example:
+        >>> notes = hr.from_arrays({"note": ["lost.txt"]}).transform("note", T.ReadFile())
+        >>> try:
+        ...     notes[0]
+        ... except hr.ReadError as error:
+        ...     print(error.record, error.column)
+        0 note
+    """
 
 
 class RowError(Exception):
@@ -59,13 +95,14 @@ class RowError(Exception):
     def naming(self, origins: list[Origin]) -> RecordError | ReadError:
         """The error that users see."""
         column = "" if self.column is None else f", column {self.column!r}"
-        cause = self.cause if isinstance(self.cause, str) else f"{type(self.cause).__name__}: {self.cause}"
+        raised = None if isinstance(self.cause, str) else without_private_class(self.cause)
+        cause = str(self.cause) if raised is None else f"{type(raised).__name__}: {raised}"
         message = f"{' and '.join(map(str, origins))}{column}: {redacted(cause)}"
         error = ReadError(message) if self.is_io_failure else RecordError(message)
         error.file = origins[0].file and redacted(origins[0].file)
         error.record, error.column = origins[0].record, self.column
         error._origins = tuple(origins)
-        error.__cause__ = None if isinstance(self.cause, str) else self.cause
+        error.__cause__ = raised
         return error
 
     @property

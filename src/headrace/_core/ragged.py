@@ -9,9 +9,20 @@ from numpy.typing import NDArray
 
 
 class Ragged:
-    """A batch of variable-length rows: row `i` is `values[offsets[i]:offsets[i + 1]]`.
+    """Holds rows of different lengths end to end, as a batch does for a column whose length varies.
 
-    `values` is another `Ragged` when the steps of a sequence vary in length too.
+    Row `i` is `values[offsets[i]:offsets[i + 1]]`. A `Ragged` has `len`, indexing, iteration, and slicing with a step
+    of 1. Its two arguments are also its attributes.
+
+    Args:
+        values: All rows end to end, as an array, a tensor or a list. It is another `Ragged` if the steps of a sequence
+            vary in length too.
+        offsets: The index in `values` at which each row begins, and then the index at which the last row ends.
+
+    Example:
+        >>> rows = hr.Ragged([1, 2, 3, 4, 5], [0, 2, 2, 5])
+        >>> len(rows), rows[2].tolist(), rows.lengths.tolist()
+        (3, [3, 4, 5], [2, 0, 3])
     """
 
     __slots__ = ("offsets", "values")
@@ -22,6 +33,7 @@ class Ragged:
 
     @property
     def lengths(self) -> Any:
+        """The length of each row, as the same kind of array as `offsets`."""
         return self.offsets[1:] - self.offsets[:-1]
 
     def __len__(self) -> int:
@@ -40,10 +52,29 @@ class Ragged:
         return (self.values[start:stop] for start, stop in pairwise(self.offsets.tolist()))
 
     def tolist(self) -> list[Any]:
+        """Returns the rows as Python lists.
+
+        Example:
+            >>> hr.Ragged([1, 2, 3], [0, 2, 3]).tolist()
+            [[1, 2], [3]]
+        """
         return [row.tolist() for row in self]
 
     def to(self, *arguments: Any, **options: Any) -> "Ragged":
-        """Moves torch tensors to a device, as trainers expect of a batch's parts."""
+        """Returns the same rows after torch's `Tensor.to`, which trainers call on the parts of a batch.
+
+        The rows must be torch tensors. The offsets go to the device of the values, and keep their dtype.
+
+        Args:
+            *arguments: The arguments of `Tensor.to`, such as a device or a dtype.
+            **options: Its keyword arguments, such as `non_blocking`.
+
+        Example:
+            >>> import torch
+            >>> rows = hr.Ragged(torch.tensor([1, 2, 3]), torch.tensor([0, 2, 3]))
+            >>> rows.to("cpu", torch.float32).tolist()
+            [[1.0, 2.0], [3.0]]
+        """
         values = self.values.to(*arguments, **options)
         return Ragged(values, self.offsets.to(values.offsets.device if isinstance(values, Ragged) else values.device))
 

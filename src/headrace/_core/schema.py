@@ -10,6 +10,7 @@ import numpy as np
 from headrace._core.axes import PLANES, Axes, as_axes, axes_text, misfit_of
 from headrace._core.errors import whole_number
 from headrace._core.ragged import Ragged
+from headrace._core.sounds import OWN_RATE, Rate
 
 _LISTED_DTYPES = {bytes: "bytes", np.bytes_: "bytes", str: "str", np.str_: "str", object: "object", "string": "bytes"}
 
@@ -18,20 +19,36 @@ Shape: TypeAlias = tuple[int | None, ...]
 
 @dataclass(frozen=True, init=False, repr=False)
 class Feature:
-    """One sample's value in a column.
+    """Describes what a column holds in one sample.
+
+    `Dataset.schema` has a feature for each column, and `features=` declares columns to a reader or a `map`. Each
+    argument is also a read-only attribute.
 
     Args:
-        dtype: A NumPy dtype or its name, `"bytes"`, `"str"` or `"object"`. None if unknown.
-        shape: `()` for a scalar, with None for each size that varies. None if unknown.
-        default: What `read_tfrecord` gives for a record that lacks the feature.
-        channels_first: Whether an image is channel x height x width. It is short for those `axes`.
-        axes: A name for each axis, as in `"time height width channel"`. None if they have no names.
+        dtype: A NumPy dtype or its name, or one of `"bytes"`, `"str"` and `"object"`. None means that the type is
+            unknown.
+        shape: The shape without the batch's axis. It is `()` for a scalar, and has None for each size that varies. None
+            in place of the whole shape means that it is unknown.
+        default: The value that a reader gives for a record that lacks the feature. In JSON Lines it also stands in for
+            null.
+        channels_first: Whether the value is an image of channel x height x width. It is short for those `axes`.
+        axes: A name for each axis, as in `"time height width channel"`. The names are `time`, `height`, `width`,
+            `channel` and `frequency`. By default the axes have no names.
+        sample_rate: A sound's rate in hertz, or `"own"` if each sound has that of its file. None means that the rate is
+            unknown.
+
+    Example:
+        >>> hr.from_arrays({"x": np.zeros((4, 8), np.float32)}).schema["x"] == hr.Feature("float32", (8,))
+        True
+        >>> hr.Feature("int64", (None,)).shape
+        (None,)
     """
 
     dtype: Any
     shape: Shape | None
     default: Any
     axes: Axes | None
+    sample_rate: Rate | None
 
     def __init__(
         self,
@@ -41,6 +58,7 @@ class Feature:
         *,
         channels_first: bool = False,
         axes: str | Sequence[str] | None = None,
+        sample_rate: Rate | None = None,
     ) -> None:
         dtype = None if dtype is None else as_dtype(dtype)
         shape = None if shape is None else as_shape(shape)
@@ -50,7 +68,9 @@ class Feature:
             axes = _checked_axes(as_axes(axes), shape, channels_first)
         elif channels_first:
             axes = PLANES
-        vars(self).update(dtype=dtype, shape=shape, default=default, axes=axes)
+        if sample_rate is not None and sample_rate != OWN_RATE:
+            sample_rate = whole_number("sample_rate", sample_rate, 1)
+        vars(self).update(dtype=dtype, shape=shape, default=default, axes=axes, sample_rate=sample_rate)
 
     @cached_property
     def channels_first(self) -> bool:
@@ -67,6 +87,8 @@ class Feature:
             arguments.append("channels_first=True")
         elif self.axes is not None:
             arguments.append(f"axes={' '.join(self.axes)!r}")
+        if self.sample_rate is not None:
+            arguments.append(f"sample_rate={self.sample_rate!r}")
         return f"hr.Feature({', '.join(arguments)})"
 
 
@@ -130,17 +152,20 @@ def common_feature(first: Feature, second: Feature) -> Feature | None:
     dtype = None if first.dtype is None or second.dtype is None else first.dtype
     if dtype is not None and str(dtype) != str(second.dtype):
         return None
+    if first.sample_rate and second.sample_rate and first.sample_rate != second.sample_rate:
+        return None
+    rate = first.sample_rate if first.sample_rate == second.sample_rate else None
     if first.axes != second.axes:
         # Nothing is known of a function's result, so it contradicts no names.
         one_is_unknown = any(feature.shape is None and feature.axes is None for feature in (first, second))
         is_same_layout = first.channels_first == second.channels_first
         return Feature(dtype, None) if one_is_unknown and is_same_layout else None
     if first.shape is None or second.shape is None:
-        return Feature(dtype, None, axes=first.axes)
+        return Feature(dtype, None, axes=first.axes, sample_rate=rate)
     if len(first.shape) != len(second.shape):
         return None
     shape = tuple(a if a == b else None for a, b in zip(first.shape, second.shape, strict=True))
-    return Feature(dtype, shape, axes=first.axes)
+    return Feature(dtype, shape, axes=first.axes, sample_rate=rate)
 
 
 def fits(shape: tuple[int, ...], pattern: Shape | None) -> bool:

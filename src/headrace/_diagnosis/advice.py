@@ -21,9 +21,23 @@ _COST_OF_PROCESSES = 1.08
 
 @dataclass(frozen=True)
 class Advice:
+    """A change that should make training faster. A `Report` and a `Diagnosis` each hold up to three.
+
+    They hold none if the loop was too short to judge by.
+
+    Example:
+        >>> loader = hr.from_arrays({"x": np.ones((20_000, 8))}).batch(10).to_numpy("x")
+        >>> total = sum(batch.sum() for batch in loader)
+        >>> best = loader.report().advice[0]
+        >>> print(f"Expect {best.gain:.1f}x. {best.text}")
+        Expect ...x. ...
+    """
+
     kind: str
-    """A word for programs. docs/tuning.md lists them."""
+    """A word for programs: `"cache"`, `"storage"`, `"gil"`, `"processes"`, `"turns"`, `"function"`, `"iterable"`,
+    `"threads"`, `"prefetch"` or `"cores"`. It is `"none"` if no change would gain a tenth."""
     text: str
+    """The change, in sentences."""
     gain: float
     """How many times as many steps a second are expected after the change."""
 

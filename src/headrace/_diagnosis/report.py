@@ -29,54 +29,102 @@ _SHOWN_STAGES = 12
 
 @dataclass(frozen=True)
 class StageTime:
-    """Summed over the threads."""
+    """The work of one stage of a loader, summed over the threads. `Report.stages` holds one for each stage.
+
+    Ops that run fused are one stage. Most light tasks are not timed, so the figures of a long run are close estimates.
+
+    Example:
+        >>> loader = hr.from_arrays({"x": np.arange(6)}).batch(2).to_numpy()
+        >>> batches = list(loader)
+        >>> stage = loader.report().stages[0]
+        >>> stage.name, stage.samples
+        ('from_arrays(...)', 6)
+    """
 
     name: str
+    """The source, ops or function of the stage."""
     samples: int
+    """The number of samples that it has worked on."""
     busy_seconds: float
+    """The time that threads spent in it. Waiting for a turn is not counted."""
     cpu_seconds: float
-    """The rest of the busy time was spent waiting: for storage, the GIL or a core."""
+    """The part of that time on a CPU. The rest was spent waiting for storage, the GIL or a core."""
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """Totals for one loader on one rank."""
+    """The totals of one loader on one rank, over the loader's life. `Loader.report` returns it.
+
+    It prints as a table of the stages with advice below it, and a notebook shows it in the same way.
+
+    Example:
+        >>> loader = hr.from_arrays({"x": np.arange(6)}).batch(2).to_numpy()
+        >>> batches = list(loader)
+        >>> report = loader.report()
+        >>> report.batches, report.errors
+        (3, ())
+    """
 
     batches: int
+    """The number of batches that were delivered."""
     waited_seconds: float
-    """How long the consumer waited for batches."""
+    """How long the loop waited for batches."""
     threads: int
-    """Of the latest iteration."""
+    """The number of threads that the latest iteration started."""
     replaced: int
-    """Samples that `on_error="replace"` stood in for."""
+    """The number of samples that `on_error="replace"` has replaced."""
     masked: int
-    """Samples that `on_error="mask"` marked as not valid."""
+    """The number of samples that `on_error="mask"` has marked as not valid."""
     errors: tuple[str, ...]
     """One message for each damaged record."""
     elapsed_seconds: float
-    """Within iterations, waiting or not."""
+    """All of the loop's time within iterations, whether it waited or not."""
     bytes_read: int
+    """The bytes that built-in indexed sources and `T.ReadFile` read from files and from the download cache."""
     cache_hits: int
+    """The number of samples that `cache()` had."""
     cache_misses: int
+    """The number of samples that `cache()` had to compute."""
     gpu_share: float
     """The share of the images that the GPU decoded, resized or augmented. The CPU did that for the rest."""
     gpu_seconds: float
     """How long the loader's kernels and their copies took on the device."""
     stages: tuple[StageTime, ...]
+    """A `StageTime` for each stage of the loader."""
     advice: tuple[Advice, ...]
-    """The best first, from the latest iteration. Empty until a few batches were delivered."""
+    """Up to three changes, the best first, from the latest iteration. It is empty until a few batches have come."""
     _snapshot: Snapshot = field(compare=False)
     _setting: Setting = field(compare=False)
 
     def as_dict(self) -> dict[str, float]:
-        """Flat and all numbers, as loggers take it."""
+        """Returns the figures as a flat dict of numbers, as loggers such as TensorBoard take them.
+
+        Beside the attributes that are numbers, it has `waited_share`, `damaged_records`, the `expected_gain` of the
+        best advice, and `busy_seconds/<name>` for each stage.
+
+        Example:
+            >>> loader = hr.from_arrays({"x": np.arange(6)}).batch(2).to_numpy()
+            >>> batches = list(loader)
+            >>> metrics = loader.report().as_dict()
+            >>> metrics["batches"], metrics["damaged_records"]
+            (3, 0)
+        """
         numbers = {name: value for name, value in vars(self).items() if isinstance(value, int | float)}
         numbers |= {"waited_share": self._waited_share, "damaged_records": len(self.errors)}
         numbers["expected_gain"] = max((advice.gain for advice in self.advice), default=1.0)
         return numbers | {f"busy_seconds/{stage.name}": stage.busy_seconds for stage in self.stages}
 
     def write_timeline(self, path: PathLike) -> None:
-        """Writes the latest tasks of each thread, and the loop's steps and waits, as JSON that Perfetto opens."""
+        """Writes the latest tasks of each thread, and the loop's steps and waits, as a trace that Perfetto opens.
+
+        Args:
+            path: The JSON file to write.
+
+        Example:
+            >>> loader = hr.from_arrays({"x": np.arange(6)}).batch(2).to_numpy()
+            >>> batches = list(loader)
+            >>> loader.report().write_timeline("loader.json")
+        """
         Path(path).write_text(json.dumps(trace(self._snapshot.spans, self._snapshot.turns)))
 
     def _advice_for(self, step_seconds: float) -> tuple[Advice, ...]:

@@ -24,24 +24,44 @@ _CAUSES = {
 
 @dataclass(frozen=True, repr=False)
 class Diagnosis:
-    """Rates are in batches a second. A spread is the lowest and the highest rate among a phase's windows."""
+    """Says whether the loader or the training step is the limit. `hr.diagnose` returns it, and it prints as text.
+
+    Each rate is in batches a second, and is measured in several windows of time.
+
+    Example:
+        >>> loader = hr.from_arrays({"x": np.ones((1000, 8))}).batch(10).to_numpy("x")
+        >>> diagnosis = hr.diagnose(loader, lambda batch: batch.sum(), seconds=0.05)
+        >>> print(f"The {diagnosis.bottleneck} is the limit, at {diagnosis.combined_rate:.0f} steps a second.")
+        The ... is the limit, at ... steps a second.
+    """
 
     loader_rate: float
+    """The rate of the loader alone, with the starts of its epochs."""
     step_rate: float
+    """The rate of the step alone, on batches that it already holds."""
     combined_rate: float
+    """The rate of the two together, as in training."""
     loader_spread: tuple[float, float]
+    """The lowest and the highest rate of the loader alone among the windows."""
     step_spread: tuple[float, float]
+    """The lowest and the highest rate of the step alone."""
     combined_spread: tuple[float, float]
+    """The lowest and the highest rate of the two together."""
     interference: Interference | None
-    """Why the two together are slower than either is alone, if they are."""
+    """Why the two together are slower than either is alone: `"cores"` if both need all cores, `"gil"` if both run
+    Python, `"no overlap"` if the loader works only while it is waited for, or `"other"`. It is None if they are not."""
     cores: int
+    """The number of CPUs that the loader and the step share."""
     steps_run: int
+    """How often the step was called."""
     advice: tuple[Advice, ...]
-    """For a Headrace loader."""
+    """Up to three changes, the best first, as in a `Report`. It is empty unless the loader is Headrace's."""
     notes: tuple[str, ...]
+    """Caveats about the measurement, in sentences."""
 
     @property
     def bottleneck(self) -> Literal["loader", "step"]:
+        """`"loader"` or `"step"`, whichever is the slower when it runs alone."""
         return "loader" if self.loader_rate < self.step_rate else "step"
 
     @property

@@ -15,6 +15,7 @@ from headrace._engine.streaming import request_for_items
 from headrace._order.request import Request
 from headrace._order.schedule import Cursor, Schedule
 from headrace._plan.plan import Plan
+from headrace._sources.refused import RefusedColumns
 from headrace._sources.sampling import feature_for, spread
 from headrace._sources.stream import Stream
 from headrace._sources.tape import Item
@@ -55,7 +56,7 @@ def first_results(plan: Plan, stream: Stream) -> list[dict[str, Any]]:
 def _schema_of_stream(plan: Plan, stream: Stream) -> dict[str, Feature]:
     results = first_results(plan, stream)
     if not plan.batching:
-        return {name: feature_for(result[name] for result in results) for name in (results[0] if results else ())}
+        return {name: _feature_in(results, name) for name in (results[0] if results else ())}
     schema: dict[str, Feature] = {}
     for batch in results:
         for name, column in batch.items():
@@ -82,12 +83,31 @@ def observed_schema(plan: Plan) -> dict[str, Feature]:
         return dict(plan.root.features)
 
     unbatched = Plan(plan.chain, None)
-    samples = first_results(unbatched, stream) if stream else _spread_samples(unbatched)
     schema = {}
+    try:
+        samples = first_results(unbatched, stream) if stream else _spread_samples(unbatched)
+    except RefusedColumns:  # Users look at the schema to choose the other columns.
+        if declared is None or stream:
+            raise
+        schema = dict(declared)
+        gaps = [name for name, feature in declared.items() if not _is_complete(feature)]
+        samples = _spread_samples(Plan(plan.chain, None, gaps))
     for name in samples[0] if samples else ():
-        known, seen = plan.root.features.get(name, UNKNOWN), feature_for(sample[name] for sample in samples)
+        known, seen = plan.root.features.get(name, UNKNOWN), _feature_in(samples, name)
         schema[name] = known if _is_complete(known) else _with_axes_of(known, seen)
     return schema
+
+
+def _feature_in(samples: list[dict[str, Any]], name: str) -> Feature:
+    """An empty list has become an array of NumPy's default dtype by now, which says nothing about the others."""
+    values = [sample[name] for sample in samples]
+    if all(map(_may_be_empty_list, values)):
+        return feature_for(values)
+    return feature_for([] if _may_be_empty_list(value) else value for value in values)
+
+
+def _may_be_empty_list(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.shape == (0,) and value.dtype == np.float64
 
 
 def _with_axes_of(known: Feature, seen: Feature) -> Feature:

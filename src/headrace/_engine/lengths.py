@@ -1,4 +1,7 @@
-"""Finds the lengths that an indexed `pack` or `bucket` goes by, and reads as little as it can for that."""
+"""Finds what an indexed `pack`, `bucket` or `batch(by=)` goes by, and reads as little as it can for that."""
+
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -6,9 +9,10 @@ from headrace._core.columns import Columns
 from headrace._core.errors import RowError
 from headrace._core.memory import Array
 from headrace._core.ragged import Ragged
-from headrace._engine.scan import scan_by_record
+from headrace._engine.scan import measures_images, put_by_record, scan, scan_by_record
 from headrace._engine.stored_lengths import Lengths, stored_or_scanned
 from headrace._order.request import request_for
+from headrace._plan.by_group import ByGroup
 from headrace._plan.grouping import Grouping
 from headrace._plan.measuring import MEASURE, MeasureLengths
 from headrace._plan.nodes import Apply, Node, Read, Reorder
@@ -38,6 +42,22 @@ def find_lengths(chain: Node, grouping: Grouping) -> Lengths:
     return _of_chosen_records(chain, by_record, grouping)
 
 
+def find_groups(chain: Node, grouping: ByGroup) -> Lengths:
+    """Like `find_lengths`. Each sample gets the number of its value, among the sorted values."""
+
+    def scanned() -> Lengths:
+        # A damaged image gets another one's group. The loader meets the damage again, and has its own `on_error`.
+        on_error = "replace" if measures_images(chain) else "raise"
+        pieces = list(scan(chain, grouping.by, str(grouping), on_error))
+        values = np.concatenate(pieces) if pieces else np.empty(0)
+        numbers = np.unique(values, return_inverse=True)[1].astype(grouping.length_dtype)
+        return Lengths(put_by_record(chain, numbers), len(numbers))
+
+    # One entry serves every batch size.
+    stored = stored_or_scanned(chain, replace(grouping, size=1, drop_last=False), scanned)
+    return _of_chosen_records(chain, stored.by_record, grouping)
+
+
 def _columns_in_memory(node: Node) -> Columns | None:
     """The whole columns of the one `from_arrays` that the chain reads, under their last names. Else None."""
     if isinstance(node, Reorder):
@@ -47,8 +67,8 @@ def _columns_in_memory(node: Node) -> Columns | None:
         if below is None:
             return None
         return node.stage.run(below, node.below.features, request_for(np.arange(0)))
-    if isinstance(node, Read) and isinstance(node.source, ArraySource):
-        columns = {name: node.source.whole_column(name) for name in node.columns}
+    if isinstance(node, Read) and isinstance(node.source, ArraySource) and not node.source.refused:
+        columns: dict[str, Any] = {name: node.source.whole_column(name) for name in node.columns}
         if all(isinstance(column, np.ndarray | Ragged) for column in columns.values()):
             return columns
     return None

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 from headrace._core.errors import optional_whole_number, require_choice, whole_number
 from headrace._engine.producer import VALID
@@ -11,38 +11,37 @@ from headrace._engine.producer import VALID
 if TYPE_CHECKING:
     from torch.distributed import DeviceMesh, ProcessGroup
 
-_INSTEAD = {
-    "batch_size": "dataset.batch(size)",
-    "drop_last": "dataset.batch(size, drop_last=True)",
-    "shuffle": "dataset.shuffle()",
-    "collate_fn": "dataset.batch(size, collate=fn)",
-    "num_workers": "threads=, or leave the choice to Headrace",
-    "prefetch_factor": "prefetch=, or leave the choice to Headrace",
-}
+Rank: TypeAlias = "int | Literal['auto'] | ProcessGroup | DeviceMesh | None"
+Remainder: TypeAlias = Literal["short", "wrap", "mask", "drop"]
+OnError: TypeAlias = Literal["raise", "replace", "mask"]
+Executor: TypeAlias = Literal["threads", "processes", "ray"]
+
+OPTION_NAMES = (
+    "seed", "epoch", "steps_per_epoch", "threads", "prefetch", "executor",
+    "rank", "world_size", "remainder", "on_error", "max_errors",
+)  # fmt: skip
+
+
+class _DefaultSeed(int):
+    """A 0 that can be told from a user's `seed=0`, which replays an epoch on purpose."""
+
+
+DEFAULT_SEED: int = _DefaultSeed(0)
+
+
+def options_among(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Takes the `locals()` of a method such as `to_numpy`, which spells the options out for `help` and editors."""
+    return {name: arguments[name] for name in OPTION_NAMES}
 
 
 def asks_for_masks(options: Mapping[str, Any]) -> bool:
     return "mask" in (options.get("remainder"), options.get("on_error"))
 
 
-class DeliveryOptions(TypedDict, total=False):
-    """For type checkers. `Options` has the defaults, and docs/loader.md the meanings."""
-
-    seed: int
-    epoch: int | None
-    steps_per_epoch: int | None
-    threads: int | None
-    prefetch: int | None
-    rank: "int | Literal['auto'] | ProcessGroup | DeviceMesh | None"
-    world_size: int | None
-    remainder: Literal["short", "wrap", "mask", "drop"] | None
-    on_error: Literal["raise", "replace", "mask"]
-    max_errors: int | None
-    executor: Literal["threads", "processes", "ray"]
-
-
 @dataclass
 class Options:
+    """Checked values. `Dataset.to_numpy` says what they mean."""
+
     columns: Sequence[str] | str | None = None
     seed: int = 0
     epoch: int | None = None
@@ -61,10 +60,7 @@ class Options:
 
     @classmethod
     def given(cls, columns: Sequence[str] | str | None, options: Mapping[str, Any]) -> "Options":
-        for name in options.keys() - DeliveryOptions.__annotations__.keys():
-            instead = _INSTEAD.get(name, f"one of {', '.join(DeliveryOptions.__annotations__)}")
-            raise TypeError(f"A loader has no option {name!r}. Use {instead}.")
-        return cls(columns, has_default_seed="seed" not in options, **options)
+        return cls(columns, has_default_seed=options["seed"] is DEFAULT_SEED, **options)
 
     def __post_init__(self) -> None:
         self.seed = whole_number("seed", self.seed)
@@ -72,9 +68,9 @@ class Options:
             setattr(self, name, optional_whole_number(name, getattr(self, name)))
         for name in ("steps_per_epoch", "world_size"):
             setattr(self, name, optional_whole_number(name, getattr(self, name), 1))
-        require_choice("remainder", self.remainder, (None, "short", "wrap", "mask", "drop"))
-        require_choice("on_error", self.on_error, ("raise", "replace", "mask"))
-        require_choice("executor", self.executor, ("threads", "processes", "ray"))
+        require_choice("remainder", self.remainder, (None, *get_args(Remainder)))
+        require_choice("on_error", self.on_error, get_args(OnError))
+        require_choice("executor", self.executor, get_args(Executor))
         if self.threads == 0 and self.executor != "threads":
             raise ValueError(
                 f"threads=0 computes in the calling thread, so it cannot go with executor={self.executor!r}."
@@ -83,6 +79,8 @@ class Options:
         self._check_columns()
 
     def _check_columns(self) -> None:
+        if isinstance(self.columns, int):
+            raise TypeError(f"The first argument names columns. For a batch size, write dataset.batch({self.columns}).")
         if self.columns is not None and not isinstance(self.columns, str):
             if isinstance(self.columns, set | frozenset) or not self.columns:
                 raise ValueError(f"columns must be a name, or names in the order wanted; got {self.columns!r}.")

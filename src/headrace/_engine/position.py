@@ -146,6 +146,10 @@ class Position:
     def seek(self, schedule: Schedule, step: int) -> None:
         current = self._current or self._upcoming(schedule)
         steps = schedule.steps_left(Cursor(0))
-        epochs, step = divmod(step, steps) if steps else (0, step if steps is None else 0)
+        epochs = 0
+        if steps:
+            epochs, step = divmod(step, steps)
+        elif steps == 0:
+            step = 0
         epoch = current.epoch + (epochs if self._pinned_epoch is None else 0)
         self.move_to(schedule.after(schedule.start_of(epoch, current), step))

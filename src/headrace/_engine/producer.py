@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from headrace._core.columns import Columns, approximate_bytes, join, samples_from
+from headrace._core.columns import MISSING, Columns, approximate_bytes, join, samples_from
 from headrace._core.errors import RecordError, RowError, require_columns, spoils_its_row
 from headrace._core.memory import Allocate, Array
 from headrace._core.schema import UNKNOWN
@@ -139,7 +139,10 @@ class Producer:
             columns = join(fetched.pieces, fetched.sizes, request.memory)
             if request.gpu is None:
                 return fetched, columns
-            rendered, rejected = request.gpu.render(columns)
+            if self.plan.batching and self.plan.batching.is_nested:
+                rendered, rejected = _rendered_by_row(request.gpu, columns, sum(fetched.sizes))
+            else:
+                rendered, rejected = request.gpu.render(columns)
             if not len(rejected):
                 return fetched, rendered
             del rendered  # Its memory on the device is needed again.
@@ -163,7 +166,7 @@ class Producer:
     def _cut(self, columns: Columns, rows: int, size: int, valid: Array, produced: Produced, request: Request) -> None:
         lookups = self.plan.moved.lookups  # They make each value larger on the device.
         produced.size = sum(
-            approximate_bytes(column) * (lookups[name].table.itemsize if name in lookups else 1)
+            approximate_bytes(column) * (lookups[name].growth if name in lookups else 1)
             for name, column in columns.items()
         )
         batching, schema = self.plan.batching, self.plan.root.features
@@ -180,7 +183,7 @@ class Producer:
             produced.batches.extend(self._deliverable(sample, item_structure) for sample in samples_from(trimmed, rows))
             return
         # Light batches come by the ten thousand a second, so plain arrays skip collation.
-        plain = not batching.is_nested and all(
+        plain = batching.keeps_ready_arrays and all(
             is_ready(column, schema.get(name, UNKNOWN)) for name, column in columns.items()
         )
         is_sliced_only = plain and rows > size and not batching.calls_functions and item_structure is None
@@ -190,9 +193,13 @@ class Producer:
             batch = {name: column[start : start + size] for name, column in columns.items()}
             if batching.calls_functions or not plain:
                 are_valid = valid[start : start + size]
-                batch = batching.form(batch, min(size, rows - start), schema, request, start)
                 if batching.is_nested and self._output.has_valid:
-                    are_valid = batch[VALID] = are_valid.repeat(len(next(iter(batch.values()))))
+                    first_column = next(iter(samples_from(batch, 1)[0].values()))
+                    are_valid = are_valid.repeat(len(first_column))
+                    batch[VALID] = [are_valid]
+                batch = batching.form(batch, min(size, rows - start), schema, request, start)
+                if originals := self.plan.originals:
+                    request = request._replace(originals=originals.of_rows(request.rows(slice(start, start + size))))
                 batch = batching.apply_functions(self._unmixed(batch), request, start)
                 if self._output.has_valid and VALID not in batch:
                     batch[VALID] = _still_aligned(are_valid, batch)
@@ -215,7 +222,7 @@ class Producer:
         if together := target.send_together({name: column[:rows] for name, column in columns.items()}, size):
             return [partial(self._received, sent, None) for sent in together]
         slices, sent = [slice(start, start + size) for start in range(0, rows, size)], {}
-        for name, column in columns.items():
+        for name, column in target.retyped(columns).items():
             if (convert := target.converter(column)) is None:
                 return None
             sent[name] = list(map(convert, map(column.__getitem__, slices)))
@@ -241,6 +248,19 @@ class Producer:
             return arrange(self._output.columns, batch)
         keeps_its_form = item_structure is not None and set(names_in(item_structure)) == batch.keys()
         return arrange(item_structure, batch) if keeps_its_form else batch
+
+
+def _rendered_by_row(gpu: GpuWork, columns: Columns, rows: int) -> tuple[Columns, Array]:
+    """For rows that each hold a batch. Also returns those with an image that the kernels did not accept."""
+    batches = []
+    rejected_rows = []
+    for row, batch in enumerate(samples_from(columns, rows)):
+        rendered, rejected_images = gpu.render(batch)
+        batches.append(rendered)
+        if len(rejected_images):
+            rejected_rows.append(row)
+    by_column: Columns = {name: [batch.get(name, MISSING) for batch in batches] for name in columns}
+    return by_column, np.array(rejected_rows, np.int64)
 
 
 def _item_structure(request: Request) -> Structure:

@@ -2,15 +2,16 @@
 
 import math
 import threading
-import warnings
 from dataclasses import replace
 
+from headrace._core.callers import warn_caller
 from headrace._engine.position import Run
 from headrace._order import split
 from headrace._order.foresight import Foresight
 from headrace._order.lanes import MOST_PIECES_IN_RUN, SMALLEST_WINDOW_FOR_LANES
 from headrace._order.request import Request
 from headrace._order.shuffle import Shuffle
+from headrace._order.strata import ChosenPart
 from headrace._plan.nodes import Node, Reorder
 from headrace._storage.bounded import LIMIT_VARIABLE, MEAN_ENTRY_OVERHEAD, BoundedCache, size_text
 from headrace._storage.demand import FITTING_SHARE
@@ -44,7 +45,7 @@ class ReadAhead:
         for node in orders:
             if isinstance(node.order, Shuffle):
                 _check_shuffle(node.order, node.below, limit, run.start.epoch)
-            elif isinstance(node.order, split.SplitPart):
+            elif isinstance(node.order, split.SplitPart | ChosenPart):
                 _check_split(node.below, limit)
 
         is_dealt = schedule.seating is not None
@@ -154,10 +155,9 @@ def _check_shuffle(shuffle: Shuffle, below: Node, limit: int, epoch: int) -> Non
     fix = f"Use shuffle(window={max(fitting, 1)}), or raise {LIMIT_VARIABLE}."
     if window < length or demand.unit:
         raise ValueError(f"{shuffle} needs {size_text(needed)} at once, but {cache}. {fix}")
-    warnings.warn(
+    warn_caller(
         f"{shuffle} draws from {size_text(demand.size)}, but {cache}. It would thrash, so each sample costs a request "
-        f"in every epoch. {fix}",
-        stacklevel=6,
+        f"in every epoch. {fix}"
     )
 
 

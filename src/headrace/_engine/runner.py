@@ -226,9 +226,9 @@ def _upstream(options: Options, seed: int, accounts: Accounts, is_a_look: bool) 
     return Upstream(new_runner, seed, accounts, is_a_look)
 
 
-def for_a_look(stream: Stream) -> Stream:
-    """The stream, ready to give its first items in the calling thread, with seed 0."""
+def for_a_look(stream: Stream, seed: int = 0, on_error: str = "raise") -> Stream:
+    """The stream, ready to give its first items in the calling thread."""
     if not isinstance(stream, UnindexedStream):
         return stream
-    upstream = _upstream(Options(threads=0), 0, Accounts(Tally("raise", None)), is_a_look=True)
+    upstream = _upstream(Options(threads=0, on_error=on_error), seed, Accounts(Tally(on_error, None)), is_a_look=True)
     return replace(stream, reading=Reading(upstream=upstream))

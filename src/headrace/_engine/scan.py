@@ -15,18 +15,22 @@ from headrace._engine.threads import ThreadExecutor
 from headrace._order.request import request_for
 from headrace._order.schedule import Cursor, Schedule
 from headrace._plan.batching import Batching
-from headrace._plan.nodes import Node
+from headrace._plan.nodes import Apply, Node
 from headrace._plan.plan import Plan
+from headrace._plan.transform import Transform
 
 # Whole records may be read for the column, and may be large. Cheap batches are grouped anyway.
 _BATCH = 512
+# Each may be a file of many megabytes.
+_BATCH_OF_IMAGES = 16
 
 
-def scan(chain: Node, column: str, purpose: str) -> Iterator[Array]:
+def scan(chain: Node, column: str, purpose: str, on_error: str = "raise") -> Iterator[Array]:
     """The column's single values, in order, a piece at a time. Text comes as objects."""
-    plan, schedule = Plan(chain, Batching(_BATCH), [column]), Schedule(chain.length, _BATCH, "short")
-    run = Run.at(schedule, Cursor(0), NEVER_A_PEEK)
-    producer = Producer(plan, 0, "raise", Output(column), HEAP.scratch)
+    size = _BATCH_OF_IMAGES if measures_images(chain) else _BATCH
+    plan = Plan(chain, Batching(size), [column])
+    run = Run.at(Schedule(chain.length, size, "short"), Cursor(0), NEVER_A_PEEK)
+    producer = Producer(plan, 0, on_error, Output(column), HEAP.scratch)
     executor = ThreadExecutor(producer, run, CostModel(), available_cpus(), None)
     try:
         with Progress(f"Scanning for {purpose}", run.steps) as progress:
@@ -42,6 +46,12 @@ def scan(chain: Node, column: str, purpose: str) -> Iterator[Array]:
         executor.stop()
 
 
+def measures_images(chain: Node) -> bool:
+    """Whether it makes columns of the sizes of images, for which a scan must read their files."""
+    stages = [node.stage for node in chain.walk() if isinstance(node, Apply)]
+    return any(isinstance(stage, Transform) and stage.added for stage in stages)
+
+
 def _single_values(name: str, batch: object, purpose: str) -> Array:
     if isinstance(batch, list) and all(isinstance(value, str | bytes) for value in batch):
         return np.array(batch, object)
@@ -55,7 +65,12 @@ def _single_values(name: str, batch: object, purpose: str) -> Array:
 def scan_by_record(chain: Node, column: str, purpose: str) -> tuple[Array, Array]:
     """Returns the column in order, and the same by record, with zeros for records that the chain leaves out."""
     values = np.concatenate([*scan(chain, column, purpose)] or [np.empty(0, np.int64)])
+    return values, put_by_record(chain, values)
+
+
+def put_by_record(chain: Node, values: Array) -> Array:
+    """Takes a value for each of the chain's samples, in order."""
     by_record = np.zeros(chain.record_count, values.dtype)
     if len(values):
         by_record[Plan(chain, None).root.records(request_for(np.arange(len(values))))] = values
-    return values, by_record
+    return by_record

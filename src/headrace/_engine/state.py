@@ -4,17 +4,21 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from headrace._core.errors import whole_number
+from headrace._engine.mixture_state import MIXTURE, encode_mixture, is_of_other_weights
 from headrace._order.schedule import Cursor, Schedule
 from headrace._order.shuffle import LanesFrom
 from headrace._plan.keyed_orders import first_epoch_after, first_keyed_epoch, keyed_from
 from headrace._plan.nodes import Node
+from headrace._plan.older_packs import blended_from, first_blended_epoch, first_epoch_to_blend
 from headrace._plan.older_windows import lanes_after_epoch, lanes_from, with_lanes_from
 from headrace._plan.plan import Plan
+from headrace._plan.reweighting import has_mix
 from headrace._sources.reading import Bookmark, latest_bookmark
 
 VERSION = 2
 _KEYS = {"version", "seed", "epoch", "delivered", "fingerprint"}
 _FIRST_KEYED_EPOCH = "first_keyed_epoch"
+_FIRST_BLENDED_EPOCH = "first_blended_epoch"
 # The first release filled the last step of several ranks. Its states lack this key, and finish their epoch that way.
 _SHARES_LAST_STEP = "shares_last_step"
 # Only in the states of a run that resumed a state of version 1, and has a windowed shuffle.
@@ -35,6 +39,10 @@ def encode_state(
     }
     if (first := first_keyed_epoch(plan.chain)) is not None:
         state[_FIRST_KEYED_EPOCH] = first
+    if (first := first_blended_epoch(plan.chain)) is not None:
+        state[_FIRST_BLENDED_EPOCH] = first
+    if mixture := encode_mixture(plan.chain):
+        state[MIXTURE] = mixture
     start_of_lanes = lanes_from(plan.chain)
     if start_of_lanes is not None and start_of_lanes != LanesFrom():
         state[_LANES_FROM] = list(start_of_lanes)
@@ -87,14 +95,14 @@ def _require_known_format(state: object) -> None:
 
 
 def _require_same_data(plan: Plan, state: Mapping[str, Any]) -> None:
-    if state["fingerprint"] == plan.fingerprint:
+    if state["fingerprint"] == plan.fingerprint or is_of_other_weights(plan.chain, state):
         return
     saved = state.get("dataset", "another dataset")
     ours = "one with other content" if saved == plan.description else plan.description
     raise ValueError(
         f"The state was saved from a different dataset: {saved}, while this loader reads {ours}. "
         f"To go on with this data, call set_epoch({state['epoch']}) instead of loading the state."
-        f"{_hint_for_split_tokens(saved, ours)}"
+        f"{_hint_for_split_tokens(saved, ours)}{_hint_for_mixtures(plan.chain, state)}"
     )
 
 
@@ -124,10 +132,37 @@ def _hint_for_split_tokens(saved: object, ours: str) -> str:
     return ""
 
 
+def _hint_for_mixtures(chain: Node, state: Mapping[str, Any]) -> str:
+    if not has_mix(chain) or "mix" not in str(state.get("dataset")):
+        return ""
+    if MIXTURE not in state:
+        return (
+            " The state notes no weights, so its mixture cannot take others. If it is from an earlier version, load it "
+            "with the old weights and save it again. No order but take() may follow mix()."
+        )
+    return (
+        " A mixture may resume with other weights, and with more datasets at the end of its list. To leave a dataset "
+        "out, give it the weight 0."
+    )
+
+
 def chain_for_state(chain: Node, schedule: Schedule, cursor: Cursor, state: Mapping[str, Any]) -> Node:
     """The chain with the order that the state's epoch began with."""
     chain = _with_saved_keying(chain, schedule, cursor, state)
+    chain = _with_saved_packing(chain, schedule, cursor, state)
     return _with_saved_windows(chain, schedule, cursor, state)
+
+
+def _with_saved_packing(chain: Node, schedule: Schedule, cursor: Cursor, state: Mapping[str, Any]) -> Node:
+    """States from before packs were blended lack the key."""
+    ours = first_blended_epoch(chain)
+    if ours is None:
+        return chain
+    if _FIRST_BLENDED_EPOCH in state:
+        saved = _number(state, _FIRST_BLENDED_EPOCH)
+    else:
+        saved = first_epoch_to_blend(chain, schedule, cursor)
+    return chain if saved == ours else blended_from(chain, saved)
 
 
 def _with_saved_windows(chain: Node, schedule: Schedule, cursor: Cursor, state: Mapping[str, Any]) -> Node:

@@ -1,7 +1,8 @@
 """Keeps the lengths that a scan of files has found in the cache folder, so that a restarted run reads none again.
 
 An entry holds a digest of all that the lengths depend on: the key by which `cache(path)` knows the files' content, each
-step of the chain, and the grouping. An entry with another digest, or a damaged one, is scanned for again and replaced.
+step of the chain, and the grouping. For the sizes of images, it has each file's stamp too. An entry with another
+digest, or a damaged one, is scanned for again and replaced.
 """
 
 import hashlib
@@ -16,11 +17,15 @@ import numpy as np
 
 from headrace._core.errors import RowError
 from headrace._core.memory import Array
+from headrace._engine.scan import measures_images
 from headrace._order.request import request_for
 from headrace._plan.combining import Concat, Zip
 from headrace._plan.grouping import Grouping
 from headrace._plan.nodes import Apply, Node, Read, Reorder
+from headrace._plan.plan import Plan
 from headrace._plan.stages import Keep, Rename, Select
+from headrace._plan.transform import Transform
+from headrace._sample_cache.op_keys import is_built_in, op_key, roles_key
 from headrace._sources.users_source import UsersSource
 from headrace._storage.cache import building, cache_folder, written_whole
 
@@ -31,6 +36,8 @@ _HEADER = struct.Struct("<8s32sQ")
 _CHECKSUM_BYTES = 4
 # Fewer samples are scanned in milliseconds.
 _FEWEST_STORED = 50_000
+_FEWEST_STORED_IMAGES = 500
+_STAMPED_AT_ONCE = 4096
 
 
 class Lengths(NamedTuple):
@@ -42,13 +49,20 @@ class Lengths(NamedTuple):
 
 def stored_or_scanned(chain: Node, grouping: Grouping, scan: Callable[[], Lengths]) -> Lengths:
     nodes = chain.walk()
-    if (chain.length or 0) < _FEWEST_STORED or not all(map(_is_settled_by_its_key, nodes)):
+    # Stamps cost about as much as a scan of lengths, but far less than reading images.
+    takes_stamps = measures_images(chain)
+    fewest = _FEWEST_STORED_IMAGES if takes_stamps else _FEWEST_STORED
+    if (chain.length or 0) < fewest or not all(_is_settled(node, takes_stamps) for node in nodes):
+        return scan()
+    try:
+        stamps = [_digest_of_stamps(chain)] if takes_stamps else []
+    except RowError:  # The scan names the record.
         return scan()
     call = [str(grouping), grouping.identity(), grouping.measured]
     # The name ignores the files' content, so that the entry of changed files replaces the old one.
     name = _digest([*call, *map(str, nodes)]).hex()[:32]
     path = cache_folder() / _FOLDER / f"{name}.index"
-    digest = _digest([*call, *map(_key_of, nodes)])
+    digest = _digest([*call, *map(_key_of, nodes), *stamps])
 
     if found := _read(path, digest, chain.record_count, grouping):
         return found
@@ -65,11 +79,23 @@ def stored_or_scanned(chain: Node, grouping: Grouping, scan: Callable[[], Length
         return lengths
 
 
-def _is_settled_by_its_key(node: Node) -> bool:
+def _digest_of_stamps(chain: Node) -> str:
+    hashed = hashlib.sha256()
+    length = chain.length or 0
+    numbered = Plan(chain, None).numbered
+    for start in range(0, length, _STAMPED_AT_ONCE):
+        positions = np.arange(start, min(start + _STAMPED_AT_ONCE, length))
+        hashed.update(numbered.stamps(request_for(positions)).tobytes())
+    return hashed.hexdigest()
+
+
+def _is_settled(node: Node, takes_stamps: bool) -> bool:
     """Users' code may change unseen, and so may data in memory."""
     if isinstance(node, Read):
         is_users = node.source.is_users_code or isinstance(node.source, UsersSource)
-        return not is_users and _key_covers_content(node)
+        return not is_users and (takes_stamps or _key_covers_content(node))
+    if isinstance(node, Apply) and isinstance(node.stage, Transform):
+        return takes_stamps and all(map(is_built_in, node.stage.ops))
     if isinstance(node, Apply):
         return isinstance(node.stage, Select | Keep | Rename)
     return isinstance(node, Reorder | Concat | Zip)
@@ -93,6 +119,8 @@ def _key_of(node: Node) -> object:
         return node.order.identity(), str(node)  # Only the call tells one shard from another.
     if isinstance(node, Apply) and isinstance(node.stage, Rename):
         return sorted(node.stage.new_names.items())
+    if isinstance(node, Apply) and isinstance(node.stage, Transform):
+        return node.stage.names, [(op_key(step.op), roles_key(step.roles)) for step in node.stage.steps]
     if isinstance(node, Apply):
         return sorted(node.features)
     return node.stored_name, len(node.inputs)

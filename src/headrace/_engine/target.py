@@ -53,6 +53,10 @@ class Target:
         """Called after `open`, if the plan stages images."""
         raise NotImplementedError
 
+    def retyped(self, columns: dict[str, Any]) -> dict[str, Any]:
+        """In the dtypes that `send` gives them. They may hold the rows of several batches."""
+        return columns
+
     def send(self, batch: dict[str, Any]) -> Any:
         """Called in a worker, ahead of the step. Returns the batch, or if `receives`, anything."""
         return batch

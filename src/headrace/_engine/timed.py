@@ -17,10 +17,10 @@ from headrace._ops.step import Step
 from headrace._order.request import Request
 from headrace._plan.cache_keys import may_be_cached
 from headrace._plan.cache_node import Cache
-from headrace._plan.measuring import EvaluateFilter
+from headrace._plan.flattening import Flattened
 from headrace._plan.nodes import Apply, Node, Read, Reorder
 from headrace._plan.one_call import in_one_call
-from headrace._plan.stages import Keep, Map, MapRows, Rename, Select
+from headrace._plan.stages import Keep, Rename, Select
 from headrace._plan.streamed import ReadStream
 from headrace._plan.transform import Transform
 from headrace._plan.users_code import code_of
@@ -77,7 +77,7 @@ def _timed(node: Node) -> tuple[Node, tuple[TimedStage, ...]]:
             station = _station(plain := Apply(plain, part), name, _kind_of_step(part.steps[0]), stations, ops)
             result, stations = Timed(Apply(result, part), station), (station,)
         return result, stations
-    if isinstance(node, Reorder | ReadStream | TakeView) or (
+    if isinstance(node, Reorder | ReadStream | TakeView | Flattened) or (
         isinstance(node, Apply) and isinstance(node.stage, Select | Keep | Rename)
     ):
         return node.over(inputs), stations
@@ -93,9 +93,9 @@ def _station(node: Node, name: str, kind: Any, inputs: tuple[TimedStage, ...], o
 
 
 def _kind_of(node: Node) -> str:
-    if isinstance(node, Read) and not isinstance(node.source, ArraySource):
+    if isinstance(node, Read) and not (isinstance(node.source, ArraySource) and node.source.is_in_memory):
         return "own source" if node.source.is_users_code or node.source.users_code else "read"
-    if isinstance(node, Apply) and isinstance(node.stage, Map | MapRows | EvaluateFilter):
+    if isinstance(node, Apply) and node.stage.users_code:
         return "python"
     return "cache" if isinstance(node, Cache) else "native"
 

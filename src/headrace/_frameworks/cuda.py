@@ -24,9 +24,12 @@ from headrace._frameworks.cuda_device import CudaDevice, SideStream
 from headrace._frameworks.cuda_trial import trusted_kernels
 from headrace._frameworks.torch import TorchTarget, to_tensor
 from headrace._frameworks.torch_ops import TorchLookup, as_tensor, mix
+from headrace._frameworks.torch_sounds import TorchSoundEnding
 from headrace._gpu.balance import Balance
 from headrace._gpu.job import GpuJob, Sharing
 from headrace._gpu.renderer import Rendered, Renderer
+from headrace._ops.device_stacks import DeviceStacks
+from headrace._ops.endings import Lookup
 from headrace._ops.mixing import Unmixed
 from headrace._order.schedule import Schedule
 from headrace._plan.devices import Decode, DeviceWork
@@ -69,7 +72,7 @@ class CudaTarget(TorchTarget):
         self.decode = decode
         self._scratch_bytes = scratch_bytes
         self._side: Any = None
-        self._lookups: dict[str, TorchLookup] = {}
+        self._lookups: dict[str, Callable[[Any], Any]] = {}
         self._renderer: Renderer | None = None
         self._balance: Balance | None = None
         # A copy reads its host memory after `send` has returned, so that memory stays leased until its event.
@@ -81,6 +84,7 @@ class CudaTarget(TorchTarget):
         return type(self), self._arguments
 
     def open(self, plan: Plan, schedule: Schedule) -> None:
+        super().open(plan, schedule)
         if self._side is None:
             # Only now, as trainers choose the current device after they have made their loaders.
             if self._device.index is None:
@@ -95,7 +99,11 @@ class CudaTarget(TorchTarget):
             self._renderer = Renderer(CudaDevice(self._side, kernels), self._scratch_bytes)
         with self._side.current():
             for name in plan.moved.lookups.keys() - self._lookups.keys():
-                self._lookups[name] = TorchLookup(plan.moved.lookups[name], self._device)
+                ending = plan.moved.lookups[name]
+                if isinstance(ending, Lookup):
+                    self._lookups[name] = TorchLookup(ending, self._device)
+                else:
+                    self._lookups[name] = TorchSoundEnding(ending, self._device)
 
     def gpu_jobs(self, meter: Meter, threads: int) -> Callable[[], GpuWork]:
         assert self._renderer is not None
@@ -112,7 +120,7 @@ class CudaTarget(TorchTarget):
             tensors.append(self._laid_out(tensor))
             return tensors[-1]
 
-        def copied(array: Array, lookup: TorchLookup | None) -> Any:
+        def copied(array: Array, lookup: Callable[[Any], Any] | None) -> Any:
             sources.append(self._pinned(array))
             tensor = to_tensor(sources[-1]).to(self._device, non_blocking=True)
             return finished(lookup(tensor) if lookup else tensor)
@@ -123,13 +131,15 @@ class CudaTarget(TorchTarget):
                 for mixture in column.mixtures:
                     mix(images, mixture)
                 return images
+            if isinstance(column, DeviceStacks) and isinstance(column.views, Rendered):
+                return finished(as_tensor(column.views).unflatten(0, (len(column), column.count)))
             if isinstance(column, Rendered):
                 return finished(as_tensor(column))
             return map_arrays(copied, column, self._lookups.get(name))
 
         with self._side.current():
             try:
-                batch = {name: sent(name, column) for name, column in batch.items()}
+                batch = {name: sent(name, column) for name, column in self.retyped(batch).items()}
             finally:
                 event = self._side.stream.record_event()
                 self._hold(event, sources)

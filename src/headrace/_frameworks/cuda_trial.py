@@ -18,6 +18,7 @@ from pathlib import Path
 import torch
 
 from headrace import __version__, _native
+from headrace._core.extras import needing_extra
 from headrace._core.failures import one_line
 from headrace._frameworks.cuda_device import CudaDevice, Kernels, SideStream, loaded_kernels
 from headrace._gpu.compiling import OPTIONS, checked, compiled
@@ -34,11 +35,10 @@ def trusted_kernels(index: int) -> Kernels | None:
     try:
         return loaded_kernels(index, _tried_code(index))
     except Exception as error:
-        missing = isinstance(error, ImportError)
-        remedy = "Install Headrace with its extra [cuda]" if missing else "`headrace check-gpu` tells more"
         warnings.warn(
             f"Headrace decodes on the CPU, because it cannot use its kernels on cuda:{index}: "
-            f'{one_line(error).rstrip(".")}. Batches are the same. {remedy}, and decode="cpu" silences this.',
+            f"{one_line(error).rstrip('.')}. Batches are the same. `headrace check-gpu` tells more, and "
+            'decode="cpu" silences this.',
             stacklevel=1,
         )
         return None
@@ -66,7 +66,8 @@ def _tried_code(index: int) -> bytes:
 
 
 def _entry_for(index: int) -> Path:
-    from cuda.bindings import driver, nvrtc
+    with needing_extra("cuda", "Decoding on the GPU"):
+        from cuda.bindings import driver, nvrtc
 
     gpu = torch.cuda.get_device_name(index), torch.cuda.get_device_capability(index)
     versions = __version__, checked(driver.cuDriverGetVersion()), nvrtc.nvrtcVersion()[1:]

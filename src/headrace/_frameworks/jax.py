@@ -6,17 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from headrace._core.extras import needing_extra
 from headrace._core.memory import Array
 from headrace._core.ragged import Ragged, map_arrays
 from headrace._engine.target import Target
-from headrace._frameworks import missing
+from headrace._frameworks.label_integers import FOR_JAX, with_wide_labels
 from headrace._order.schedule import Schedule
 from headrace._plan.plan import Plan
 
-try:
+with needing_extra("jax", "to_jax()"):
     import jax
-except ImportError as error:
-    raise missing("to_jax()", "JAX", "jax") from error
 
 jax.tree_util.register_pytree_node(
     Ragged, lambda ragged: ((ragged.values, ragged.offsets), None), lambda _, parts: Ragged(*parts)
@@ -30,11 +29,13 @@ class JaxTarget(Target):
         self._device = _device_named(device) if isinstance(device, str) else device
         self._sharding = sharding
         self._world_size = 1
+        self._batch_axes = 1
         self._has_64_bits = False
         self._default_device = None
 
     def open(self, plan: Plan, schedule: Schedule) -> None:
         self._world_size = schedule.world_size
+        self._batch_axes = 1 if plan.batching else 0
         self._has_64_bits = jax.dtypes.canonicalize_dtype(np.int64) == np.int64
         self._default_device = jax.config.jax_default_device
         shardings = self._sharding.values() if isinstance(self._sharding, Mapping) else [self._sharding]
@@ -46,7 +47,11 @@ class JaxTarget(Target):
     def placement(self) -> object:
         return self._has_64_bits, self._default_device
 
+    def retyped(self, columns: dict[str, Any]) -> dict[str, Any]:
+        return with_wide_labels(columns, self._batch_axes, widths=FOR_JAX)
+
     def send(self, batch: dict[str, Any]) -> Any:
+        batch = self.retyped(batch)
         # Both settings belong to a thread, so the consumer's are repeated here.
         with jax.enable_x64(self._has_64_bits), jax.default_device(self._default_device):
             return {

@@ -5,17 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from headrace._core.extras import needing_extra
 from headrace._core.memory import Array
 from headrace._core.ragged import map_arrays
 from headrace._engine.target import Target
-from headrace._frameworks import missing
+from headrace._frameworks.label_integers import with_wide_labels
+from headrace._order.schedule import Schedule
 from headrace._plan.devices import Decode, device_work
+from headrace._plan.plan import Plan
 from headrace._plan.stages import call_on_batch
 
-try:
+with needing_extra("torch", "to_torch()"):
     import torch
-except ImportError as error:
-    raise missing("to_torch()", "PyTorch", "torch") from error
 
 
 def torch_target(
@@ -53,12 +54,22 @@ class TorchTarget(Target):
         self._device = device
         self._on_device = on_device
         self._channels_last = channels_last
+        self._batch_axes = 1
+        self._left_to_device: frozenset[str] = frozenset()
+        """Columns of uint8 that the device's ops are still to convert."""
         self.calls_function = on_device is not None
         # Some backends, such as Apple's, must be used from one thread only.
         self.receives = self.calls_function or device.type != "cpu"
 
+    def open(self, plan: Plan, schedule: Schedule) -> None:
+        self._batch_axes = 1 if plan.batching else 0
+        self._left_to_device = frozenset(plan.moved.lookups)
+
+    def retyped(self, columns: dict[str, Any]) -> dict[str, Any]:
+        return with_wide_labels(columns, self._batch_axes, self._left_to_device)
+
     def send(self, batch: dict[str, Any]) -> Any:
-        tensors = {name: map_arrays(to_tensor, value) for name, value in batch.items()}
+        tensors = {name: map_arrays(to_tensor, value) for name, value in self.retyped(batch).items()}
         if self._channels_last:
             return {name: self._laid_out(value) for name, value in tensors.items()}
         return tensors

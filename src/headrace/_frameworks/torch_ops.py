@@ -1,5 +1,6 @@
 """The last ops of a batch in torch, so that only uint8 crosses the bus. They give the CPU's bits."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,11 @@ class TorchLookup:
 
     def __call__(self, rows: Any) -> Any:
         """The result may be a strided view."""
+        if self._lookup.is_of_views:
+            return self._looked_up(rows.flatten(0, 1)).unflatten(0, rows.shape[:2])
+        return self._looked_up(rows)
+
+    def _looked_up(self, rows: Any) -> Any:
         if self._changes_values:
             along = (-1, *[1] * (rows.ndim - 2)) if self._lookup.channels_first else (-1,)
             places = rows + self._starts.view(along)
@@ -46,16 +52,26 @@ def as_tensor(images: Rendered) -> Any:
 
 def mix(images: Any, mixture: Mixture) -> None:
     """In place."""
-    share, box = mixture
+    share, box, partners = mixture
+    order = None if partners is None else to_tensor(partners).to(images.device)
     if box is not None:
-        images[:, *box] = images[:, *box].roll(1, 0)
+        own_boxes = images[:, *box]
+        images[:, *box] = own_boxes.roll(1, 0) if order is None else own_boxes.index_select(0, order)
         return
     working = torch.promote_types(images.dtype, torch.float32)
     rows = max(1, _MIXED_VALUES // max(1, images[0].numel()))
-    before = images[-1:].clone()
-    for own in images.split(rows):
+    others = _those_before(images, rows) if order is None else images.index_select(0, order).split(rows)
+    for own, other in zip(images.split(rows), others, strict=True):
         # Two products and a sum, each rounded, as on the CPU.
-        blend = torch.cat([before, own[:-1]]).to(working).mul_(1 - share)
-        before = own[-1:].clone()
+        blend = other.to(working).mul_(1 - share)
         blend += own.to(working) * share
         own.copy_(blend if images.is_floating_point() else blend.round_())
+
+
+def _those_before(images: Any, rows: int) -> Iterator[Any]:
+    """For each block of rows, a copy of the image before each. The caller may change a block once it has those."""
+    before = images[-1:].clone()
+    for own in images.split(rows):
+        others = torch.cat([before, own[:-1]])
+        before = own[-1:].clone()
+        yield others

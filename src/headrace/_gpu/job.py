@@ -13,6 +13,7 @@ from headrace._core.memory import Array
 from headrace._gpu.balance import Balance, Seconds
 from headrace._gpu.renderer import Renderer
 from headrace._gpu.staging import Staged, Stager
+from headrace._ops.device_stacks import DeviceStacks
 from headrace._ops.endings import Ending
 from headrace._ops.pixels import Pixels
 
@@ -49,19 +50,21 @@ class GpuJob:
     def keep_to_cpu(self) -> None:
         self._share = 0
 
-    def stage(self, pixels: Pixels, ending: Ending) -> Staged:
-        """Several parts may call this at once."""
+    def stage(self, pixels: Pixels, ending: Ending, is_suited: Array | None = None) -> Staged:
+        """Several parts may call this at once. The CPU renders the rows that are not suited."""
         renderer = self._sharing.renderer
         stager = Stager(pixels, ending, renderer.device.host_block, self._sharing.interleaves)
         rows, parts = np.arange(len(pixels)), []
-        offered = _rounded_fairly(len(rows) * self._share) if pixels.is_more_than_a_copy else 0
+        suited = rows if is_suited is None else rows[is_suited]
+        offered = _rounded_fairly(len(suited) * self._share) if pixels.is_more_than_a_copy else 0
         is_on_gpu = np.zeros(len(rows), bool)
         if offered:
-            staged = stager.for_gpu(rows[-offered:], renderer.most_bytes)
-            is_on_gpu[-offered:] = staged.programs["refusal"] == 0
-            parts.append(staged[is_on_gpu[-offered:]])
+            staged = stager.for_gpu(suited[-offered:], renderer.most_bytes)
+            is_taken = staged.programs["refusal"] == 0
+            is_on_gpu[suited[-offered:]] = is_taken
+            parts.append(staged[is_taken])
 
-        left, kept, rendering = rows[~is_on_gpu], len(rows) - offered, Seconds()
+        left, kept, rendering = rows[~is_on_gpu], len(suited) - offered, Seconds()
         if len(left):
             before = _seconds_of_all_threads()
             parts.append(stager.rendered_on_cpu(left))
@@ -74,12 +77,16 @@ class GpuJob:
         """Also returns the rows that the kernels did not accept."""
         rendered, rejected, images, on_gpu = dict(columns), np.empty(0, np.int64), 0, 0
         for name, column in columns.items():
-            if isinstance(column, Staged):
-                rendered[name], verdicts, seconds = self._sharing.renderer.render(column)
-                rejected = np.union1d(rejected, np.flatnonzero(verdicts))
-                self._device_seconds += seconds
-                images += len(column)
-                on_gpu += int((column.programs["is_rendered"] == 0).sum())
+            staged = column.views if isinstance(column, DeviceStacks) else column
+            if not isinstance(staged, Staged):
+                continue
+            finished, verdicts, seconds = self._sharing.renderer.render(staged)
+            rendered[name] = DeviceStacks(finished, column.count) if isinstance(column, DeviceStacks) else finished
+            images_of_a_row = len(staged) // len(column)
+            rejected = np.union1d(rejected, np.flatnonzero(verdicts) // images_of_a_row)
+            self._device_seconds += seconds
+            images += len(staged)
+            on_gpu += int((staged.programs["is_rendered"] == 0).sum())
         if not len(rejected):
             self._sharing.note(images, on_gpu, self._device_seconds)
         return rendered, rejected

@@ -43,7 +43,8 @@ def _recipes() -> list[list[Any]]:
     changed = [T.Resize((40, 56), "nearest"), T.ColorJitter(0.4, 0.4, 0.4, 0.1), T.GaussianBlur(7), T.Grayscale(3)]
     warped = [T.CenterCrop(48), T.RandAugment(4, interpolation="bilinear"), T.RandomAffine(30, interpolation="bicubic")]
     erased = [T.CenterCrop(48), T.TrivialAugmentWide(), normalize, T.RandomErasing(value="random")]
-    return [usual, framed, changed, warped, erased]
+    as_timm = [T.CenterCrop(48), T.TimmRandAugment("rand-m9-n4-p1"), T.GaussianNoise()]
+    return [usual, framed, changed, warped, as_timm, erased]
 
 
 def _photos() -> list[bytes]:

@@ -37,18 +37,13 @@ class _Limits(NamedTuple):
     lost_bits: int
 
 
-class _AutoAugment(MaskableGeometricOp):
+class Uint8Augment(MaskableGeometricOp):
+    """Picks among warps and changes of colour, some of which exist only for uint8."""
+
     _fuses_as = "change"
     _is_random = _needs_one_size = True
-    _limits: _Limits
-    _picks = 1
 
-    def __init__(self, bins: int, interpolation: Any, fill: Fill) -> None:
-        self._bins = whole_number("num_magnitude_bins", bins, 2)
-        self._resampling = resampling(interpolation)
-        self._border = border(fill)
-
-    def _magnitudes(self, draws: Array) -> Array:
+    def _augment(self, scene: Scene, keys: Array) -> None:
         raise NotImplementedError
 
     def _output_as(self, feature: Feature, roles: Roles, index: int) -> Feature:
@@ -61,6 +56,22 @@ class _AutoAugment(MaskableGeometricOp):
         for name, pixels in scene.images().items():
             if pixels.dtype != np.uint8:
                 raise RowError(0, f"{self} {_NEEDS_UINT8.format(pixels.dtype)}", name)
+        self._augment(scene, keys)
+
+
+class _AutoAugment(Uint8Augment):
+    _limits: _Limits
+    _picks = 1
+
+    def __init__(self, bins: int, interpolation: Any, fill: Fill) -> None:
+        self._bins = whole_number("num_magnitude_bins", bins, 2)
+        self._resampling = resampling(interpolation)
+        self._border = border(fill)
+
+    def _magnitudes(self, draws: Array) -> Array:
+        raise NotImplementedError
+
+    def _augment(self, scene: Scene, keys: Array) -> None:
         draws = uniform(keys, 3 * self._picks).T.reshape(self._picks, 3, len(keys))
         for choice_draws, magnitude_draws, sign_draws in draws:
             signs = np.where(sign_draws < 0.5, -1, 1)
@@ -97,7 +108,26 @@ class _AutoAugment(MaskableGeometricOp):
 
 
 class RandAugment(_AutoAugment):
-    """Makes `num_ops` random changes, each of strength `magnitude` on a scale from 0 to `num_magnitude_bins - 1`."""
+    """Makes several randomly chosen changes to an image, all of one strength.
+
+    The changes are shearing, shifting, rotating, posterizing, solarizing, equalizing, stretching the contrast, changing
+    the brightness, colour, contrast or sharpness, and doing nothing. Unlike torchvision's op, this one also moves masks
+    and boxes. It takes uint8 images, and its changes of colour need one or three channels.
+
+    Args:
+        num_ops: How many changes are made to each image.
+        magnitude: The strength of the changes, from 0 to `num_magnitude_bins - 1`.
+        num_magnitude_bins: The number of steps on the scale of strengths. It is at least 2.
+        interpolation: How new pixels are computed: `"nearest"`, `"bilinear"` or `"bicubic"`, or torchvision's or
+            Pillow's constant for one of them.
+        fill: The value of the area that comes into view. It is one number, or one for each channel, in the image's own
+            range. None stands for 0.
+
+    Example:
+        >>> photos = hr.from_arrays({"image": np.zeros((4, 20, 40, 3), np.uint8)})
+        >>> photos.transform("image", T.RandAugment(num_ops=2, magnitude=9))[0]["image"].shape
+        (20, 40, 3)
+    """
 
     _limits = _Limits(shear=0.3, shift_share=150 / 331, shift_pixels=0, degrees=30, factor=0.9, lost_bits=4)
 
@@ -120,7 +150,24 @@ class RandAugment(_AutoAugment):
 
 
 class TrivialAugmentWide(_AutoAugment):
-    """Makes one random change, of random strength."""
+    """Makes one randomly chosen change to an image, of a random strength.
+
+    The changes are shearing, shifting, rotating, posterizing, solarizing, equalizing, stretching the contrast, changing
+    the brightness, colour, contrast or sharpness, and doing nothing. Unlike torchvision's op, this one also moves masks
+    and boxes. It takes uint8 images, and its changes of colour need one or three channels.
+
+    Args:
+        num_magnitude_bins: The number of strengths to choose from. It is at least 2.
+        interpolation: How new pixels are computed: `"nearest"`, `"bilinear"` or `"bicubic"`, or torchvision's or
+            Pillow's constant for one of them.
+        fill: The value of the area that comes into view. It is one number, or one for each channel, in the image's own
+            range. None stands for 0.
+
+    Example:
+        >>> photos = hr.from_arrays({"image": np.zeros((4, 20, 40, 3), np.uint8)})
+        >>> photos.transform("image", T.TrivialAugmentWide())[0]["image"].shape
+        (20, 40, 3)
+    """
 
     _limits = _Limits(shear=0.99, shift_share=0, shift_pixels=32, degrees=135, factor=0.99, lost_bits=6)
 

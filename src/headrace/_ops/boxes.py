@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace._core.columns import Column, is_numbers
+from headrace._core.columns import Column, is_numbers, type_name
 from headrace._core.errors import RowError
 from headrace._core.memory import Array
 from headrace._core.ragged import Ragged, offsets_from, ragged_from
@@ -30,8 +30,8 @@ NOT_AN_IMAGE = (
 )
 _FOUR_NUMBERS = "boxes must be numbers, four for each box"
 _NOT_MOVED = (
-    "Values that follow boxes are not moved, so they cannot be masks. For instances, give hr.Mask() one map of "
-    "their numbers, and let those numbers follow the boxes."
+    "Values that follow boxes are not moved, so they cannot be masks or keypoints. Give the column the role "
+    "hr.Masks() or hr.Keypoints()."
 )
 
 
@@ -49,17 +49,21 @@ def follower_feature(feature: Feature) -> Feature:
 
 
 class BoxSet:
-    """`corners` has a row of (left, top, right, bottom) in pixels for each box. Sizes are (height, width)."""
+    """The boxes of all rows. Sizes are (height, width).
+
+    For each box, `corners` has (left, top, right, bottom) in pixels, `rows` its row, and `kept` whether it is left.
+    """
 
     def __init__(self, column: Column, role: Boxes, sizes: Array) -> None:
         self._role = role
         self._sizes = sizes
         boxes = _as_boxes(column)
-        self._given_counts = boxes.lengths
-        self._rows = np.repeat(np.arange(len(boxes)), self._given_counts)
-        self._kept = np.ones(len(self._rows), bool)
+        self.given_counts = boxes.lengths
+        self.rows = np.repeat(np.arange(len(boxes)), self.given_counts)
+        self.kept = np.ones(len(self.rows), bool)
         self._require_none(~np.isfinite(boxes.values).all(axis=1), boxes.values, "is not finite")
-        self.corners = corners = boxes.values @ TO_CORNERS[role.format]
+        corners = boxes.values @ TO_CORNERS[role.format]
+        self.corners = corners
         is_inverted = (corners[:, 2:] < corners[:, :2]).any(axis=1)
         self._require_none(is_inverted, boxes.values, f"ends before it starts, if its format is {role.format!r}")
         if role.normalized:
@@ -69,25 +73,25 @@ class BoxSet:
             self._require_pixels(column, boxes.values)
 
     def _require_pixels(self, column: Any, boxes: Array) -> None:
-        ends = np.zeros(len(self._given_counts))
-        np.maximum.at(ends, self._rows, self.corners.max(axis=1))
+        ends = np.zeros(len(self.given_counts))
+        np.maximum.at(ends, self.rows, self.corners.max(axis=1))
         for row in np.flatnonzero((ends > 0) & (ends < _IMPLAUSIBLE_END)).tolist():
             if column[row].dtype.kind not in "iu":
-                cause = f"the box {boxes[self._rows == row][0].tolist()} looks like shares of the image's size"
+                cause = f"the box {boxes[self.rows == row][0].tolist()} looks like shares of the image's size"
                 raise RowError(row, f"{cause}. Pass hr.Boxes(normalized=True), or normalized=False if it is in pixels")
 
     def _require_none(self, faulty: Array, boxes: Array, fault: str) -> None:
         if faulty.any():
-            raise RowError(self._rows[faulty.argmax()], f"the box {boxes[faulty.argmax()].tolist()} {fault}")
+            raise RowError(self.rows[faulty.argmax()], f"the box {boxes[faulty.argmax()].tolist()} {fault}")
 
     def _for_each_box(self, by_row: Array) -> Array:
-        return by_row if len(by_row) == 1 else by_row[self._rows]
+        return by_row if len(by_row) == 1 else by_row[self.rows]
 
     def _extents(self) -> Array:
         return self._for_each_box(self._sizes)[:, [1, 0, 1, 0]]
 
     def split_by_row(self) -> list[Array]:
-        return list(Ragged(self.corners, offsets_from(self._given_counts)))
+        return list(Ragged(self.corners, offsets_from(self.given_counts)))
 
     def move(self, matrices: Array, sizes: Array) -> None:
         """Each box becomes the bounds of its four corners, moved by its row's 3 x 3 matrix for (x, y, 1)."""
@@ -105,15 +109,21 @@ class BoxSet:
         is_cut = (abs(self.corners - corners) > 1e-3).any(axis=1)  # By more than rounding.
         is_cut_too_small = is_cut & (shorter_sides < self._role.min_size)
         is_cut_away = (is_cut | were_cut) & (shorter_sides <= 0)
-        self._kept &= ~(is_cut_too_small | is_cut_away)
+        self.kept &= ~(is_cut_too_small | is_cut_away)
 
-    def column(self) -> Ragged:
-        corners = self.corners / self._extents() if self._role.normalized else self.corners
-        return self._kept_of((corners @ _FROM_CORNERS[self._role.format]).astype(np.float32))
+    def drop(self, boxes: Array) -> None:
+        """Takes whether each box is to go."""
+        self.kept &= ~boxes
+
+    def column(self, role: Boxes | None = None) -> Ragged:
+        """In the format and the unit of `role`, which by default is the one that they came with."""
+        role = role or self._role
+        corners = self.corners / self._extents() if role.normalized else self.corners
+        return self._kept_of((corners @ _FROM_CORNERS[role.format]).astype(np.float32))
 
     def _kept_of(self, values: Array) -> Ragged:
-        counts = np.bincount(self._rows[self._kept], minlength=len(self._given_counts))
-        return Ragged(values[self._kept], offsets_from(counts))
+        counts = np.bincount(self.rows[self.kept], minlength=len(self.given_counts))
+        return Ragged(values[self.kept], offsets_from(counts))
 
     def follower(self, column: Column) -> Column:
         """The values of the boxes that were kept."""
@@ -122,14 +132,14 @@ class BoxSet:
         if any(is_numbers(row) and np.ndim(row) > 2 for row in examples):
             raise TypeError(_NOT_MOVED)
         counts = rows.lengths if isinstance(rows, Ragged) else np.array([len(row) for row in rows])
-        if (differs := counts != self._given_counts).any():
+        if (differs := counts != self.given_counts).any():
             row = differs.argmax()
-            raise RowError(row, f"it has {counts[row]} values, but follows {self._given_counts[row]} boxes")
+            raise RowError(row, f"it has {counts[row]} values, but follows {self.given_counts[row]} boxes")
         if isinstance(rows, list) and all(map(is_numbers, rows)):
             rows = ragged_from([np.asarray(row) for row in rows])
         if isinstance(rows, Ragged) and is_numbers(rows.values):
             return self._kept_of(rows.values)
-        kept = Ragged(self._kept, offsets_from(counts))
+        kept = Ragged(self.kept, offsets_from(counts))
         return [list(compress(row, keeps)) for row, keeps in zip(rows, kept, strict=True)]
 
 
@@ -148,7 +158,7 @@ def _as_boxes(column: Any) -> Ragged:
         if isinstance(boxes, list) and not boxes:
             boxes = np.empty(0)
         if not is_numbers(boxes):
-            raise RowError(row, f"{_FOUR_NUMBERS}, but the value is {type(boxes).__name__}")
+            raise RowError(row, f"{_FOUR_NUMBERS}, but the value is {type_name(boxes)}")
         is_flat_or_in_rows = boxes.shape[1:] in ((), (4,))
         if boxes.size % 4 or (boxes.size and not is_flat_or_in_rows):
             raise RowError(row, f"{_FOUR_NUMBERS}, but the shape is {boxes.shape}")

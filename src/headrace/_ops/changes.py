@@ -11,6 +11,8 @@ from headrace._ops.passes import Border, Changes, Resampling, pixel_of
 from headrace._ops.pixels import INTERPOLATED_DTYPES, Pixels
 
 _CHANGE = np.dtype([("kind", np.int32), ("interpolation", np.int32), ("values", np.float32, 6)])
+AS_PILLOW = "edge"
+"""As the mode of a warp's border, it asks for Pillow's cubic, and for a rim that does not fade into the fill."""
 
 
 class Kind(IntEnum):
@@ -30,6 +32,9 @@ class Kind(IntEnum):
     BLUR = 11
     WARP = 12
     REQUIRE_UNIT_RANGE = 13
+    LIFT_SHADOWS = 14
+    PILLOW_WARP = 15
+    NOISE = 16
 
 
 def changes_of(kinds: Any, *values: Any, chosen: Array | None = None) -> Changes:
@@ -57,11 +62,14 @@ def filtered(pixels: Pixels, changes: Changes, pixel: tuple[int, ...] | None = N
 
 def warped(pixels: Pixels, backward: Array, chosen: Array | None, resampling: Resampling, border: Border) -> Pixels:
     """Each 3 x 3 matrix takes an output pixel to where it is in the input."""
-    table = changes_of(Kind.WARP, *backward.reshape(-1, 9).T[:6], chosen=chosen).table
+    interpolates = resampling.interpolation != "nearest"
+    kind = Kind.PILLOW_WARP if interpolates and border.mode == AS_PILLOW else Kind.WARP
+    top_rows = backward.reshape(-1, 9).T[:6]
+    table = changes_of(kind, *top_rows, chosen=chosen).table
     table["interpolation"] = resampling.code
     changes = Changes(table, pixel_of("fill", border.fill, pixels.channels, pixels.dtype).tobytes())
     # Bytes can be moved, whatever they mean.
-    return pixels.changed(changes) if resampling.interpolation == "nearest" else filtered(pixels, changes)
+    return filtered(pixels, changes) if interpolates else pixels.changed(changes)
 
 
 def _refuse(changes: Changes, cause: str) -> None:

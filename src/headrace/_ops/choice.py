@@ -11,7 +11,7 @@ from headrace._core.schema import Feature, common_feature
 from headrace._ops.arguments import probability
 from headrace._ops.layouts import parts_of
 from headrace._ops.op import BuiltInOp, Chunk, Op, Pending, all_rendered
-from headrace._ops.roles import Boxes, Image, Roles
+from headrace._ops.roles import Image, Masks, Roles
 from headrace._ops.scene import GeometricOp, Scene
 from headrace._ops.wrapping import as_op, outputs_of
 from headrace._order.keys import fold, uniform
@@ -60,12 +60,12 @@ class _Branching(BuiltInOp):
             for op in branch:
                 result = op._output_as(result, roles, index)
             results.append(result)
-        if index not in roles.zooms:
+        if index not in roles.zooms and not isinstance(roles.each[index], Masks):
             return results[0]
         common = results[0]
         for result in results[1:]:
             merged = common_feature(common, result)
-            if merged is None or _differ_in_channels(common, result):
+            if merged is None or (index in roles.zooms and _differ_in_channels(common, result)):
                 raise TypeError(f"{self} would make some samples {common} and others {result}.")
             common = merged
         return common
@@ -74,7 +74,7 @@ class _Branching(BuiltInOp):
         choices = self._thresholds.searchsorted(uniform(chunk.keys, 1)[:, 0], side="right")
         features_and_roles = zip(chunk.features, chunk.roles.each, strict=True)
         images = [feature for feature, role in features_and_roles if isinstance(role, Image)]
-        if chunk.roles.has(Boxes):  # So that they have one form, whether a branch moves them or not.
+        if chunk.roles.has_annotations:  # So that they have one form, whether a branch moves them or not.
             columns = _IN_PLACE._run(columns, chunk)
         elif self._can_skip_rows(images):
             return self._run_masked(choices, columns, chunk)
@@ -108,7 +108,20 @@ class _Branching(BuiltInOp):
 
 
 class RandomApply(_Branching):
-    """With probability `p`, applies all of `transforms` in turn."""
+    """Applies all of some ops to a sample, or none of them.
+
+    The ops must keep the dtype and the layout. Around `MixUp` or `CutMix`, the choice is made for a whole batch.
+
+    Args:
+        transforms: The list of ops, which run in this order.
+        p: The probability that they are applied.
+
+    Example:
+        >>> tiny = hr.from_arrays({"image": np.uint8([[[1, 2], [3, 4]]])})
+        >>> both_flips = T.RandomApply([T.RandomHorizontalFlip(1), T.RandomVerticalFlip(1)], p=1)
+        >>> tiny.transform("image", both_flips)[0]["image"].tolist()
+        [[4, 3], [2, 1]]
+    """
 
     def __init__(self, transforms: Sequence[Any], p: float = 0.5) -> None:
         ops = _ops(transforms)
@@ -116,7 +129,21 @@ class RandomApply(_Branching):
 
 
 class RandomChoice(_Branching):
-    """Applies one of `transforms`: each as likely, or in proportion to the weights `p`."""
+    """Applies one of several ops to a sample, chosen at random.
+
+    All of the ops must give the same dtype and layout. Between `MixUp` and `CutMix`, the choice is made for a whole
+    batch.
+
+    Args:
+        transforms: The list of ops to choose from.
+        p: A weight of 0 or more for each op. The weights need not add up to 1. By default all ops are as likely.
+
+    Example:
+        >>> photos = hr.from_arrays({"image": np.zeros((4, 20, 40, 3), np.uint8)})
+        >>> either = T.RandomChoice([T.GaussianBlur(3), T.ColorJitter(0.4)], p=[1, 3])
+        >>> photos.transform("image", either)[0]["image"].shape
+        (20, 40, 3)
+    """
 
     def __init__(self, transforms: Sequence[Any], p: Sequence[float] | None = None) -> None:
         ops = _ops(transforms)

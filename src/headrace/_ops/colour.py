@@ -1,13 +1,16 @@
 """Ops that change an image's look and leave its geometry alone."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from headrace._core.axes import CHANNEL
-from headrace._core.errors import require_choice
+from headrace._core.errors import RowError, require_choice
+from headrace._core.memory import Array
 from headrace._core.schema import Feature
-from headrace._ops.arguments import Range, positive_range, range_around, size_pair, within
+from headrace._ops.arguments import Range, positive_range, probability, range_around, size_pair, within
 from headrace._ops.changes import Kind, changes_of, filtered, recoloured
 from headrace._ops.inputs import as_pixels, require_clear_axes_in, require_image
 from headrace._ops.layouts import parts_of
@@ -16,6 +19,7 @@ from headrace._order.keys import uniform
 
 # A table holds it as a float32, which is exact well past this.
 _LARGEST_KERNEL = 2**16 - 1
+_WHITE = {"uint8": 255, "uint16": 65535, "float32": 1}
 
 
 class _Retouch(BuiltInOp):
@@ -32,9 +36,23 @@ class _Retouch(BuiltInOp):
 
 
 class ColorJitter(_Retouch):
-    """Changes brightness, contrast, saturation and hue by random amounts, in a random order.
+    """Changes an image's brightness, contrast, saturation and hue by random amounts, in a random order.
 
-    Each is `(least, most)`, or one number for how far the factor may be from 1, and the hue, in turns, from 0.
+    It takes images of uint8, uint16 or float32. Floats must lie in [0, 1], so put the op before `Normalize`. What is
+    left at None does not change.
+
+    Args:
+        brightness: The range `(least, most)` of the factor, where 0 gives black and 1 changes nothing. One number `x`
+            stands for `(max(0, 1 - x), 1 + x)`.
+        contrast: The range of the factor, in the same form. A factor of 0 gives an even grey.
+        saturation: The range of the factor, in the same form. A factor of 0 gives a grey image.
+        hue: The range `(least, most)` of the shift, in turns of the colour wheel from -0.5 to 0.5. One number `x`
+            stands for `(-x, x)`.
+
+    Example:
+        >>> orange = hr.from_arrays({"image": np.full((1, 8, 8, 3), (200, 100, 0), np.uint8)})
+        >>> orange.transform("image", T.ColorJitter(brightness=(0.5, 0.5)))[0]["image"][0, 0].tolist()
+        [100, 50, 0]
     """
 
     def __init__(
@@ -79,7 +97,21 @@ class ColorJitter(_Retouch):
 
 
 class GaussianBlur(_Retouch):
-    """Blurs with an odd `kernel_size`, or `(width, height)`, and a `sigma`, or one drawn from `(least, most)`."""
+    """Blurs an image with a Gaussian kernel.
+
+    It takes images of uint8, uint16 or float32, with any number of channels.
+
+    Args:
+        kernel_size: The kernel's `(width, height)` in pixels, or one number for both. Each is odd, and at most 65,535.
+        sigma: The standard deviation in pixels, or the range `(least, most)` from which it is drawn for each sample.
+
+    Example:
+        >>> image = np.zeros((1, 5, 5), np.uint8)
+        >>> image[0, :, 2] = 255
+        >>> line = hr.from_arrays({"image": image})
+        >>> line.transform("image", T.GaussianBlur(3, sigma=1))[0]["image"][0].tolist()
+        [0, 70, 115, 70, 0]
+    """
 
     def __init__(self, kernel_size: int | Sequence[int], sigma: float | Sequence[float] = (0.1, 2.0)) -> None:
         self._kernel_size = size_pair(kernel_size, "kernel_size")
@@ -97,7 +129,18 @@ class GaussianBlur(_Retouch):
 
 
 class Grayscale(_Retouch):
-    """Keeps only the luma, as one channel or as three equal ones."""
+    """Turns an image grey, by keeping only its luma, which is a weighted sum of red, green and blue.
+
+    It takes images of uint8, uint16 or float32.
+
+    Args:
+        num_output_channels: 1 for a single channel, or 3 for three equal ones.
+
+    Example:
+        >>> red = hr.from_arrays({"image": np.full((1, 8, 8, 3), (255, 0, 0), np.uint8)})
+        >>> red.transform("image", T.Grayscale())[0]["image"][0, 0].tolist()
+        [76]
+    """
 
     _is_random = False
 
@@ -120,3 +163,82 @@ class Grayscale(_Retouch):
     def _run_column(self, column: Pending, feature: Feature, chunk: Chunk) -> Pending:
         changes = changes_of(Kind.GREY, self._channels, chosen=chunk.chosen)
         return recoloured(as_pixels(column, feature, chunk.request.memory), changes, (self._channels,))
+
+
+def _drawn_rows(chunk: Chunk, share: float) -> Array:
+    """Whether each row is to change, if each does with this probability."""
+    is_drawn = uniform(chunk.keys, 1)[:, 0] < share
+    return is_drawn if chunk.chosen is None else is_drawn & chunk.chosen
+
+
+class RandomGrayscale(_Retouch):
+    """Turns some images grey, and keeps their number of channels.
+
+    It takes images of uint8, uint16 or float32.
+
+    Args:
+        p: The probability that an image turns grey.
+
+    Example:
+        >>> red = hr.from_arrays({"image": np.full((1, 8, 8, 3), (255, 0, 0), np.uint8)})
+        >>> red.transform("image", T.RandomGrayscale(p=1))[0]["image"][0, 0].tolist()
+        [76, 76, 76]
+    """
+
+    def __init__(self, p: float = 0.1) -> None:
+        self._probability = probability(p)
+
+    def _run_column(self, column: Pending, feature: Feature, chunk: Chunk) -> Pending:
+        pixels = as_pixels(column, feature, chunk.request.memory)
+        changes = changes_of(Kind.GREY, pixels.channels, chosen=_drawn_rows(chunk, self._probability))
+        return recoloured(pixels, changes)
+
+
+class RandomSolarize(_Retouch):
+    """Inverts the light values of some images.
+
+    It takes images of uint8, uint16 or float32.
+
+    Args:
+        threshold: The lowest value that is inverted. It is in the image's own range, so the middle is 128 for uint8 and
+            0.5 for floats.
+        p: The probability that an image is changed.
+
+    Example:
+        >>> orange = hr.from_arrays({"image": np.full((1, 8, 8, 3), (250, 128, 20), np.uint8)})
+        >>> orange.transform("image", T.RandomSolarize(128, p=1))[0]["image"][0, 0].tolist()
+        [5, 127, 20]
+    """
+
+    def __init__(self, threshold: float, p: float = 0.5) -> None:
+        if not 0 <= threshold < math.inf:
+            raise ValueError(f"threshold must be a level of 0 or more, not {threshold}.")
+        self._threshold = threshold
+        self._probability = probability(p)
+
+    def output(self, feature: Feature) -> Feature:
+        if fault := self._fault_with(feature.dtype):
+            raise ValueError(f"{fault}.")
+        return super().output(feature)
+
+    def _fault_with(self, dtype: Any) -> str | None:
+        """Says why the threshold cannot be meant for this dtype."""
+        white = _WHITE.get(str(dtype))
+        if white is None:
+            return None
+        is_share_of_integers = white > 1 and 0 < self._threshold < 1
+        if self._threshold > white or is_share_of_integers:
+            return f"{self} takes its threshold in the range of the image, which for {dtype} is 0 to {white}"
+        return None
+
+    def _run_column(self, column: Pending, feature: Feature, chunk: Chunk) -> Pending:
+        pixels = as_pixels(column, feature, chunk.request.memory)
+        if fault := self._fault_with(pixels.dtype):
+            raise RowError(0, fault)
+        if pixels.dtype == np.float32:
+            pixels = pixels.changed(changes_of(Kind.REQUIRE_UNIT_RANGE, chosen=chunk.chosen))
+            lowest_inverted = self._threshold
+        else:
+            lowest_inverted = math.ceil(self._threshold)
+        changes = changes_of(Kind.SOLARIZE, lowest_inverted, chosen=_drawn_rows(chunk, self._probability))
+        return recoloured(pixels, changes)

@@ -34,30 +34,53 @@ class _ToSize(GeometricOp):
 
 
 class Resize(_ToSize):
-    """Resizes to `(height, width)`, or the shorter side to a number and the longer to at most `max_size`.
+    """Resizes an image, either to a given size or with its aspect ratio kept.
 
-    With `align_corners`, output `i` samples the input at `i * (in - 1) / (out - 1)`, as in Meta-Dataset. It needs
-    `antialias=False`.
+    Images of uint8, uint16 and float32 can be interpolated, and `"nearest"` takes any numbers.
+
+    Args:
+        size: `(height, width)` in pixels, or one number for the shorter side. With None, the longer side becomes
+            `max_size`.
+        interpolation: How new pixels are computed: `"nearest"`, `"bilinear"` or `"bicubic"`, or torchvision's or
+            Pillow's constant for one of them.
+        max_size: The most pixels that the longer side may have. An image that would exceed it is made smaller than
+            `size` says. It must be larger than `size`, which must be one number or None.
+        antialias: Whether shrinking averages all the pixels that an output pixel covers.
+        align_corners: Whether output pixel `i` samples the input at `i * (in - 1) / (out - 1)`, as in TensorFlow 1 and
+            Meta-Dataset. It needs `antialias=False`.
+
+    Example:
+        >>> photos = hr.from_arrays({"image": np.zeros((4, 20, 40, 3), np.uint8)})
+        >>> photos.transform("image", T.Resize(10))[0]["image"].shape
+        (10, 20, 3)
+        >>> photos.transform("image", T.Resize((8, 8)))[0]["image"].shape
+        (8, 8, 3)
     """
 
     _fuses_as = "resize"
 
     def __init__(
         self,
-        size: int | Sequence[int],
+        size: int | Sequence[int] | None,
         interpolation: Any = "bilinear",
         max_size: int | None = None,
         antialias: bool = True,
         *,
         align_corners: bool = False,
     ) -> None:
+        self._max_size = optional_whole_number("max_size", max_size, 1)
+        self._sets_longer_side = size is None
+        if size is None:
+            if self._max_size is None:
+                raise ValueError("With a size of None, pass max_size, which the longer side then becomes.")
+            size = self._max_size
         super().__init__(size)
         self._keeps_shape = np.size(size) == 1
         self._resampling = resampling(interpolation, antialias)._replace(align_corners=bool(align_corners))
         if align_corners and antialias:
             raise ValueError("align_corners=True samples points, and cannot antialias. Pass antialias=False with it.")
-        self._max_size = optional_whole_number("max_size", max_size, 1)
-        if self._max_size and not (self._keeps_shape and self._max_size > self._lengths[0]):
+        has_room = self._sets_longer_side or (self._keeps_shape and (self._max_size or 0) > self._lengths[0])
+        if self._max_size and not has_room:
             raise ValueError("max_size needs size to be one number, and must be larger than it.")
 
     def _require_roles(self, roles: Roles) -> None:
@@ -77,19 +100,33 @@ class Resize(_ToSize):
         if not self._keeps_shape:
             return self._size // cell
         old_short, old_long = sizes.min(axis=1), sizes.max(axis=1)
-        short = np.full(len(sizes), self._lengths[0] // cell)
-        long = short * old_long // old_short
-        if self._max_size:
-            longest = self._max_size // cell
-            short_beside_longest = np.maximum(longest * short // long, 1)
-            short = np.where(long > longest, short_beside_longest, short)
-            long = np.minimum(long, longest)
+        given_side = np.full(len(sizes), self._lengths[0] // cell)
+        if self._sets_longer_side:
+            short, long = np.maximum(given_side * old_short // old_long, 1), given_side
+        else:
+            short, long = self._within_max_size(given_side, given_side * old_long // old_short, cell)
         is_short_side = sizes == old_short[:, None]
         return np.where(is_short_side, short[:, None], long[:, None])
 
+    def _within_max_size(self, short: Array, long: Array, cell: int) -> tuple[Array, Array]:
+        if not self._max_size:
+            return short, long
+        longest = self._max_size // cell
+        short_beside_longest = np.maximum(longest * short // long, 1)
+        return np.where(long > longest, short_beside_longest, short), np.minimum(long, longest)
+
 
 class CenterCrop(_ToSize):
-    """Cuts out the middle. A smaller image is padded with zeros."""
+    """Cuts out the middle of an image. A smaller image is padded with zeros.
+
+    Args:
+        size: The crop's `(height, width)` in pixels, or one number for a square.
+
+    Example:
+        >>> photos = hr.from_arrays({"image": np.zeros((4, 20, 40, 3), np.uint8)})
+        >>> photos.transform("image", T.CenterCrop(16))[0]["image"].shape
+        (16, 16, 3)
+    """
 
     _fuses_as = "crop"
 
@@ -103,14 +140,22 @@ class CenterCrop(_ToSize):
 
 
 class RandomCrop(_ToSize):
-    """Cuts out a box at a uniformly random place.
+    """Cuts a box of a given size out of an image, at a uniformly random place.
 
     Args:
-        size: One number, or `(height, width)`.
-        padding: Added first: one number, `(left and right, top and bottom)` or `(left, top, right, bottom)`.
-        pad_if_needed: Pads an image that is smaller than the crop, instead of raising.
-        fill: The value of constant padding, or one for each channel.
-        padding_mode: `"constant"`, `"edge"`, `"reflect"` or `"symmetric"`.
+        size: The crop's `(height, width)` in pixels, or one number for a square.
+        padding: A margin that is added first. It is one number of pixels for all sides,
+            `(left and right, top and bottom)`, or `(left, top, right, bottom)`. None of them may be negative.
+        pad_if_needed: Whether an image that is smaller than the crop is padded. Otherwise such an image is an error.
+        fill: The value of constant padding. It is one number, or one for each channel, in the image's own range.
+        padding_mode: `"constant"` pads with `fill`, and `"edge"` repeats the outermost pixel. `"reflect"` mirrors the
+            image without that pixel, and `"symmetric"` mirrors it with that pixel. Mirroring is refused beside boxes,
+            as it would repeat objects.
+
+    Example:
+        >>> photos = hr.from_arrays({"image": np.zeros((4, 20, 40, 3), np.uint8)})
+        >>> photos.transform("image", T.RandomCrop(24, padding=4))[0]["image"].shape
+        (24, 24, 3)
     """
 
     _fuses_as = "crop"
@@ -156,7 +201,24 @@ def _too_small(scene: Scene, crop_size: Array, row: int) -> RowError:
 
 
 class RandomResizedCrop(_ToSize):
-    """Cuts out a box with a random share of the area (`scale`) and width over height (`ratio`), and resizes it."""
+    """Cuts a box of random area and shape out of an image, and resizes it.
+
+    If none of ten drawn boxes fits into the image, the largest central box of an allowed shape is taken. Right after
+    `DecodeImage`, only the part of a JPEG that the box needs is decoded.
+
+    Args:
+        size: The result's `(height, width)` in pixels, or one number for a square.
+        scale: The range `(least, most)` of the box's share of the image's area.
+        ratio: The range `(least, most)` of the box's width over its height.
+        interpolation: How new pixels are computed: `"nearest"`, `"bilinear"` or `"bicubic"`, or torchvision's or
+            Pillow's constant for one of them.
+        antialias: Whether shrinking averages all the pixels that an output pixel covers.
+
+    Example:
+        >>> photos = hr.from_arrays({"image": np.zeros((4, 20, 40, 3), np.uint8)})
+        >>> photos.transform("image", T.RandomResizedCrop(16, scale=(0.5, 1.0)))[0]["image"].shape
+        (16, 16, 3)
+    """
 
     _fuses_as = "crop and resize"
     _is_random = _needs_one_size = True
@@ -200,7 +262,21 @@ class RandomResizedCrop(_ToSize):
 
 
 class Pad(GeometricOp):
-    """Adds a margin. The arguments are those of `RandomCrop`."""
+    """Adds a margin around an image.
+
+    Args:
+        padding: The margin. It is one number of pixels for all sides, `(left and right, top and bottom)`, or
+            `(left, top, right, bottom)`. None of them may be negative.
+        fill: The value of constant padding. It is one number, or one for each channel, in the image's own range.
+        padding_mode: `"constant"` pads with `fill`, and `"edge"` repeats the outermost pixel. `"reflect"` mirrors the
+            image without that pixel, and `"symmetric"` mirrors it with that pixel. Mirroring is refused beside boxes,
+            as it would repeat objects.
+
+    Example:
+        >>> tiny = hr.from_arrays({"image": np.uint8([[[1, 2], [3, 4]]])})
+        >>> tiny.transform("image", T.Pad((1, 0), fill=9))[0]["image"].tolist()
+        [[9, 1, 2, 9], [9, 3, 4, 9]]
+    """
 
     _fuses_as = "pad"
 

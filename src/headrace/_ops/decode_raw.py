@@ -18,12 +18,19 @@ from headrace._ops.roles import Image, Mask
 
 
 class DecodeRaw(BuiltInOp):
-    """Reads bytes as a row-major array, like `tf.io.decode_raw` followed by a reshape.
+    """Reads bytes as a row-major array, as `tf.io.decode_raw` and a reshape would.
 
     Args:
-        dtype: The type of the stored values.
-        shape: One size may be -1 or None. Without a shape the array is flat.
-        little_endian: The byte order of the stored values.
+        dtype: The numeric type of the stored values.
+        shape: The array's shape. One size may be -1 or None, and then follows from the number of bytes. By default the
+            array is flat.
+        little_endian: Whether each value is stored with its lowest byte first. A `dtype` such as `">u2"` is big-endian
+            in any case.
+
+    Example:
+        >>> records = hr.from_arrays({"grid": [bytes([1, 2, 3, 4, 5, 6])]})
+        >>> records.transform("grid", T.DecodeRaw("uint8", (-1, 3)))[0]["grid"].tolist()
+        [[1, 2, 3], [4, 5, 6]]
     """
 
     _acts_on = (Image, Mask)

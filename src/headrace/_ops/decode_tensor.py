@@ -43,11 +43,22 @@ TENSOR_CODES = {"bfloat16": _BFLOAT16} | {kind[0]: code for code, kind in _TENSO
 
 
 class DecodeTensor(BuiltInOp):
-    """Reads what `tf.io.serialize_tensor` wrote. bfloat16 is widened to float32, and strings come as lists.
+    """Reads an array from the bytes that `tf.io.serialize_tensor` wrote, without TensorFlow.
+
+    bfloat16 is widened to float32, and strings come as lists.
 
     Args:
-        dtype: If given, a tensor of another dtype is an error.
-        shape: If given, so is one of another shape. None stands for any size.
+        dtype: The type to expect. A tensor of another type is an error, and is not converted. By default any type is
+            taken.
+        shape: The shape to expect, with None for a size that may vary. A tensor of another shape is an error. By
+            default any shape is taken.
+
+    Example:
+        These are the bytes of `tf.io.serialize_tensor(np.uint8([7, 9]))`.
+
+        >>> records = hr.from_arrays({"x": [bytes.fromhex("08041204120208022202 0709")]})
+        >>> records.transform("x", T.DecodeTensor("uint8", (2,)))[0]["x"].tolist()
+        [7, 9]
     """
 
     _acts_on = (Image, Mask)

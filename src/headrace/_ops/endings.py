@@ -33,6 +33,8 @@ class Lookup(NamedTuple):
     channels_first: bool
     """Of the input."""
     makes_planes: bool
+    is_of_views: bool = False
+    """Whether each row is a stack of views, and the above is said of one view."""
 
     @classmethod
     def of(cls, ops: Sequence[ValueMap | ToPlanes]) -> "Lookup":
@@ -43,13 +45,19 @@ class Lookup(NamedTuple):
         channels_first = not makes_planes and any(op.channels_first for op in maps if op.channels > 1)
         return cls(mapped(levels, ops), channels_first, makes_planes)
 
+    @property
+    def growth(self) -> int:
+        """How many times larger a row becomes on the device."""
+        return self.table.itemsize
+
     def shape_after(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """Of a batch."""
         if not self.makes_planes:
             return shape
-        rows, height, width, *pixel = shape
+        leading_axes = 2 if self.is_of_views else 1
+        height, width, *pixel = shape[leading_axes:]
         channels = pixel[0] if pixel else 1
-        return rows, channels, height, width
+        return *shape[:leading_axes], channels, height, width
 
 
 def mapped(pixels: Array, ops: Sequence[ValueMap | ToPlanes]) -> Array:

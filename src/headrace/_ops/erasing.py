@@ -22,13 +22,23 @@ from headrace._order.keys import generators, integers_below, uniform
 
 
 class RandomErasing(BuiltInOp):
-    """With probability `p`, paints over a random box. It may follow `Normalize` and `ChannelsFirst`.
+    """Paints over a random box in some images.
+
+    It takes any numbers in either layout, so it may follow `Normalize` and `ChannelsFirst`. If none of ten drawn boxes
+    fits into an image, that image stays as it is.
 
     Args:
-        scale: The box's share of the area, as `(least, most)`.
-        ratio: Its height over its width.
-        value: One number, one for each channel, or `"random"`: standard normal for floats, uniform for integers.
-        inplace: Has no effect. Sources are never changed.
+        p: The probability that an image is changed.
+        scale: The range `(least, most)` of the box's share of the image's area.
+        ratio: The range `(least, most)` of the box's height over its width.
+        value: The paint: one number, one for each channel, or `"random"`. Random paint is standard normal for floats,
+            and uniform for integers.
+        inplace: It has no effect, as a source's data is never changed.
+
+    Example:
+        >>> white = hr.from_arrays({"image": np.full((1, 32, 32, 3), 255, np.uint8)})
+        >>> np.unique(white.transform("image", T.RandomErasing(p=1))[0]["image"]).tolist()
+        [0, 255]
     """
 
     _fuses_as = "erase"

@@ -7,7 +7,7 @@ import numpy as np
 
 from headrace._core.axes import CLIPS, Axes, misfit_of
 from headrace._core.blobs import Blobs, bytes_of
-from headrace._core.columns import LentArrays, copy_of, is_numbers
+from headrace._core.columns import LentArrays, copy_of, is_numbers, type_name
 from headrace._core.errors import RowError
 from headrace._core.memory import Array, Memory
 from headrace._core.schema import Feature, is_numeric
@@ -89,7 +89,7 @@ def require_clear_axes_of(row: int, shape: tuple[int, ...]) -> None:
 
 def require_numbers_in(row: int, value: Any) -> None:
     if not is_numbers(value):
-        raise RowError(row, f"the value is {type(value).__name__}, not numbers. {_DECODE_FIRST}")
+        raise RowError(row, f"the value is {type_name(value)}, not numbers. {_DECODE_FIRST}")
 
 
 def as_blobs(column: Pending) -> Blobs:
@@ -98,7 +98,7 @@ def as_blobs(column: Pending) -> Blobs:
     values = list(rendered(column))
     for row, value in enumerate(values):
         if not isinstance(value, bytes | bytearray):
-            raise RowError(row, f"decoding needs bytes, not {type(value).__name__}")
+            raise RowError(row, f"decoding needs bytes, not {type_name(value)}")
     return Blobs.of(values)
 
 

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+from headrace._ops.albumentations import Albumentations
 from headrace._ops.crops import Pad, Resize
-from headrace._ops.op import Op
+from headrace._ops.detection import DrawMasks, LetterBox, RandomZoomOut, ScaleJitter
+from headrace._ops.op import BuiltInOp, Function, Op
+from headrace._ops.roles import Keypoints, Masks, Roles
 from headrace._ops.scene import GeometricOp
 from headrace._ops.torchvision import Torchvision
 from headrace._ops.turns import RandomHorizontalFlip, RandomRot90, RandomVerticalFlip
@@ -17,11 +20,15 @@ _MOVES = _KEEP_ALL_IN_VIEW | {
     "TrivialAugmentWide",
 }
 _OURS_BY_NAME = {
+    DrawMasks: "Resize",
+    LetterBox: "Pad",
     Pad: "Pad",
     RandomHorizontalFlip: "RandomHorizontalFlip",
     RandomRot90: "RandomHorizontalFlip",
     RandomVerticalFlip: "RandomVerticalFlip",
+    RandomZoomOut: "RandomZoomOut",
     Resize: "Resize",
+    ScaleJitter: "ScaleJitter",
 }
 _ANY_MOVE = "RandomAffine"
 
@@ -39,8 +46,26 @@ def may_drop_boxes(op: Op) -> bool:
     return not _moves_in(op) <= _KEEP_ALL_IN_VIEW
 
 
+def require_instances_in_step(op: Op, roles: Roles) -> None:
+    """An op of the user's gets one column at a time, so it cannot move instance masks and keypoints."""
+    if not roles.has(Masks | Keypoints):
+        return
+    for inner in op._inner_ops():
+        require_instances_in_step(inner, roles)
+    if isinstance(op, BuiltInOp | Function | Torchvision | Albumentations) or op.is_geometric is False:
+        return
+    if not moves_pixels(op):
+        raise TypeError(f"Beside masks or keypoints, {op} must set is_geometric to True or False.")
+    raise TypeError(
+        f"{op} cannot move hr.Masks or hr.Keypoints. Use an op of headrace.transforms, or a function, which gets all "
+        f"the columns."
+    )
+
+
 def _moves_in(op: Op) -> set[str]:
     """Each by the name of a torchvision transform of its kind."""
+    if op._is_geometric:
+        return {_ANY_MOVE}
     if isinstance(op, Torchvision):
         return _moves_in_torchvision(op._op)
     if isinstance(op, GeometricOp) or op.is_geometric:

@@ -2,6 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from functools import partial
+from types import MethodType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,11 +12,13 @@ from headrace._core.columns import MISSING, Column, Columns, column_from, detach
 from headrace._core.errors import RowError, blaming_column
 from headrace._core.memory import Array
 from headrace._core.schema import UNKNOWN, Feature
+from headrace._core.sounds import has_own_rates, with_rate_kept
 from headrace._ops.endings import ToPlanes, ValueMap
 from headrace._ops.pixels import Pixels
 from headrace._ops.roles import Boxes, Image, Mask, Roles
 from headrace._order.keys import generators
 from headrace._order.request import Request
+from headrace._users_code.asking import asks_for, epoch_of_each_row
 from headrace._users_code.calling import UsersCode, calling
 
 Pending: TypeAlias = Column | Pixels
@@ -40,21 +44,89 @@ class Chunk(NamedTuple):
 
 
 class Op:
-    """A transform of one sample. Subclass it and write `apply`; if it is random, write `draw` too."""
+    """The base class of ops. Subclass it to write a transform of your own.
+
+    Write `apply`, and if the op is random, write `draw` too. `output` is optional. Beside masks or boxes, set
+    `is_geometric`. The calls of your op take turns, unless you pass `concurrent=True` to `Dataset.transform`.
+
+    An op runs only inside `Dataset.transform`, and cannot be called on an image. A built-in op cannot be changed once
+    it is made.
+
+    Example:
+        >>> class RandomRoll(T.Op):
+        ...     def draw(self, rng, value):
+        ...         return rng.integers(len(value))
+        ...
+        ...     def apply(self, value, parameters):
+        ...         return np.roll(value, parameters)
+        >>> pairs = hr.from_arrays({"a": [[1, 2, 3]], "b": [[1, 2, 3]]})
+        >>> sample = pairs.transform(["a", "b"], RandomRoll())[0]
+        >>> sample["a"].tolist() == sample["b"].tolist()
+        True
+    """
 
     is_geometric: bool | None = None
-    """Needed only beside masks or boxes: True if the op moves pixels, and False if it changes their values."""
+    """Whether the op moves pixels, and does not just change their values. It must be set beside masks or boxes.
+
+    A geometric op is applied to `hr.Mask` columns too. It cannot move boxes, instance masks or keypoints.
+    """
 
     def draw(self, rng: "np.random.Generator", value: Any) -> Any:
-        """Returns the random parameters for a sample, given the value of its first column."""
+        """Returns the random parameters for one sample. Leave it out if the op is not random.
+
+        Args:
+            rng: The sample's own generator. Draw only from it, so that a run can be repeated and resumed.
+            value: The sample's value in the first column that the op acts on.
+
+        Example:
+            >>> class RandomGain(T.Op):
+            ...     def draw(self, rng, value):
+            ...         return rng.uniform(1, 2)
+            ...
+            ...     def apply(self, value, parameters):
+            ...         return value * parameters
+            >>> louder = hr.from_arrays({"x": np.ones(3)}).transform("x", RandomGain())
+            >>> 1 <= float(louder[0]["x"]) <= 2
+            True
+        """
         return None
 
     def apply(self, value: Any, parameters: Any) -> Any:
-        """Returns the new value. Each column of a joint transform gets the same parameters."""
+        """Returns the new value of one column of one sample.
+
+        Args:
+            value: The column's value, such as a NumPy array.
+            parameters: What `draw` returned, which is the same for all columns of the sample. It is None if the op has
+                no `draw`.
+
+        Example:
+            >>> class Double(T.Op):
+            ...     def apply(self, value, parameters):
+            ...         return 2 * value
+            >>> hr.from_arrays({"x": [[1, 2]]}).transform("x", Double())[0]["x"].tolist()
+            [2, 4]
+        """
         raise NotImplementedError(f"{type(self).__name__} does not define apply(value, parameters).")
 
     def output(self, feature: Feature) -> Feature:
-        """Describes the result, or raises if the op cannot take this input. Optional."""
+        """Returns the `Feature` of the op's result, for `Dataset.schema` and for later ops.
+
+        It is called when the chain is built, and may raise an error if the op cannot take this input. Without it, the
+        result's dtype and shape are unknown.
+
+        Args:
+            feature: What the column holds before the op.
+
+        Example:
+            >>> class Mean(T.Op):
+            ...     def apply(self, value, parameters):
+            ...         return value.mean()
+            ...
+            ...     def output(self, feature):
+            ...         return hr.Feature("float64")
+            >>> hr.from_arrays({"x": np.ones((4, 3))}).transform("x", Mean()).schema
+            {'x': hr.Feature('float64')}
+        """
         return UNKNOWN
 
     def __repr__(self) -> str:
@@ -65,6 +137,8 @@ class Op:
     _works_on_batches = False
     _minds_axes = False
     """Whether it must know which axes are the height and the width."""
+    _is_geometric = False
+    """Whether it wraps code of another library that is known to move pixels."""
     _only_views_input = False
     """Whether it never changes or passes on the arrays that it is given, so that a cache may lend it its own."""
     _drafted: tuple[str, ...] | None = None
@@ -141,6 +215,15 @@ class UnchangeableOp(Op):
         super().__setattr__(name, value)
 
 
+class _SignatureOfInit:
+    """For `help()`. Early releases of Python 3.11 show the parameters of `__new__` if `__init__` is inherited."""
+
+    def __get__(self, op: Op | None, kind: type[Op]) -> inspect.Signature | None:
+        if op is not None:
+            return None
+        return inspect.signature(MethodType(kind.__init__, kind))
+
+
 class BuiltInOp(UnchangeableOp):
     """Works on a whole column at a time."""
 
@@ -174,6 +257,8 @@ class BuiltInOp(UnchangeableOp):
     def _users_code(self, concurrent: bool) -> list[UsersCode]:
         return [code for op in self._inner_ops() for code in op._users_code(concurrent)]
 
+    __signature__ = _SignatureOfInit()
+
     def __new__(cls, *arguments: Any, **options: Any) -> Any:
         op = super().__new__(cls)
         op._call = [_exactly(argument) for argument in arguments]
@@ -205,6 +290,7 @@ class Function(Op):
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
         self._takes_rng = takes_rng(function)
+        self._may_want_epoch = asks_for(function, "epoch")
 
     def __repr__(self) -> str:
         return name_of(self._function)
@@ -223,8 +309,12 @@ class Function(Op):
         return UNKNOWN
 
     def _run(self, columns: list[Pending], chunk: Chunk) -> list[Pending]:
+        wants_epoch = self._may_want_epoch and asks_for(self._function, "epoch", len(columns))
+        epochs = iter(epoch_of_each_row(chunk.request)) if wants_epoch else None
+
         def transform(values: tuple[Any, ...], rng: Any) -> Any:
-            result = self._function(*values, rng=rng) if rng else self._function(*values)
+            function = partial(self._function, epoch=next(epochs)) if epochs else self._function
+            result = function(*values, rng=rng) if rng else function(*values)
             if result is None:
                 raise TypeError(f"{self} returned None instead of the new value")
             if len(values) == 1:
@@ -267,7 +357,11 @@ def run_per_sample(
                 results.append([new if new is old else detached(new) for new, old in pairs])
             except Exception as error:
                 raise RowError(row, error, ", ".join(chunk.names)) from None
-    return [column_from(values, chunk.request.memory) for values in zip(*results, strict=True)]
+    outputs: list[Pending] = []
+    for values, given in zip(zip(*results, strict=True), inputs, strict=True):
+        kept = list(map(with_rate_kept, values, given)) if has_own_rates(given) else values
+        outputs.append(column_from(kept, chunk.request.memory))
+    return outputs
 
 
 def works_on_batches(op: Any) -> bool:

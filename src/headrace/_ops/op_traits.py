@@ -6,7 +6,9 @@ Users subclass the ops, so an op keeps all this under underscore names, which ca
 from typing import Any
 
 from headrace._core.columns import Column
+from headrace._core.memory import Array
 from headrace._core.schema import Feature, is_fixed
+from headrace._ops.albumentations import Albumentations
 from headrace._ops.decode_image import DecodeImage
 from headrace._ops.decode_raw import DecodeRaw
 from headrace._ops.endings import ToPlanes, ValueMap
@@ -41,8 +43,13 @@ def settings_of_opening(op: Op) -> str | None:
     """If the op only reads or decodes files: a text of its settings, apart from `drafted`."""
     if type(op) not in (ReadFile, DecodeImage):
         return None
-    settings = {name: value for name, value in vars(op).items() if name not in ("_call", "_drafted")}
+    settings = {name: value for name, value in vars(op).items() if name not in ("_call", "_drafted", "_files")}
     return f"{type(op).__name__} {settings}"
+
+
+def upright_by_default(op: DecodeImage) -> DecodeImage:
+    """The op as it should be for annotations that refer to upright photos."""
+    return op._upright_by_default()
 
 
 def arguments_as_typed(op: BuiltInOp) -> list[str]:
@@ -64,6 +71,11 @@ def may_draw(op: Op) -> bool:
     return op._may_draw if isinstance(op, Torchvision) else op._is_random
 
 
+def is_seeded(op: Torchvision) -> bool:
+    """Whether its draws follow from the sample's key under every executor."""
+    return op._is_seeded
+
+
 def acts_on(op: Op) -> tuple[type, ...]:
     """Columns of other roles pass through."""
     return op._acts_on
@@ -81,6 +93,10 @@ def users_code(op: Op, concurrent: bool) -> list[UsersCode]:
 def wrapped(op: Function | Torchvision) -> Any:
     """The user's function, or torchvision's transform."""
     return op._function if isinstance(op, Function) else op._op
+
+
+def albumentations_settings(op: Albumentations) -> tuple[str, ...]:
+    return op._settings
 
 
 def only_views_input(op: Op) -> bool:
@@ -110,6 +126,11 @@ def on_device(op: Op, feature: Feature) -> ValueMap | ToPlanes | None:
 
 def paths(op: ReadFile, column: Pending) -> list[str]:
     return op._paths(column)
+
+
+def stamps(op: ReadFile, paths: list[str]) -> Array:
+    """A number for each file, which changes with its content."""
+    return op._files.stamps(paths)
 
 
 def mean_and_std(op: Normalize) -> tuple[Any, Any]:

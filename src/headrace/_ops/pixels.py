@@ -6,6 +6,8 @@ stays a recipe until its resize, fused or not.
 
 A row may be a clip. Its frames then share the row's line of each table, and so share every draw.
 
+`video/recipe.py` has a subclass for clips whose frames are still in their video files.
+
 A recipe has two renderers, which give the same pixels: `render` here, on the CPU, and the package `_gpu`.
 """
 
@@ -98,7 +100,7 @@ class Pixels:
             return self._with_new_pass()._cropped(boxes, border)
         sizes = boxes[:, 2:]
         if last.turns is not None:
-            boxes = _before_turning(boxes, last.turns, self.sizes)
+            boxes = before_turning(boxes, last.turns, self.sizes)
         if border:
             fill = pixel_of("fill", border.fill, self.channels, self.dtype).tobytes()
             last = last._replace(frames=boxes, border=BORDERS.index(border.mode), fill=fill)
@@ -289,7 +291,7 @@ def _within(outer: Array | None, inner: Array) -> Array:
     return inner if outer is None else inner + outer * (1, 1, 0, 0)
 
 
-def _before_turning(boxes: Array, turns: Array, sizes: Array) -> Array:
+def before_turning(boxes: Array, turns: Array, sizes: Array) -> Array:
     """Takes boxes in turned images of these sizes, and returns where they were before the turn."""
     turns = turns[:, None]
     corners, box_sizes = boxes[:, :2], boxes[:, 2:]

@@ -6,24 +6,30 @@ from typing import Any
 
 import numpy as np
 
-from headrace._core.blobs import Blobs
 from headrace._core.errors import RowError
 from headrace._core.redacting import redacted
 from headrace._core.schema import Feature, is_numeric
 from headrace._ops.op import BuiltInOp, Chunk, Pending, rendered
 from headrace._ops.roles import Image, Mask
+from headrace._storage.named_files import named_files
 from headrace._storage.paths import PathLike, absolute
-from headrace._storage.whole_files import read_whole_files
 
 _PLACEHOLDER = re.compile(r"\{\w*(?::([^{}]*))?\}")
 
 
 class ReadFile(BuiltInOp):
-    """Replaces each path or name by the bytes of its file.
+    """Replaces each path or name in a column by the bytes of its local file.
 
     Args:
-        pattern: The folder that relative paths start from, or a path in which `{}` stands for the value, as in
-            `"JPEGImages/{}.jpg"` or `"train2017/{:012d}.jpg"`.
+        pattern: The folder that relative paths start from, which by default is the working folder. It may also be a
+            path in which `{}` stands for the column's value, as in `"JPEGImages/{}.jpg"` or `"train2017/{:012d}.jpg"`.
+            A zip archive counts as a folder, as in `"photos.zip/train"`.
+
+    Example:
+        >>> import pathlib
+        >>> _ = pathlib.Path("007.txt").write_text("hello")
+        >>> hr.from_arrays({"note": [7]}).transform("note", T.ReadFile("{:03d}.txt"))[0]
+        {'note': b'hello'}
     """
 
     _acts_on = (Image, Mask)
@@ -40,6 +46,7 @@ class ReadFile(BuiltInOp):
             pattern_start = first_placeholder.start()
         self._start = path[:pattern_start]
         self._pattern = path[pattern_start:]
+        self._files = named_files(self._start)
 
     def output(self, feature: Feature) -> Feature:
         is_number = is_numeric(feature) and (self._is_folder or feature.dtype.kind not in "iu")
@@ -48,7 +55,7 @@ class ReadFile(BuiltInOp):
         return Feature(bytes)
 
     def _run_column(self, column: Pending, feature: Feature, chunk: Chunk) -> Pending:
-        return read_whole_files(Blobs.of_paths(self._paths(column)), chunk.request.memory)
+        return self._files.read(self._paths(column), chunk.request)
 
     def _paths(self, column: Pending) -> list[str]:
         paths = []

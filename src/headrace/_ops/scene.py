@@ -8,14 +8,16 @@ import numpy as np
 from headrace._core.errors import RowError, blaming_column
 from headrace._core.memory import Array
 from headrace._core.schema import Feature, is_numeric
-from headrace._ops.boxes import NOT_AN_IMAGE, BoxSet, boxes_feature, follower_feature
+from headrace._ops.annotations import Annotations, moved_annotation, with_mask_sizes
+from headrace._ops.boxes import NOT_AN_IMAGE, BoxSet
 from headrace._ops.changes import changes_of, recoloured, warped
 from headrace._ops.inputs import as_pixels, require_clear_axes_in, require_image
+from headrace._ops.instance_masks import drawn_masks, masks_feature, masks_size
 from headrace._ops.layouts import parts_of
-from headrace._ops.op import BuiltInOp, Chunk, Pending, rendered
-from headrace._ops.passes import MIRRORED, TRANSPOSED, UPSIDE_DOWN, Border, Resampling, pixel_of
+from headrace._ops.op import BuiltInOp, Chunk, Pending
+from headrace._ops.passes import MIRRORED, TRANSPOSED, UPSIDE_DOWN, Border, Resampling, boxes_from, pixel_of
 from headrace._ops.pixels import Pixels
-from headrace._ops.roles import Boxes, Follower, Image, Mask, Role, Roles
+from headrace._ops.roles import Boxes, Follower, Image, Keypoints, Mask, Masks, Role, Roles
 
 _NEAREST = Resampling("nearest", False)
 # A point has two or three numbers, and a box four, or five with its label.
@@ -39,18 +41,22 @@ class Scene:
                 self._pixels[index] = as_pixels(columns[index], feature, chunk.request.memory)
                 require_clear_axes_in(self._pixels[index], feature, chunk.roles)
         self.sizes = shared_sizes({index: pixels.sizes for index, pixels in self._pixels.items()}, chunk)
-        self._box_sets = box_sets_in(columns, chunk, self.sizes * self.cell)
+        self.annotations = Annotations(columns, chunk, self.sizes * self.cell) if chunk.roles.has_annotations else None
+
+    @property
+    def box_sets(self) -> list[BoxSet]:
+        return list(self.annotations.box_sets.values()) if self.annotations else []
 
     def crop(self, boxes: Array, border: Border | None = None) -> None:
         def note(pixels: Pixels, zoom: int, mask: Mask | None) -> Pixels:
             own_border = border._replace(fill=(mask.fill,)) if mask and border else border
-            return pixels.cropped(boxes * zoom, own_border)
+            return _cropped(pixels, boxes * zoom, own_border)
 
         self._for_pictures(note)
         self.sizes = boxes[:, 2:]
-        if self._box_sets:
+        if self.annotations:
             tops, lefts = boxes[:, 0] * self.cell, boxes[:, 1] * self.cell
-            self._move_boxes(matrices(1, 0, -lefts, 0, 1, -tops))
+            self._move_annotations(matrices(1, 0, -lefts, 0, 1, -tops))
 
     def resize(self, sizes: Array, resampling: Resampling) -> None:
         def note(pixels: Pixels, zoom: int, mask: Mask | None) -> Pixels:
@@ -60,8 +66,8 @@ class Scene:
         self._for_pictures(note)
         sizes_before = self.sizes
         self.sizes = sizes
-        if self._box_sets:
-            self._move_boxes(self._stretching(sizes_before, resampling.align_corners))
+        if self.annotations:
+            self._move_annotations(self._stretching(sizes_before, resampling.align_corners))
 
     def _stretching(self, before: Array, align_corners: bool) -> Array:
         old, new = self.in_first_image(before), self.in_first_image(self.sizes)
@@ -77,8 +83,8 @@ class Scene:
         self._for_pictures(lambda pixels, zoom, mask: pixels.turned(turns))
         index, pixels = next(iter(self._pixels.items()))
         self.sizes = pixels.sizes // self.chunk.roles.zooms[index]
-        if self._box_sets:
-            self._move_boxes(_turning(turns, self.sizes * self.cell))
+        if self.annotations:
+            self._move_annotations(_turning(turns, self.sizes * self.cell))
 
     def warp(self, forward: Array, moves: Array | None, resampling: Resampling, border: Border) -> None:
         """`moves` says which rows do, by default all. The others must have the identity matrix."""
@@ -96,11 +102,11 @@ class Scene:
             return warped(pixels, backward_in_pixels, chosen, resampling, border)
 
         self._for_pictures(note)
-        self._move_boxes(forward)
+        self._move_annotations(forward)
 
-    def recolour(self, kinds: Array, amounts: Array) -> None:
+    def recolour(self, kinds: Array, *amounts: Any) -> None:
         """Masks stay as they are."""
-        changes = changes_of(kinds, amounts, chosen=self.chunk.chosen)
+        changes = changes_of(kinds, *amounts, chosen=self.chunk.chosen)
         self._for_pictures(lambda pixels, zoom, mask: pixels if mask else recoloured(pixels, changes))
 
     def images(self) -> dict[str, Pixels]:
@@ -112,7 +118,10 @@ class Scene:
         return cells * next(iter(self.chunk.roles.zooms.values()))
 
     def columns(self) -> list[Pending]:
-        moved = {**self._pixels, **box_columns(self._box_sets, self._columns, self.chunk)}
+        """Instance masks are not drawn yet."""
+        moved: dict[int, Pending] = dict(self._pixels)
+        if self.annotations:
+            moved |= self.annotations.columns()
         return [moved[index] for index in range(len(self._columns))]
 
     def _mask(self, index: int) -> Mask | None:
@@ -124,15 +133,27 @@ class Scene:
             with blaming_column(self.chunk.names[index]):
                 self._pixels[index] = note(self._pixels[index], zoom, self._mask(index))
 
-    def _move_boxes(self, motion: Array) -> None:
-        for box_set in self._box_sets.values():
-            box_set.move(motion, self.sizes * self.cell)
+    def _move_annotations(self, motion: Array) -> None:
+        if self.annotations:
+            self.annotations.move(motion, self.sizes * self.cell)
+
+
+def _cropped(pixels: Pixels, boxes: Array, border: Border | None) -> Pixels:
+    """Padding with a constant needs only the part that shows, so a resize before it computes no more than that."""
+    plain = pixels.cropped(boxes, border)
+    last = plain.passes[-1]
+    if last.frames is None or last.resized is None or border is None or border.mode != "constant":
+        return plain
+    starts = boxes[:, :2].clip(0, pixels.sizes - 1)
+    ends = (boxes[:, :2] + boxes[:, 2:]).clip(starts + 1, pixels.sizes)
+    visible = pixels.cropped(boxes_from(starts, ends - starts))
+    return visible.cropped(boxes_from(boxes[:, :2] - starts, boxes[:, 2:]), border)
 
 
 class GeometricOp(BuiltInOp):
     """Moves pixels. It works out crops, sizes or matrices for a whole chunk, and a `Scene` does the rest."""
 
-    _acts_on = (Image, Mask, Boxes, Follower)
+    _acts_on = (Image, Mask, Boxes, Masks, Keypoints, Follower)
     _only_views_input = True
     _minds_axes = True
     _needs_one_size = False
@@ -151,15 +172,17 @@ class GeometricOp(BuiltInOp):
     def _require_roles(self, roles: Roles) -> None:
         if any(length % roles.cell for length in self._lengths):
             raise ValueError(f"With these scales, the sizes of {self} must be multiples of {roles.cell}.")
-        if self._border.mode != "constant" and roles.has(Boxes):
-            raise ValueError(f"{self} would repeat objects without their boxes. Use padding_mode='constant'.")
+        if self._border.mode != "constant" and roles.has_annotations:
+            raise ValueError(
+                f"{self} would repeat objects without their boxes, masks or points. Use padding_mode='constant'."
+            )
 
     def output(self, feature: Feature) -> Feature:
         return self._output_as(feature, Roles.plain(1), 0)
 
     def _output_as(self, feature: Feature, roles: Roles, index: int) -> Feature:
         if index not in roles.zooms:
-            return boxes_feature(feature) if isinstance(roles.each[index], Boxes) else follower_feature(feature)
+            return self._annotation_output(feature, roles, index)
         require_image(self, feature)
         self._require_fitting_fill(feature, roles.each[index])
         if feature.shape is None:
@@ -170,6 +193,13 @@ class GeometricOp(BuiltInOp):
         size_in_cells = self._output_size(height, width, roles.cell)
         new_size = [side and side * zoom for side in size_in_cells]
         return Feature(feature.dtype, (*frames, *new_size, *pixel), axes=feature.axes)
+
+    def _annotation_output(self, feature: Feature, roles: Roles, index: int) -> Feature:
+        if not isinstance(roles.each[index], Masks):
+            return moved_annotation(feature, roles, index)
+        height, width = [(side // roles.cell or None) if side else None for side in masks_size(feature)]
+        size_in_cells = self._output_size(height, width, roles.cell)
+        return masks_feature(*[side and side * roles.cell for side in size_in_cells])
 
     def _require_fitting_fill(self, feature: Feature, role: Role) -> None:
         """Or it would show only when some sample first needs padding, and blame the wrong one."""
@@ -187,7 +217,23 @@ class GeometricOp(BuiltInOp):
         with blaming_column(chunk.names[next(iter(chunk.roles.zooms))]):
             scene = Scene(columns, chunk)
             self._move(scene, chunk.keys)
-        return scene.columns()
+        return self._with_masks_drawn(scene.columns(), scene.sizes, chunk) if scene.annotations else scene.columns()
+
+    def _with_masks_drawn(self, columns: list[Pending], sizes: Array, chunk: Chunk) -> list[Pending]:
+        """Takes the op's results, and their sizes in cells."""
+        roles = chunk.roles
+        if not (roles.draws_masks and roles.has(Masks)):
+            return columns
+        outputs = [self._output_as(feature, roles, index) for index, feature in enumerate(chunk.features)]
+        features = with_mask_sizes(outputs, roles)
+        results: list[Any] = list(columns)
+        for index, role in enumerate(roles.each):
+            if isinstance(role, Masks):
+                with blaming_column(chunk.names[index]):
+                    results[index] = drawn_masks(
+                        results[index], sizes * roles.cell, features[index], chunk.request.memory
+                    )
+        return results
 
 
 class MaskableGeometricOp(GeometricOp):
@@ -242,25 +288,6 @@ def shared_sizes(sizes: Mapping[int, Array], chunk: Chunk) -> Array:
 
 def size_text(sizes: Array, row: int) -> str:
     return " x ".join(map(str, sizes[row % len(sizes)]))
-
-
-def box_sets_in(columns: list[Pending], chunk: Chunk, sizes: Array) -> dict[int, BoxSet]:
-    box_sets = {}
-    for index, role in enumerate(chunk.roles.each):
-        if isinstance(role, Boxes):
-            with blaming_column(chunk.names[index]):
-                box_sets[index] = BoxSet(rendered(columns[index]), role, sizes)
-    return box_sets
-
-
-def box_columns(box_sets: Mapping[int, BoxSet], columns: list[Pending], chunk: Chunk) -> dict[int, Pending]:
-    """The boxes that are left, and what is left of their followers."""
-    results: dict[int, Pending] = {index: box_set.column() for index, box_set in box_sets.items()}
-    for index, role in enumerate(chunk.roles.each):
-        if isinstance(role, Follower):
-            with blaming_column(chunk.names[index]):
-                results[index] = box_sets[role.boxes].follower(rendered(columns[index]))
-    return results
 
 
 def matrices(*top_rows: Any) -> Array:

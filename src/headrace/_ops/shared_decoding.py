@@ -5,6 +5,7 @@ decoded image has the pixels of a cropped decode, so only the time differs. Wher
 for crops far apart in a large photo, a row keeps them.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ import numpy as np
 from headrace import _native
 from headrace._core.blobs import Blobs
 from headrace._core.columns import Column
+from headrace._core.errors import blaming_rows
 from headrace._core.memory import Array
 from headrace._ops.decoding_costs import JPEG, RAW, DecodingCosts
 from headrace._ops.passes import Pass, Stored, boxes_from, raw_headers
@@ -20,6 +22,38 @@ from headrace._ops.pixels import Pixels
 
 # About this many bytes of decoded images exist at a time, however many rows the chunk has.
 _GROUP_BYTES = 2**25
+
+
+class Copies(ABC):
+    """A recipe with `count` consecutive rows for each file, and what is to become of those rows."""
+
+    def __init__(self, recipe: Pixels, count: int) -> None:
+        self.recipe = recipe
+        self.count = count
+
+    @abstractmethod
+    def finish(self, rows: Array, recipe: Pixels) -> None:
+        """Takes some of its rows, with a recipe that gives their pixels. That recipe is valid only during the call."""
+
+    def rows_of(self, files: Array) -> Array:
+        return (files[:, None] * self.count + np.arange(self.count)).ravel()
+
+    def render(self, files: Array | None = None) -> None:
+        """Finishes the rows of these files, or of all, each from its own decode. A `RowError` names the file."""
+        rows = np.arange(len(self.recipe)) if files is None else self.rows_of(files)
+        with blaming_rows(rows // self.count):
+            self.finish(rows, self.recipe if files is None else self.recipe.of_rows(rows))
+
+
+class RenderedCopies(Copies):
+    """Writes each row to its place."""
+
+    def __init__(self, recipe: Pixels, count: int, places: Blobs) -> None:
+        super().__init__(recipe, count)
+        self._places = places
+
+    def finish(self, rows: Array, recipe: Pixels) -> None:
+        _native.render_images(recipe, self._places[rows].arrays)
 
 
 def rendered_together(recipes: Sequence[Pixels]) -> list[Column]:
@@ -44,33 +78,69 @@ def _decoding_of(source: Stored) -> object:
 
 
 def _from_same_files(recipes: list[Pixels]) -> list[Column]:
-    crops = np.stack([_first_crops(recipe) for recipe in recipes])
-    covers = _covering(crops)
-    shares = _is_worth_sharing(recipes, crops, covers)
-    if not shares.any():
-        return [recipe.render() for recipe in recipes]
-
     columns, places = zip(*[recipe.allocated() for recipe in recipes], strict=True)
-    if not shares.all():
-        rows = np.flatnonzero(~shares)
-        for recipe, into in zip(recipes, places, strict=True):
-            _native.render_images(recipe.of_rows(rows), into[rows].arrays)
-
-    shared_rows = np.flatnonzero(shares)
-    source = recipes[0].source
-    lengths = covers[:, 2] * covers[:, 3] * source.channels * source.sample_bytes
-    group_numbers = lengths[shared_rows].cumsum() // _GROUP_BYTES
-    groups = np.split(shared_rows, np.flatnonzero(np.diff(group_numbers)) + 1)
-    buffer = recipes[0].memory.scratch(max(int(lengths[rows].sum()) for rows in groups))
-    for rows in groups:
-        decoded = _decoded(recipes[0].of_rows(rows), covers[rows], Blobs.end_to_end(buffer, lengths[rows]))
-        for recipe, boxes, into in zip(recipes, crops[:, rows], places, strict=True):
-            within_covers = boxes_from(boxes[:, :2] - covers[rows, :2], boxes[:, 2:])
-            _native.render_images(_starting_from(decoded, within_covers, recipe.of_rows(rows)), into[rows].arrays)
+    jobs = [RenderedCopies(recipe, 1, into) for recipe, into in zip(recipes, places, strict=True)]
+    _render_sharing(recipes[0], jobs)
     return list(columns)
 
 
-def _first_crops(recipe: Pixels) -> Array:
+def render_from_one_decode(files: Pixels | None, jobs: Sequence[Copies]) -> None:
+    """`files` is the recipe that the jobs were made from, with a row for each file. A `RowError` has its row."""
+    sharing = []
+    for job in jobs:
+        if files is not None and _starts_from(job, files.source):
+            sharing.append(job)
+        else:  # An op has rendered the files already, or there were none.
+            job.render()
+    if files is not None and sharing:
+        _render_sharing(files, sharing)
+
+
+def _starts_from(job: Copies, files: Stored) -> bool:
+    own, images = job.recipe.source.images, files.images
+    if not (isinstance(own, Blobs) and isinstance(images, Blobs) and own.buffer is images.buffer):
+        return False
+    return job.recipe.source.mode == files.mode and np.array_equal(own.starts, images.starts.repeat(job.count))
+
+
+def _render_sharing(files: Pixels, jobs: Sequence[Copies]) -> None:
+    # For each job: its copies x files x 4.
+    crops = [first_crops(job.recipe).reshape(-1, job.count, 4).swapaxes(0, 1) for job in jobs]
+    covers = _covering(np.concatenate(crops))
+    shares = _is_worth_sharing(files.source, jobs, covers)
+    if not shares.all():
+        for job in jobs:
+            job.render(np.flatnonzero(~shares) if shares.any() else None)
+    if not shares.any():
+        return
+
+    shared_rows = np.flatnonzero(shares)
+    lengths = covers[:, 2] * covers[:, 3] * files.source.channels * files.source.sample_bytes
+    group_numbers = lengths[shared_rows].cumsum() // _GROUP_BYTES
+    groups = np.split(shared_rows, np.flatnonzero(np.diff(group_numbers)) + 1)
+    buffer = files.memory.scratch(max(int(lengths[rows].sum()) for rows in groups))
+    for rows in groups:
+        with blaming_rows(rows):
+            decoded = _decoded(files.of_rows(rows), covers[rows], Blobs.end_to_end(buffer, lengths[rows]))
+            for job in jobs:
+                _render_from(decoded, covers[rows], job, job.rows_of(rows))
+
+
+def _render_from(decoded: Stored, covers: Array, job: Copies, rows: Array) -> None:
+    """These rows of the job go on from the decoded boxes of their files."""
+    recipe = job.recipe.of_rows(rows)
+    file_of_row = np.arange(len(covers)).repeat(job.count)
+    crops = first_crops(recipe)
+    within_covers = boxes_from(crops[:, :2] - covers[file_of_row, :2], crops[:, 2:])
+    assert isinstance(decoded.images, Blobs)
+    source = decoded._replace(images=decoded.images[file_of_row], headers=decoded.headers[file_of_row])
+    first_pass, *later_passes = recipe.passes
+    passes = (first_pass._replace(crop_before_resize=within_covers), *later_passes)
+    with blaming_rows(file_of_row):
+        job.finish(rows, replace(recipe, source=source, passes=passes))
+
+
+def first_crops(recipe: Pixels) -> Array:
     """For each row, the box of the stored image outside which the recipe uses nothing."""
     crops = recipe.passes[0].crop_before_resize
     if crops is None:
@@ -80,29 +150,32 @@ def _first_crops(recipe: Pixels) -> Array:
 
 
 def _covering(crops: Array) -> Array:
-    """Takes recipes x rows x 4, and returns the smallest box around each row's crops."""
+    """Takes copies x files x 4, and returns the smallest box around each file's crops."""
     corners = crops[..., :2].min(axis=0)
     ends = (crops[..., :2] + crops[..., 2:]).max(axis=0)
     return boxes_from(corners, ends - corners)
 
 
-def _is_worth_sharing(recipes: list[Pixels], crops: Array, covers: Array) -> Array:
-    source = recipes[0].source
-    formats = source.headers[:, 0]
+def _is_worth_sharing(files: Stored, jobs: Sequence[Copies], covers: Array) -> Array:
+    formats = files.headers[:, 0]
     may_share: Array = formats != RAW
-    for recipe, boxes in zip(recipes, crops, strict=True):
+    for job in jobs:
+        recipe, count = job.recipe, job.count
         resized = recipe.passes[0].resized
         if recipe.source.is_draft and resized is not None:
             # As in `Recipe::reduction`. Such a draft has other pixels than the whole decode.
-            is_reduced = (boxes[:, 2:] // 2 >= resized).all(axis=1)
-            may_share &= ~(is_reduced & (formats == JPEG))
+            is_reduced = (first_crops(recipe)[:, 2:] // 2 >= resized).all(axis=1)
+            may_share = may_share & ~(is_reduced.reshape(-1, count).any(axis=1) & (formats == JPEG))
     if not may_share.any():
-        return may_share
+        return np.zeros(len(covers), bool)
 
-    costs = DecodingCosts(source)
+    costs = DecodingCosts(files)
     apart = np.zeros(len(covers))
-    for recipe, boxes in zip(recipes, crops, strict=True):
-        apart += costs.of_decoding(_decoded_parts(recipe.passes[0], boxes))
+    for job in jobs:
+        recipe, count = job.recipe, job.count
+        parts = _decoded_parts(recipe.passes[0], first_crops(recipe))
+        for copy in range(count):
+            apart += costs.of_decoding(parts[copy::count])
     together = costs.of_decoding(covers) + costs.of_keeping(covers)
     return may_share & (together <= apart)
 
@@ -121,8 +194,3 @@ def _decoded(recipe: Pixels, boxes: Array, into: Blobs) -> Stored:
     source = recipe.source._replace(is_draft=False)
     _native.render_images(replace(recipe, source=source, passes=(Pass(boxes),), is_planar=False), into.arrays)
     return Stored(into, raw_headers(boxes[:, 2:]), source.channels, source.sample_bytes)
-
-
-def _starting_from(decoded: Stored, crops: Array, recipe: Pixels) -> Pixels:
-    first_pass, *later_passes = recipe.passes
-    return replace(recipe, source=decoded, passes=(first_pass._replace(crop_before_resize=crops), *later_passes))

@@ -10,7 +10,8 @@ from PIL import Image
 from torchvision import tv_tensors
 
 from headrace._core.memory import Array
-from headrace._ops.roles import Boxes, Follower, Mask, Role
+from headrace._ops.roles import Boxes, Keypoints, Mask, Masks, Role
+from headrace._ops.roles import Image as Picture
 from headrace._users_code.torch_draws import OwnDraws
 
 _XYXY = tv_tensors.BoundingBoxFormat.XYXY
@@ -37,10 +38,10 @@ def call_to_make_tensors(op: Any, images: Sequence[Array], as_pil: bool) -> list
 
 
 def call_on_tensors(op: Any, values: Sequence[Any], channels_first: Sequence[bool], roles: Sequence[Role]) -> list[Any]:
-    """Boxes are corners in pixels. The values that follow them pass through."""
+    """Boxes are corners in pixels, and keypoints are rows of (x, y). The values that follow boxes pass through."""
     tensors = {}
     for index, (value, first, role) in enumerate(zip(values, channels_first, roles, strict=True)):
-        if not isinstance(role, Boxes | Follower):
+        if isinstance(role, Picture | Mask):
             if np.ndim(value) < 2:
                 raise ValueError(f"torchvision's transforms take images or clips, but the shape is {np.shape(value)}")
             # Of several plain tensors, torchvision would transform only the first.
@@ -49,11 +50,20 @@ def call_on_tensors(op: Any, values: Sequence[Any], channels_first: Sequence[boo
     for index, role in enumerate(roles):
         if isinstance(role, Boxes):
             tensors[index] = _boxes(values[index], picture.shape[-2:])
+        elif isinstance(role, Keypoints):
+            tensors[index] = tv_tensors.KeyPoints(torch.from_numpy(values[index]), canvas_size=picture.shape[-2:])
+        elif isinstance(role, Masks) and len(values[index]):
+            tensors[index] = tv_tensors.Mask(torch.from_numpy(values[index]))
 
     results = list(values)
     for index, result in zip(tensors, _call(op, list(tensors.values())), strict=True):
         if isinstance(roles[index], Boxes):
             results[index] = _corners(result, len(values[index]))
+            continue
+        if isinstance(roles[index], Keypoints | Masks):
+            if len(result) != len(values[index]):
+                raise ValueError("the transform must keep all masks and keypoints; they are dropped with their boxes")
+            results[index] = result.numpy()
             continue
         if isinstance(result, tuple | list):
             raise TypeError("the transform returns several images. Wrap it in a function that stacks them")

@@ -12,6 +12,7 @@ from headrace._core.errors import RowError
 from headrace._core.memory import HEAP, Array, Memory
 from headrace._core.ragged import Ragged
 from headrace._core.schema import UNKNOWN, Feature, Shape, as_dtype, is_numeric, kind_of
+from headrace._core.sounds import SoundRow, with_rate
 from headrace._ops.endings import ToPlanes, ValueMap
 from headrace._ops.inputs import (
     as_pixels,
@@ -88,7 +89,7 @@ class _ValueOp(BuiltInOp):
         for row, value in enumerate(column):
             require_numbers_in(row, value)
             one_row = _blaming(row, self._computed, np.asarray(value)[None], feature, memory.private())
-            results.append(one_row[0])
+            results.append(with_rate(one_row[0], value.sample_rate) if type(value) is SoundRow else one_row[0])
         return results
 
     def _computed(self, rows: Array, feature: Feature, memory: Memory) -> Array:
@@ -108,9 +109,21 @@ def _blaming(row: int, work: Callable[..., Any], *arguments: Any) -> Any:
 
 
 class Normalize(_ValueOp):
-    """Computes `(x - mean) / std`, with one mean and std, or one for each channel.
+    """Converts values to floats, and computes `(x - mean) / std`.
 
-    uint8 and uint16 are first scaled to [0, 1], as `ToTensor` does. Integers become float32. `inplace` has no effect.
+    uint8 and uint16 are first scaled to [0, 1], as torchvision's `ToTensor` does, so ImageNet's constants can be used
+    as they are. For such images, a mean above 1 or a `std` of 10 or more is refused. To normalize in the stored range,
+    put `ToDtype("float32")` first. Integers become float32.
+
+    Args:
+        mean: What is subtracted: one number, or one for each channel.
+        std: What the difference is divided by: one number, or one for each channel. It cannot be 0.
+        inplace: It has no effect, as a source's data is never changed.
+
+    Example:
+        >>> red = hr.from_arrays({"image": np.full((1, 8, 8, 3), (255, 0, 0), np.uint8)})
+        >>> red.transform("image", T.Normalize(mean=0.5, std=0.5))[0]["image"][0, 0].round(3).tolist()
+        [1.0, -1.0, -1.0]
     """
 
     def __init__(
@@ -188,7 +201,18 @@ class Normalize(_ValueOp):
 
 
 class ToDtype(_ValueOp):
-    """Converts to `dtype`. With `scale`, the range is converted too: [0, 1] for floats, [0, max] for integers."""
+    """Converts values to another numeric type.
+
+    Args:
+        dtype: The new type, such as `"float32"`, `np.int64` or `"bfloat16"`.
+        scale: Whether the range is converted too. The range of floats is [0, 1], and that of integers is from 0 to
+            their largest value.
+
+    Example:
+        >>> levels = hr.from_arrays({"image": np.uint8([[[0, 255]]])})
+        >>> levels.transform("image", T.ToDtype("float32", scale=True))[0]["image"].tolist()
+        [[0.0, 1.0]]
+    """
 
     def __init__(self, dtype: Any, scale: bool = False) -> None:
         self._dtype = as_dtype(dtype)
@@ -229,9 +253,15 @@ class ToDtype(_ValueOp):
 
 
 class ChannelsFirst(BuiltInOp):
-    """Turns height x width x channel into channel x height x width. An image without channels gets one.
+    """Turns height x width x channel into channel x height x width, which is the layout of PyTorch's models.
 
-    A clip becomes time x channel x height x width.
+    An image without a channel axis gets one, but a mask does not. A clip becomes time x channel x height x width. Put
+    this op after those that crop, resize or flip, as they refuse channels-first images.
+
+    Example:
+        >>> photos = hr.from_arrays({"image": np.zeros((4, 20, 40, 3), np.uint8)})
+        >>> photos.transform("image", T.ChannelsFirst())[0]["image"].shape
+        (3, 20, 40)
     """
 
     _fuses_as = "layout"
@@ -269,6 +299,9 @@ class ChannelsFirst(BuiltInOp):
 
 class _MaskChannelsFirst(ChannelsFirst):
     """Losses want class indices without a channel axis, so it adds none."""
+
+    def __repr__(self) -> str:
+        return "ChannelsFirst()"
 
     def output(self, feature: Feature) -> Feature:
         if feature.axes is None:

@@ -3,10 +3,16 @@
 from typing import Any
 
 from headrace._core.schema import Feature
+from headrace._ops.albumentations import Albumentations, is_albumentations
+from headrace._ops.annotations import with_mask_sizes
 from headrace._ops.layouts import how_to_name_a_clip, is_clip, may_be_a_grey_clip
+from headrace._ops.motion import moves_pixels, require_instances_in_step
 from headrace._ops.op import Function, Op
-from headrace._ops.roles import Roles
+from headrace._ops.pillow_transforms import Pillow, wants_pillow
+from headrace._ops.roles import Masks, Roles
 from headrace._ops.torchvision import Torchvision, is_torchvision
+
+_LIBRARIES = ("torchvision", "timm.data", "albumentations")
 
 
 class Concurrently(Op):
@@ -16,6 +22,9 @@ class Concurrently(Op):
         self.inner = inner
         self._works_on_batches = inner._works_on_batches
 
+    def __repr__(self) -> str:
+        return repr(self.inner)
+
 
 def as_op(op: Any, concurrent: bool = False) -> Op:
     if concurrent:
@@ -23,14 +32,19 @@ def as_op(op: Any, concurrent: bool = False) -> Op:
         return Concurrently(plain) if plain._users_code(False) else plain
     if isinstance(op, Op):
         return op
-    if isinstance(op, type) and (issubclass(op, Op) or op.__module__.startswith("torchvision")):
+    if isinstance(op, type) and (issubclass(op, Op) or op.__module__.startswith(_LIBRARIES)):
         raise TypeError(f"{op.__name__} is a class. Pass an instance, as in {op.__name__}().")
     if not callable(op):
         raise TypeError(f"transform takes ops and functions, each as its own argument; got {op!r}.")
+    if is_albumentations(op):
+        return Albumentations(op)
+    if wants_pillow(op):
+        return Pillow(op)
     return Torchvision(op) if is_torchvision(op) else Function(op)
 
 
 def outputs_of(op: Op, names: tuple[str, ...], features: tuple[Feature, ...], roles: Roles) -> tuple[Feature, ...]:
+    require_instances_in_step(op, roles)
     op._require_roles(roles)
     if op._minds_axes and len(names) > 1:
         _require_names_beside_clips(names, features, roles)
@@ -41,7 +55,7 @@ def outputs_of(op: Op, names: tuple[str, ...], features: tuple[Feature, ...], ro
         except (TypeError, ValueError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"Column {name!r}: {error}").with_traceback(error.__traceback__) from None
-    return tuple(results)
+    return with_mask_sizes(results, roles) if roles.has(Masks) and moves_pixels(op) else tuple(results)
 
 
 def _require_names_beside_clips(names: tuple[str, ...], features: tuple[Feature, ...], roles: Roles) -> None:

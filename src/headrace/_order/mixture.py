@@ -4,20 +4,22 @@ Each block of positions gives every input its quota, in a keyed order. The quota
 computed directly, so rounding never adds up, and an input of tiny weight still gets its turn.
 
 A mixture with a `count` goes on in each round where the round before it stopped, so that its epochs together reach all
-of each input.
+of each input. One that was resumed with other weights has `Phase`s.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
+from headrace._core.columns import rows_by_group
 from headrace._core.memory import Array
 from headrace._order.keying import Keying
 from headrace._order.keys import Purpose, fold, integers_below, permute, uniform
-from headrace._order.request import Request
+from headrace._order.request import Request, request_for
 
 _BLOCK = 200
 # With more rows than this, working out a whole block is cheaper than working out each row.
@@ -28,6 +30,23 @@ _MOST_POSITIONS = 2**62
 _FIRST = np.zeros(1, np.int64)
 
 
+class Place(NamedTuple):
+    """Of a row of a mixture."""
+
+    epoch: int
+    position: int
+
+
+class Phase(NamedTuple):
+    """From `start` on, rows take from the same inputs as in a plain mixture with these weights and this ordinal."""
+
+    start: Place
+    weights: tuple[float, ...]
+    ordinal: int
+    offsets: tuple[int, ...]
+    """For each input, how far it is ahead of where that plain mixture would have it."""
+
+
 @dataclass(frozen=True, eq=False)
 class Mixture:
     weights: tuple[float, ...]
@@ -36,11 +55,70 @@ class Mixture:
     keying: Keying = field(default_factory=Keying)
     rounds_per_epoch: int = 1
     """More than one if it is repeated, and 0 if its rounds are counted through all epochs."""
+    phases: tuple[Phase, ...] = ()
+    """If there are any, they decide all rows. Rows before the first one have its weights, and no offsets."""
 
     seed = None
 
     def route(self, request: Request) -> tuple[Array, Request]:
         """Returns each row's input, and the request whose positions are how many rows that input gave before it."""
+        inputs, positions = self._turns_in_phases(request) if self.phases else self._turns(request)
+        return inputs, request._replace(positions=positions, cycles=self._cycles_of_inputs(request))
+
+    def phase_from(self, start: Place, given: Array, seed: int) -> Phase:
+        """The phase in which this mixture's weights take over, after its first inputs have given so many rows."""
+        offsets = -replace(self, phases=()).given_before(start, seed)
+        offsets[: len(given)] += given
+        return Phase(start, self.weights, self.ordinal, tuple(offsets.tolist()))
+
+    def given_before(self, place: Place, seed: int) -> Array:
+        """How many rows each input has given when the mixture comes to this place."""
+        row = request_for(np.array([place.position]), seed, place.epoch)
+        if self.phases:
+            number = int(self._phase_numbers(row)[0])
+            phase = self.phases[number]
+            given = self._mixtures_of_phases[number].given_before(place, seed)
+            return given + phase.offsets if self._has_offsets(phase, row)[0] else given
+
+        block_start = place.position - place.position % _BLOCK
+        earlier, rounding_keys = self._continuation(row)
+        given = self._quotas(earlier + block_start, rounding_keys)[0]
+        if block_start == place.position:
+            return given
+        inputs, _ = self._turns(request_for(np.arange(block_start, place.position), seed, place.epoch))
+        return given + np.bincount(inputs, minlength=len(given))
+
+    @cached_property
+    def _mixtures_of_phases(self) -> list["Mixture"]:
+        return [replace(self, weights=phase.weights, ordinal=phase.ordinal, phases=()) for phase in self.phases]
+
+    def _phase_numbers(self, request: Request) -> Array:
+        numbers = np.zeros(len(request.positions), np.int64)
+        for phase in self.phases[1:]:
+            numbers += _has_reached(phase.start, request)
+        return numbers
+
+    def _has_offsets(self, phase: Phase, request: Request) -> Array:
+        """They last only for their own epoch if the next one starts its inputs anew."""
+        has_reached = _has_reached(phase.start, request)
+        epochs_go_on = self.count and phase.start.epoch >= self.keying.first_epoch
+        return has_reached if epochs_go_on else has_reached & (request.epochs == phase.start.epoch)
+
+    def _turns_in_phases(self, request: Request) -> tuple[Array, Array]:
+        inputs = np.empty(len(request.positions), np.int64)
+        positions = np.empty_like(inputs)
+        numbers = self._phase_numbers(request)
+        for rows in rows_by_group(numbers)[1]:
+            number = numbers[rows[0]]
+            phase = self.phases[number]
+            part = request.rows(rows)
+            inputs[rows], turns = self._mixtures_of_phases[number]._turns(part)
+            offsets = np.take(phase.offsets, inputs[rows])
+            positions[rows] = np.where(self._has_offsets(phase, part), turns + offsets, turns)
+        return inputs, positions
+
+    def _turns(self, request: Request) -> tuple[Array, Array]:
+        """Returns each row's input, and how many rows that input gave before it."""
         blocks, within = np.divmod(request.positions, _BLOCK)
         earlier, rounding_keys = (np.broadcast_to(values, len(blocks)) for values in self._continuation(request))
         row_keys = fold(self.keying.keys(request, self._round_keys), blocks)
@@ -55,8 +133,7 @@ class Mixture:
 
         find_turns = _turns_by_block if len(within) > _MANY_ROWS_IN_BLOCK * len(slots) else _turns_by_row
         inputs, turns = find_turns(slots, after - before, block_of_row, within)
-        positions = before[block_of_row, inputs] + turns
-        return inputs, request._replace(positions=positions, cycles=self._cycles_of_inputs(request))
+        return inputs, before[block_of_row, inputs] + turns
 
     def _cycles_of_inputs(self, request: Request) -> Array:
         """A round of an input may span several rounds of the mixture, and must keep its order through them."""
@@ -114,6 +191,11 @@ class Mixture:
 
     def identity(self) -> str:
         return f"mix({[level.tolist() for level in self._halvings]}, {self.count})#{self.ordinal}"
+
+
+def _has_reached(place: Place, request: Request) -> Array:
+    is_in_epoch = request.epochs == place.epoch
+    return (request.epochs > place.epoch) | (is_in_epoch & (request.positions >= place.position))
 
 
 def _shuffled_slots(keys: Array, sizes: Array) -> Array:

@@ -1,15 +1,16 @@
 """What an episode may look like: the arguments of `episodes`."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from numbers import Real
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from headrace._core.errors import optional_whole_number, whole_number
 
 
 class EpisodeLimits(TypedDict, total=False):
-    """For type checkers. `EpisodeProtocol` has the defaults, and docs/episodes.md the meanings."""
+    """The kind of each limit. `EpisodeProtocol` has the defaults, and docs/episodes.md the meanings."""
 
     min_ways: int
     max_ways_upper_bound: int
@@ -49,13 +50,9 @@ class EpisodeProtocol:
     num_unique_descriptions: int = 0
 
     @classmethod
-    def given(
-        cls, ways: int | None, shots: int | tuple[int, int] | None, queries: int | None, limits: EpisodeLimits
-    ) -> "EpisodeProtocol":
-        for name in limits.keys() - EpisodeLimits.__annotations__.keys():
-            known = ", ".join(EpisodeLimits.__annotations__)
-            raise TypeError(f"episodes has no option {name!r}. It takes ways, shots, queries and the limits {known}.")
-        return cls(ways, shots, queries, **limits)
+    def among(cls, arguments: Mapping[str, Any]) -> "EpisodeProtocol":
+        """Takes the `locals()` of `episodes`, which spells the limits out for `help` and editors."""
+        return cls(**{field.name: arguments[field.name] for field in fields(cls)})
 
     def __post_init__(self) -> None:
         self.ways = optional_whole_number("ways", self.ways, 1)

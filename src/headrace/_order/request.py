@@ -48,6 +48,8 @@ class Request(NamedTuple):
     """The job's `GpuJob`, if the plan stages images."""
     views: Any = None
     """Within a zip of views: the columns that have been rendered for its branches."""
+    originals: Array | None = None
+    """For ops on a batch after `repeat_each`: a number for each row, which copies share. Empty if that is unknown."""
 
     @property
     def is_for_loader(self) -> bool:

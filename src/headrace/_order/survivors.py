@@ -1,6 +1,7 @@
 """`filter`, where a scan has settled which records stay."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,8 @@ class Survivors(Order):
     is_kept: Array = field(repr=False)
     count: int
     layouts: Layouts[Array] | None = field(default=None, repr=False)
+    arguments: tuple[Any, ...] = field(default=(), repr=False)
+    """Of the call, if it judged packs. Those may have to be judged again."""
     scatters = True
 
     def bound(self, below: Input) -> "Survivors":

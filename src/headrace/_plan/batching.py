@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import count
 from typing import Any
 
@@ -15,8 +16,10 @@ from headrace._ops.roles import Roles
 from headrace._order.request import Request, request_for
 from headrace._plan.collation import collate
 from headrace._plan.nodes import Node
+from headrace._plan.padding import Padding
 from headrace._plan.stages import Rename, Select, Stage, call_on_batch
 from headrace._plan.transform import Transform
+from headrace._users_code.asking import asks_for, keywords_for_batch
 from headrace._users_code.calling import UsersCode, calling
 
 
@@ -31,9 +34,13 @@ class Batching:
     is_given: bool = False
     """Whether the items of a stream are batches already. `size` is then 1, and counts items."""
     is_nested: bool = False
-    """Whether each row holds a whole batch, as those of `bucket` do."""
+    """Whether each row holds a whole batch, as those of `bucket` and `batch(by=)` do."""
     concurrent: frozenset[int] = frozenset()
     """The indices of the functions that several threads may run at once."""
+    padding: Padding | None = None
+    """A nested batch has that from its node."""
+    method: str = "batch"
+    """What the user called."""
 
     @property
     def users_code(self) -> list[UsersCode]:
@@ -49,6 +56,14 @@ class Batching:
         function = self.functions[index]
         assert callable(function)
         return UsersCode(function, f"map_batches({name_of(function)})", index in self.concurrent)
+
+    @cached_property
+    def asks(self) -> list[tuple[bool, bool]]:
+        """Whether each function asks for `rng`, and whether for `epoch`."""
+        return [
+            (asks_for(function, "rng"), asks_for(function, "epoch")) if callable(function) else (False, False)
+            for function in self.functions
+        ]
 
     @property
     def calls_functions(self) -> bool:
@@ -66,6 +81,19 @@ class Batching:
             return []
         return [name for name in names if all(name != mixing.names[-1] for mixing in mixings)]
 
+    @cached_property
+    def keeps_ready_arrays(self) -> bool:
+        """Whether a slice of plain arrays is a batch as it is."""
+        return not self.is_nested and self.padding is None
+
+    def needed_for(self, names: Sequence[str]) -> Sequence[str]:
+        """The columns of samples from which these columns of a batch are made."""
+        return self.padding.needed_for(names) if self.padding else names
+
+    def features(self, of_samples: Schema) -> Schema:
+        """Of one row of a batch. Those after a function were seen in a batch already."""
+        return self.padding.features(of_samples) if self.padding and not self.calls_functions else of_samples
+
     def steps(self, samples: int | None) -> int | None:
         if samples is None:
             return None
@@ -76,9 +104,14 @@ class Batching:
         self, columns: Columns, rows: int, schema: Schema | None, request: Request, first_row: int
     ) -> dict[str, Any]:
         if self.is_nested:
-            return samples_from(columns, 1)[0]
+            columns = samples_from(columns, 1)[0]
+            if not self.collate:
+                return columns
+            rows = len(next(iter(columns.values())))
         if self.collate:
             return _called(self._collating_code, samples_from(columns, rows), request, first_row)
+        if self.padding:
+            return self.padding.collated(columns, schema, self.pad)
         return collate(columns, schema, self.pad)
 
     def relabelled(self, stage: Select | Rename) -> "Batching":
@@ -97,7 +130,10 @@ class Batching:
             if isinstance(function, Transform):
                 batch = function.run(batch, None, request.rows(slice(first_row, first_row + 1)))
             else:
-                batch = _called(self._code_at(index), batch, request, first_row)
+                wants_rng, wants_epoch = self.asks[index]
+                ordinal = -(index + 1) << 32 if wants_rng else None
+                keywords = keywords_for_batch(request, first_row, ordinal, wants_epoch)
+                batch = _called(self._code_at(index), batch, request, first_row, **keywords)
         return batch
 
     def __str__(self) -> str:
@@ -145,10 +181,10 @@ def as_batch_function(stage: Stage) -> Callable[[dict[str, Any]], Any]:
     return function
 
 
-def _called(code: UsersCode, batch: Any, request: Request, first_row: int) -> dict[str, Any]:
+def _called(code: UsersCode, batch: Any, request: Request, first_row: int, **keywords: Any) -> dict[str, Any]:
     with calling(request, code) as before_call:
         before_call(first_row)
-        return _as_batch(call_on_batch(code.owner, batch))
+        return _as_batch(call_on_batch(code.owner, batch, **keywords))
 
 
 def _as_batch(columns: dict[str, Any]) -> dict[str, Any]:

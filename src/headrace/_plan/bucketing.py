@@ -12,9 +12,10 @@ from headrace._core.errors import RowError, optional_whole_number, require_colum
 from headrace._core.memory import Array, Memory
 from headrace._core.ragged import offsets_from
 from headrace._core.schema import Feature, Schema, Shape, is_numeric
-from headrace._plan.collation import collate, require_fitting_pad
-from headrace._plan.grouping import SEQUENCE_LENGTHS, Grouping, Groups, lengths_of
+from headrace._plan.collation import require_fitting_pad
+from headrace._plan.grouping import SEQUENCE_LENGTHS, BatchGrouping, Groups, MixedGroups, lengths_of
 from headrace._plan.members import each_group
+from headrace._plan.padding import Padding
 
 _BATCHES_PER_WINDOW = 64
 _WINDOW_WITHOUT_SIZE = 4096
@@ -23,7 +24,7 @@ _MOST_CHANNELS = 2
 
 
 @dataclass(frozen=True, eq=False)
-class Bucketing(Grouping):
+class Bucketing(BatchGrouping):
     """Sorts each window of samples, which needs no boundaries to tune and leaves no bucket half full."""
 
     size: int | None
@@ -37,7 +38,10 @@ class Bucketing(Grouping):
     """Of one sample, as far as it is declared or was seen."""
     axis: int = 0
     """Of the column `by`, along which its length is measured."""
-    makes_batches = True
+    padding: Padding | None = None
+    """For the shapes and lengths that were asked for."""
+    spans_epoch: bool = False
+    """Whether the sizes of its batches are settled for a whole epoch at once, so that no shuffle changes them."""
     length_dtype = np.dtype(np.float64)
 
     @classmethod
@@ -51,6 +55,7 @@ class Bucketing(Grouping):
         multiple_of: int,
         drop_last: bool,
         schema: Schema,
+        padding: Padding | None,
     ) -> "Bucketing":
         size = optional_whole_number("size", size, 1)
         window = optional_whole_number("window", window, 1)
@@ -66,25 +71,19 @@ class Bucketing(Grouping):
         require_columns([by], schema)
         axis = 0
         if is_numeric(feature := schema[by]) and feature.shape:
-            axis = _axis_of_length(by, feature.shape)
+            axis = axis_of_length(by, feature.shape)
             varying_shape = (*feature.shape[:axis], None, *feature.shape[axis + 1 :])
             schema = {**schema, by: replace(feature, shape=varying_shape)}
         window = window or (size * _BATCHES_PER_WINDOW if size else _WINDOW_WITHOUT_SIZE)
         window += -window % (size or 1)  # Up to whole batches.
-        bucketing = cls(size, by, max_tokens, window, pad, multiple_of, drop_last, schema, axis)
+        bucketing = cls(size, by, max_tokens, window, pad, multiple_of, drop_last, schema, axis, padding)
         if bucketing._adds_lengths and SEQUENCE_LENGTHS in schema:
             raise ValueError(f"bucket adds the column {SEQUENCE_LENGTHS!r}, which the data has too. Pass it as by=.")
         return bucketing
 
     @property
-    def measured(self) -> tuple[str, ...]:  # type: ignore[override]
-        return (self.by,)
-
-    needed = measured
-
-    @property
     def has_fixed_count(self) -> bool:  # type: ignore[override]
-        return self.max_tokens is None
+        return self.max_tokens is None or self.spans_epoch
 
     @property
     def _adds_lengths(self) -> bool:
@@ -101,9 +100,11 @@ class Bucketing(Grouping):
         return lengths if self.multiple_of == 1 else lengths + -lengths % self.multiple_of
 
     def groups(self, lengths: Array) -> Groups:
+        if self.spans_epoch:
+            return self._of_epoch(lengths).mixed()
         # The short batch is the last samples. Were it the longest, drop_last would never deliver those.
         full = len(lengths)
-        if self.size and self.has_fixed_count:
+        if self.size and self.max_tokens is None:
             full -= len(lengths) % self.size
         windows = []
         for start in range(0, full, self.window):
@@ -126,11 +127,46 @@ class Bucketing(Grouping):
             offsets.append(start + rows)
         return Groups(longest_first, np.array(offsets)).mixed()
 
+    def layout(self, lengths: Array) -> Groups | MixedGroups:
+        return MixedGroups(self._of_epoch(lengths)) if self.spans_epoch else self.groups(lengths)
+
+    def _of_epoch(self, lengths: Array) -> Groups:
+        """Cutting all samples, longest first, gives the same sizes in any order.
+
+        The batches of one size form a tier. Any samples of a tier fit together, so the order decides which meet.
+        """
+        members = (-lengths).argsort(kind="stable")
+        fitting_rows = self._fitting_rows(lengths[members])
+        batch_starts = []
+        start = 0
+        while start < len(members):
+            rows = int(fitting_rows[start])
+            samples = int(fitting_rows.searchsorted(rows, side="right")) - start
+            end = min(start + samples + -samples % rows, len(members))  # Shorter samples fill its last batch.
+            members[start:end] = self._sorted_in_windows(members[start:end], lengths, rows)
+            batch_starts.append(np.arange(start, end, rows))
+            start = end
+        return Groups(members, np.concatenate([*batch_starts, [len(members)]]))
+
+    def _fitting_rows(self, lengths: Array) -> Array:
+        """How many rows a batch can have if each of these is its longest."""
+        assert self.max_tokens is not None
+        with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
+            within_budget = self.max_tokens // self._width(lengths)
+        return np.fmin(within_budget, min(self.size or len(lengths), len(lengths))).astype(np.int64)
+
+    def _sorted_in_windows(self, tier: Array, lengths: Array, rows: int) -> Array:
+        """A tier gets its share of each window of samples, in whole batches."""
+        in_order = np.sort(tier)
+        batches_per_window = max(self.window * len(tier) // (len(lengths) * rows), 1)
+        windows = np.arange(len(tier)) // min(batches_per_window * rows, len(tier) + 1)
+        return in_order[np.lexsort((-lengths[in_order], windows))]
+
     def fills_window(self, samples: int, total_length: float) -> bool:
         return samples >= self.window
 
     def count(self, samples: int) -> int | None:
-        if not (self.size and self.has_fixed_count):
+        if not self.size or self.max_tokens is not None:
             return None
         return samples // self.size if self.drop_last else -(-samples // self.size)
 
@@ -140,7 +176,7 @@ class Bucketing(Grouping):
         return each_group(columns, offsets_from(sizes), partial(self._batch, {**schema, self.by: self.schema[self.by]}))
 
     def _batch(self, schema: Schema, columns: Columns) -> dict[str, Any]:
-        batch = collate(columns, schema, self.pad)
+        batch = self._collated(columns, schema)
         for name, column in batch.items():
             fill = self.pad.get(name) if isinstance(self.pad, Mapping) else self.pad
             is_padded = fill is not None and isinstance(column, np.ndarray) and name in self.schema
@@ -154,7 +190,10 @@ class Bucketing(Grouping):
 
     def features(self, known: Schema) -> Schema:
         """Of one sample, as for any batched dataset."""
-        return {**self.schema, **({SEQUENCE_LENGTHS: Feature("int64")} if self._adds_lengths else {})}
+        features = dict(self.schema)
+        if self._adds_lengths:
+            features[SEQUENCE_LENGTHS] = Feature("int64")
+        return self.padding.features(features) if self.padding else features
 
     def __str__(self) -> str:
         arguments = [f"by={self.by!r}", f"window={self.window}"]
@@ -169,6 +208,8 @@ class Bucketing(Grouping):
     def identity(self) -> str:
         budget = self.max_tokens and (float(self.max_tokens), self.multiple_of)
         call = f"bucket({self.size}, {self.window}, {budget}, {self.drop_last})"
+        if self.spans_epoch:
+            call += " of the epoch"
         return f"{call} along axis {self.axis}" if self.axis else call
 
 
@@ -186,11 +227,11 @@ def _first_sequences(schema: Schema) -> str | None:
     return min(axes, key=lambda name: axes[name] > 0, default=None)
 
 
-def _axis_of_length(name: str, shape: Shape) -> int:
+def axis_of_length(name: str, shape: Shape) -> int:
     if shape[0] is not None and shape.count(None) > 1:
         raise ValueError(
-            f"bucket cannot tell which axis of {name!r} is its length: the shape is {shape}. Add a column of lengths "
-            f"with map, and pass that as by=."
+            f"Headrace cannot tell which axis of {name!r} is its length: the shape is {shape}. Add a column of lengths "
+            f"with map, and use that, as in bucket(by=)."
         )
     if None in shape:
         return shape.index(None)

@@ -6,14 +6,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from headrace._core.sounds import ASK_FOR_ONE_RATE, OWN_RATE
 from headrace._order.order import Order
 from headrace._order.selection import Shard
 from headrace._plan.cache_checks import CodeChecks
 from headrace._plan.cache_node import Cache
 from headrace._plan.combining import Zip
+from headrace._plan.flattening import Flattening, Unbatch
 from headrace._plan.members import MadeOfMembers
 from headrace._plan.nodes import Apply, Node, Read, Reorder
 from headrace._plan.passes import find_drafts
+from headrace._plan.stacked_views import MakeViews
 from headrace._plan.stages import Map, MapRows, Rename, Select, Stage
 from headrace._plan.streamed import stream_of
 from headrace._plan.transform import Transform
@@ -45,6 +48,9 @@ def cached(
     nodes = chain.walk()
     if obstacle := next(filter(None, map(_obstacle, nodes)), None):
         raise ValueError(obstacle)
+    for name, feature in chain.features.items():
+        if feature.sample_rate == OWN_RATE:
+            raise ValueError(f"cache() does not keep the rate of each sound in {name!r}. {ASK_FOR_ONE_RATE}.")
     suspects = [str(part) for node in nodes if (part := _users_code(node) or _users_source(node))]
     checks = None
     if check and suspects:
@@ -75,10 +81,14 @@ def may_be_cached(chain: Node) -> bool:
     nodes = chain.walk()
     if any(isinstance(node, Views | TakeView) for node in nodes):  # No chain of the user's ends at such a node.
         return False
+    if isinstance(chain, Apply) and isinstance(chain.stage, Flattening):  # Nor before the node that follows this.
+        return False
     return not stream_of(chain) and not any(map(_obstacle, nodes))
 
 
 def _obstacle(node: Node) -> str | None:
+    if isinstance(node, Apply) and node.stage.wants_epoch:
+        return f"cache() after {node.stage} would keep its first epoch's results for all epochs. Cache before it."
     if isinstance(node, Apply) and (random := node.stage.random_part):
         return f"cache() after {random} would repeat its first draws in every epoch. Cache before it."
     if isinstance(node, Zip) and (node.varies or node.length is None):
@@ -91,9 +101,9 @@ def _obstacle(node: Node) -> str | None:
 def _users_code(node: Node) -> object:
     if isinstance(node, Read):
         return node if node.source.is_users_code else None
-    if isinstance(node, Apply) and isinstance(node.stage, Transform):
-        return next((op for op in node.stage.ops if not is_built_in(op)), None)
-    return node if isinstance(node, Apply) and isinstance(node.stage, Map | MapRows) else None
+    if isinstance(node, Apply) and isinstance(node.stage, Map | MapRows):
+        return node
+    return next(iter(_users_functions(node)), None)
 
 
 def _users_source(node: Node) -> object:
@@ -104,6 +114,8 @@ def _users_source(node: Node) -> object:
 def _users_functions(node: Node) -> list[Any]:
     if isinstance(node, Apply) and isinstance(node.stage, Transform):
         return [op for op in node.stage.ops if not is_built_in(op)]
+    if isinstance(node, Apply) and isinstance(node.stage, MakeViews):
+        return [op for transform in node.stage.transforms for op in transform.ops if not is_built_in(op)]
     if isinstance(node, Apply) and isinstance(node.stage, Map | MapRows):
         return [node.stage.function]
     return []
@@ -139,6 +151,14 @@ def _stage_key(stage: Stage) -> str:
     if isinstance(stage, Map | MapRows):
         method = "map" if isinstance(stage, Map) else "map_batches"
         return f".{method}({stored_name(stage.function)}){visible_parts(stage.function)}"
+    if isinstance(stage, MakeViews):
+        stacks = []
+        for stack in stage.stacks:
+            kinds = [(kind.count, "".join(map(_stage_key, kind.transforms))) for kind in stack.kinds]
+            stacks.append((dict(stack.new_names), kinds))
+        return f".views({stacks})"
+    if isinstance(stage, Unbatch):  # The node after it says what is cut.
+        return ""
     if isinstance(stage, Select):
         return f".select_columns({', '.join(stage.names)})"
     if isinstance(stage, Rename):

@@ -11,10 +11,16 @@ from headrace._core.errors import RowError
 from headrace._core.memory import Array
 from headrace._core.ragged import Ragged, ragged_from
 from headrace._core.schema import UNKNOWN, Feature, Schema, is_numeric, is_ragged
+from headrace._core.sounds import SoundRow, require_alike_sounds
 
 
-def collate(columns: Columns, schema: Schema | None, pad: Any = None) -> dict[str, Any]:
-    """`pad` is None, a value for all columns, or a mapping of columns to values."""
+def collate(
+    columns: Columns, schema: Schema | None, pad: Any = None, multiples: Mapping[str, tuple[int, ...]] | None = None
+) -> dict[str, Any]:
+    """`pad` is None, a value for all columns, or a mapping of columns to values.
+
+    `multiples` has, for some padded columns, what the size of each axis of a sample is rounded up to.
+    """
     batch = {}
     for name, column in columns.items():
         if isinstance(column, list):
@@ -25,8 +31,29 @@ def collate(columns: Columns, schema: Schema | None, pad: Any = None) -> dict[st
                 raise _unlike_the_first(name, lacking)
         fill = pad.get(name) if isinstance(pad, Mapping) else pad
         feature = schema.get(name, UNKNOWN) if schema else UNKNOWN
-        batch[name] = _form(name, column, feature, fill)
+        if multiples and name in multiples:
+            batch[name] = _padded_to_multiples(name, column, feature, fill, multiples[name])
+        else:
+            batch[name] = _form(name, column, feature, fill)
     return batch
+
+
+def _padded_to_multiples(name: str, column: Any, feature: Feature, fill: Any, multiples: tuple[int, ...]) -> Array:
+    is_stacked = isinstance(column, np.ndarray) and column.ndim == 1 + len(multiples)
+    if is_stacked and not np.remainder(column.shape[1:], multiples).any():
+        return column
+    rows = list(column)
+    is_uniform = all(isinstance(row, np.ndarray) and row.ndim == len(multiples) for row in rows)
+    if is_uniform and len({row.dtype for row in rows}) == 1:
+        return _padded(name, rows, fill, multiples)
+
+    # The plain way checks unusual rows, at the price of a second copy.
+    rows = list(_form(name, column, feature, fill))
+    for index, row in enumerate(rows):
+        if not is_numbers(row) or (row.ndim != len(multiples) and row.size):
+            raise RowError(index, f"it is not an array with {len(multiples)} axes, as the first samples are", name)
+    rows = [row if row.ndim == len(multiples) else row.reshape([0] * len(multiples)) for row in rows]
+    return _padded(name, rows, fill, multiples)
 
 
 def _unlike_the_first(name: str, lacking: list[bool]) -> RowError:
@@ -73,6 +100,8 @@ def _form(name: str, column: Column, feature: Feature, fill: Any) -> Any:
 
 
 def _form_numbers(name: str, rows: list[Array], feature: Feature, fill: Any) -> Any:
+    if feature.axes or feature.sample_rate or type(rows[0]) is SoundRow:
+        require_alike_sounds(name, rows, feature.axes, feature.sample_rate)
     dtypes = {row.dtype.name for row in rows}
     # Pixels have another range in each dtype, so they must not be promoted.
     if len(dtypes) > 1 and dtypes & {"uint8", "uint16"} and rows[0].ndim:
@@ -108,12 +137,15 @@ def require_fitting_pad(name: str, dtype: np.dtype[Any], fill: Any) -> None:
         raise ValueError(f"The column {name!r} is {dtype}, which cannot be padded with {fill!r}.")
 
 
-def _padded(name: str, rows: Sequence[Any], fill: Any) -> Array:
+def _padded(name: str, rows: Sequence[Any], fill: Any, multiples: tuple[int, ...] = ()) -> Array:
     rows = [_padded(name, list(row), fill) if isinstance(row, Ragged) else row for row in rows]
     present = [row for row in rows if row.size] or rows or [np.empty(0)]
     dtype = np.result_type(*{row.dtype for row in present})
     require_fitting_pad(name, dtype, fill)
-    largest_shape = np.max([row.shape for row in present], axis=0)
+    # No masks of a large image must still be padded to that image's size.
+    largest_shape = np.max([row.shape for row in [*present, *rows] if row.ndim == present[0].ndim], axis=0)
+    if multiples:
+        largest_shape += -largest_shape % multiples
     padded = np.full((len(rows), *largest_shape), fill, dtype)
     for index, row in enumerate(rows):
         if row.size:

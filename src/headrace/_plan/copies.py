@@ -9,12 +9,15 @@ from headrace._core.memory import Array
 from headrace._core.ragged import offsets_from
 from headrace._order.classes import Classes
 from headrace._order.repeat import Repeat
+from headrace._order.repeat_each import RepeatEach
 from headrace._order.request import request_for
 from headrace._order.selection import Subset, Take
 from headrace._plan import passes
 from headrace._plan.combining import Zip
+from headrace._plan.flattening import FlatMap, Flattened
 from headrace._plan.members import MadeOfMembers
-from headrace._plan.nodes import Node, Read, Reorder
+from headrace._plan.nodes import Apply, Node, Read, Reorder
+from headrace._plan.stacked_views import MakeViews
 from headrace._sources.sampling import spread
 from headrace._sources.source import UnknownRow
 from headrace._sources.users_source import UsersSource
@@ -51,9 +54,20 @@ def has_untraced_copies(chain: Node) -> bool:
     for node in chain.walk():
         if node.draws is not None:
             return True
-        if isinstance(node, Reorder) and isinstance(node.order, Repeat) and node.order.count != 1:
+        if isinstance(node, Reorder) and isinstance(node.order, Repeat | RepeatEach) and node.order.count != 1:
+            return True
+        if isinstance(node, Flattened) and node.count > 1 and _may_make_copies(node):
             return True
     return any(repeats_records(below) for holder in _holders(chain) for below in holder.inputs)
+
+
+def _may_make_copies(node: Flattened) -> bool:
+    """Views and the results of a function may show the same data. The rows of a stored array do not.
+
+    Nor is an item of a random clip or crop always the same part of its sample: next epoch, it may be its neighbour's.
+    """
+    stages = [inner.stage for inner in node.walk() if isinstance(inner, Apply)]
+    return any(isinstance(stage, MakeViews | FlatMap) or stage.random_part for stage in stages)
 
 
 def _records_if_copied(chain: Node) -> Array | None:
@@ -74,7 +88,7 @@ def _records_if_copied(chain: Node) -> Array | None:
 
 def _holders(node: Node) -> list[Node]:
     """The nodes that number their own records, in the order in which `Node.records` counts through them."""
-    if not node.inputs or isinstance(node, Zip | MadeOfMembers):
+    if not node.inputs or isinstance(node, Zip | MadeOfMembers | Flattened):
         return [node]
     return [holder for below in node.inputs for holder in _holders(below)]
 

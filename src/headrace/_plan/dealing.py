@@ -9,10 +9,12 @@ from headrace._core.launchers import is_all_on_this_machine
 from headrace._core.memory import Array
 from headrace._order.lanes import MOST_LANES, SEATS
 from headrace._order.repeat import Repeat
+from headrace._order.repeat_each import RepeatEach
 from headrace._order.request import Request
 from headrace._order.selection import Skip, Take
 from headrace._order.shuffle import LanesFrom, Shuffle
 from headrace._plan.combining import Union
+from headrace._plan.flattening import Flattened
 from headrace._plan.members import MadeOfMembers
 from headrace._plan.nodes import Node, Reorder
 from headrace._plan.older_windows import lanes_from
@@ -31,7 +33,7 @@ class LaneSeating:
 
     def first_in_lanes(self, epochs: Array, final_positions: Array, rows: int) -> int | None:
         node, request = self.root, Request(self.seed, epochs, final_positions, final_positions)
-        while not isinstance(node, Union) and len(node.inputs) == 1:
+        while not isinstance(node, Union | Flattened) and len(node.inputs) == 1:
             first, last = request.positions.tolist()
             if last - first != rows - 1 or request.epochs[0] != request.epochs[-1]:
                 return None
@@ -57,7 +59,8 @@ def _has_lanes(node: Node) -> bool:
         return False
     if isinstance(node, Reorder) and isinstance(node.order, Shuffle):
         return node.order.has_lanes(node.length or 0)
-    if isinstance(node, Reorder) and node.order.is_drawn:
+    # Dealing by lanes would give one rank all copies of a sample, with too few other samples to keep them apart.
+    if isinstance(node, Reorder) and (node.order.is_drawn or isinstance(node.order, RepeatEach)):
         return False
     return any(map(_has_lanes, node.inputs))
 
@@ -69,6 +72,8 @@ def _seats(node: Node, request: Request, start: LanesFrom) -> Array:
         if isinstance(node.order, Shuffle):
             return node.order.seats(request)
         return _seats(node.below, node._bound.map(request, node.below.length), start)
+    if isinstance(node, Flattened):
+        return _seats(node.below, node.for_wholes(request), start)
     if isinstance(node, Union):
         owners, routed = node._routed(request)
         seats = np.empty(len(owners), SEATS.dtype)

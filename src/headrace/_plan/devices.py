@@ -6,19 +6,25 @@ from enum import Enum, auto
 from typing import Literal, TypeAlias, get_args
 
 from headrace._core.axes import STILLS
+from headrace._core.columns import Columns
 from headrace._core.errors import require_choice
-from headrace._core.schema import Feature, is_numeric, is_ragged
+from headrace._core.schema import Feature, Schema, is_numeric, is_ragged
 from headrace._ops import op_traits
+from headrace._ops.audio.on_device import SoundEnding
 from headrace._ops.endings import Lookup, ToPlanes, ValueMap
 from headrace._ops.layouts import is_image_shape
 from headrace._ops.on_gpu import OnGpu, kernel_ops
 from headrace._ops.op import Op
 from headrace._ops.roles import Image
 from headrace._ops.step import Step
+from headrace._order.request import Request
 from headrace._plan.combining import Union, Zip
+from headrace._plan.grouped import only_stacks_groups
 from headrace._plan.nodes import Apply, Node, Reorder
 from headrace._plan.rehearsal import rehearsed
-from headrace._plan.stages import Keep, Rename, Select
+from headrace._plan.sounds import with_spectrograms_on_device
+from headrace._plan.stacked_views import MakeViews, Stack, ViewKind
+from headrace._plan.stages import Keep, Rename, Select, Stage
 from headrace._plan.transform import Transform
 
 # Past a renaming, damage would be blamed on another column than on the CPU.
@@ -53,14 +59,21 @@ def device_work(is_cuda: bool, decode: Decode, executor: str = "threads") -> Dev
 class Moved:
     """What the device does, by each column's final name."""
 
-    lookups: dict[str, Lookup] = field(default_factory=dict)
+    lookups: dict[str, Lookup | SoundEnding] = field(default_factory=dict)
     staged: dict[str, list[Op]] = field(default_factory=dict)
     """The ops that make each column's recipe."""
     last_ops: dict[str, list[Op]] = field(default_factory=dict)
     """Those that the device does for every row."""
+    stacks: frozenset[str] = frozenset()
+    """The staged columns that hold stacks of views."""
 
     def __or__(self, other: "Moved") -> "Moved":
-        return Moved(self.lookups | other.lookups, self.staged | other.staged, self.last_ops | other.last_ops)
+        return Moved(
+            self.lookups | other.lookups,
+            self.staged | other.staged,
+            self.last_ops | other.last_ops,
+            self.stacks | other.stacks,
+        )
 
 
 def moved_to_device(node: Node, final_names: Mapping[str, str], work: DeviceWork) -> tuple[Node, Moved]:
@@ -75,14 +88,22 @@ def moved_to_device(node: Node, final_names: Mapping[str, str], work: DeviceWork
         below, moved = moved_to_device(node.below, untouched, work)
         if not all(name in final_names for name in stage.names):  # Something later needs a result on the CPU.
             return Apply(below, stage), moved
+        if spectrograms := with_spectrograms_on_device(stage):
+            on_host, endings, last_ops = spectrograms
+            for name, ending in endings.items():
+                moved.lookups[final_names[name]] = ending
+                moved.last_ops[final_names[name]] = last_ops
+            return Apply(below, on_host), moved
         with_kernels = _with_kernels(below, stage, final_names) if work is DeviceWork.KERNELS else None
         node, own = with_kernels or _with_lookups(below, stage, final_names)
         return node, moved | own
+    if isinstance(node, Apply) and isinstance(stage, MakeViews):
+        return _views_moved(node.below, stage, final_names, work)
     if isinstance(stage, Rename):
         final_names = {stage.old_name(name): final for name, final in final_names.items()}
     elif isinstance(stage, Keep):
         final_names = {name: final for name, final in final_names.items() if name in stage.names}
-    elif not (isinstance(node, Reorder | Zip) or isinstance(stage, Select)):
+    elif not (isinstance(node, Reorder | Zip) or isinstance(stage, Select) or only_stacks_groups(node)):
         return node, Moved()
     inputs, moved = [], Moved()
     for below in node.inputs:
@@ -100,7 +121,74 @@ def _union_moved(node: Union, final_names: Mapping[str, str], work: DeviceWork) 
     staged_names = [name for name, final in final_names.items() if final in each[0].staged]
     if any(len({_form_of(below.features[name]) for below in node.inputs}) > 1 for name in staged_names):
         return node, Moved()
+    stacked_names = [name for name in staged_names if any(final_names[name] in moved.stacks for moved in each)]
+    if stacked_names and any(moved.stacks != each[0].stacks for moved in each):
+        return node, Moved()
+    if any(below.features[name] != node.features[name] for below in node.inputs for name in stacked_names):
+        return node, Moved()
     return node.over(inputs), each[0]
+
+
+class _StartOfViews(Stage):
+    """Keeps the pass within the ops of the views, as the CPU does all that they share."""
+
+    def output(self, schema: Schema | None) -> Schema | None:
+        return schema
+
+    def run(self, columns: Columns, schema: Schema | None, request: Request) -> Columns:
+        return columns
+
+    def __str__(self) -> str:
+        return "the start of the views"
+
+
+def _views_moved(below: Node, stage: MakeViews, final_names: Mapping[str, str], work: DeviceWork) -> tuple[Node, Moved]:
+    untouched = {name: final for name, final in final_names.items() if name not in (*stage.names, *stage.new_names)}
+    below, moved = moved_to_device(below, untouched, work)
+    stacks = []
+    for stack in stage.stacks:
+        own_names = {name: final_names[new] for name, new in stack.new_names.items() if new in final_names}
+        stack, own = _stack_moved(Apply(below, _StartOfViews()), stack, own_names, work)
+        stacks.append(stack)
+        moved |= own
+    return Apply(below, replace(stage, stacks=tuple(stacks))), moved
+
+
+def _stack_moved(start: Node, stack: Stack, final_names: Mapping[str, str], work: DeviceWork) -> tuple[Stack, Moved]:
+    """Each staged view carries its own program, so a stack's kinds may differ. A lookup is one for all of them."""
+    kinds, each = zip(*(_kind_moved(start, kind, final_names, work) for kind in stack.kinds), strict=True)
+    first = each[0]
+    is_staged_alike = all(moved.staged.keys() == first.staged.keys() for moved in each)
+    staged_names = [name for name, final in final_names.items() if final in first.staged]
+    has_one_form = all(len({_form_of(kind.results[name]) for kind in kinds}) == 1 for name in staged_names)
+    if not (is_staged_alike and has_one_form):
+        return _stack_moved(start, stack, final_names, DeviceWork.LOOKUPS)
+    if not all(_are_equal(moved.lookups, first.lookups) for moved in each):
+        return stack, Moved()
+    lookups = {name: lookup._replace(is_of_views=True) for name, lookup in first.lookups.items()}
+    return replace(stack, kinds=kinds), replace(first, lookups=lookups, stacks=frozenset(first.staged))
+
+
+def _kind_moved(
+    start: Node, kind: ViewKind, final_names: Mapping[str, str], work: DeviceWork
+) -> tuple[ViewKind, Moved]:
+    chain = start
+    for transform in kind.transforms:
+        chain = Apply(chain, transform)
+    chain, moved = moved_to_device(chain, final_names, work)
+    results = chain.features
+    transforms = []
+    while isinstance(chain, Apply) and isinstance(chain.stage, Transform):
+        transforms.append(chain.stage)
+        chain = chain.below
+    return replace(kind, transforms=tuple(reversed(transforms)), results=results), moved
+
+
+def _are_equal(first: Mapping[str, Lookup], second: Mapping[str, Lookup]) -> bool:
+    def outlines(lookups: Mapping[str, Lookup]) -> dict[str, object]:
+        return {name: (table.dtype, table.tobytes(), *layout) for name, (table, *layout) in lookups.items()}
+
+    return outlines(first) == outlines(second)
 
 
 def _form_of(feature: Feature) -> tuple[object, ...]:
@@ -119,7 +207,7 @@ def _with_lookups(below: Node, stage: Transform, final_names: Mapping[str, str])
             continue
         lookups = {name: Lookup.of(ops) for name, ops in ops_by_column.items() if ops}
         last_ops = [each.op for each in last]
-        moved = Moved(lookups=lookups, last_ops=dict.fromkeys(lookups, last_ops))
+        moved = Moved(lookups={**lookups}, last_ops=dict.fromkeys(lookups, last_ops))
         if cut == 0:
             return below, moved
         return Apply(below, Transform(stage.names, stage.steps[:cut], step.inputs)), moved

@@ -6,15 +6,19 @@ from typing import Any
 from headrace._ops import op_traits
 from headrace._ops.op import Op, name_of
 from headrace._ops.torchvision import Torchvision
+from headrace._ops.video.decode_video import DecodeVideo
 from headrace._order.shuffle import Shuffle
 from headrace._plan.cache_node import Cache
 from headrace._plan.episodes import Episodes
+from headrace._plan.flattening import Flattened
 from headrace._plan.grouped import Grouped
 from headrace._plan.measuring import EvaluateFilter, Measuring
 from headrace._plan.mix import Mix
 from headrace._plan.nodes import Apply, Node, Read, Reorder
+from headrace._plan.partners import WithPartners
 from headrace._plan.plan import Plan
 from headrace._plan.rehearsal import rehearsed
+from headrace._plan.stacked_views import MakeViews
 from headrace._plan.stages import Keep, Map, MapRows, Select, Stage
 from headrace._plan.streamed import ReadStream
 from headrace._plan.transform import Transform
@@ -22,7 +26,6 @@ from headrace._plan.unindexed import UnindexedStream
 from headrace._plan.users_code import names_taking_turns
 from headrace._plan.views import Views
 from headrace._plan.zipped_views import TakeView
-from headrace._users_code.known_safe import is_all_torchvisions
 
 _PYTHON = "Python, for each sample; holds the GIL"
 
@@ -31,7 +34,7 @@ def explain(plan: Plan, decode: str = "auto") -> str:
     lines = list(_lines(plan.root))
     if plan.batching:
         steps = plan.batching.steps(plan.root.length)
-        count = "as many as there are" if plan.stream else "endless" if steps is None else f"{steps:,} batches"
+        count = "an unknown number of batches" if plan.stream else "endless" if steps is None else f"{steps:,} batches"
         lines += [] if plan.batching.is_given else [f"{plan.batching}: {count} on one rank"]
         lines += map(_function_line, plan.batching.functions)
     lines += _device_lines(plan, decode)
@@ -92,8 +95,12 @@ def _lines(node: Node) -> Iterator[str]:
             if lines := [line for stage in view.stages for line in _stage_lines(stage)]:
                 yield f"view {view.number}:"
                 yield from (f"  {line}" for line in lines)
+    elif isinstance(node, WithPartners):
+        yield f"{node}: three other rows of the above for each sample"
     elif isinstance(node, TakeView):
         yield f"{node}, from above"
+    elif isinstance(node, Flattened):
+        yield f"  {node.count:,} samples of each"
     elif isinstance(node, Grouped):
         yield f"{node}: {node.length:,} of them, laid out for each epoch from the scanned lengths"
     else:
@@ -133,8 +140,14 @@ def _stage_lines(stage: Stage) -> Iterator[str]:
             if op_traits.fuses_as(step.op) != "gpu"
         ]
         for ops in rehearsed(steps).passes:
-            yield f"  {_sum_of(ops)}: {_describe_pass([op_traits.fuses_as(op) for op in ops])}"
+            yield f"  {_sum_of(ops)}: {_describe_pass(ops)}"
         yield from (_draft_line(names) for names in map(op_traits.drafted, stage.ops) if names is not None)
+    elif isinstance(stage, MakeViews):
+        yield f"{stage}: they share one read, and one decode unless separate ones are faster"
+        for stack in stage.stacks:
+            for kind in stack.kinds:
+                yield f"  {kind.count} of {stack.name}:"
+                yield from (f"    {line}" for transform in kind.transforms for line in _stage_lines(transform))
     elif isinstance(stage, Map | MapRows):
         yield f"{stage}: {_PYTHON if isinstance(stage, Map) else 'Python, for each batch'}"
     elif isinstance(stage, Measuring):
@@ -149,7 +162,8 @@ def _draft_line(names: Sequence[str]) -> str:
     return f"  draft: JPEGs of {', '.join(names)} are decoded at 1/2, 1/4 or 1/8 where that still covers the resize"
 
 
-def _describe_pass(parts: list[str]) -> str:
+def _describe_pass(ops: list[Op]) -> str:
+    parts = [op_traits.fuses_as(op) for op in ops]
     if parts == ["python"]:
         return _PYTHON
     if parts == ["choice"]:
@@ -157,6 +171,8 @@ def _describe_pass(parts: list[str]) -> str:
     if len(parts) == 1:
         return "a chunk at a time"
     crops_in_decoder = parts[0] == "decode" and any(role.startswith("crop") for role in parts)
+    if crops_in_decoder and isinstance(ops[0], DecodeVideo):
+        return "fused into one pass; only the crop of the clip's frames is converted to RGB"
     if crops_in_decoder:
         return "fused into one native pass; only the crop of a JPEG is decoded, and a PNG down to its last row"
     return "fused into one native pass"
@@ -176,8 +192,9 @@ def _guarantees(plan: Plan) -> Iterator[str]:
         return
     yield "Indexed: resumes at once, and on any number of ranks, so it is elastic."
     stages = [node.stage for node in plan.root.walk() if isinstance(node, Apply)]
+    stages += [transform for stage in stages if isinstance(stage, MakeViews) for transform in stage.transforms]
     ops = [op for stage in stages if isinstance(stage, Transform) for op in stage.ops]
-    outside = [repr(op) for op in ops if isinstance(op, Torchvision) and not is_all_torchvisions(op_traits.wrapped(op))]
+    outside = [repr(op) for op in ops if isinstance(op, Torchvision) and not op_traits.is_seeded(op)]
     functions = [plan.batching.collate, *plan.batching.functions] if plan.batching else []
     outside += [repr(step.op) for function in functions if isinstance(function, Transform) for step in function.steps]
     outside += ["map_batches"] * (not plan.is_per_sample or any(map(callable, functions)))

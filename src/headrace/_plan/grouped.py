@@ -1,4 +1,4 @@
-"""The node of `pack` and `bucket`, where a scan has found the lengths."""
+"""The node of `pack`, `bucket` and `batch(by=)`, where a scan has found what they go by."""
 
 import hashlib
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ from headrace._order.layouts import Layouts, room_for_layouts
 from headrace._order.repeat import Repeat
 from headrace._order.request import Request
 from headrace._order.survivors import Survivors
+from headrace._plan.by_group import ByGroup
 from headrace._plan.grouping import Grouping, Groups
 from headrace._plan.members import MadeOfMembers, Members
 from headrace._plan.nodes import Node, Reorder
@@ -82,7 +83,7 @@ class Grouped(MadeOfMembers):
         return super().records_per_row * (self.below.length or 1) / max(self._count, 1)
 
     def pruned(self, wanted: Wanted) -> Node:
-        return super().pruned(None if wanted is None else wanted.union(self.grouping.needed))
+        return super().pruned(None if wanted is None else self.grouping.needed_for(wanted))
 
     def over(self, inputs: Sequence[Node]) -> Node:
         return Grouped(inputs[0], self.grouping, self._lengths, self._count)
@@ -92,6 +93,13 @@ class Grouped(MadeOfMembers):
 
     def identity(self) -> str:
         return f"{self.grouping.identity()} {_hash_of_lengths(self._lengths)}"
+
+
+def only_stacks_groups(node: Node) -> bool:
+    """Whether it is a `batch(by=)` that looks at no pixel, so that a device may finish the images afterwards."""
+    if not (isinstance(node, Grouped) and isinstance(node.grouping, ByGroup)):
+        return False
+    return node.grouping.collates and node.grouping.pad is None
 
 
 def _hash_of_lengths(lengths: Array) -> str:

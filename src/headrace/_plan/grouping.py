@@ -1,4 +1,4 @@
-"""What `pack` and `bucket` share: each groups samples by their lengths, and makes one row of each group."""
+"""What `pack`, `bucket` and `batch(by=)` share: each groups samples by a number, and makes one row of each group."""
 
 import zlib
 from abc import ABC, abstractmethod
@@ -13,6 +13,8 @@ from headrace._core.memory import Array, Memory
 from headrace._core.ragged import Ragged, numbered_within, offsets_from
 from headrace._core.schema import Schema
 from headrace._order.keys import permute
+from headrace._plan.collation import collate
+from headrace._plan.padding import Padding
 
 SEQUENCE_LENGTHS = "sequence_lengths"
 
@@ -63,17 +65,21 @@ class Grouping(ABC):
     length_dtype: np.dtype[Any]
     """In which an index keeps the lengths."""
 
-    @abstractmethod
     def lengths(self, columns: Columns) -> Array:
-        """Raises `RowError` for a sample that fits no group."""
+        """Raises `RowError` for a sample that fits no group. Only those that go by lengths have it."""
+        raise NotImplementedError
 
     @abstractmethod
     def groups(self, lengths: Array) -> Groups:
         """Saved states depend on the result."""
 
-    @abstractmethod
     def fills_window(self, samples: int, total_length: float) -> bool:
-        """Without an index, it groups a window of samples at a time."""
+        """Without an index, it groups a window of samples at a time. Only those that can do so have it."""
+        raise NotImplementedError
+
+    def needed_for(self, wanted: frozenset[str]) -> frozenset[str]:
+        """The columns of samples from which these columns of a row are made."""
+        return wanted.union(self.needed)
 
     @abstractmethod
     def assemble(self, columns: Columns, sizes: Array, schema: Schema, memory: Memory) -> Columns:
@@ -97,6 +103,29 @@ class Grouping(ABC):
     def layout(self, lengths: Array) -> Groups | MixedGroups:
         """The same as `groups`, for a whole epoch, of which only a few groups are chosen at a time."""
         return self.groups(lengths)
+
+
+class BatchGrouping(Grouping):
+    """It goes by one column, and each of its rows is a whole batch."""
+
+    by: str
+    pad: Any
+    padding: Padding | None
+    makes_batches = True
+
+    @property
+    def measured(self) -> tuple[str, ...]:  # type: ignore[override]
+        return (self.by,)
+
+    needed = measured
+
+    def needed_for(self, wanted: frozenset[str]) -> frozenset[str]:
+        return frozenset(self.padding.needed_for(wanted) if self.padding else wanted).union(self.needed)
+
+    def _collated(self, columns: Columns, schema: Schema) -> dict[str, Any]:
+        if self.padding:
+            return self.padding.collated(columns, schema, self.pad)
+        return collate(columns, schema, self.pad)
 
 
 def lengths_of(name: str, column: Column, axis: int = 0) -> Array:

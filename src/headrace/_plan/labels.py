@@ -16,7 +16,7 @@ def label_column(node: Node) -> str | None:
     if isinstance(stage, Transform) and isinstance(stage.steps[-1].op, Renumber):
         return stage.names[0]
     if not node.inputs:
-        return "label"
+        return _usual_label_column(node)
     names = (label_column(below) for below in node.inputs if below.classes is not None)
     name = next(filter(None, names), None)
     if isinstance(stage, Transform) and stage.names == (name,):
@@ -26,6 +26,12 @@ def label_column(node: Node) -> str | None:
     if isinstance(stage, Select) and name not in stage.names:
         return None
     return name
+
+
+def _usual_label_column(node: Node) -> str:
+    """Images with objects have `labels`, with a class for each object."""
+    has_objects = node.features.keys() >= {"boxes", "labels"} and "label" not in node.features
+    return "labels" if has_objects else "label"
 
 
 def require_one_label_for_each_class(function: str, nodes: Sequence[Node], tells_source: bool = False) -> None:
@@ -58,7 +64,7 @@ def renumbered(chain: Node, classes: Sequence[str] | None) -> Node:
     """For `Dataset.with_classes`."""
     if classes is None and chain.classes is None:
         return chain
-    column = "label" if chain.classes is None else label_column(chain)
+    column = _usual_label_column(chain) if chain.classes is None else label_column(chain)
     if column is None and classes is not None:
         raise ValueError("The labels were dropped, or a function changed them. Call with_classes() before that.")
     if column is None:

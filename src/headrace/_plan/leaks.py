@@ -13,6 +13,7 @@ from headrace._plan.combining import Concat, Zip
 from headrace._plan.copies import repeats_records, shares_records
 from headrace._plan.episodes import Episodes
 from headrace._plan.nodes import Apply, Node, Read, Reorder
+from headrace._plan.partners import WithPartners
 from headrace._plan.streamed import stream_of
 from headrace._plan.unindexed import UnindexedStream
 
@@ -30,6 +31,18 @@ def separate_parts(chain: Node, sizes: tuple[int, ...], seed: int) -> list[Node]
     if gap := overlapping_neighbours(chain):
         return _stretches(chain, sizes, gap)
     return random_parts(chain, sizes, seed)
+
+
+def require_separable_samples(chain: Node, method: str) -> None:
+    """For parts that may take any samples, wherever those lie."""
+    _require_stable_order(chain, method)
+    if repeats_records(chain):
+        raise _copies_error(method)
+    if overlapping_neighbours(chain):
+        raise ValueError(
+            f"The windows of read_tokens overlap, so the parts of this {method}() would share tokens. Use split() "
+            f"without by and group, which leaves a gap between its parts. {_IF_MEANT}"
+        )
 
 
 def _stretches(chain: Node, sizes: tuple[int, ...], gap: int) -> list[Node]:
@@ -94,7 +107,7 @@ def _is_stream_of_draws(chain: Node) -> bool:
 
 
 def _require_stable_order(chain: Node, method: str) -> None:
-    if culprit := _changing_part(chain, False):
+    if culprit := _changing_part(chain, content_matters=False):
         raise ValueError(
             f"{method}() after {culprit} would keep other samples each epoch, so training and validation parts "
             f"would leak into each other. Split first and shuffle afterwards: "
@@ -108,11 +121,16 @@ def _changing_part(chain: Node, content_matters: bool) -> object:
     for node in chain.walk():
         if isinstance(node, Reorder) and isinstance(node.order, Shuffle) and node.order.reshuffle:
             return "shuffle()"
+        if isinstance(node, WithPartners):
+            return "T.Mosaic"
         if node.draws is not None and node.length is not None and not isinstance(node, Episodes):
             return node
         if content_matters and isinstance(node, Apply) and (random := node.stage.random_part):
             return random
-    return isinstance(stream := stream_of(chain), UnindexedStream) and _changing_part(stream.upstream, True)
+    stream = stream_of(chain)
+    if isinstance(stream, UnindexedStream):
+        return _changing_part(stream.upstream, content_matters=True)
+    return None
 
 
 def overlapping_neighbours(chain: Node) -> int:

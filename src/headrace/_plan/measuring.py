@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from headrace._ops.op import name_of
 from headrace._order.request import Request
 from headrace._plan.grouping import Grouping
 from headrace._plan.stages import Stage, Wanted
+from headrace._users_code.asking import asks_for, keywords_for_rows
 from headrace._users_code.calling import UsersCode, calling
 
 MEASURE = "\0measure"
@@ -35,7 +37,9 @@ class Measuring(Stage):
         return {**schema, MEASURE: UNKNOWN}
 
     def pruned(self, wanted: Wanted) -> tuple[Stage, Wanted]:
-        return self, None if wanted is None or self.names is None else wanted.difference([MEASURE]).union(self.names)
+        if wanted is None or self.names is None:
+            return self, None
+        return self, wanted.difference([MEASURE]).union(self.names)
 
     def run(self, columns: Columns, schema: Schema | None, request: Request) -> Columns:
         require_columns(self.names or (), columns)
@@ -48,6 +52,14 @@ class EvaluateFilter(Measuring):
     concurrent: bool = False
 
     @property
+    def random_part(self) -> object:
+        return self if self.wants_epoch else None
+
+    @cached_property
+    def wants_epoch(self) -> bool:
+        return asks_for(self.function, "epoch")
+
+    @property
     def users_code(self) -> list[UsersCode]:
         return [UsersCode(self.function, str(self), self.concurrent)]
 
@@ -55,11 +67,13 @@ class EvaluateFilter(Measuring):
         shown = columns if self.names is None else {name: columns[name] for name in self.names}
         verdicts = np.empty(len(request.positions), bool)
         samples = samples_from(shown, len(verdicts))
+        keywords = keywords_for_rows(request, None, self.wants_epoch)
         with calling(request, *self.users_code) as before_call:
             for row, sample in enumerate(samples):
                 before_call(row)
                 try:
-                    if (verdict := self.function(sample)) is None:  # A forgotten return would drop everything.
+                    verdict = self.function(sample, **keywords[row])
+                    if verdict is None:  # A forgotten return would drop everything.
                         raise TypeError(f"{self} must return True or False, not None")
                     verdicts[row] = bool(verdict)
                 except Exception as error:

@@ -12,6 +12,7 @@ from headrace._core.errors import Origin, RowError, blaming_rows
 from headrace._core.memory import Array
 from headrace._core.ragged import Ragged, numbered_within, offsets_from
 from headrace._core.schema import UNKNOWN, Feature, Schema, is_ragged
+from headrace._core.sounds import refuse_own_rates
 from headrace._order.keys import fold
 from headrace._order.request import Request
 from headrace._plan.collation import collate, is_ready
@@ -45,13 +46,15 @@ class Members:
             slots = fold(owners.slots, slots)
         self.request = owners._replace(positions=positions, slots=slots, damaged=())
 
-    def fetch(self) -> Columns:
+    def fetch(self, some: Request | None = None) -> Columns:
+        """All members, or some rows of their request."""
+        request = self.request if some is None else some
         try:
-            return self._below.fetch(self.request)
+            return self._below.fetch(request)
         except UnknownRow as failure:  # The engine could narrow it down only to a whole group.
-            for row in range(len(self._owners)):
+            for row in range(len(request.positions)):
                 with blaming_rows([row]):
-                    self._below.fetch(self.request.rows(slice(row, row + 1)))
+                    self._below.fetch(request.rows(slice(row, row + 1)))
             cause = failure.__cause__ or failure
         raise RowError(0, cause) if isinstance(cause, OSError) else cause
 
@@ -76,6 +79,7 @@ class Members:
 
 def nested(columns: Columns, sizes: Array, schema: Schema, are_equal: bool = False) -> Columns:
     """Makes one value of each group's rows, as a batch of them would be. `are_equal` is whether sizes never vary."""
+    refuse_own_rates(columns, "A stack of views, an episode or a pack")
     offsets = offsets_from(sizes)
     result: Columns = {}
     for name, column in columns.items():

@@ -22,7 +22,10 @@ class Mix(Union):
     draws: Mixture
 
     def __init__(self, inputs: Sequence[Node], mixture: Mixture, tells_source: bool, first_epoch: int = 0) -> None:
-        self.inputs, self.draws, self.length, self.tells_source = tuple(inputs), mixture, mixture.count, tells_source
+        self.inputs = tuple(inputs)
+        self.draws = mixture
+        self.length = mixture.count
+        self.tells_source = tells_source
         self.first_epoch = first_epoch
         """From which an epoch goes on where the one before it stopped. See `keyed_orders.py`."""
         self.stored_name = "mix with source_id" if tells_source else "mix"
@@ -39,7 +42,8 @@ class Mix(Union):
         for number, (node, weight) in enumerate(zip(nodes, mixture.weights, strict=True)):
             if node.length == 0 and weight:
                 raise ValueError(f"Dataset {number} of the mix is empty. Leave it out, or give it the weight 0.")
-        return cls([Reorder(node, Repeat(None)) if node.length else node for node in nodes], mixture, tells_source)
+        endless = [Reorder(node, Repeat(None)) if node.length else node for node in nodes]
+        return cls(endless, mixture, tells_source)
 
     @property
     def features(self) -> Schema:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import cached_property, reduce
 from typing import Any
 
-from headrace._core.blobs import Blobs
 from headrace._core.columns import Columns
 from headrace._core.errors import Origin, RowError
 from headrace._core.memory import Array
@@ -18,10 +17,9 @@ from headrace._order.request import Request
 from headrace._order.selection import Shard
 from headrace._order.shuffle import Shuffle
 from headrace._plan.stages import Keep, Rename, Stage, Wanted
-from headrace._plan.transform import Transform
+from headrace._plan.transform import FilesOfColumn, Transform
 from headrace._sources.source import IndexedSource
 from headrace._storage.demand import CacheDemand
-from headrace._storage.whole_files import file_stamps
 
 
 class Node(ABC):
@@ -232,7 +230,7 @@ class Apply(Node):
         # The column's own file comes first. The record that named the files counts only if it lies in a file too.
         own_files: list[Origin] = []
         other_files: list[Origin] = []
-        for name, paths in files:
+        for name, paths, _ in files:
             origin = Origin(origins[0].source, origins[0].record, paths[0])
             if name == column:
                 own_files.append(origin)
@@ -243,11 +241,11 @@ class Apply(Node):
 
     def stamps(self, request: Request) -> Array:
         stamps = self.below.stamps(request)
-        for _, paths in self._files(request):
-            stamps = fold(stamps, file_stamps(Blobs.of_paths(paths)))
+        for files in self._files(request):
+            stamps = fold(stamps, files.stamps())
         return stamps
 
-    def _files(self, request: Request) -> list[tuple[str, list[str]]]:
+    def _files(self, request: Request) -> list[FilesOfColumn]:
         if not (isinstance(self.stage, Transform) and self.stage.reads_files):
             return []
         request = request._replace(memory=request.memory.private())

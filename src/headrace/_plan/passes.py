@@ -9,9 +9,13 @@ from headrace._order.order import Order
 from headrace._order.shuffle import Shuffle
 from headrace._plan.cache_node import Cache
 from headrace._plan.episodes import Episodes
+from headrace._plan.flattening import Flattened
 from headrace._plan.keyed_orders import with_keyed_orders
+from headrace._plan.mask_drawing import with_masks_drawn_last
 from headrace._plan.members import MadeOfMembers
 from headrace._plan.nodes import Apply, Node, Read, Reorder
+from headrace._plan.sounds import with_clips_in_decoders
+from headrace._plan.stacked_views import MakeViews
 from headrace._plan.stages import Keep, Rename, Select, Stage, Wanted
 from headrace._plan.streamed import stream_of
 from headrace._plan.transform import Transform
@@ -45,9 +49,7 @@ def number(root: Node) -> Node:
             wanted = frozenset(name for name in stage.names if wanted is None or name in wanted)
         numbered, used = stages.get(stage, (None, None))
         if numbered is None or used is None or wanted is None or used & wanted:
-            numbered = stage.numbered(op_ordinals)
-            if isinstance(numbered, Transform):
-                numbered = numbered.with_seeds_for_torch(torch_ordinals)
+            numbered = stage.numbered(op_ordinals).with_seeds_for_torch(torch_ordinals)
             stages[stage] = numbered, wanted
         else:
             stages[stage] = numbered, used | wanted
@@ -75,7 +77,7 @@ def number(root: Node) -> Node:
             is_selected_from, wanted = is_selected_from or isinstance(node, Episodes), None
         return node.over([visit(below, is_selected_from, wanted) for below in node.inputs])
 
-    return find_drafts(with_keyed_orders(visit(root, False, None)))
+    return with_masks_drawn_last(find_drafts(with_keyed_orders(visit(root, False, None))))
 
 
 def find_drafts(node: Node, resized: frozenset[str] = frozenset()) -> Node:
@@ -99,7 +101,7 @@ def fuse(node: Node) -> Node:
     if isinstance(node, Reorder):
         return _reorder_first(inputs[0], node.order)
     if isinstance(node, Apply) and isinstance(node.stage, Transform):
-        return _merged(inputs[0], node.stage) or node.over(inputs)
+        return _merged(inputs[0], node.stage) or Apply(inputs[0], with_clips_in_decoders(node.stage))
     return node.over(inputs)
 
 
@@ -115,11 +117,26 @@ def _merged(node: Node, later: Transform) -> Node | None:
         return None
     earlier = node.stage
     if earlier.names == later.names:
-        return Apply(node.below, earlier.followed_by(later))
+        return Apply(node.below, with_clips_in_decoders(earlier.followed_by(later)))
     if not set(earlier.names).isdisjoint(later.names):
         return None
     merged_below = _merged(node.below, later)
     return None if merged_below is None else Apply(merged_below, earlier)
+
+
+def with_recipes_for_views(node: Node, names: frozenset[str] = frozenset()) -> Node:
+    """Lets a column that `views` takes arrive as a recipe, so that only the part which the views show is decoded."""
+    stage = node.stage if isinstance(node, Apply) else None
+    if isinstance(stage, MakeViews):
+        names = frozenset(stage.names if stage.stacks else ())
+    elif isinstance(stage, Transform):
+        if handed_on := names.intersection(stage.names):
+            node = Apply(node.inputs[0], replace(stage, unrendered=stage.unrendered | handed_on))
+        names = names.union(stage.names) if stage.only_measures else names.difference(stage.names)
+    elif not isinstance(stage, Select | Keep):  # Past a renaming, damage would be blamed on the new name.
+        names = frozenset()
+    inputs = tuple(with_recipes_for_views(below, names) for below in node.inputs)
+    return node if inputs == node.inputs else node.over(inputs)
 
 
 def lend(node: Node, names: frozenset[str] = frozenset()) -> Node:
@@ -136,6 +153,8 @@ def lend(node: Node, names: frozenset[str] = frozenset()) -> Node:
         # An old name may belong to another input of a zip by now.
         old_names = [old for old, new in stage.new_names.items() if new in names]
         names = names.difference(stage.new_names).union(old_names)
-    elif stage is not None and not isinstance(stage, Select | Keep):
+    elif isinstance(stage, MakeViews):
+        names = names.difference(stage.names, stage.new_names).union(stage.only_looked_at)
+    elif isinstance(node, Flattened) or (stage is not None and not isinstance(stage, Select | Keep)):
         names = frozenset()
     return node.over([lend(below, names) for below in node.inputs])

@@ -7,11 +7,11 @@ from headrace._ops.torchvision import Torchvision
 from headrace._order.shuffle import Shuffle
 from headrace._plan.nodes import Apply, Node, Read, Reorder
 from headrace._plan.plan import Plan
+from headrace._plan.stacked_views import MakeViews
 from headrace._plan.stages import Stage
 from headrace._plan.transform import Transform
 from headrace._plan.unindexed import UnindexedStream
 from headrace._sources.sequence import SequenceSource
-from headrace._users_code.known_safe import is_all_torchvisions
 
 # Those of torchvision whose names do not begin with "Rand".
 _OTHER_RANDOM_TRANSFORMS = {
@@ -33,9 +33,22 @@ def order_follows_seed(plan: Plan) -> bool:
 def changes_each_epoch(plan: Plan) -> bool:
     if any(map(_has_keyed_draws, _stages(plan))) or any(map(_is_source_with_keyed_draws, plan.numbered.walk())):
         return True
+    if plan.batching and any(wants_rng or wants_epoch for wants_rng, wants_epoch in plan.batching.asks):
+        return True
     if any(getattr(order, "reshuffle", True) for order in _random_orders(plan)):
         return True
     return isinstance(plan.stream, UnindexedStream) and changes_each_epoch(plan.stream.upstream_plan)
+
+
+def require_epochs_for_functions(plan: Plan) -> None:
+    """For a loader with `steps_per_epoch`. It counts passes over the data, which only an indexed end marks."""
+    on_batches = plan.batching is not None and any(wants_epoch for _, wants_epoch in plan.batching.asks)
+    if plan.root.length is None and (on_batches or any(stage.wants_epoch for stage in _stages(plan))):
+        raise ValueError(
+            "A function asks for the epoch, which would always be 0: with steps_per_epoch, it counts passes over the "
+            "data, and here the data is endless or has no index. Leave out repeat(), since steps_per_epoch goes on "
+            "past the end by itself, and put the function before any step that drops the index."
+        )
 
 
 def _random_orders(plan: Plan) -> list[Any]:
@@ -57,10 +70,12 @@ def _stages(plan: Plan) -> list[Stage]:
 
 def _has_keyed_draws(stage: Stage) -> bool:
     """`Stage.random_part` also names whatever might draw."""
-    if not isinstance(stage, Transform):
+    if isinstance(stage, MakeViews):
+        return any(map(_has_keyed_draws, stage.transforms))
+    if not isinstance(stage, Transform) or stage.wants_epoch:
         return bool(stage.random_part)
-    wrapped = [op_traits.wrapped(op) for op in stage.ops if isinstance(op, Torchvision)]
-    if any(is_all_torchvisions(transform) and _surely_draws(transform) for transform in wrapped):
+    seeded = [op for op in stage.ops if isinstance(op, Torchvision) and op_traits.is_seeded(op)]
+    if any(_surely_draws(op_traits.wrapped(op)) for op in seeded):
         return True
     return any(op_traits.is_random(op) for op in stage.ops)
 

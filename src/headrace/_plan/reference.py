@@ -9,6 +9,7 @@ from headrace._order.request import request_for
 from headrace._plan import passes
 from headrace._plan.cache_node import Cache
 from headrace._plan.nodes import Apply, Node
+from headrace._plan.stacked_views import MakeViews
 from headrace._plan.transform import Transform
 
 
@@ -22,6 +23,8 @@ def _unfused(node: Node) -> Node:
     inputs = [_unfused(below) for below in node.inputs]
     if isinstance(node, Cache):
         return inputs[0]
+    if isinstance(node, Apply) and isinstance(node.stage, MakeViews):
+        return Apply(inputs[0], node.stage.one_op_at_a_time())
     if not (isinstance(node, Apply) and isinstance(node.stage, Transform)):
         return node.over(inputs)
     result = inputs[0]

@@ -6,6 +6,7 @@ from typing import Any
 from headrace._plan.cache_node import Cache
 from headrace._plan.combining import Union
 from headrace._plan.nodes import Apply, Node, Read, Reorder
+from headrace._plan.stacked_views import MakeViews
 from headrace._plan.stages import Keep, Rename, Select, Stage
 from headrace._plan.transform import Transform
 
@@ -41,8 +42,8 @@ def _route_alike(first: Node, second: Node) -> bool:
 
 def _with_stages(first: Node, second: Node) -> Node | None:
     stages = [node.stage for node in (first, second) if isinstance(node, Apply)]
-    if any(isinstance(stage, Transform) and stage.is_for_gpu for stage in stages):  # Each view stages its own images.
-        return None
+    if any(isinstance(stage, Transform | MakeViews) and stage.is_for_gpu for stage in stages):
+        return None  # Each view stages its own images.
     if isinstance(first, Apply) and isinstance(second, Apply) and (stage := _one_stage(first.stage, second.stage)):
         below = one_for_both(first.below, second.below)
         return below and Apply(below, stage)

@@ -4,18 +4,21 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
+from headrace._ops.convert_boxes import ConvertBoxes, role_after
 from headrace._ops.motion import moves_pixels
 from headrace._ops.op import BuiltInOp, Op
-from headrace._ops.roles import Boxes, Follower, Image, Mask, with_columns, with_trusted_units
+from headrace._ops.roles import Boxes, Declared, Follower, with_columns, with_trusted_units
 from headrace._ops.step import Step
+from headrace._ops.stored_roles import StoredRoles
 from headrace._plan.episodes import SIDES, Episodes
-from headrace._plan.nodes import Apply, Node
+from headrace._plan.flattening import FlatMap, FlattenedStream
+from headrace._plan.nodes import Apply, Node, Read
+from headrace._plan.stacked_views import MakeViews
 from headrace._plan.stages import Map, MapRows, Rename, Select
 from headrace._plan.streamed import ReadStream
 from headrace._plan.transform import Transform
 from headrace._plan.unindexed import Filtered
 
-Declared: TypeAlias = Image | Mask | Boxes
 Scene: TypeAlias = dict[str, Declared]
 """Columns that show the same area. The columns that follow boxes are named in their role."""
 
@@ -33,6 +36,8 @@ class Scenes:
     doubts: Mapping[str, str] = field(default_factory=dict)
     """Why a column's role may no longer hold."""
     early_moves: tuple[EarlyMove, ...] = ()
+    converted: frozenset[str] = frozenset()
+    """The boxes whose format `ConvertBoxes` has set, with no code of the user's since."""
 
     def around(self, names: Iterable[str]) -> Scene:
         """All columns that share a scene with one of these."""
@@ -64,7 +69,7 @@ class Scenes:
             each.append({new: new_role(role) for new, role in under_new_names(scene).items()})
         doubts = under_new_names(self.doubts)
         moves = [EarlyMove(frozenset(new_names(move.names)), move.op) for move in self.early_moves]
-        return Scenes(tuple(filter(None, each)), doubts, tuple(moves))
+        return Scenes(tuple(filter(None, each)), doubts, tuple(moves), frozenset(new_names(self.converted)))
 
     def within(self, names: Iterable[str]) -> "Scenes":
         kept = set(names)
@@ -81,8 +86,13 @@ def scenes_of(node: Node, doubts_after_map: Callable[[Apply, Scenes], Mapping[st
 
     Without `doubts_after_map`, which runs the user's code, a `map` is taken to keep all roles.
     """
-    if isinstance(node, ReadStream) and isinstance(node.stream, Filtered):
+    if isinstance(node, ReadStream) and isinstance(node.stream, Filtered | FlattenedStream):
         return scenes_of(node.stream.upstream, doubts_after_map)
+    if isinstance(node, Read) and node.source.roles:
+        return Scenes((dict(node.source.roles),)).within(node.columns)
+    if stored := stored_roles_of(node):
+        scenes = Scenes(stored.scenes, stored.doubts)
+        return scenes if node.schema is None else scenes.within(node.schema)
     inputs = [scenes_of(below, doubts_after_map) for below in node.inputs]
     if isinstance(node, Episodes):
         return _joined([_with_prefix(scenes, prefix) for prefix, scenes in zip(SIDES, inputs, strict=True)])
@@ -93,16 +103,40 @@ def scenes_of(node: Node, doubts_after_map: Callable[[Apply, Scenes], Mapping[st
     if isinstance(stage, Transform):
         for step in stage.steps:
             scenes = _after_step(scenes, stage.names, step)
+    elif isinstance(stage, MakeViews):
+        scenes = _after_views(scenes, stage)
+    elif isinstance(stage, FlatMap):
+        scenes = replace(scenes, early_moves=())
+        scenes = scenes if stage.features is None else scenes.within(stage.features)
     elif isinstance(stage, Select):
         scenes = scenes.within(stage.names)
     elif isinstance(stage, Rename):
         scenes = _after_renaming(scenes, stage.new_names)
     elif isinstance(stage, Map | MapRows):  # It may have made masks or boxes that fit the images as they are now.
-        scenes = replace(scenes, early_moves=())
+        scenes = replace(scenes, early_moves=(), converted=frozenset())
         if doubts_after_map and any(len(scene) > 1 for scene in scenes.each):
             scenes = replace(scenes, doubts={**scenes.doubts, **doubts_after_map(node, scenes)})
         scenes = scenes if node.schema is None else scenes.within(node.schema)
     return scenes
+
+
+def stored_roles_of(node: Node) -> StoredRoles | None:
+    """For a node that reads what `write_tfrecord` wrote."""
+    if isinstance(node, ReadStream) and node.stream.shards:
+        return node.stream.shards.stored_roles
+    return node.source.stored_roles if isinstance(node, Read) else None
+
+
+def _after_views(scenes: Scenes, stage: MakeViews) -> Scenes:
+    """Each stack is a scene of its own, whose roles hold again after `unbatch`."""
+    each = [scenes.renamed(lambda name: None if name in stage.names else name)]
+    for stack in stage.stacks:
+        own = scenes.with_scene(dict(stage.declared)) if stage.declared else scenes
+        for transform in stack.kinds[0].transforms:
+            for step in transform.steps:
+                own = _after_step(own, transform.names, step)
+        each.append(own.renamed(stack.new_names.get))
+    return _joined(each)
 
 
 def _with_prefix(scenes: Scenes, prefix: str) -> Scenes:
@@ -119,7 +153,9 @@ def _joined(inputs: list[Scenes]) -> Scenes:
             differing = [name for name, role in scene.items() if known.get(name, role) != role]
             doubts |= dict.fromkeys(differing, "the datasets that were joined give it different roles")
             joined = joined.with_scene(scene)
-    return Scenes(joined.each, doubts, tuple(move for scenes in inputs for move in scenes.early_moves))
+    early_moves = tuple(move for scenes in inputs for move in scenes.early_moves)
+    converted = frozenset(name for scenes in inputs for name in scenes.converted)
+    return Scenes(joined.each, doubts, early_moves, converted)
 
 
 def _after_renaming(scenes: Scenes, new_names: Mapping[str, str]) -> Scenes:
@@ -131,11 +167,7 @@ def _after_renaming(scenes: Scenes, new_names: Mapping[str, str]) -> Scenes:
 def _after_step(scenes: Scenes, names: tuple[str, ...], step: Step) -> Scenes:
     moves = moves_pixels(step.op)
     if step.roles.are_declared:
-        scene: Scene = {}
-        for name, role in zip(names, step.roles.each, strict=True):
-            if not isinstance(role, Follower):
-                scene[name] = with_trusted_units(role) if moves and isinstance(role, Boxes) else role
-        return scenes.with_scene(scene)
+        return _after_declared_step(scenes, names, step)
     if moves:
         return replace(scenes, early_moves=(*scenes.early_moves, EarlyMove(frozenset(names), step.op)))
     if isinstance(step.op, BuiltInOp):
@@ -144,4 +176,20 @@ def _after_step(scenes: Scenes, names: tuple[str, ...], step: Step) -> Scenes:
     known = scenes.around(names)
     doubts = {name: f"{step.op} has changed it since" for name in names if isinstance(known.get(name), Boxes)}
     moves_with_these = tuple(EarlyMove(move.names.union(names), move.op) for move in scenes.early_moves)
-    return Scenes(scenes.each, {**scenes.doubts, **doubts}, moves_with_these)
+    return Scenes(scenes.each, {**scenes.doubts, **doubts}, moves_with_these, scenes.converted.difference(names))
+
+
+def _after_declared_step(scenes: Scenes, names: tuple[str, ...], step: Step) -> Scenes:
+    scene: Scene = {}
+    for name, role in zip(names, step.roles.each, strict=True):
+        if isinstance(role, Boxes) and moves_pixels(step.op):
+            scene[name] = with_trusted_units(role)
+        elif not isinstance(role, Follower):
+            scene[name] = role_after(step.op, role)
+
+    converted = scenes.converted
+    if isinstance(step.op, ConvertBoxes):
+        converted = converted.union(name for name, role in scene.items() if isinstance(role, Boxes))
+    elif not isinstance(step.op, BuiltInOp):
+        converted = converted.difference(names)
+    return replace(scenes.with_scene(scene), converted=converted)

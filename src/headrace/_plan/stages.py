@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -10,10 +11,11 @@ import numpy as np
 from headrace._core.columns import Column, Columns, RaggedRow, columns_from, copy_of, detached, samples_from
 from headrace._core.errors import RowError, require_columns
 from headrace._core.schema import UNKNOWN, Feature, Schema, conformed, is_numeric, is_ragged
+from headrace._core.sounds import SoundRow, keep_rates_in
 from headrace._ops.op import name_of, takes_rng
-from headrace._order.keys import Purpose, generators
 from headrace._order.request import Request
 from headrace._plan.collation import collate
+from headrace._users_code.asking import asks_for, keywords_for_batch, keywords_for_rows
 from headrace._users_code.calling import UsersCode, calling
 
 Wanted: TypeAlias = frozenset[str] | None
@@ -42,10 +44,19 @@ class Stage(ABC):
         """Takes an ordinal for each random op."""
         return self
 
+    def with_seeds_for_torch(self, ordinals: Iterator[int]) -> Self:
+        """Takes an ordinal for each transform of torchvision's."""
+        return self
+
     @property
     def random_part(self) -> object:
-        """The first op or function in it that draws, if any."""
+        """The first op or function in it that draws or asks for the epoch, if any."""
         return None
+
+    @property
+    def wants_epoch(self) -> bool:
+        """Whether a function in it asks for the epoch."""
+        return False
 
     @property
     def users_code(self) -> list[UsersCode]:
@@ -145,11 +156,15 @@ class Map(Stage):
         return {}
 
     def numbered(self, ordinals: Iterator[int]) -> Self:
-        return replace(self, ordinal=next(ordinals)) if self.random_part else self
+        return replace(self, ordinal=next(ordinals)) if takes_rng(self.function) else self
 
     @property
     def random_part(self) -> object:
-        return self if takes_rng(self.function) else None
+        return self if takes_rng(self.function) or self.wants_epoch else None
+
+    @cached_property
+    def wants_epoch(self) -> bool:
+        return asks_for(self.function, "epoch")
 
     @property
     def users_code(self) -> list[UsersCode]:
@@ -157,23 +172,24 @@ class Map(Stage):
 
     def run(self, columns: Columns, schema: Schema | None, request: Request) -> Columns:
         samples = samples_from(columns, len(request.positions))
-        rngs = None if self.ordinal is None else generators(request.keys(Purpose.AUGMENT, self.ordinal))
+        keywords = keywords_for_rows(request, self.ordinal, self.wants_epoch)
         results = []
         with calling(request, *self.users_code) as before_call:
             for row, sample in enumerate(samples):
                 before_call(row)
                 given = dict(sample)  # The function may change its dict.
                 try:
-                    result = self._checked(self.function(sample, rng=rngs[row]) if rngs else self.function(sample))
+                    result = self._checked(self.function(sample, **keywords[row]))
                 except Exception as error:
                     raise RowError(row, error) from None
                 for name, value in result.items():
                     if value is not given.get(name):
                         result[name] = detached(value)
-                    elif isinstance(value, np.ndarray) and _is_ragged_row(columns[name], row, (schema or {}).get(name)):
+                    elif isinstance(value, np.ndarray) and is_ragged_row(columns[name], row, (schema or {}).get(name)):
                         result[name] = value.view(RaggedRow)
                 results.append(result)
         _require_nulls_handled(columns, schema or {}, results)
+        keep_rates_in(results, columns)
         return columns_from(results, request.memory, self.features or schema or {})
 
     def _checked(self, result: Any) -> dict[str, Any]:
@@ -200,7 +216,9 @@ def _require_nulls_handled(columns: Columns, schema: Schema, results: list[dict[
                     raise RowError(row, "it is null, and map passed that on. Fill it in, or filter it out first", name)
 
 
-def _is_ragged_row(column: Column, row: int, feature: Feature | None) -> bool:
+def is_ragged_row(column: Column, row: int, feature: Feature | None) -> bool:
+    if isinstance(column, list) and type(column[row]) is SoundRow:  # Another view would lose its rate.
+        return False
     return is_ragged(feature or UNKNOWN) or (isinstance(column, list) and type(column[row]) is RaggedRow)
 
 
@@ -210,6 +228,7 @@ class MapRows(Stage):
 
     function: Callable[..., Any]
     concurrent: bool = False
+    ordinal: int | None = None
     is_per_sample = False
 
     def output(self, schema: Schema | None) -> None:
@@ -218,15 +237,28 @@ class MapRows(Stage):
     def known_features(self, known: Schema) -> Schema:
         return {}
 
+    def numbered(self, ordinals: Iterator[int]) -> Self:
+        return replace(self, ordinal=next(ordinals)) if asks_for(self.function, "rng") else self
+
+    @property
+    def random_part(self) -> object:
+        return self if asks_for(self.function, "rng") or self.wants_epoch else None
+
+    @cached_property
+    def wants_epoch(self) -> bool:
+        return asks_for(self.function, "epoch")
+
     @property
     def users_code(self) -> list[UsersCode]:
         return [UsersCode(self.function, str(self), self.concurrent)]
 
     def run(self, columns: Columns, schema: Schema | None, request: Request) -> Columns:
-        rows, batch = len(request.positions), collate(columns, schema)
+        rows = len(request.positions)
+        batch = collate(columns, schema)
+        keywords = keywords_for_batch(request, 0, self.ordinal, self.wants_epoch)
         with calling(request, *self.users_code) as before_call:
             before_call(0)
-            result = call_on_batch(self.function, batch)
+            result = call_on_batch(self.function, batch, **keywords)
             for name, values in result.items():
                 if not hasattr(values, "__len__") or len(values) != rows:
                     raise ValueError(f"Before batch(), {self} must return {rows} rows of {name!r}, as it was given.")
@@ -236,8 +268,8 @@ class MapRows(Stage):
         return f"map_batches({name_of(self.function)})"
 
 
-def call_on_batch(function: Callable[..., Any], batch: Any) -> dict[str, Any]:
-    result = function(batch)
+def call_on_batch(function: Callable[..., Any], batch: Any, /, **keywords: Any) -> dict[str, Any]:
+    result = function(batch, **keywords)
     if not isinstance(result, Mapping):
         raise TypeError(f"{name_of(function)} must return a dict of columns, not {type(result).__name__}.")
     return dict(result)

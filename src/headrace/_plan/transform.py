@@ -2,23 +2,38 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 from headrace._core.columns import Columns
 from headrace._core.errors import blaming_column, require_columns
+from headrace._core.memory import Array
 from headrace._core.schema import UNKNOWN, Feature, Schema
 from headrace._ops import op_traits
-from headrace._ops.op import Chunk, Op, Pending, rendered
+from headrace._ops.aspect_buckets import added_columns, added_features, adding_only
+from headrace._ops.op import Chunk, Function, Op, Pending, rendered
 from headrace._ops.pixels import Pixels
 from headrace._ops.read_file import ReadFile
 from headrace._ops.roles import Image, Roles
+from headrace._ops.same_size import only_varies_pixels
 from headrace._ops.step import ConcurrentStep, Step
 from headrace._ops.torchvision import Torchvision
 from headrace._ops.wrapping import Concurrently, as_op, outputs_of
 from headrace._order.keys import Purpose
 from headrace._order.request import Request
 from headrace._plan.stages import Stage, Wanted
+from headrace._users_code.asking import asks_for
 from headrace._users_code.calling import UsersCode
+
+
+class FilesOfColumn(NamedTuple):
+    name: str
+    paths: list[str]
+    """What the op reads for each row."""
+    op: ReadFile
+
+    def stamps(self) -> Array:
+        return op_traits.stamps(self.op, self.paths)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +46,8 @@ class Transform(Stage):
     drafts_are_final: bool = False
     unrendered: frozenset[str] = frozenset()
     """The columns that go on as recipes, since a later transform stages them for the GPU."""
+    only_measures: bool = False
+    """Whether nothing is wanted but the columns that it adds. It then renders nothing, and drops its own columns."""
 
     @classmethod
     def of(cls, names: tuple[str, ...], roles: Roles | None, ops: Sequence[Any], known: Schema) -> "Transform":
@@ -53,7 +70,14 @@ class Transform(Stage):
         return self.known_features(schema)
 
     def known_features(self, known: Schema) -> Schema:
-        return {**known, **dict(zip(self.names, self.results, strict=True))}
+        if self.only_measures:
+            return {name: feature for name, feature in known.items() if name not in self.names} | self.added
+        return {**known, **dict(zip(self.names, self.results, strict=True)), **self.added}
+
+    @cached_property
+    def added(self) -> dict[str, Feature]:
+        """The columns that its ops add."""
+        return {name: feature for step in self.steps for name, feature in added_features(step.op).items()}
 
     def numbered(self, ordinals: Iterator[int]) -> Self:
         steps = (step._replace(ordinal=next(ordinals)) if op_traits.is_random(step.op) else step for step in self.steps)
@@ -95,25 +119,42 @@ class Transform(Stage):
         if wanted is None:
             return self, None
         if wanted.isdisjoint(self.names):
-            return None, wanted
+            if wanted.isdisjoint(self.added):
+                return None, wanted
+            return self._measuring(wanted), wanted.union(self.names)
         return replace(self, wanted=wanted), wanted.union(self.names)
+
+    def _measuring(self, wanted: frozenset[str]) -> "Transform":
+        last = max(index for index, step in enumerate(self.steps) if not wanted.isdisjoint(added_features(step.op)))
+        step = self.steps[last]._replace(op=adding_only(self.steps[last].op, wanted))
+        return replace(self, steps=(*self.steps[:last], step), results=step.inputs, only_measures=True)
+
+    def for_sizes(self) -> "Transform | None":
+        """Without the random ops that change no size, for where only sizes matter. None if no op is left."""
+        steps = tuple(step for step in self.steps if not only_varies_pixels(step.op))
+        return replace(self, steps=steps) if steps else None
 
     def followed_by(self, later: "Transform") -> "Transform":
         return replace(later, steps=self.steps + later.steps)
 
     def one_op_each(self) -> list["Transform"]:
         results = [*(step.inputs for step in self.steps[1:]), self.results]
-        return [Transform(self.names, (step,), result) for step, result in zip(self.steps, results, strict=True)]
+        singles = [Transform(self.names, (step,), result) for step, result in zip(self.steps, results, strict=True)]
+        return [*singles[:-1], replace(singles[-1], only_measures=True)] if self.only_measures else singles
 
     def run(self, columns: Columns, schema: Schema | None, request: Request) -> Columns:
         require_columns(self.names, columns)
         pending: list[Pending] = [columns[name] for name in self.names]
+        transformed: dict[str, Any] = dict(columns)  # Some columns stay `Pixels` until a later stage.
         for step in self.steps:
             op, inputs, roles, ordinal = step
             keys = request.final_positions[:0] if ordinal is None else request.keys(Purpose.AUGMENT, ordinal)
             chunk = Chunk(request, self.names, inputs, roles, keys, concurrent=type(step) is ConcurrentStep)
+            if self.added and added_features(op):
+                transformed |= added_columns(op, pending, chunk)
+                if self.only_measures and step is self.steps[-1]:
+                    return {name: column for name, column in transformed.items() if name not in self.names}
             pending = op_traits.run(op, pending, chunk)
-        transformed: dict[str, Any] = dict(columns)  # Some columns stay `Pixels` until a later stage.
         for name, column in zip(self.names, pending, strict=True):
             with blaming_column(name):
                 transformed[name] = column if self._hands_on(name, column) else rendered(column)
@@ -141,7 +182,14 @@ class Transform(Stage):
 
     @property
     def random_part(self) -> object:
-        return next((op for op in self.ops if op_traits.may_draw(op)), None)
+        return next((op for op in self.ops if op_traits.may_draw(op) or self._asks_for_epoch(op)), None)
+
+    @property
+    def wants_epoch(self) -> bool:
+        return any(map(self._asks_for_epoch, self.ops))
+
+    def _asks_for_epoch(self, op: Op) -> bool:
+        return isinstance(op, Function) and asks_for(op_traits.wrapped(op), "epoch", len(self.names))
 
     @property
     def is_for_gpu(self) -> bool:
@@ -152,13 +200,13 @@ class Transform(Stage):
     def reads_files(self) -> bool:
         return any(isinstance(step.op, ReadFile) for step in self.steps)
 
-    def files(self, columns: Columns, request: Request) -> list[tuple[str, list[str]]]:
-        """The path that `ReadFile` reads for each row, by column."""
+    def files(self, columns: Columns, request: Request) -> list[FilesOfColumn]:
         files = []
         for cut, (op, inputs, roles, _) in enumerate(self.steps):
             if isinstance(op, ReadFile):
                 values = Transform(self.names, self.steps[:cut], inputs).run(columns, None, request)
-                files += [(self.names[index], op_traits.paths(op, values[self.names[index]])) for index in roles.zooms]
+                names = [self.names[index] for index in roles.zooms]
+                files += [FilesOfColumn(name, op_traits.paths(op, values[name]), op) for name in names]
         return files
 
     def __str__(self) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, partial
 from itertools import count
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from headrace._order.shuffle import Shuffle
 from headrace._plan import reordering
 from headrace._plan.grouping import Grouping, Groups
 from headrace._plan.measuring import MEASURE
-from headrace._plan.nodes import Node, Reorder
+from headrace._plan.nodes import Apply, Node, Reorder
 from headrace._plan.streamed import ReadStream, stream_of, with_lists_stacked
 from headrace._plan.windows import Window
 from headrace._sources.chunk_tape import ChunkTape
@@ -126,7 +126,21 @@ class UnindexedStream(Stream, ABC):
             raise ValueError(f"After {self.upstream}, call shuffle() before take, skip and repeat.")
         return replace(self, iterable=reordering.shuffled(self.upstream, shuffle), _tapes=Tapes())
 
+    def stand_in(self, columns: Columns, draw: float) -> dict[str, Any] | None:
+        """A sample that it would make of this one row of its input, if any. `draw` chooses among several."""
+        return None
+
+    def _has_function_of_epoch(self) -> bool:
+        if any(isinstance(node, Apply) and node.stage.wants_epoch for node in self.upstream.walk()):
+            return True
+        return isinstance(self._below, UnindexedStream) and self._below._has_function_of_epoch()
+
     def edited(self, name: str, amount: int | None) -> Stream:
+        if name == "repeat" and self._has_function_of_epoch():
+            raise ValueError(
+                f"A function asks for the epoch, but after {self.upstream}, each round of repeat() would count as one. "
+                f"Call repeat() before that."
+            )
         return Stream.edited(self if name == "repeat" else self._pinned(), name, amount)
 
     def _pinned(self) -> "UnindexedStream":
@@ -209,6 +223,10 @@ def _after(chunks: Iterator[Chunk], samples: int) -> Iterator[Chunk]:
 
 @dataclass(frozen=True, eq=False)
 class Filtered(UnindexedStream):
+    def stand_in(self, columns: Columns, draw: float) -> dict[str, Any] | None:
+        (sample,) = samples_from(columns, 1)
+        return sample if sample.pop(MEASURE) else None
+
     def _outputs(self, epoch: int, mark: Mark) -> Iterator[Chunk]:
         for chunk in self._inputs(epoch, mark):
             verdicts = np.asarray(chunk.columns[MEASURE])[chunk.rows]
@@ -284,15 +302,20 @@ def on_another_sample(root: Node, row: Request, draw: Array) -> Request | None:
     """The request for a stand-in. None if a filter turns this draw down, or what it draws from is not known."""
     if (stream := stream_of(root)) is None:
         return row.at(integers_below(draw, root.length or _ENDLESS_SPAN))
-    if not isinstance(stream, Filtered) or any(name != "repeat" for name, _ in stream.edits):
+    if not isinstance(stream, UnindexedStream) or isinstance(stream, Regrouped):
+        return None
+    if any(name != "repeat" for name, _ in stream.edits):
         return None
     below = stream.upstream_plan.root
     if (other := on_another_sample(below, row._replace(memory=HEAP), draw)) is None:
         return None
     row.raise_if_stopped()
     try:
-        sample = samples_from(below.fetch(other), 1)[0]
+        # The draw's leading digits have chosen the row, so its later ones choose within that.
+        sample = stream.stand_in(below.fetch(other), float(draw[0]) * 2**32 % 1)
     except RowError:
         return None
+    if sample is None:
+        return None
     item = Item(sample, None, 1, int(row.positions[0]), origins=partial(below.origins, other))
-    return row._replace(supplied=[item]) if sample.pop(MEASURE) else None
+    return row._replace(supplied=[item])

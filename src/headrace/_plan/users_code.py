@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from headrace._ops import op_traits
 from headrace._ops.step import ConcurrentStep
+from headrace._plan.flattening import Flattened
 from headrace._plan.nodes import Apply, Node, Read
 from headrace._plan.plan import Plan
+from headrace._plan.stacked_views import MakeViews
 from headrace._plan.transform import Transform
 from headrace._plan.unindexed import UnindexedStream
 from headrace._sources.stream import Stream
@@ -79,6 +81,8 @@ def has_work_to_share(plan: Plan) -> bool:
 def calls_depend_on_parts(plan: Plan) -> bool:
     """One call may get all rows of a part. And a part cannot tell two stops of one object apart."""
     codes = [code for code in on_samples(plan) if not code.concurrent]
+    if codes and any(isinstance(node, Flattened) for node in plan.root.walk()):  # Two parts may need one sample.
+        return True
     return any(code.gets_many_rows for code in codes) or len({id(code.owner) for code in codes}) < len(codes)
 
 
@@ -89,6 +93,8 @@ def _code_and_work(plan: Plan) -> Iterator[UsersCode | None]:
         if isinstance(node, Apply) and isinstance(node.stage, Transform):
             for step in node.stage.steps:
                 yield from op_traits.users_code(step.op, isinstance(step, ConcurrentStep)) or work
+        elif isinstance(node, Apply) and isinstance(node.stage, MakeViews):
+            yield from (*work, *code_of(node))
         elif isinstance(node, Read):
             yield from code_of(node) or work
         else:

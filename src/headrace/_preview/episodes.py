@@ -76,7 +76,8 @@ def episode_rows(
 
 
 def _counted(side: str, shown: int, held: int) -> str:
-    return f"{side.rstrip('_')}: {f'{shown} of ' * (shown < held)}{held}"
+    amount = f"{shown} of {held}" if shown < held else str(held)
+    return f"{side.rstrip('_')}: {amount}"
 
 
 def _of_side(episode: Sample, side: str) -> Sample:

@@ -1,6 +1,6 @@
 """What a chain says about each column that it delivers: its role, and how to get its pixels back."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -9,24 +9,27 @@ import numpy as np
 from headrace._core.axes import PLANES, Axes
 from headrace._core.schema import Feature
 from headrace._ops import op_traits
+from headrace._ops.convert_boxes import role_after
 from headrace._ops.op import BuiltInOp
-from headrace._ops.roles import Boxes, Follower, Image, Mask
+from headrace._ops.roles import Boxes, Declared, Follower, Image
 from headrace._ops.step import Step
 from headrace._plan.batching import Batching
 from headrace._plan.episodes import SIDES, Episodes
-from headrace._plan.nodes import Apply, Node
+from headrace._plan.flattening import FlatMap, Unbatch
+from headrace._plan.nodes import Apply, Node, Read
+from headrace._plan.stacked_views import MakeViews
 from headrace._plan.stages import Map, MapRows, Rename, Select
 from headrace._plan.streamed import ReadStream
 from headrace._plan.transform import Transform
 from headrace._plan.unindexed import UnindexedStream
-from headrace.transforms import ChannelsFirst, DecodeImage, Normalize, ToDtype, Torchvision
+from headrace.transforms import ChannelsFirst, DecodeImage, DecodeVideo, Normalize, ToDtype, Torchvision
 
 _WHITE = {"uint8": 255.0, "uint16": 65535.0}
 
 
 @dataclass(frozen=True)
 class Traits:
-    role: Image | Mask | Boxes | None = None
+    role: Declared | None = None
     """As it was declared, or `Image()` after a decoding."""
     partners: tuple[str, ...] = ()
     """The columns that shared the transform in which it got its role."""
@@ -40,6 +43,10 @@ class Traits:
     is_label: bool = False
     """Whether the dataset's classes name its values."""
     is_soft: bool = False
+    views: int = 0
+    """How many views its first axis counts, if it is a stack of them."""
+    is_upright: bool = False
+    """Whether its files are meant as their EXIF orientation turns them."""
 
 
 Lineage: TypeAlias = dict[str, Traits]
@@ -63,9 +70,9 @@ def lineage(node: Node, batching: Batching | None = None) -> Lineage:
 
 def _of_node(node: Node) -> Lineage:
     if isinstance(node, ReadStream) and isinstance(node.stream, UnindexedStream):
-        return _of_node(node.stream.upstream.inputs[0])
+        return _of_node(node.stream.upstream)
     if not node.inputs:
-        return {"label": Traits(is_label=True)}
+        return {"label": Traits(is_label=True)} | (_of_source(node) if isinstance(node, Read) else {})
     inputs = [_of_node(below) for below in node.inputs]
     if isinstance(node, Episodes):
         sides = zip(SIDES, inputs, strict=True)
@@ -75,11 +82,40 @@ def _of_node(node: Node) -> Lineage:
     if isinstance(stage, Transform):
         for step in stage.steps:
             known |= _after_step(step, stage.names, known)
+    if isinstance(stage, MakeViews):
+        return _after_views(stage, known)
+    if isinstance(stage, Unbatch):
+        return {name: replace(traits, views=0) if name in stage.parts else traits for name, traits in known.items()}
+    if isinstance(stage, FlatMap):
+        return _without_stacks(known)
     if isinstance(stage, Select):
         return {name: known[name] for name in stage.names if name in known}
     if isinstance(stage, Rename):
         return _renamed(known, dict(stage.new_names))
     return _in_doubt(known) if isinstance(stage, Map | MapRows) else known
+
+
+def _of_source(read: Read) -> Lineage:
+    scenes: tuple[Mapping[str, Declared], ...] = (read.source.roles or {},)
+    is_upright = read.source.describes_upright_images
+    if (stored := read.source.stored_roles) and not stored.doubts:
+        scenes = stored.scenes
+        is_upright = stored.describes_upright_images
+    return {name: Traits(role, tuple(scene), is_upright=is_upright) for scene in scenes for name, role in scene.items()}
+
+
+def _after_views(stage: MakeViews, known: Lineage) -> Lineage:
+    after = {name: traits for name, traits in known.items() if name not in stage.names}
+    for stack in stage.stacks:
+        own = dict(known)
+        for name, role in stage.declared.items():
+            own[name] = replace(known.get(name, Traits()), role=role, partners=tuple(stage.declared))
+        for transform in stack.kinds[0].transforms:
+            for step in transform.steps:
+                own |= _after_step(step, transform.names, own)
+        stacked = {name: replace(own.get(name, Traits()), views=stack.count) for name in stack.new_names}
+        after |= _renamed(stacked, dict(stack.new_names))
+    return after
 
 
 def _merged(inputs: list[Lineage]) -> Lineage:
@@ -95,7 +131,13 @@ def _merged(inputs: list[Lineage]) -> Lineage:
 
 def _in_doubt(known: Lineage) -> Lineage:
     """A function of the user's may have changed any value."""
-    return {name: replace(traits, white=None, axes=None) for name, traits in known.items()}
+    return {name: replace(traits, white=None, axes=None) for name, traits in _without_stacks(known).items()}
+
+
+def _without_stacks(known: Lineage) -> Lineage:
+    """A function may have cut the stacks of views or not, so nothing tells which image an annotation belongs to."""
+    kept = [name for name, traits in known.items() if not traits.views or isinstance(traits.role, Image | None)]
+    return {name: replace(known[name], views=0) for name in kept}
 
 
 def _renamed(known: Lineage, new_names: dict[str, str]) -> Lineage:
@@ -117,7 +159,7 @@ def _after_step(step: Step, names: tuple[str, ...], known: Lineage) -> Lineage:
             continue
         traits = known.get(name, Traits())
         if step.roles.are_declared:
-            traits = replace(traits, role=role, partners=names)
+            traits = replace(traits, role=role_after(step.op, role), partners=names)
         if isinstance(step.op, ChannelsFirst):
             traits = replace(traits, channels_first=True)
         changed[name] = _after_op(step.op, feature, traits) if isinstance(role, Image) else traits
@@ -128,7 +170,7 @@ def _after_op(op: Any, feature: Feature, traits: Traits) -> Traits:
     stored_white = _WHITE.get(str(feature.dtype))
     if stored_white:
         traits = replace(traits, normalized=(), white=stored_white)
-    if isinstance(op, DecodeImage):
+    if isinstance(op, DecodeImage | DecodeVideo):
         return Traits(traits.role or Image(), traits.partners)
     if isinstance(op, Normalize):
         return _normalized(replace(traits, white=1.0) if stored_white else traits, *op_traits.mean_and_std(op))

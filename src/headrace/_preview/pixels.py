@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from headrace._core.memory import Array
 from headrace._core.schema import kind_of
 from headrace._ops.layouts import looks_channels_first
+from headrace._ops.video.containers import is_video
 from headrace._preview.encoded import UNREADABLE, is_image, open_image
 from headrace._preview.lineage import Traits
+from headrace._preview.videos import frames_of_video
 from headrace._sources.sampling import spread
 
 LARGEST_SIDE = 384
@@ -31,6 +33,8 @@ class Picture(NamedTuple):
 
 def frames_of(value: Any, is_declared: bool, most: int) -> list[Any]:
     """The image that this value is, or a few of the sequence that it is. Empty for anything else."""
+    if is_video(value):
+        return frames_of_video(value, most)
     if _is_one_image(value, is_declared):
         return [value]
     is_sequence = isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim in (3, 4))
@@ -108,7 +112,7 @@ class Developer:
 
     def picture(self, value: Any) -> Picture:
         if isinstance(value, bytes):
-            return _decoded(value)
+            return _decoded(value, self._traits.is_upright)
         array = channels_last(value, self._traits)
         if array.dtype != np.uint8 or (self._black, self._white) != (0, 255):
             shares = (self._restored(array) - self._black) / (self._white - self._black or 1)
@@ -124,9 +128,11 @@ def _colours(array: Array) -> Array:
     return array[..., {1: [0, 0, 0], 2: [0, 0, 0, 1], 4: [0, 1, 2, 3]}.get(channels, [0, 1, 2])]
 
 
-def _decoded(data: bytes) -> Picture:
+def _decoded(data: bytes, is_upright: bool) -> Picture:
     try:
         image = open_image(data)
+        if is_upright:
+            ImageOps.exif_transpose(image, in_place=True)
         size = image.size
         image.draft(None, (LARGEST_SIDE, LARGEST_SIDE))
         if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255.

@@ -14,6 +14,7 @@ from headrace._preview.episodes import episode_rows, is_episode
 from headrace._preview.layout import Legend, Row, draw_sheet, in_grid
 from headrace._preview.lineage import lineage
 from headrace._preview.samples import Sample, first_samples
+from headrace._preview.sounds import with_sounds_drawn
 from headrace._preview.tiles import Tile, Tiler
 from headrace._storage.cache import written_whole
 from headrace._storage.paths import PathLike, absolute
@@ -31,6 +32,7 @@ def preview(
     batching = plan.batching
     known = lineage(plan.chain, batching)
     classes = _classes_of(plan)
+    on_sounds: list[str] = []
 
     with closing(first_samples(plan, min(count, _MOST_SAMPLES), seed, epoch)) as delivered:
         if (first := next(delivered, None)) is None:
@@ -41,7 +43,7 @@ def preview(
             episodes, class_names = chain([first], delivered), _names_of_class_ids(plan)
             rows, tilers, amount = episode_rows(episodes, count, known, classes, class_names, names)
         else:
-            samples = [first, *delivered]
+            samples, known, on_sounds = with_sounds_drawn([first, *delivered], known)
             require_columns(names or (), {name: None for sample in samples for name in sample})
             tilers = [Tiler(samples, known, classes, names, batching and batching.pad)]
             rows = in_grid(_with_sizes(_tiles(plan, samples, tilers[0], seed, epoch)))
@@ -50,6 +52,7 @@ def preview(
                 amount += " (the most that a sheet takes)"
 
     remarks = [f"{amount}{_common_size(rows)}, with seed {seed} in epoch {epoch}."]
+    remarks += on_sounds
     remarks += [remark for tiler in tilers for remark in tiler.remarks]
     legend = Legend({n for t in tilers for n in t.mask_classes}, {n for t in tilers for n in t.mask_ignored})
     sheet = draw_sheet(rows, remarks, legend, _SMALLEST_EPISODE_SIDE if is_episodic else _SMALLEST_SIDE)

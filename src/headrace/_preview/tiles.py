@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,14 +12,17 @@ from headrace._core.axes import TIME
 from headrace._core.memory import Array
 from headrace._core.schema import feature_of
 from headrace._ops.boxes import TO_CORNERS
+from headrace._ops.keypoints import corner_offset
 from headrace._ops.layouts import IN_EITHER_LAYOUT
-from headrace._ops.roles import Boxes, Image, Mask
+from headrace._ops.roles import Annotation, Boxes, Image, Keypoints, Mask, Masks
 from headrace._preview.captions import is_small, label_lines, line_for, text_of
 from headrace._preview.encoded import UNREADABLE, open_image
+from headrace._preview.instances import instance_overlay, point_overlay
 from headrace._preview.lineage import Lineage, Traits
-from headrace._preview.overlays import BoxOverlay, MaskOverlay
+from headrace._preview.overlays import BoxOverlay, MaskOverlay, Overlay
 from headrace._preview.pixels import Developer, Picture, blank, channels_last, frames_of
 from headrace._preview.samples import Sample
+from headrace._preview.stacks import SeparateViews
 from headrace._sources.sampling import spread
 
 _MOST_PANELS, _MOST_LINES = 6, 4
@@ -29,7 +33,7 @@ _MASK_NAME = re.compile(r"mask|seg|label|annotation", re.IGNORECASE)
 
 class Panel(NamedTuple):
     picture: Picture
-    overlays: list[MaskOverlay | BoxOverlay]
+    overlays: list[Overlay]
 
 
 class Tile(NamedTuple):
@@ -48,14 +52,22 @@ class Tiler:
         columns: Sequence[str] | None,
         pad: Any = None,
     ) -> None:
-        self._classes, self._pad = classes, pad
+        self._separate = SeparateViews(lineage, _MOST_PANELS)
+        samples = [self._separate.sample(sample) for sample in samples]
+        lineage = self._separate.lineage()
+        columns = self._separate.names(columns)
+        self._classes = classes
+        self._pad = self._separate.pad(pad)
         present = list(dict.fromkeys(name for sample in samples for name in sample))
         names = [name for name in columns or present if name in present]
         values = {name: [sample[name] for sample in samples if name in sample] for name in present}
         self._traits = {name: lineage.get(name, Traits()) for name in present}
-        self._boxes = {name: role for name in names if isinstance(role := self._traits[name].role, Boxes)}
+        self._annotations: dict[str, Annotation] = {}
+        for kind in (Masks, Boxes, Keypoints):  # In the order in which they are drawn.
+            self._annotations |= {name: role for name in names if isinstance(role := self._traits[name].role, kind)}
+        has_boxes = any(isinstance(role, Boxes) for role in self._annotations.values())
         followers = {name for t in lineage.values() if isinstance(t.role, Boxes) for name in t.role.follow}
-        others = [name for name in names if name not in self._boxes and name not in followers]
+        others = [name for name in names if name not in self._annotations and name not in followers]
 
         frames = {name: [f for value in values[name] for f in self._frames(name, value)] for name in others}
         pictures = [name for name in others if frames[name]]
@@ -67,9 +79,10 @@ class Tiler:
         if not pictures:
             raise ValueError(_no_images({name: values[name][0] for name in names}))
 
-        rest = [name for name in (names if columns else others) if name not in pictures and name not in self._boxes]
+        drawn = {*pictures, *self._annotations}
+        rest = [name for name in (names if columns else others) if name not in drawn]
         self._labels = [name for name in rest if self._traits[name].is_label or self._traits[name].is_soft]
-        rest = [name for name in rest if name not in self._labels and not (self._boxes and name in followers)]
+        rest = [name for name in rest if name not in self._labels and not (has_boxes and name in followers)]
         self._captions = rest if columns else [name for name in rest if is_small(values[name][0])][:_UNASKED_CAPTIONS]
         self.mask_classes: set[int] = set()
         self.mask_ignored: set[float] = set()
@@ -86,7 +99,7 @@ class Tiler:
 
     def _is_bare_matrix(self, name: str, frame: Any) -> bool:
         is_matrix = isinstance(frame, np.ndarray) and frame.ndim == 2 and frame.dtype.name not in ("uint8", "uint16")
-        return is_matrix and self._traits[name] == Traits() and not _MASK_NAME.search(name)
+        return is_matrix and replace(self._traits[name], views=0) == Traits() and not _MASK_NAME.search(name)
 
     def _is_mask(self, name: str, values: list[Any], has_company: bool) -> bool:
         """Masks of fractions, such as depth, have no classes to colour, and are shown as images."""
@@ -101,22 +114,29 @@ class Tiler:
     def remarks(self) -> list[str]:
         """What the reader has to know to trust the sheet."""
         names = list(self._images)
-        order = [f"Left to right: {', '.join(names[:_MOST_PANELS])}."] * (len(names) > 1)
-        order += [f"Left out: {', '.join(names[_MOST_PANELS:])}."] * (len(names) > _MOST_PANELS)
-        order += ["Of a sequence of images, a few are shown."] * self._has_sequences
+        order = []
+        if len(names) > 1:
+            order.append(f"Left to right: {', '.join(names[:_MOST_PANELS])}.")
+        if len(names) > _MOST_PANELS:
+            order.append(f"Left out: {', '.join(names[_MOST_PANELS:])}.")
+        if self._has_sequences:
+            order.append("Of a sequence of images, a few are shown.")
         return order + [f"{name}: {', '.join(d.remarks)}." for name, d in self._images.items() if d.remarks]
 
     @property
     def needs_unpadded(self) -> bool:
-        """Normalized boxes refer to an image without its padding."""
-        return self._pad is not None and any(role.normalized for role in self._boxes.values())
+        """Normalized boxes and points refer to an image without its padding."""
+        return self._pad is not None and any(map(_is_normalized, self._annotations.values()))
 
     def tile(self, sample: Sample, unpadded: Sample | None = None) -> Tile:
+        sample = self._separate.sample(sample)
+        unpadded = unpadded and self._separate.sample(unpadded)
         panels: list[tuple[str, Panel]] = []
         most = min(_FRAMES, _MOST_PANELS // max(1, len(self._images))) or 1
         for name, developer in self._images.items():
             # A damaged file among sound ones still gets a panel, which says so.
-            frames = [value] if isinstance(value := sample.get(name), bytes) else self._frames(name, value, most)
+            value = sample.get(name)
+            frames = self._frames(name, value, most) or ([value] if isinstance(value, bytes) else [])
             panels += [(name, Panel(developer.picture(frame), [])) for frame in frames[: _MOST_PANELS - len(panels)]]
         for name in self._masks:
             if (mask := self._mask(name, sample.get(name))) is None:
@@ -125,11 +145,12 @@ class Tiler:
             if panel.overlays or owner == name:  # Two masks over one image could not be told apart.
                 panels.append((owner, panel := Panel(panel.picture, [])))
             panel.overlays.append(mask)
-        for name, role in self._boxes.items():
+        for name, role in self._annotations.items():
             if name in sample and (found := self._owner(name, panels)):
                 owner, panel = found
-                extent = self._extent(role, owner, panel.picture, unpadded)
-                panel.overlays.append(self._box_overlay(name, role, sample, extent))
+                if not panel.picture.fault or isinstance(role, Boxes):  # A damaged file has no size to draw masks at.
+                    extent = self._extent(role, owner, panel.picture, unpadded)
+                    panel.overlays.append(self._overlay(name, role, sample, extent))
         shown = [panel for _, panel in panels[:_MOST_PANELS]]
         lines = [panel.picture.fault for panel in shown if panel.picture.fault][:1]
         for name in filter(sample.__contains__, self._labels):
@@ -164,15 +185,22 @@ class Tiler:
         self.mask_ignored |= ignored
         return MaskOverlay(values, tuple(ignored))
 
-    def _extent(self, role: Boxes, owner: str, picture: Picture, unpadded: Sample | None) -> Array:
-        """The width and height of the picture, in the units of the boxes."""
+    def _extent(self, role: Annotation, owner: str, picture: Picture, unpadded: Sample | None) -> Array:
+        """The width and height of the picture, in the units of the annotation."""
         size, traits = np.array(picture.size, float), self._traits[owner]
-        if not role.normalized:
+        if not _is_normalized(role):
             return size / (traits.role.scale if isinstance(traits.role, Image | Mask) else 1)
         image = (unpadded or {}).get(owner)
         if image is not None and traits.axes is not None and traits.axes[0] == TIME:
             image = image[0]
         return size / (channels_last(image, traits).shape[1::-1] if isinstance(image, np.ndarray) else size)
+
+    def _overlay(self, name: str, role: Annotation, sample: Sample, extent: Array) -> Overlay:
+        if isinstance(role, Masks):
+            return instance_overlay(name, sample[name], extent, self._pad_of(name))
+        if isinstance(role, Keypoints):
+            return point_overlay(name, sample[name], extent, self._pad_of(name), corner_offset(role))
+        return self._box_overlay(name, role, sample, extent)
 
     def _box_overlay(self, name: str, role: Boxes, sample: Sample, extent: Array) -> BoxOverlay:
         boxes = np.asarray(sample[name], float)
@@ -180,7 +208,8 @@ class Tiler:
             raise ValueError(f"The boxes in {name!r} have the shape {boxes.shape}, and not four numbers each.")
         boxes = boxes.reshape(-1, 4)
         rows = np.flatnonzero(np.isfinite(boxes).all(axis=1) & (boxes != self._pad_of(name)).any(axis=1))
-        followers = [f for f in role.follow if f in sample and len(sample[f]) >= len(boxes)]
+        values = [f for f in role.follow if f in sample and f not in self._annotations]
+        followers = [f for f in values if len(sample[f]) >= len(boxes)]
         keys: list[Any] = [0] * len(rows)
         labels = [""] * len(rows)
         if followers:
@@ -191,10 +220,14 @@ class Tiler:
         return BoxOverlay(boxes[rows] @ TO_CORNERS[role.format] / np.tile(extent, 2), keys, labels)
 
 
+def _is_normalized(role: Annotation) -> bool:
+    return not isinstance(role, Masks) and bool(role.normalized)
+
+
 def _no_images(sample: Sample) -> str:
     held = ", ".join(f"{name!r} is {feature_of(value)}" for name, value in sample.items())
     has_bytes = any(isinstance(value, bytes) for value in sample.values())
-    advice = " For raw pixels, add T.DecodeRaw('uint8', (height, width, channels))." * has_bytes
+    advice = " For raw pixels, add T.DecodeRaw('uint8', (height, width, channels))." if has_bytes else ""
     return (
         f"preview needs a column of images, encoded or as height x width x channel, but {held or 'got none'}.{advice}"
     )

@@ -7,6 +7,7 @@ import types
 from typing import Any
 
 from headrace._ops import op_traits
+from headrace._ops.albumentations import Albumentations
 from headrace._ops.op import Function
 from headrace._ops.torchvision import Torchvision
 from headrace._sample_cache.stored_names import stored_name
@@ -45,7 +46,9 @@ def _parts_of(code: Any) -> list[Any]:
         return [*text, *(value for value in settings if isinstance(value, (*PLAIN, tuple)))]
     if isinstance(code, Function | Torchvision):
         return [op_traits.wrapped(code)]
-    if type(code).__module__.startswith("torchvision."):
+    if isinstance(code, Albumentations):
+        return list(op_traits.albumentations_settings(code))
+    if type(code).__module__.startswith(("torchvision.", "timm.data.")):
         public = (value for name, value in vars(code).items() if not name.startswith("_"))
         return [tuple(value) if isinstance(value, list) else value for value in public]
     return []

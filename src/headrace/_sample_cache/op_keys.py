@@ -5,16 +5,17 @@ from typing import Any
 
 from headrace._ops import op_traits
 from headrace._ops.op import BuiltInOp, Function, Op
-from headrace._ops.roles import Boxes, Image, Mask, Role, Roles
+from headrace._ops.roles import Boxes, Image, Keypoints, Mask, Masks, Role, Roles
 from headrace._ops.torchvision import Torchvision
 from headrace._sample_cache.code import visible_parts
 from headrace._sample_cache.stored_names import BUILT_IN_OPS, stored_class_name, stored_name
 
 # An argument that is left out stands for the default below. Any other default is written into the key.
 _UNWRITTEN_DEFAULTS: dict[str, dict[str, Any]] = {
-    "DecodeImage": {"mode": "RGB", "apply_exif_orientation": False, "dtype": "uint8", "verify": None, "draft": False},
+    "DecodeImage": {"mode": "RGB", "apply_exif_orientation": None, "dtype": "uint8", "verify": None, "draft": False},
     "DecodeRaw": {"dtype": "uint8", "shape": None, "little_endian": True},
     "DecodeTensor": {"dtype": None, "shape": None},
+    "DecodeVideo": {"stride": 1, "fps": None, "start": "random", "pad": None},
     "GaussianBlur": {"sigma": (0.1, 2.0)},
     "Grayscale": {"num_output_channels": 1},
     "Normalize": {"mean": 0, "std": 1, "inplace": False},
@@ -74,7 +75,8 @@ def _defaults(op: Op) -> str:
 def roles_key(roles: Roles) -> str:
     if not roles.are_declared:
         return ""
-    return str([(stored_class_name(type(role)), *_settings(role)) for role in roles.each])
+    key = str([(stored_class_name(type(role)), *_settings(role)) for role in roles.each])
+    return f"{key}{roles.owners}" if roles.owners else key
 
 
 def _settings(role: Role) -> tuple[object, ...]:
@@ -84,4 +86,8 @@ def _settings(role: Role) -> tuple[object, ...]:
         return (role.fill, role.scale)
     if isinstance(role, Boxes):
         return (role.format, role.follow, role.normalized, role.min_size)
+    if isinstance(role, Keypoints):
+        return (role.flip_pairs, role.normalized)
+    if isinstance(role, Masks):
+        return ()
     return (role.boxes,)

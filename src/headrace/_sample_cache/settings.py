@@ -76,4 +76,4 @@ def names_in(body: types.CodeType) -> Iterator[str]:
 
 def is_ours(function: types.FunctionType) -> bool:
     """Built-in ops have versions instead."""
-    return str(function.__module__).startswith("headrace.")
+    return str(function.__module__).partition(".")[0] == "headrace"

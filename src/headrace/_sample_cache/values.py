@@ -28,8 +28,7 @@ def value_bytes(value: Any) -> bytes:
 
     def describe(value: Any) -> list[Any]:
         if is_numbers(value):
-            kind = "row" if type(value) is RaggedRow else "array" if isinstance(value, np.ndarray) else "number"
-            return [kind, value.dtype.name, value.shape, *span(native_bytes(value).data)]
+            return [_kind_of_numbers(value), value.dtype.name, value.shape, *span(native_bytes(value).data)]
         if value is None or isinstance(value, bool | int | float | str):
             return ["plain", value]
         if isinstance(value, bytes | bytearray):
@@ -53,14 +52,23 @@ def value_bytes(value: Any) -> bytes:
     return json.dumps(describe(value), separators=(",", ":")).encode() + b"\n" + raw
 
 
+def _kind_of_numbers(value: Any) -> str:
+    if type(value) is RaggedRow:
+        return "row"
+    return "array" if isinstance(value, np.ndarray) else "number"
+
+
 def value_from(data: bytes) -> Any:
     text, _, raw = data.partition(b"\n")
 
     def build(description: list[Any]) -> Any:
         kind, *parts = description
         if kind in ("row", "array", "number"):
-            array = np.frombuffer(raw[parts[2] : parts[3]], as_dtype(parts[0])).reshape(parts[1]).copy()
-            return array.view(RaggedRow) if kind == "row" else array if kind == "array" else array[()]
+            dtype, shape, start, stop = parts
+            array = np.frombuffer(raw[start:stop], as_dtype(dtype)).reshape(shape).copy()
+            if kind == "row":
+                return array.view(RaggedRow)
+            return array if kind == "array" else array[()]
         if kind in _SEQUENCES:
             return _SEQUENCES[kind](map(build, parts))
         if kind == "dict":
@@ -73,7 +81,9 @@ def value_from(data: bytes) -> Any:
             return Ragged(*map(build, parts))
         if kind == "bytes":
             return raw[parts[0] : parts[1]]
-        return Path(parts[0]) if kind == "path" else parts[0] if kind == "plain" else MISSING
+        if kind == "path":
+            return Path(parts[0])
+        return parts[0] if kind == "plain" else MISSING
 
     return build(json.loads(text))
 

@@ -1,4 +1,4 @@
-"""A folder of images, with a subfolder for each class."""
+"""A folder of images or other files, with a subfolder for each class."""
 
 import os
 from array import array
@@ -18,19 +18,18 @@ from headrace._core.progress import Progress
 from headrace._core.ragged import offsets_from
 from headrace._core.schema import Feature
 from headrace._order.request import Request
+from headrace._sources.file_kinds import IMAGES, FileKind
 from headrace._sources.image_layout import Group, ImageLayout
 from headrace._sources.image_metadata import MetadataSource, metadata_columns
 from headrace._sources.sampling import digest, spread
 from headrace._sources.source import IndexedSource
+from headrace._storage import urls
 from headrace._storage.demand import CacheDemand
 from headrace._storage.file import File
 from headrace._storage.finding import Storage, located
-from headrace._storage.names import IMAGE_SUFFIXES
+from headrace._storage.folders import Folders
 from headrace._storage.paths import PathLike
-from headrace._storage.pointers import refuse_pointers
 from headrace._storage.splits import training_names
-from headrace._storage.urls import is_url
-from headrace._storage.whole_files import WholeFiles, WholeObjects
 
 _FINGERPRINTED_NAMES = 1024
 _FINGERPRINTED_SIZES = 16
@@ -40,19 +39,28 @@ class ImageFolderSource(IndexedSource):
     """Keeps each file's name once, in a flat array, and each folder's path and label once."""
 
     def __init__(
-        self, folder: PathLike, classes: Sequence[str] | None, metadata: bool, exclude: Sequence[str], storage: Storage
+        self,
+        folder: PathLike,
+        classes: Sequence[str] | None,
+        metadata: bool,
+        exclude: Sequence[str],
+        storage: Storage,
+        kind: FileKind = IMAGES,
     ) -> None:
-        self._root = root = located(folder)
-        with Progress("Listing images", None) as progress:
-            layout = ImageLayout(storage.tree(root), root, classes, storage.split, exclude, progress.advance)
-            if classes is None and layout.classes and (training := _training_beside(root, exclude, storage)):
+        self._kind = kind
+        folders = Folders(storage)
+        self._root = root = folders.located(folder)
+        with Progress(f"Listing {kind.plural}", None) as progress:
+            tree, is_zip = folders.tree(root), folders.is_zip(root)
+            layout = ImageLayout(tree, root, classes, storage.split, exclude, progress.advance, kind, is_zip)
+            if classes is None and layout.classes and (training := _training_beside(folder, exclude, folders, kind)):
                 layout.number_as(training)
             groups = layout.groups()
         layout.refuse_unreadable_images()
         if not groups:
-            raise FileNotFoundError(f"There are no images under {root} (looked for {', '.join(IMAGE_SUFFIXES)}).")
+            raise FileNotFoundError(f"There are no {kind.plural} under {root} (looked for {', '.join(kind.suffixes)}).")
         self.classes = layout.classes
-        tables = _tables_for(groups, layout, root, storage) if metadata and layout.metadata_files else []
+        tables = _tables_for(groups, layout, root, folders) if metadata and layout.metadata_files else []
         columns = _columns_of(tables, groups, layout, root) if tables else {}
         if classes is None and columns and not _folders_are_classes(groups, columns):
             self.classes = None
@@ -61,21 +69,23 @@ class ImageFolderSource(IndexedSource):
                 raise layout.loose_images(loose, "class")
             layout.refuse_empty_classes()
         self._keep_names(groups)
+        self._files = folders.whole_files(root, self.length, self._paths, spread(self.length, _FINGERPRINTED_SIZES))
 
-        objects = map(storage.file, self._paths(np.arange(self.length))) if is_url(root) else None
-        self._files = WholeObjects(objects) if objects else WholeFiles()
-        refuse_pointers(map(storage.optional, self._paths(spread(self.length, _FINGERPRINTED_SIZES))))
-        schema = {"image": Feature(bytes), "label": Feature("int64"), "path": Feature(str)}
+        schema = {kind.column: Feature(bytes), "label": Feature("int64"), "path": Feature(str)}
         if self.classes is None:
             del schema["label"]
         columns = {f"metadata/{name}" if name in schema else name: values for name, values in columns.items()}
         self._metadata = MetadataSource(columns) if columns else None
         self.schema = {**schema, **(self._metadata.schema if self._metadata else {})}
-        # What a cache on disk must know beyond the root. For a plain folder there is nothing.
-        self._choices = [top for top in layout.tops if top] + [f"{table}{tuple(table.stamp())}" for table in tables]
+
+        # What a cache on disk must know beyond the root. For a plain folder of images there is nothing.
+        self._choices = [top for top in layout.tops if top]
+        self._choices += [f"{table}{tuple(table.stamp())}" for table in tables]
         if layout.is_partial:
             self._choices.append(str(storage.split))
         self._choices += exclude
+        if kind != IMAGES:
+            self._choices += kind.suffixes
 
     def _keep_names(self, groups: list[Group]) -> None:
         labels = {name: label for label, name in enumerate(self.classes or ())}
@@ -101,24 +111,24 @@ class ImageFolderSource(IndexedSource):
 
     def __str__(self) -> str:
         first = self._paths(np.array([0]))[0]
-        return f"read_images({first.removeprefix(self._root).lstrip('/')}, ...)"
+        return f"{self._kind.reader}({first.removeprefix(self._root).lstrip('/')}, ...)"
 
     def origin(self, record: int) -> Origin:
         return Origin(str(self), record, self._paths(np.array([record]))[0])
 
     def cache_key(self) -> str:
         """Without the fingerprint, which has files' sizes: stamps tell which ones changed."""
-        return " ".join([f"read_images {self._root} {self.length} {self.classes}", *self._choices])
+        return " ".join([f"{self._kind.reader} {self._root} {self.length} {self.classes}", *self._choices])
 
     def stamps(self, request: Request, columns: Sequence[str]) -> Array:
         return self._files.stamps(request.positions, self._encoded_paths(request.positions))
 
     def cache_demand(self, columns: Sequence[str]) -> CacheDemand:
-        return self._files.cache_demand if "image" in columns else CacheDemand()
+        return self._files.cache_demand if self._kind.column in columns else CacheDemand()
 
     def start_downloads(self, request: Request, columns: Sequence[str], fits: bool) -> None:
         if self.cache_demand(columns).size:
-            self._files.start_downloads(request, self._encoded_paths(request.positions))
+            self._files.start_downloads(request, self._encoded_paths(request.positions), fits)
 
     def _folder_of(self, ids: Array) -> Array:
         return self._first_records.searchsorted(ids, side="right") - 1
@@ -134,9 +144,9 @@ class ImageFolderSource(IndexedSource):
     def fetch(self, request: Request, columns: Sequence[str]) -> Columns:
         ids = request.positions
         fetched: Columns = {}
-        if "image" in columns:
-            with blaming_column("image"):
-                fetched["image"] = self._files.read(request, self._encoded_paths(ids))
+        if (name := self._kind.column) in columns:
+            with blaming_column(name):
+                fetched[name] = self._files.read(request, self._encoded_paths(ids))
         if "label" in columns and self.classes is not None:
             fetched["label"] = labels = request.memory.column(ids.shape, np.int64)
             labels[:] = self._labels[self._folder_of(ids)]
@@ -147,24 +157,30 @@ class ImageFolderSource(IndexedSource):
         return fetched
 
 
-def _training_beside(root: str, exclude: Sequence[str], storage: Storage) -> ImageLayout | None:
-    """The folder `train` beside a root such as `val`, if there is one that can be read."""
+def _training_beside(folder: PathLike, exclude: Sequence[str], folders: Folders, kind: FileKind) -> ImageLayout | None:
+    """The folder `train` beside a root such as `val`, or `train.zip` beside `val.zip`, if that can be read."""
+    root = folders.located(folder)
     parent, name = os.path.split(root.rstrip("/"))
+    if urls.is_http(root):  # The same password or token often opens the sibling.
+        parent = urls.folder_of(located(folder).rstrip("/"))
     if parent.endswith(":"):  # The root is a whole bucket.
         return None
-    for sibling in (os.path.join(parent, training) for training in training_names(name)):
+    stem, suffix = os.path.splitext(name) if folders.is_zip(root) else (name, "")
+    for training in training_names(stem):
         with suppress(FileNotFoundError, NotADirectoryError, PermissionError, ValueError):
-            layout = ImageLayout(storage.tree(sibling), sibling, None, None, exclude, lambda count: None)
+            sibling = folders.located(urls.inside(parent, training + suffix))
+            tree, is_zip = folders.tree(sibling), folders.is_zip(sibling)
+            layout = ImageLayout(tree, sibling, None, None, exclude, lambda count: None, kind, is_zip)
             if layout.classes:
                 return layout
     return None
 
 
-def _tables_for(groups: list[Group], layout: ImageLayout, root: str, storage: Storage) -> list[File]:
+def _tables_for(groups: list[Group], layout: ImageLayout, root: str, folders: Folders) -> list[File]:
     """The metadata files in the images' folders, and in those above them."""
-    folders = {str(folder) for group in groups for folder in (PurePath(group.folder), *PurePath(group.folder).parents)}
-    names = sorted(name for name in layout.metadata_files if str(PurePath(name).parent) in folders)
-    return storage.files([os.path.join(root, name) for name in names])
+    above = {str(folder) for group in groups for folder in (PurePath(group.folder), *PurePath(group.folder).parents)}
+    names = sorted(name for name in layout.metadata_files if str(PurePath(name).parent) in above)
+    return [folders.small_file(os.path.join(root, name)) for name in names]
 
 
 def _columns_of(tables: list[File], groups: list[Group], layout: ImageLayout, root: str) -> dict[str, list[Any]]:

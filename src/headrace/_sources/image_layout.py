@@ -1,4 +1,4 @@
-"""Which subfolders of a folder of images are classes, which are splits, and which only wrap the rest."""
+"""Which subfolders of a folder of images or other files are classes, which are splits, and which only wrap the rest."""
 
 import glob
 import os
@@ -9,17 +9,14 @@ from itertools import islice
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from headrace._sources.file_kinds import IMAGES, FileKind
 from headrace._storage import splits
-from headrace._storage.names import IMAGE_SUFFIXES, finished_name, is_passed_over
+from headrace._storage.names import finished_name, is_passed_over
 from headrace._storage.paths import is_clutter
 from headrace._storage.urls import shown
 from headrace._storage.wildcards import Tree
 
 METADATA_NAMES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
-_UNREADABLE_SUFFIXES = (".heic", ".heif", ".jxl", ".dng", ".exr", ".dcm")
-_WRAPPER = re.compile(
-    r"(.*[-_ ]|jpe?g|png)?(images?|imgs?|photos|pictures|pics|frames|data)([-_ \d].*)?", re.IGNORECASE
-)
 _ANNOTATIONS = re.compile(r"masks?|labels?|annotations?|segmentation\w*|gt|ground_?truth", re.IGNORECASE)
 _FEW_KINDS = 4
 
@@ -42,7 +39,13 @@ class Group(NamedTuple):
 
 
 class ImageLayout:
-    """Folders are paths below the root. A top is a folder that has the classes as subfolders, or that has none."""
+    """Folders are paths below the root. A top is a folder that has the classes as subfolders, or that has none.
+
+    The files of any kind are called images here.
+
+    Args:
+        is_zip: Whether the root is a zip archive. A lone folder at its top is no class, whatever its name.
+    """
 
     def __init__(
         self,
@@ -52,12 +55,21 @@ class ImageLayout:
         split: str | None,
         exclude: Sequence[str],
         advance: Callable[[int], None],
+        kind: FileKind = IMAGES,
+        is_zip: bool = False,
     ) -> None:
+        if classes is not None and not isinstance(classes, Iterable):
+            raise TypeError(
+                f"classes must be a list of folder names; got {classes!r}. "
+                'To apply an op, write dataset.transform("image", op).'
+            )
         if classes is not None and (isinstance(classes, str | set) or len(set(classes)) != len(classes)):
             raise ValueError(f"classes must be a list of different folder names; got {classes!r}.")
         self._tree, self._root, self._given, self._split = tree, root, classes, split
         self._advance, self._real = advance, cache(tree.real)
         self._exclude = exclude
+        self._kind = kind
+        self._is_zip = is_zip
         self._training: ImageLayout | None = None
         self._contents: dict[str, Contents] = {}
         self.metadata_files: set[str] = set()
@@ -92,15 +104,15 @@ class ImageLayout:
                 if self._exclude and any(map(PurePosixPath("/", folder, name).match, self._exclude)):
                     continue
                 if is_passed_over(name):
-                    if not is_clutter(name) and (finished_name(name) or "").lower().endswith(IMAGE_SUFFIXES):
+                    if not is_clutter(name) and (finished_name(name) or "").lower().endswith(self._kind.suffixes):
                         others.append(name)
                 elif is_folder:
                     subfolders.append(name)
-                elif name.lower().endswith(IMAGE_SUFFIXES):
-                    images.append(name)
                 elif name.lower() in METADATA_NAMES:
                     self.metadata_files.add(os.path.join(folder, name))
-                elif name.lower().endswith(_UNREADABLE_SUFFIXES):
+                elif name.lower().endswith(self._kind.suffixes):
+                    images.append(name)
+                elif name.lower().endswith(self._kind.unreadable_suffixes):
                     others.append(name)
             stems = set(map(_stem_of, images)) if others else set()
             unreadable = [name for name in others if _stem_of(name) not in stems]
@@ -132,8 +144,10 @@ class ImageLayout:
         filled = list(islice(self._filled(folder), 2))
         if len(filled) != 1 or self._listed(folder).images or self._are_given(filled):
             return folder
-        is_wrapper = _WRAPPER.fullmatch(filled[0]) or filled[0] == os.path.basename(folder)
-        return self._unwrapped(os.path.join(folder, filled[0])) if is_wrapper else folder
+        name = filled[0]
+        is_top_of_zip = self._is_zip and not folder and not splits.split_folders(filled)
+        is_wrapper = is_top_of_zip or self._kind.wrapper.fullmatch(name) or name == os.path.basename(folder)
+        return self._unwrapped(os.path.join(folder, name)) if is_wrapper else folder
 
     def _split_folders(self, top: str) -> list[str]:
         if not any(map(splits.meaning_of, self._listed(top).subfolders)):
@@ -176,7 +190,8 @@ class ImageLayout:
                 where = self._where(self.tops[0])
                 raise ValueError(f"{where} has folders that are not in classes=, so they have no label: {unknown}.")
             if not names:
-                raise ValueError(f"classes= was given, but {self._where(self.tops[0])} has no subfolders of images.")
+                where = self._where(self.tops[0])
+                raise ValueError(f"classes= was given, but {where} has no subfolders of {self._kind.plural}.")
             return list(self._given)
         for top in self.tops:
             self._refuse_false_classes(top)
@@ -194,14 +209,14 @@ class ImageLayout:
             inner = os.path.join(top, filled[0])
             if not self._listed(inner).images and len(list(self._filled(inner))) > 1:
                 raise ValueError(
-                    f"{self._where(top)} has only one subfolder of images, which has subfolders itself. Read "
-                    f"{self._where(inner)} to take those as the classes or splits, or pass classes={filled}."
+                    f"{self._where(top)} has only one subfolder of {self._kind.plural}, which has subfolders itself. "
+                    f"Read {self._where(inner)} to take those as the classes or splits, or pass classes={filled}."
                 )
-        are_pairs = any(map(_WRAPPER.fullmatch, filled)) and any(map(_ANNOTATIONS.fullmatch, filled))
+        are_pairs = any(map(self._kind.wrapper.fullmatch, filled)) and any(map(_ANNOTATIONS.fullmatch, filled))
         if are_pairs and len(filled) <= _FEW_KINDS:
             raise ValueError(
-                f"{self._where(top)} holds {' and '.join(filled)}, which look like images and their annotations. "
-                f"Pair them with read_files, or if they are classes, pass classes={filled}."
+                f"{self._where(top)} holds {' and '.join(filled)}, which look like {self._kind.plural} and their "
+                f"annotations. Pair them with read_files, or if they are classes, pass classes={filled}."
             )
 
     def _is_filled(self, name: str, tops: Sequence[str] = ()) -> bool:
@@ -217,8 +232,9 @@ class ImageLayout:
         if filled != self.classes[: len(filled)]:
             empty = min(set(self.classes) - set(filled))
             raise ValueError(
-                f"In {self._where('')}, the subfolder {empty} holds no images, and would shift the labels of the "
-                f"classes after it. If it is no class, pass exclude=[{empty!r}] (--exclude). If it is, pass classes=."
+                f"In {self._where('')}, the subfolder {empty} holds no {self._kind.plural}, and would shift the labels "
+                f"of the classes after it. If it is no class, pass exclude=[{empty!r}] (--exclude). If it is, pass "
+                f"classes=."
             )
 
     def refuse_unreadable_images(self) -> None:
@@ -229,8 +245,8 @@ class ImageLayout:
                 name = contents.unreadable[0]
                 fault = "is an unfinished download" if finished_name(name) else "is in a format that cannot be decoded"
                 raise ValueError(
-                    f"{self._where(os.path.join(folder, name))} {fault}. To read the other images all the same, "
-                    f"pass exclude=['*{os.path.splitext(name)[1]}'] (--exclude)."
+                    f"{self._where(os.path.join(folder, name))} {fault}. To read the other {self._kind.plural} all the "
+                    f"same, pass exclude=['*{os.path.splitext(name)[1]}'] (--exclude)."
                 )
 
     def loose_images(self, groups: list[Group], lacking: str) -> ValueError:
@@ -239,8 +255,9 @@ class ImageLayout:
         patterns = sorted(os.path.join("/", glob.escape(folder), f"*{suffix}") for folder, suffix in suffixes)
         count = sum(len(group.images) for group in groups)
         return ValueError(
-            f"{count} images in {self._where(groups[0].folder)}, such as {groups[0].images[0]}, are in no {lacking}. "
-            f"To leave them out, pass exclude={patterns} (--exclude). To read all without labels, use read_files."
+            f"{count} {self._kind.plural} in {self._where(groups[0].folder)}, such as {groups[0].images[0]}, are in no "
+            f"{lacking}. To leave them out, pass exclude={patterns} (--exclude). To read all without labels, use "
+            f"read_files."
         )
 
     def groups(self) -> list[Group]:

@@ -1,17 +1,16 @@
 """Tables beside images, with a row for each `file_name`, as Hugging Face's image folders have."""
 
-import csv
 import io
 import json
-import math
 import posixpath
-import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from headrace._core.extras import needing_extra
 from headrace._core.schema import Feature
 from headrace._sources.arrays import ArraySource
+from headrace._sources.csv.metadata import FILE_NAME, BadTable, metadata_rows
 from headrace._sources.text import text_of
 from headrace._storage.file import File
 from headrace._storage.pointers import refuse_pointer
@@ -19,12 +18,7 @@ from headrace._storage.sequential import content_of
 
 Row = dict[str, Any]
 
-_KEY = re.compile(r"file[_ ]?name", re.IGNORECASE)
 _ADVICE = "To read the images without it, pass metadata=False (--no-metadata)."
-# With a leading zero or more digits, it is an identifier, which a number would change.
-_INTEGER = re.compile(r"-?(0|[1-9]\d{0,17})", re.ASCII)
-_DECIMAL = re.compile(r"-?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)(e[-+]?\d+)?|-?inf", re.ASCII | re.IGNORECASE)
-_NO_NUMBER = {"", "nan", "na", "n/a", "null"}
 
 
 class MetadataSource(ArraySource):
@@ -84,7 +78,7 @@ def _comparable(path: str) -> str:
 def _named_rows(table: File) -> Iterator[tuple[str, Row]]:
     readers = {"jsonl": _json_rows, "csv": _csv_rows, "parquet": _parquet_rows}
     for number, row in enumerate(readers[table.name.lower().rpartition(".")[2]](table), 1):
-        key = next(filter(_KEY.fullmatch, row), "")
+        key = next(filter(FILE_NAME.fullmatch, row), "")
         name = row.pop(key, None)
         if not isinstance(name, str):
             raise ValueError(f"Row {number} of {table} has no file_name, so its image is unknown. {_ADVICE}")
@@ -105,7 +99,8 @@ def _json_rows(table: File) -> Iterator[Row]:
 
 
 def _parquet_rows(table: File) -> list[Row]:
-    import pyarrow.parquet
+    with needing_extra("parquet", f"Reading {table}", _ADVICE):
+        import pyarrow.parquet
 
     content = content_of(refuse_pointer(table))
     try:
@@ -115,36 +110,7 @@ def _parquet_rows(table: File) -> list[Row]:
 
 
 def _csv_rows(table: File) -> list[Row]:
-    text = text_of(table).lstrip("\r\n")
-    delimiter = max(",;\t", key=text.partition("\n")[0].count)
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True, skipinitialspace=True)
     try:
-        header, lines = [name.strip() for name in next(reader, [])], []
-        for cells in (cells for cells in reader if "".join(cells).strip()):
-            if len(cells) != len(header):
-                raise csv.Error(f"it has {len(cells)} cells, and the header has {len(header)}")
-            lines.append(cells)
-    except csv.Error as error:
-        raise ValueError(f"Line {reader.line_num} of {table} cannot be read: {error}. {_ADVICE}") from None
-    if len(set(filter(None, header))) < len(list(filter(None, header))):
-        raise ValueError(f"{table} has two columns with one name: {header}. {_ADVICE}")
-    # pandas writes its index as a column without a name.
-    columns = {name: _typed([cells[n] for cells in lines], name, delimiter) for n, name in enumerate(header) if name}
-    return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
-
-
-def _typed(cells: list[str], name: str, delimiter: str) -> list[Any]:
-    """Numbers or booleans if all cells are, and otherwise text. An empty cell among numbers is NaN."""
-    bare = [cell.strip().lower() for cell in cells]
-    if _KEY.fullmatch(name) or _NO_NUMBER.issuperset(bare):
-        return cells
-    if all(map(_INTEGER.fullmatch, bare)):
-        return list(map(int, bare))
-    if {"true", "false"}.issuperset(bare):
-        return [cell == "true" for cell in bare]
-    # Spreadsheets use semicolons where the comma is the decimal mark. A point there may group thousands.
-    if delimiter == ";" and not any("." in cell for cell in bare):
-        bare = [cell.replace(",", ".") for cell in bare]
-    if all(cell in _NO_NUMBER or _DECIMAL.fullmatch(cell) for cell in bare):
-        return [math.nan if cell in _NO_NUMBER else float(cell) for cell in bare]
-    return cells
+        return metadata_rows(text_of(table))
+    except BadTable as error:
+        raise ValueError(f"{table}: {error}. {_ADVICE}") from None

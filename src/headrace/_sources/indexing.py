@@ -66,7 +66,7 @@ class Indexer(ABC):
         size = index.facts["size"]
         if not index.facts["compressed"]:
             return size == file.size and self.is_sound(index)
-        # Only bzip2 and xz can shrink more, so the file is seldom asked.
+        # Only bzip2, xz and Zstandard can shrink more, so the file is seldom asked.
         can_hold_it = size <= MAX_DEFLATE_RATIO * file.size or has_no_ratio_limit(head_of(file))
         return can_hold_it and self.is_sound(index)
 

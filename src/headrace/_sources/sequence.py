@@ -34,7 +34,9 @@ class SequenceSource(IndexedSource):
         if isinstance(items, Mapping) and 0 not in items:
             raise TypeError("from_sequence takes items that are numbered from 0. For columns, use from_arrays.")
         items = adapted(items)
-        self.items, self._concurrent, self._names_are_all = items, concurrent, names is None
+        self.items = items
+        self._concurrent = concurrent
+        self._names_are_all = names is None
         self.length = len(items)
         self.is_users_code = type(items) not in (list, tuple, range, np.ndarray)
         if names is None:
@@ -101,11 +103,13 @@ class SequenceSource(IndexedSource):
         else:
             with calling(request, *self.users_code) as before_call:
                 samples = self._read_together(request, columns, before_call)
-                samples = samples or self._read_each(request, columns, before_call)
+                if not samples:
+                    samples = self._read_each(request, columns, before_call)
         return columns_from(samples, request.memory, self.schema)
 
     def _read_each(self, request: Request, columns: Sequence[str], before_call: BeforeCall) -> list[dict[str, Any]]:
-        samples, seeds = [], self._seeds_for_torch(request)
+        seeds = self._seeds_for_torch(request)
+        samples = []
         for row, index in enumerate(request.positions.tolist()):
             before_call(row)
             try:

@@ -10,6 +10,7 @@ import numpy as np
 
 from headrace._core.columns import Columns, RaggedRow, detached, is_numbers, samples_from
 from headrace._core.schema import Schema, is_ragged
+from headrace._ops.stored_roles import StoredRoles
 from headrace._order.keys import Purpose, fold, integers_below, key_of, permute, uniform
 from headrace._order.shuffle import Shuffle
 from headrace._sources.sampling import digest
@@ -20,6 +21,9 @@ _DRAWS_AT_ONCE = 4096
 
 
 class ShardStream(ABC):
+    stored_roles: StoredRoles | None = None
+    """Those that `write_tfrecord` noted."""
+
     def __init__(self, files: Sequence[File], name: str) -> None:
         self._files, self._name = files, name
         self.shuffle: Shuffle | None = None

@@ -55,6 +55,10 @@ class ShardedSource(IndexedSource):
         self.shards = table.shards
         self.length = table.length
 
+    @property
+    def records_per_shard(self) -> list[int]:
+        return np.diff(self._table.first_records).tolist()
+
     @abstractmethod
     def _ranges(self, ids: Array, columns: Sequence[str]) -> Ranges:
         """The bytes that are needed for these columns of these records."""

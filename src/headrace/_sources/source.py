@@ -2,16 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
 
 from headrace._core.axes import PLANES
 from headrace._core.columns import Columns
 from headrace._core.errors import Origin, RowError
 from headrace._core.memory import HEAP, Array
 from headrace._core.schema import Feature
+from headrace._ops.roles import Declared
+from headrace._ops.stored_roles import StoredRoles
 from headrace._order.hierarchy import Hierarchy
 from headrace._order.request import Request
 from headrace._sample_cache.records import content_stamps
 from headrace._sources.one_call import OneCallReader
+from headrace._sources.refused import RefusedColumns, refusal_text
 from headrace._storage.demand import CacheDemand
 from headrace._users_code.calling import UsersCode
 
@@ -24,8 +28,16 @@ class IndexedSource(ABC):
     classes: Sequence[str] | None = None
     hierarchy: Hierarchy | None = None
     """Of the values of the column `label`."""
+    roles: Mapping[str, Declared] | None = None
+    """Of the columns that show one scene, as if a first `transform` had given them."""
+    describes_upright_images = False
+    """Whether its annotations refer to each photo as its EXIF orientation turns it."""
+    stored_roles: StoredRoles | None = None
+    """Those that `write_tfrecord` noted."""
     is_users_code = False
     """Whether records come from code that could change while the fingerprint does not."""
+    refused: Mapping[str, str] = MappingProxyType({})
+    """Why some columns of the schema cannot be read. A source that has any calls `require_readable` in `fetch`."""
 
     @abstractmethod
     def fetch(self, request: Request, columns: Sequence[str]) -> Columns:
@@ -33,6 +45,13 @@ class IndexedSource(ABC):
 
     @abstractmethod
     def __str__(self) -> str: ...
+
+    def refused_among(self, columns: Sequence[str]) -> dict[str, str]:
+        return {name: reason for name, reason in self.refused.items() if name in columns}
+
+    def require_readable(self, columns: Sequence[str]) -> None:
+        if reasons := self.refused_among(columns):
+            raise RefusedColumns(f"{refusal_text(self, reasons)} Choose the other columns with select_columns.")
 
     @property
     def overlapping_neighbours(self) -> int:

@@ -17,16 +17,31 @@ from headrace._users_code.calling import UsersCode, calling
 
 
 class Source(ABC):
-    """Records that can be read by number. Subclass it, and pass an instance to `hr.from_source`."""
+    """The base class of a format of your own, whose records can be read by number.
+
+    Subclass it, set `schema`, `length` and `fingerprint`, write `read`, and pass an instance to `hr.from_source`.
+    Shuffling, ranks, resuming and the handling of errors then work as for any other source.
+
+    Example:
+        >>> class Squares(hr.Source):
+        ...     schema = {"square": hr.Feature("int64")}
+        ...     length = 1000
+        ...     fingerprint = "squares, version 1"
+        ...
+        ...     def read(self, ids, columns):
+        ...         return {"square": ids**2}
+        >>> hr.from_source(Squares()).batch(4)[0]["square"].tolist()
+        [0, 1, 4, 9]
+    """
 
     schema: Mapping[str, Feature]
-    """The columns."""
+    """An `hr.Feature` for each column, by name."""
     length: int
     """The number of records."""
     fingerprint: str
-    """Identifies the data in saved states. It should be the same wherever the data is mounted."""
+    """A text that identifies the data in saved states. It should be the same wherever the data is mounted."""
     classes: Sequence[str] | None = None
-    """The names that the column `label` counts through, if any."""
+    """The name of each value of the column `label`. It is optional."""
     concurrent: bool = True
     """Whether several threads may call `read` at once. If not, the calls take turns, in the order of the samples."""
 
@@ -34,9 +49,27 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, ids: NDArray[np.int64], columns: Sequence[str]) -> Mapping[str, Any]:
-        """Returns, for each named column, an array, a `Ragged` or a list with one row for each id.
+        """Returns a mapping with the values of some columns for some records.
 
-        An `OSError` is retried; any other exception is a damaged record.
+        Each column is an array, an `hr.Ragged` or a list, with one row for each id. The result is copied. By default
+        several threads call this method at once. An `OSError` is retried, and any other exception counts as a damaged
+        record.
+
+        Args:
+            ids: The numbers of the records, from 0 to `length - 1`, in any order.
+            columns: The names of the columns that are needed. Any others in the result are ignored.
+
+        Example:
+            >>> class Words(hr.Source):
+            ...     schema = {"word": hr.Feature("str")}
+            ...     length = 3
+            ...     fingerprint = "three words"
+            ...
+            ...     def read(self, ids, columns):
+            ...         words = ["zero", "one", "two"]
+            ...         return {"word": [words[number] for number in ids]}
+            >>> hr.from_source(Words())[2]
+            {'word': 'two'}
         """
 
     def __str__(self) -> str:

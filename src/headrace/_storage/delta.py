@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 from urllib.parse import unquote
 
+from headrace._core.extras import needing_extra
 from headrace._storage.file import File
 from headrace._storage.sequential import content_of
 from headrace._storage.urls import shown
@@ -76,7 +77,8 @@ def _actions_in(file: File) -> Iterator[dict[str, Any]]:
     if file.name.endswith(".json"):
         yield from (json.loads(line) for line in content.splitlines() if line.strip())
         return
-    import pyarrow.parquet
+    with needing_extra("parquet", f"Reading {file}"):
+        import pyarrow.parquet
 
     checkpoint = pyarrow.parquet.ParquetFile(io.BytesIO(content))
     columns = ["add.path", "add.deletionVector", "metaData.configuration", "protocol", "sidecar"]

@@ -2,9 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeAlias
 
 from headrace._storage.cache import Stamp, stamp_of
 from headrace._storage.secrets import holds_secret, may_pickle_secrets, withheld
@@ -12,6 +12,9 @@ from headrace._storage.urls import name_of, shown
 
 if TYPE_CHECKING:
     from headrace._storage.remote import Remote
+
+Unpack: TypeAlias = Callable[[BinaryIO, int], Iterator[Any]]
+"""Takes a compressed file and the size of its content, and yields that content in pieces."""
 
 
 class File(NamedTuple):
@@ -23,6 +26,10 @@ class File(NamedTuple):
     remote: "Remote | None" = None
     packed: "File | None" = None
     """If set, this is the inflated content of that file."""
+    held: bytes | None = None
+    """If set, this is its content, as of a table that was taken out of a zip."""
+    unpack: Unpack | None = None
+    """What inflates `packed`, if its first bytes do not say how."""
 
     def __str__(self) -> str:
         return shown(self.path)
@@ -50,7 +57,9 @@ class File(NamedTuple):
 
     def stamp(self) -> Stamp:
         """As it is now, if it is local."""
-        return Stamp(self.size, int(self.key[:15], 16), 0, 0) if self.remote else stamp_of(self.path)
+        if self.remote or self.held is not None:
+            return Stamp(self.size, int(self.key[:15], 16), 0, 0)
+        return stamp_of(self.path)
 
 
 @lru_cache(maxsize=2**12)  # A download asks for its file's key several times.

@@ -125,7 +125,6 @@ class Files:
             return into
         if self._read_from_all(files, offsets, into):
             return into
-        self._verify_one_more()
         rows = self._copy_stored(np.flatnonzero(into.lengths), files, offsets, into)
         fruitless = 0
         while len(rows):
@@ -138,6 +137,7 @@ class Files:
                 raise failure
             if fruitless == _FRUITLESS_ROUNDS:
                 raise RowError(rows[0], CacheTooSmall("what is being read at once", self.limit))
+        self._verify_one_more()  # Last, so that it notices if this read has verified all that was left.
         return into
 
     def _count_at_once(self, lengths: Array) -> int:

@@ -128,6 +128,8 @@ def _is_in(folder: str, path: str) -> bool:
 
 def _shards_among(paths: list[str], format: str | None, file_at: Callable[[str], File]) -> list[str]:
     """Leaves out companions, and files that are named as another kind of data."""
+    if format in ("csv", "hdf5"):  # Beside any other format, these are companions or models.
+        return [path for path in paths if format_named(name_of(path)) == format]
     shards = [path for path in paths if not is_companion(name_of(path))]
     if format is None:
         return shards
@@ -161,7 +163,7 @@ def _continues(name: str, series: set[str]) -> bool:
 
 def _is_named_as_shard(name: str, format: str | None) -> bool:
     named = format_named(name)
-    return named == format if format else named not in (None, "other")
+    return named == format if format else named not in (None, "other", "csv", "hdf5")
 
 
 def _nothing_found(where: str, is_folder: bool) -> NothingFound:

@@ -16,17 +16,21 @@ IMAGE_SUFFIXES = (
 _COMPRESSED_SUFFIXES = (".gz", ".gzip", ".bz2", ".xz", ".zlib", ".zst", ".zstd")
 _FORMATS = {
     **dict.fromkeys(("tfrecord", "tfrecords", "tfrec", "tfr"), "tfrecord"),
-    **dict.fromkeys(("tar", "tgz", "tbz2", "txz"), "tar"),
+    **dict.fromkeys(("tar", "tgz", "tbz2", "txz", "tzst"), "tar"),
     **dict.fromkeys(("parquet", "parq", "pq"), "parquet"),
     **dict.fromkeys(("jsonl", "ndjson", "json"), "jsonl"),
     **dict.fromkeys(("bin", "npy"), "tokens"),
     "beton": "beton",
+    **dict.fromkeys(("arrow", "arrows", "feather", "ipc"), "arrow"),
+    **dict.fromkeys(("h5", "hdf5"), "hdf5"),
+    **dict.fromkeys(("csv", "tsv"), "csv"),
+    **dict.fromkeys(("array_record", "arrayrecord"), "array_record"),
 }
 # As in `mnist-train.tfrecord-00000-of-00016`.
 _SUFFIX = re.compile(r".*\.([a-z][a-z_0-9]*?)(?:[-_.]\d+(?:-of-\d+)?)?", re.DOTALL)
 # Data of kinds that no reader of shards takes.
 _OTHER_SUFFIXES = {
-    *("array_record", "arrow", "h5", "hdf5", "model", "npz", "pdf", "pickle", "pkl", "pt", "riegeli", "safetensors"),
+    *("model", "npz", "pdf", "pickle", "pkl", "pt", "riegeli", "safetensors"),
     "zip",
     *(suffix[1:] for suffix in IMAGE_SUFFIXES),
 }
@@ -83,8 +87,8 @@ def format_named(name: str) -> str | None:
     match = _SUFFIX.fullmatch(uncompressed(name).lower())
     if not match:
         return None
-    # In `corpus.pt.gz` the suffix is more likely a language, and of these kinds only tables come compressed.
-    if match[1] in ("csv", "tsv") or (match[1] in _OTHER_SUFFIXES and uncompressed(name) == name):
+    # In `corpus.pt.gz` the suffix is more likely a language.
+    if match[1] in _OTHER_SUFFIXES and uncompressed(name) == name:
         return "other"
     return _FORMATS.get(match[1])
 

@@ -81,6 +81,9 @@ class _LocalReader(io.FileIO):
 @contextmanager
 def opened(file: File, readers: int = 1) -> Iterator[BinaryIO]:
     """For reading all of it in order. `readers` is how many files are being read that way at once."""
+    if file.held is not None:
+        yield io.BytesIO(file.held)
+        return
     if file.is_in_place:
         with io.BufferedReader(_LocalReader(file)) as local:
             yield local
@@ -101,6 +104,8 @@ def pieces_of(content: BinaryIO) -> Iterator[bytes]:
 
 def head_of(file: File) -> bytes:
     """Enough to tell its format."""
+    if file.held is not None:
+        return file.held[:_HEAD_BYTES]
     return Files([file], 0, exact=True).read_bytes(0, 0, min(file.size, _HEAD_BYTES)).tobytes()
 
 
@@ -145,7 +150,8 @@ def inflate_into_cache(
         if watch:
             cache.remove_other_versions(entry)
         with opened(packed, _INFLATED_AT_ONCE) as content:
-            for piece in inflate(content, advance):
+            pieces = plain.unpack(content, plain.size) if plain.unpack else inflate(content, advance)
+            for piece in pieces:
                 if watch:
                     watch(piece)
                 write(piece)

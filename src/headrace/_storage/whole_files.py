@@ -44,13 +44,15 @@ def _within_limit(sizes: Array) -> Array:
 class WholeFiles:
     """Local ones. Each method takes the records' ids and their paths."""
 
-    cache_demand = CacheDemand()
+    @property
+    def cache_demand(self) -> CacheDemand:
+        return CacheDemand()
 
     def read(self, request: Request, paths: Blobs) -> Blobs:
         return read_whole_files(paths, request.memory)
 
-    def start_downloads(self, request: Request, paths: Blobs) -> None:
-        pass
+    def start_downloads(self, request: Request, paths: Blobs, fits: bool = True) -> None:
+        """`fits` is whether all that is read stays cached."""
 
     def sizes(self, ids: Array, paths: Blobs) -> list[int]:
         return [os.path.getsize(path) if os.path.isfile(path) else 0 for path in paths.as_paths()]
@@ -87,7 +89,11 @@ class WholeObjects(WholeFiles):
         """Their paths, as on a disk, are not their URLs."""
         self._versions = Blobs.of([file.version.encode() for file in listed])
         cached_bytes = float(self._sizes.sum()) + MEAN_ENTRY_OVERHEAD * len(listed)
-        self.cache_demand = CacheDemand(cached_bytes, is_local=False, is_here=False)
+        self._demand = CacheDemand(cached_bytes, is_local=False, is_here=False)
+
+    @property
+    def cache_demand(self) -> CacheDemand:
+        return self._demand
 
     def _files(self, ids: Array, paths: Blobs) -> list[File]:
         rows = zip(paths.as_paths(), self._sizes[ids].tolist(), self._versions[ids], strict=True)
@@ -124,7 +130,7 @@ class WholeObjects(WholeFiles):
             return False
         return True
 
-    def start_downloads(self, request: Request, paths: Blobs) -> None:
+    def start_downloads(self, request: Request, paths: Blobs, fits: bool = True) -> None:
         cache = BoundedCache()
         block = block_bytes(cache.limit())
         files = self._files(request.positions, paths)

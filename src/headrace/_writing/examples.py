@@ -15,6 +15,7 @@ from headrace._core.columns import MISSING, Column, Columns, RaggedRow, is_numbe
 from headrace._core.errors import RowError
 from headrace._core.memory import HEAP, Array
 from headrace._core.schema import Feature, Schema, Shape, common_feature, is_fixed, is_numeric, is_ragged
+from headrace._core.sounds import refuse_own_rates
 from headrace._ops.decode_tensor import TENSOR_CODES
 from headrace._order.request import Request
 from headrace._plan.stages import Stage
@@ -70,6 +71,8 @@ class Serialize(Stage):
             }
             if feature.axes not in (None, PLANES):
                 columns[name]["axes"] = feature.axes
+            if isinstance(feature.sample_rate, int):
+                columns[name]["sample_rate"] = feature.sample_rate
         return columns
 
     def output(self, schema: Schema | None) -> Schema:
@@ -81,6 +84,7 @@ class Serialize(Stage):
     def run(self, columns: Columns, schema: Schema | None, request: Request) -> Columns:
         if columns.keys() != self._features.keys():
             raise ValueError(f"Every sample needs the columns {list(self._features)}, but some have {list(columns)}.")
+        refuse_own_rates(columns, "write_tfrecord")
         groups = [wire.Features(names, self._messages_of(names, columns)) for names in self._groups]
         return {RECORD: wire.records(list(self._encodings), groups)}
 

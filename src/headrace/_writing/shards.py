@@ -15,6 +15,7 @@ from headrace._core.ragged import Ragged
 from headrace._engine.inline import batch_at, observed_schema
 from headrace._engine.one_pass import one_pass
 from headrace._engine.options import Options
+from headrace._ops.stored_roles import StoredRoles
 from headrace._plan.batching import Batching
 from headrace._plan.nodes import Apply
 from headrace._plan.plan import Plan
@@ -30,7 +31,7 @@ from headrace._writing.examples import RECORD, Serialize
 _BATCH, _WRITERS = 64, 4
 
 
-def write_shards(plan: Plan, folder: PathLike, shard_bytes: float, overwrite: bool) -> int:
+def write_shards(plan: Plan, folder: PathLike, shard_bytes: float, overwrite: bool, roles: StoredRoles | None) -> int:
     if not shard_bytes > 0:
         raise ValueError(f"shard_bytes must be positive, not {shard_bytes}.")
     if plan.chain.length is None and not plan.stream:
@@ -42,7 +43,9 @@ def write_shards(plan: Plan, folder: PathLike, shard_bytes: float, overwrite: bo
         width = max(5, len(str(len(shards))))
         names = [f"data-{number:0{width}}-of-{len(shards):0{width}}.tfrecord" for number in range(len(shards))]
         classes = None if plan.chain.classes is None else list(plan.chain.classes)
-        noted = {"columns": stage.described(), "classes": classes}
+        noted: dict[str, Any] = {"columns": stage.described(), "classes": classes}
+        if roles:
+            noted["roles"] = roles.described()
         for number, name in enumerate(names):
             (drafts / str(number)).rename(drafts / name)
         publishing.write_sidecar(drafts, Sidecar("tfrecord", dict(zip(names, shards, strict=True)), noted))

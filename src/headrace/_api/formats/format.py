@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
+from headrace._api.arguments import require_keywords_of
 from headrace._api.combining import concat
 from headrace._api.dataset import Dataset
 from headrace._sources.indexing import Indexer
@@ -51,6 +52,8 @@ class Format:
     # How it is detected. Each kind of evidence is tried for all formats before the next kind, in this order.
     by_layout: Detector | None = None
     """Goes by which files there are, such as a file of metadata."""
+    marks: tuple[str, ...] = ()
+    """The files that `by_layout` first looks for in a folder. A store is asked for those of all formats at once."""
     signature: Callable[[bytes], bool] | None = None
     """Whether a file's first bytes, inflated if they are compressed, are of this format."""
     suffixes: tuple[str, ...] = ()
@@ -67,8 +70,12 @@ class Format:
     """Whether the reader takes one file, and no `split`. Several files are then concatenated."""
     stored_as: "Format | None" = None
     """The format of its files, if it only adds metadata to them."""
+    has_opaque_files: bool = False
+    """Whether the reader of those files leaves their records unparsed, so that a race cannot use it."""
+    records_are_files: bool = False
+    """Whether each record is a file with a `path`, whose label is in the listing."""
     images_are_files: bool = False
-    """Whether each record is a file, given as the columns `image` and `path`, whose label is in the listing."""
+    """Whether those files are images, given as the column `image`."""
     can_stream: bool = False
     """Whether the reader takes `stream=True`."""
     joins_splits: bool = True
@@ -77,6 +84,8 @@ class Format:
     """Is asked for a split that detection did not find by that name."""
     arguments: Callable[["Found"], list[Any]] | None = None
     """The reader's positional arguments, if they are not the paths."""
+    require_keywords: Callable[["Found", Keywords], None] | None = None
+    """Raises if a keyword is absent that only the user can choose."""
     keywords_asked_by: Callable[[ValueError], Keywords | None] | None = None
     """The keywords that an error of the reader asks for, if they can be passed without the user's choice."""
     raw_keywords: Callable[[ValueError], Keywords | None] | None = None
@@ -87,6 +96,8 @@ class Format:
     """Makes what `headrace index` stores. None if the format needs no scan."""
     framing: Callable[[File], Framing] | None = None
     """Lets `headrace verify` go through a file that cannot be indexed."""
+    file_damage: Callable[["Found"], Iterator[str]] | None = None
+    """For `headrace verify`: a line for each file that fails a check which reading its records does not make."""
     refusal: str = ""
     """Why `verify`, `index` and `convert` do not take it."""
     overview: Callable[["Found"], "Overview"] | None = None
@@ -114,5 +125,6 @@ class Format:
 
     def read_calls(self, calls: Sequence[Sequence[Any]], **keywords: Any) -> Dataset:
         """Calls the reader with each list of positional arguments, and concatenates the results."""
+        require_keywords_of(self.reader, keywords)
         datasets = [self.reader(*arguments, **keywords) for arguments in calls]
         return concat(datasets) if self.reads_one_file else datasets[0]

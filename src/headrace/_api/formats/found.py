@@ -28,12 +28,21 @@ class Found(NamedTuple):
     metadata: bool = True
     """Whether tables beside images are read."""
     exclude: tuple[str, ...] = ()
-    """What is left out of a folder of images."""
+    """What is left out of a folder of files."""
+    suffixes: tuple[str, ...] = ()
+    """Those of the files that count, if the reader must be told."""
+    is_zipped: bool = False
+    reader_options: Mapping[str, Any] = MappingProxyType({})
+    """Further keywords of the reader, which the user gave."""
 
-    def part(self, split: str | None) -> "Found":
-        """The data of one split, or with `"all"`, of all together. Without a name, there must be only one."""
+    def part(self, split: str | None, option: str = "--split") -> "Found":
+        """The data of one split, or with `"all"`, of all together. Without a name, there must be only one.
+
+        Args:
+            option: How the user names a split, for messages.
+        """
         if split is None:
-            return self._only_part()
+            return self._only_part(option)
         meant = names_for(split, self.splits)
         if len(meant) == 1:
             return self.splits[meant[0]]
@@ -41,15 +50,16 @@ class Found(NamedTuple):
             return part
         where = urls.shown(self.paths[0])
         if not self.splits:
-            raise ValueError(f"--split was given, but {where} has no splits.")
+            raise ValueError(f"{option} was given, but {where} has no splits.")
         raise ValueError(f"{where} has no split {split!r}, but only {', '.join(self.splits)}.")
 
-    def _only_part(self) -> "Found":
+    def _only_part(self, option: str) -> "Found":
         if len(self.splits) <= 1:
             return next(iter(self.splits.values()), self)
-        advice = "Name one of them with --split"
+        advice = f"Name one of them with {option}"
         if self.format.joins_splits:
-            advice += f", or pass --split {ALL}"
+            value = repr(ALL) if option.endswith("=") else f" {ALL}"
+            advice += f", or pass {option}{value}"
         raise ValueError(f"{urls.shown(self.paths[0])} has the splits {', '.join(self.splits)}. {advice}.")
 
     def _undetected_part(self, split: str) -> "Found | None":
@@ -66,23 +76,28 @@ class Found(NamedTuple):
         """All of the data, in pieces that each have one split."""
         if self.splits:
             return [part for split in self.splits.values() for part in split.parts()]
-        if self.format.images_are_files and not self.chosen:
+        if self.format.records_are_files and not self.chosen:
             return [self.part(ALL)]  # The reader may find splits further down.
         return [self]
 
     def of_files(self, files: list[File]) -> "Found":
         """These files alone, without the metadata of their folder."""
-        return Found(self.format.of_files, [file.path for file in files], files, self.storage, self.options)
+        alone = Found(self.format.of_files, [file.path for file in files], files, self.storage, self.options)
+        return alone._replace(reader_options=self.reader_options)
 
     def with_splits(self, splits: Mapping[str, "Found"]) -> "Found":
         files = [file for part in splits.values() for file in part.files]
         return self._replace(files=files, splits=splits)
 
     def excluding(self, globs: list[str]) -> "Found":
-        if not self.format.images_are_files:
+        if not self.format.records_are_files:
             raise ValueError("--exclude is for folders of images. Pick other files with a glob.")
         splits = {name: part.excluding(globs) for name, part in self.splits.items()}
         return self._replace(exclude=tuple(globs), splits=splits)
+
+    def with_reader_options(self, options: Keywords) -> "Found":
+        splits = {name: part.with_reader_options(options) for name, part in self.splits.items()}
+        return self._replace(reader_options=options, splits=splits)
 
     def without_metadata(self) -> "Found":
         splits = {name: part.without_metadata() for name, part in self.splits.items()}
@@ -108,19 +123,21 @@ class Found(NamedTuple):
         keywords: Keywords = {}
         if self.chosen:
             keywords["split"] = self.chosen
-        if self.format.images_are_files and not self.metadata:
+        if self.format.records_are_files and not self.metadata:
             keywords["metadata"] = False
         if self.exclude:
             keywords["exclude"] = list(self.exclude)
-        return keywords
+        return {**keywords, **self.reader_options}
 
     def read(self, **keywords: Any) -> tuple[Dataset, Keywords]:
         """Also returns the further keywords that the reader asked for."""
         keywords = {**self.keywords(), **keywords, "storage_options": self.options}
+        if self.format.require_keywords:
+            self.format.require_keywords(self, keywords)
         asked_for: Keywords = {}
         while True:
             try:
-                return self.format.read_calls(self.calls(), **keywords, **asked_for), asked_for
+                return self.format.read_calls(self.calls(), **keywords | asked_for), asked_for
             except ValueError as error:
                 wanted = self.format.keywords_asked_by(error) if self.format.keywords_asked_by else None
                 if not wanted or wanted == asked_for:

@@ -11,6 +11,7 @@ from headrace._api.formats.place import Place, heads_of
 from headrace._api.readers.files import read_idx
 from headrace._sources.idx import header_of
 from headrace._storage.file import File
+from headrace._storage.names import uncompressed
 from headrace._storage.splits import in_order
 
 _TRIED_FILES = 64
@@ -29,10 +30,10 @@ def _is_idx(file: File) -> bool:
 
 
 def _columns_by_split(files: Sequence[File]) -> dict[str, dict[str, File]]:
-    """Of a file and its gzipped copy, which torchvision keeps, the first counts."""
+    """Of a file and its compressed copy, which torchvision keeps, the first counts."""
     groups: dict[str, dict[str, File]] = {}
     for file in sorted(files, key=lambda file: file.name):
-        stem = file.name.removesuffix(".gz")
+        stem = uncompressed(file.name)
         if match := _NAME.fullmatch(stem):
             split, column = match[1].replace("t10k", "test"), match[2].lower()
         else:

@@ -2,10 +2,11 @@
 
 from headrace._api.formats.format import Format
 from headrace._api.formats.found import Found
-from headrace._api.formats.overview import Overview, size_of
+from headrace._api.formats.overview import Overview
 from headrace._api.formats.place import Place
 from headrace._api.readers.files import read_images
 from headrace._sources.sampling import spread
+from headrace._storage.folders import Folders
 from headrace._storage.names import IMAGE_SUFFIXES
 
 _SIZED_IMAGES = 1000
@@ -20,18 +21,19 @@ def _by_names_below(place: Place) -> Found | None:
     return None
 
 
-def _select_split(found: Found, split: str) -> Found:
+def select_split(found: Found, split: str) -> Found:
     """The reader checks the name."""
     return found._replace(splits={}, chosen=split)
 
 
-def _overview(found: Found) -> Overview:
+def folder_overview(found: Found) -> Overview:
     dataset = found.dataset()
     count = len(dataset)
     ids = spread(count, _SIZED_IMAGES)
     paths = dataset.select_columns("path").subset(ids).batch(len(ids))[0]["path"]
-    sized = [file for path in paths if (file := found.storage.optional(path))]
-    size = size_of(sized) * count // len(ids)
+    folders = Folders(found.storage)
+    folders.located(found.paths[0])  # This opens a zip with the URL's query, which the paths of its members lack.
+    size = sum(map(folders.size, paths)) * count // len(ids)
     estimated = "size" if len(ids) < count else ""
     return Overview(dataset, count, count, size, {}, dataset.classes, estimated=estimated)
 
@@ -42,8 +44,9 @@ IMAGES = Format(
     read_images,
     by_names_below=_by_names_below,
     is_sharded=False,
+    records_are_files=True,
     images_are_files=True,
-    select_split=_select_split,
-    overview=_overview,
+    select_split=select_split,
+    overview=folder_overview,
     is_readers_column=lambda name: name == "path",
 )

@@ -49,6 +49,7 @@ META_DATASET = Format(
     "Meta-Dataset",
     read_meta_dataset,
     by_layout=_by_layout,
+    marks=(SPEC,),
     by_names_below=_refuse_several_data_sets,
     is_sharded=False,
     stored_as=TFRECORD,

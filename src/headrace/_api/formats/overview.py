@@ -29,6 +29,8 @@ class Overview(NamedTuple):
     part: str = ""
     """What `dataset` covers, unless that is everything."""
     tokens: str = ""
+    columns: list[str] | None = None
+    """Those that can be read, unless all can."""
 
 
 def size_of(files: Sequence[File]) -> int:

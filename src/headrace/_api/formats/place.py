@@ -2,26 +2,27 @@
 
 import os
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 
 from headrace._api.formats.format import Format
 from headrace._api.formats.found import Found, split_files
+from headrace._sources.file_kinds import ARRAY_SUFFIXES, SOUND_SUFFIXES, VIDEO_SUFFIXES
 from headrace._sources.indexing import find_shards
 from headrace._storage import urls
 from headrace._storage.compression import DamagedStream, looks_compressed
 from headrace._storage.file import File
 from headrace._storage.finding import Storage, StorageOptions, located, with_braces_expanded
-from headrace._storage.names import IMAGE_SUFFIXES, format_named, is_companion
+from headrace._storage.names import IMAGE_SUFFIXES, format_named, is_companion, uncompressed
 from headrace._storage.sequential import head_of, inflated_head_of
 from headrace._storage.splits import ALL
 from headrace._storage.wildcards import matches
 
 # More than this are shard numbers, as in `.tfrecord-00001-of-00016`.
 _FEW_SUFFIXES = 8
-_LOOKED_AT_BELOW = 1000
+LOOKED_AT_BELOW = 1000
 
 
 class Place:
@@ -48,6 +49,11 @@ class Place:
     @cached_property
     def is_folder(self) -> bool:
         return self.may_be_folder and [file.path for file in self.files] != [self.first]
+
+    def expect(self, names: Iterable[str]) -> None:
+        """Starts to look for files that `holds` will be asked about."""
+        if self.may_be_folder:
+            self.storage.expect(urls.inside(self.first, name) for name in names)
 
     def holds(self, name: str) -> bool:
         """Whether it is a folder with this file. It needs no listing."""
@@ -78,7 +84,10 @@ class Place:
         """img2dataset describes each `00000.tar` in a `00000.parquet`, which is no shard."""
         tars = (file.path for file in self.non_images if file.path.endswith(".tar"))
         descriptions = {path.removesuffix(".tar") + ".parquet" for path in tars}
-        return [file for file in self.non_images if file.path not in descriptions]
+        # As with images, there may be too many of these to read the start of each.
+        samples = (*SOUND_SUFFIXES, *VIDEO_SUFFIXES, *ARRAY_SUFFIXES)
+        others = (file for file in self.non_images if not file.name.lower().endswith(samples))
+        return [file for file in others if file.path not in descriptions]
 
     @cached_property
     def one_of_each_suffix(self) -> list[File]:
@@ -92,12 +101,16 @@ class Place:
         return [name for name, is_folder in self.storage.tree(self.first).entries("") if is_folder]
 
     @cached_property
-    def names_below(self) -> list[str]:
-        """The names of a folder's first files at any depth."""
+    def paths_below(self) -> list[str]:
+        """The paths from the folder of its first files at any depth."""
         if not self.is_folder:
             return []
         below = matches(self.storage.tree(self.first), ["**"])
-        return [urls.name_of(path) for path, _ in islice(below, _LOOKED_AT_BELOW)]
+        return [path for path, _ in islice(below, LOOKED_AT_BELOW)]
+
+    @cached_property
+    def names_below(self) -> list[str]:
+        return [urls.name_of(path) for path in self.paths_below]
 
     def has_names_below(self, format: Format) -> bool:
         return any(format_named(name) == format.name or _has_suffix(name, format) for name in self.names_below)
@@ -152,7 +165,7 @@ class Place:
 
 
 def _has_suffix(name: str, format: Format) -> bool:
-    return name.removesuffix(".gz").lower().endswith(format.suffixes)
+    return uncompressed(name).lower().endswith(format.suffixes)
 
 
 def heads_of(file: File) -> list[bytes]:

@@ -15,7 +15,7 @@ TAR = Format(
     "WebDataset tar",
     read_tar,
     signature=is_header,
-    suffixes=(".tar", ".tgz"),
+    suffixes=(".tar", ".tgz", ".tzst"),
     can_stream=True,
     keywords_asked_by=_merged_columns,
     indexer=TarIndexer(),

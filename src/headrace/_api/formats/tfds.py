@@ -1,5 +1,8 @@
 """A folder that TensorFlow Datasets prepared."""
 
+from dataclasses import replace
+
+from headrace._api.formats.chunked import ARRAY_RECORD
 from headrace._api.formats.format import Format
 from headrace._api.formats.found import Found
 from headrace._api.formats.overview import Overview, needs_long_scan, overview_of_all, size_of
@@ -14,7 +17,7 @@ _ASSUMED_SHARD_LENGTH = 256
 
 
 def _by_layout(place: Place) -> Found | None:
-    if not place.is_folder or place.signed_format not in (None, TFRECORD, PARQUET):
+    if not place.is_folder or place.signed_format not in (None, TFRECORD, ARRAY_RECORD, PARQUET):
         return None
     try:
         folder = TfdsFolder(place.paths[0], place.storage)
@@ -23,7 +26,7 @@ def _by_layout(place: Place) -> Found | None:
     files = {name: place.storage.files(folder.shard_paths(name)) for name in folder.splits}
     if not any(files.values()):
         return None
-    whole = place.found(TFDS)
+    whole = place.found(_BY_FILE_FORMAT[folder.file_format])
     return whole.with_splits({name: whole._replace(files=files[name], split=name) for name in in_order(files)})
 
 
@@ -60,3 +63,9 @@ TFDS = Format(
     select_split=_select_split,
     overview=_overview,
 )
+
+_BY_FILE_FORMAT = {
+    "tfrecord": TFDS,
+    "array_record": replace(TFDS, stored_as=ARRAY_RECORD),
+    "parquet": replace(TFDS, stored_as=PARQUET, has_opaque_files=True, reads_in_blocks=True),
+}

@@ -7,7 +7,7 @@ from headrace._sources.tfrecord.framing import FramingCheck
 from headrace._sources.tfrecord.index import TFRecordIndexer, is_header
 
 
-def _raw_keywords(error: ValueError) -> Keywords | None:
+def raw_keywords(error: ValueError) -> Keywords | None:
     return {"features": "raw"} if NOT_AN_EXAMPLE in str(error) else None
 
 
@@ -18,7 +18,7 @@ TFRECORD = Format(
     signature=is_header,
     suffixes=(".tfrecord", ".tfrecords"),
     can_stream=True,
-    raw_keywords=_raw_keywords,
+    raw_keywords=raw_keywords,
     indexer=TFRecordIndexer(),
     framing=FramingCheck,
 )

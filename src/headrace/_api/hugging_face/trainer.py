@@ -7,13 +7,11 @@ from typing import Any
 
 from headrace._api.dataset import Dataset
 from headrace._api.loader import Loader
-from headrace._frameworks import missing
+from headrace._core.extras import needing_extra
 
-try:
+with needing_extra("transformers", "hf_trainer()"):
     import accelerate  # noqa: F401
     from transformers import Trainer, default_data_collator
-except ImportError as error:
-    raise missing("hf_trainer()", "Transformers and accelerate", "transformers accelerate") from error
 
 from headrace._api.hugging_face.evaluation import LoneStep, SharedStep
 from headrace._api.hugging_face.resuming import CheckResume

@@ -8,19 +8,18 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from headrace._api.keras.calls import Call, current_call, is_called_by_keras
+from headrace._api.looking import item_structure
+from headrace._core.extras import needing_extra
 from headrace._core.ragged import Ragged
 from headrace._core.structure import Structure, arrange, names_in
 from headrace._engine.options import asks_for_masks
 from headrace._engine.position import ONLY_A_PEEK, Run
 from headrace._engine.producer import VALID
-from headrace._frameworks import missing
 from headrace._storage.paths import PathLike
 
-try:
+with needing_extra("keras", "to_keras()", "Keras also needs the backend that KERAS_BACKEND names."):
     import keras
     from keras.src.trainers.data_adapters import data_adapter, data_adapter_utils
-except ImportError as error:
-    raise missing("to_keras()", "Keras 3.7 or newer, and the backend that KERAS_BACKEND names", "keras") from error
 
 from headrace._api.keras import masks as keras_masks
 
@@ -35,6 +34,21 @@ _TENSORFLOW_PEEK = 8
 
 
 class KerasData(data_adapter.DataAdapter):  # type: ignore[misc]
+    """Batches that Keras takes in `fit`, `evaluate`, `predict` and `validation_data`. `Dataset.to_keras` makes it.
+
+    Its `len` is the number of steps in an epoch. The members other than `loader` and `callback` are for Keras.
+
+    Attributes:
+        loader: The `Loader` behind it, for `load_state_dict` and `report`. Keras takes batches before it trains on
+            them, so that loader's `state_dict` runs ahead of the model. Save the position with `callback` instead.
+
+    Example:
+        >>> points = hr.from_arrays({"x": np.ones((8, 3), np.float32), "y": np.ones((8, 1), np.float32)})
+        >>> data = points.batch(4).to_keras("x", "y")
+        >>> len(data), data.loader.batch_size
+        (2, 4)
+    """
+
     def __init__(self, dataset: "Dataset", x: Any, y: Any, sample_weight: Any, options: dict[str, Any]) -> None:
         if dataset._batching is None:
             raise ValueError("Keras needs batches. Call batch(size) before to_keras().")
@@ -53,16 +67,38 @@ class KerasData(data_adapter.DataAdapter):  # type: ignore[misc]
         self._build_may_follow = False
         """Whether Keras has begun a call, and has neither taken a batch nor reset its iterator since."""
         self.loader = _loader_for_backend(dataset, self._names, options)
-        """The `Loader` behind it, for `state_dict`, `load_state_dict` and `report`."""
 
     def callback(self, path: PathLike | None = None, save_freq: int | str = "epoch") -> "SavePosition":
-        """A callback that knows the position of the trained steps, and saves it as JSON if given a path."""
+        """Returns a Keras callback that follows the position of the steps that the model has trained on.
+
+        The callback's `state_dict()` gives that position, which `loader.load_state_dict` takes. The state's `"epoch"`
+        is the `initial_epoch` to go on with. The callback also passes the `initial_epoch` of `fit` on to the loader.
+
+        Args:
+            path: A file in which the position is saved as JSON. By default it is not saved.
+            save_freq: `"epoch"` saves after each epoch, and a number after that many steps, as for `ModelCheckpoint`.
+
+        Example:
+            >>> import json, keras, pathlib
+            >>> model = keras.Sequential([keras.layers.Dense(1)])
+            >>> model.compile("sgd", "mse")
+            >>> points = hr.from_arrays({"x": np.ones((8, 3), np.float32), "y": np.ones((8, 1), np.float32)})
+            >>> data = points.shuffle().batch(4).to_keras("x", "y")
+            >>> history = model.fit(data, epochs=2, verbose=0, callbacks=[data.callback("position.json")])
+            >>> state = json.loads(pathlib.Path("position.json").read_text())
+            >>> data.loader.load_state_dict(state)
+            >>> model.fit(data, initial_epoch=state["epoch"], epochs=3, verbose=0).epoch
+            [2]
+        """
         from headrace._api.keras.callback import SavePosition
 
         return SavePosition(self.loader, path, save_freq)
 
     def __len__(self) -> int:
         return len(self.loader)
+
+    def __repr__(self) -> str:
+        return f"<data for Keras from {self.loader!r}>"
 
     def __bool__(self) -> bool:
         return True
@@ -210,7 +246,7 @@ def _structure_of(dataset: "Dataset", x: Any, y: Any, sample_weight: Any) -> tup
         return x, y
     if x is not None:
         return (x,)
-    of_items = dataset._item_structure()
+    of_items = item_structure(dataset)
     return of_items if isinstance(of_items, tuple) else (of_items,)
 
 

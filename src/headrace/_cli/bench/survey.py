@@ -13,6 +13,7 @@ from headrace._api.formats.found import Found
 from headrace._api.formats.registry import format_called
 from headrace._cli.bench.loaders.ours import opened
 from headrace._cli.bench.work import CHECKED_SAMPLES, Work
+from headrace._cli.commands.refused import without_refused_columns
 from headrace._core.progress import Progress
 from headrace._core.schema import Feature, feature_of, is_fixed, is_numeric, is_ragged
 from headrace._preview.encoded import is_image
@@ -65,8 +66,7 @@ def survey(found: Found, wishes: Wishes) -> tuple[Work, str]:
     )
 
     dataset = opened(work)
-    if wishes.columns:
-        dataset = dataset.select_columns(wishes.columns)
+    dataset = dataset.select_columns(wishes.columns) if wishes.columns else without_refused_columns(dataset)
     if not (head := list(islice(dataset, CHECKED_SAMPLES))):
         raise ValueError(f"{urls.shown(found.paths[0])} holds no samples.")
     columns, images = _columns(dataset, head, format, are_chosen=bool(wishes.columns))
@@ -103,7 +103,7 @@ def _chosen(found: Found, split: str | None) -> tuple[Found, list[str]]:
     if split is None and "train" in found.splits:
         split = "train"
     found = found.part(split)
-    if found.format.stored_as:  # Every loader reads the plain files.
+    if found.format.stored_as and not found.format.has_opaque_files:  # Every loader reads the plain files.
         if not found.files:
             raise ValueError(f"--split takes the name of a whole split that has data here, and not {split!r}.")
         found = found.of_files(found.files)

@@ -1,6 +1,5 @@
 """`headrace bench`: the user's own data through Headrace and the peers that are installed."""
 
-import importlib.util
 import json
 import time
 from collections.abc import Callable, Sequence
@@ -13,6 +12,7 @@ from headrace._cli.bench.processes import workspace
 from headrace._cli.bench.survey import Wishes, survey, warm_page_cache
 from headrace._cli.bench.turns import Timing, race
 from headrace._cli.commands.bench_report import Report, print_report, report_of
+from headrace._core.extras import needing_extra
 from headrace._core.machine import available_cpus
 
 
@@ -29,7 +29,10 @@ def bench(
     if plot:
         _check_plot(plot)
     with workspace(is_remote):
-        report = _measured(find(), wishes, timing, peers)
+        found = find()
+        if found.is_zipped:
+            raise ValueError("The other loaders read no zip archives. Unpack it, and race on the folder.")
+        report = _measured(found, wishes, timing, peers)
     if as_json:
         print(json.dumps(report, indent=2))
     else:
@@ -41,8 +44,8 @@ def bench(
 
 
 def _check_plot(path: Path) -> None:
-    if importlib.util.find_spec("matplotlib") is None:
-        raise ImportError("--plot needs matplotlib: pip install matplotlib")
+    with needing_extra("plot", "--plot"):
+        import matplotlib  # noqa: F401
     if path.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg", ".jpeg"):
         raise ValueError(f"--plot writes .png, .svg, .pdf or .jpg, and not {path.name}.")
     if not path.parent.is_dir():

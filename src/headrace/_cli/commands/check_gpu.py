@@ -11,10 +11,10 @@ import numpy as np
 import headrace.transforms as T
 from headrace._api.dataset import Dataset, plan_of
 from headrace._api.readers.files import read_images
+from headrace._core.extras import needing_extra
 from headrace._core.machine import available_cpus
 from headrace._core.memory import Array
 from headrace._core.progress import Progress
-from headrace._frameworks import missing
 from headrace._gpu.comparison import DAMAGED, DIFFERENT, REJECTIONS, SAME, Comparer, Comparison
 from headrace._gpu.device import EmulatedDevice
 from headrace._gpu.renderer import Renderer, Verdict
@@ -80,14 +80,14 @@ def _emulation() -> _Subject:
 
 
 def _real_gpu() -> _Subject:
-    try:
+    with needing_extra("torch", "check-gpu without --emulate"):
         import torch
 
         from headrace._frameworks.cuda_trial import remember_as_tried, untried_renderer
-    except ImportError as error:
-        raise missing("check-gpu without --emulate", "PyTorch", "torch") from error
     if not torch.cuda.is_available():
         raise ValueError("PyTorch sees no CUDA device. With --emulate, the kernels run on the host.")
+    with needing_extra("cuda", "check-gpu without --emulate"):
+        import cuda.bindings  # noqa: F401
     index = torch.cuda.current_device()
     renderer, code = untried_renderer(index)
     return _Subject(renderer, torch.cuda.get_device_name(index), partial(remember_as_tried, index, code))

@@ -9,6 +9,7 @@ import numpy as np
 
 import headrace as hr
 from headrace._cli.commands.images import few_samples
+from headrace._ops.stored_roles import StoredRoles
 
 _LOOKED_AT = 64
 _NAME_OF_POSITIONS = re.compile(
@@ -33,6 +34,19 @@ def require_no_pixel_positions(dataset: hr.Dataset, images: list[str]) -> None:
                     f"Leave it out with --columns, or shrink when reading, with T.Resize and hr.Boxes. If your code "
                     f"scales it by the original size, pass --keep-positions."
                 )
+
+
+def roles_after_shrinking(roles: StoredRoles) -> StoredRoles:
+    """Annotations in pixels no longer fit their images, so an op must not move them as they are."""
+    in_pixels = []
+    for scene in roles.scenes:
+        positions = {name: role for name, role in scene.items() if isinstance(role, hr.Boxes | hr.Keypoints)}
+        in_pixels += [name for name, role in positions.items() if not role.normalized]
+        # The role of masks names no unit. They are taken to have that of the boxes and points beside them.
+        if not any(role.normalized for role in positions.values()):
+            in_pixels += [name for name, role in scene.items() if isinstance(role, hr.Masks)]
+    doubts = dict.fromkeys(in_pixels, "`headrace convert --max-side` has shrunk the images without it")
+    return roles._replace(doubts={**roles.doubts, **doubts})
 
 
 def _names_positions(name: object) -> bool:

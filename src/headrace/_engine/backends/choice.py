@@ -3,6 +3,7 @@
 import logging
 from typing import TYPE_CHECKING
 
+from headrace._core.extras import needing_extra
 from headrace._engine.options import Options
 from headrace._plan.cache_node import Cache
 from headrace._plan.plan import Plan
@@ -18,18 +19,15 @@ def backend_for(plan: Plan, options: Options, threads: int, ranks: int) -> "Work
             "With executor=%r, each worker fills a cache() of its own. Give it a folder, which they share.",
             options.executor,
         )
-    try:
+    with needing_extra(options.executor, f"executor={options.executor!r}"):
         from headrace._engine.backends.task import Work
 
-        work = Work(plan, options.on_error, options.masks)
         if options.executor == "ray":
             from headrace._engine.backends.on_ray import OnRay
+        else:
+            from headrace._engine.backends.processes import Processes
 
-            return OnRay(work, options.threads, ranks)
-        from headrace._engine.backends.processes import Processes
-
-        return Processes(work, threads)
-    except ModuleNotFoundError as error:
-        raise ImportError(
-            f"executor={options.executor!r} needs {error.name}. Install Headrace with its extra [{options.executor}]."
-        ) from error
+    work = Work(plan, options.on_error, options.masks)
+    if options.executor == "ray":
+        return OnRay(work, options.threads, ranks)
+    return Processes(work, threads)

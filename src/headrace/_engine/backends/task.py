@@ -14,6 +14,7 @@ import numpy as np
 from headrace._core.columns import Columns
 from headrace._core.errors import Origin, RowError
 from headrace._core.memory import Allocate, Array
+from headrace._core.private_errors import without_private_class
 from headrace._engine.backends.messages import Result, Task, errors_of
 from headrace._engine.backends.parcel import packed
 from headrace._engine.meter import BATCHING, Stopwatch
@@ -103,7 +104,7 @@ def portable(error: BaseException) -> BaseException:
     except Exception:
         copied = None
     if copied is None or str(copied) != str(error):
-        copied = RuntimeError(f"{type(error).__name__}: {error}")
+        copied = RuntimeError(f"{type(without_private_class(error)).__name__}: {error}")
     if not hasattr(error, "record") and error.__traceback__:
         copied.add_note(f"In the worker:\n{''.join(traceback.format_tb(error.__traceback__)).rstrip()}")
     return copied

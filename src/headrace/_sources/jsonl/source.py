@@ -1,7 +1,6 @@
 """JSON Lines files as one indexed source, or as a stream. Each top-level key is a column."""
 
 import hashlib
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 
 from headrace import _native
 from headrace._core.blobs import Blobs
+from headrace._core.callers import warn_caller
 from headrace._core.columns import Columns
 from headrace._core.errors import Origin, RowError
 from headrace._core.memory import HEAP, Array
@@ -171,7 +171,7 @@ def _parser_for(
         count = len(sample) - len(objects) + unseen_malformed
         extent = "A line is malformed" if count == 1 else f"At least {count:,} lines are malformed"
         advice = "`headrace verify` lists all such lines. Reading one raises, unless on_error is 'replace' or 'mask'"
-        warnings.warn(f"{extent}: {first}. {advice}.", stacklevel=4)
+        warn_caller(f"{extent}: {first}. {advice}.")
     keys = set[str]().union(*objects, *partitions)
     if declared is None:
         if objects and not keys:
@@ -181,7 +181,5 @@ def _parser_for(
         raise ValueError(complaint)
     lacking = [name for name, feature in declared.schema.items() if name not in keys and feature.default is None]
     if lacking and keys - declared.schema.keys():  # A misspelt list would be empty in every sample.
-        warnings.warn(
-            f"None of {len(objects):,} lines has {lacking}; the keys are {sorted(keys)!s:.500}.", stacklevel=4
-        )
+        warn_caller(f"None of {len(objects):,} lines has {lacking}; the keys are {sorted(keys)!s:.500}.")
     return declared

@@ -1,1 +1,1 @@
-"""Parquet files. Only this package imports pyarrow."""
+"""Parquet files, and the handling of Arrow's arrays that other tables share. It needs pyarrow."""

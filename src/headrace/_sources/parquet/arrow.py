@@ -13,7 +13,7 @@ from headrace._core.errors import RowError
 from headrace._core.memory import Array, Memory
 from headrace._core.ragged import Ragged, offsets_from
 from headrace._core.schema import Feature, Shape, is_numeric
-from headrace._sources.parquet.leaves import OBJECT, Leaf, is_list, plain_type
+from headrace._sources.parquet.leaves import OBJECT, Leaf, is_list, plain_type, without_views
 from headrace._sources.source import NullValue
 
 
@@ -23,6 +23,7 @@ def leaf_array(table: Any, leaf: Leaf) -> Any:
     for name in leaf.path[1:]:
         column = pyarrow.compute.struct_field(column, [name])
     kind = plain_type(column.type) if leaf.feature == OBJECT else leaf.kind
+    kind = without_views(kind)
     if column.num_chunks == 1:
         return _as_type(column.chunk(0), kind)
     return column.cast(kind).combine_chunks()
@@ -46,7 +47,7 @@ def column_of(array: Any, leaf: Leaf, memory: Memory) -> Column:
     if array.null_count:
         cause = "it is null. If it is a file of a Hugging Face data set, save that with its files embedded"
         raise NullValue(_nulls(array).argmax(), cause)
-    _, offsets, data = array.buffers()
+    _, offsets, data = _as_type(array, pa.large_binary()).buffers()
     bounds = np.frombuffer(offsets, np.int64)[array.offset :][: len(array) + 1]
     return Blobs(np.frombuffer(data or b"", np.uint8), bounds[:-1].copy(), np.diff(bounds))
 
@@ -72,16 +73,23 @@ def _column_of_numbers(array: Any, leaf: Leaf, memory: Memory) -> Column:
     feature = leaf.feature
     if array.null_count and feature.shape == () and feature.dtype.kind != "f":
         return [None if value is None else feature.dtype.type(value) for value in array.to_pylist()]
-    stored_shape = list(feature.shape or ())
-    outer = len(stored_shape) - len(leaf.permutation)
-    for axis, stored_axis in enumerate(leaf.permutation):
-        stored_shape[outer + stored_axis] = (feature.shape or ())[outer + axis]
-    numbers = _permuted(_numbers(array, tuple(stored_shape), np.arange(len(array))), leaf.permutation)
+    stored_numbers = _numbers(array, _stored_shape(leaf), np.arange(len(array)))
+    numbers = _permuted(stored_numbers, leaf.permutation)
     if isinstance(numbers, Ragged):
         return numbers
     column = memory.column(numbers.shape, feature.dtype)
     column[...] = numbers
     return column
+
+
+def _stored_shape(leaf: Leaf) -> Shape:
+    """The axes of a tensor may be stored in another order. Those of the lists around it come first."""
+    shape = leaf.feature.shape or ()
+    stored_shape = list(shape)
+    outer_axes = len(shape) - len(leaf.permutation)
+    for axis, stored_axis in enumerate(leaf.permutation):
+        stored_shape[outer_axes + stored_axis] = shape[outer_axes + axis]
+    return tuple(stored_shape)
 
 
 def _permuted(numbers: Any, permutation: tuple[int, ...]) -> Any:

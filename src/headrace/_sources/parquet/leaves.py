@@ -1,7 +1,7 @@
 """Which columns a Parquet file gives. Structs are flattened, with `/` between the names."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -46,6 +46,34 @@ def leaves_of(field: Any, parents: tuple[str, ...] = ()) -> Iterator[tuple[str, 
 def plain_type(kind: Any) -> Any:
     kind = kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
     return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
+def with_inner_types(kind: Any, change: Callable[[Any], Any]) -> Any:
+    """The same struct, list or map, of other types."""
+    fields = [kind.field(index) for index in range(kind.num_fields)]
+    fields = [field.with_type(change(field.type)) for field in fields]
+    if pa.types.is_struct(kind):
+        return pa.struct(fields)
+    if pa.types.is_list(kind):
+        return pa.list_(fields[0])
+    if pa.types.is_large_list(kind):
+        return pa.large_list(fields[0])
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(fields[0], kind.list_size)
+    if pa.types.is_map(kind):
+        return pa.map_(*fields[0].type, keys_sorted=kind.keys_sorted)
+    return kind
+
+
+def without_views(kind: Any) -> Any:
+    """pyarrow cannot take rows from views of text or bytes, in which Polars keeps all of them."""
+    if pa.types.is_string_view(kind):
+        return pa.large_string()
+    if pa.types.is_binary_view(kind):
+        return pa.large_binary()
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, without_views(kind.value_type), kind.ordered)
+    return with_inner_types(kind, without_views)
 
 
 def is_list(kind: Any) -> bool:

@@ -1,7 +1,7 @@
-"""The columns of several Parquet files together. A file that lacks a column has nulls in it."""
+"""The columns of several Parquet or Arrow files together. A file that lacks a column has nulls in it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -14,9 +14,16 @@ from headrace._storage.file import File
 
 
 class CommonSchema:
-    def __init__(self, files: Sequence[File], footers: Sequence[Any]) -> None:
-        self._files, self._footers = files, footers
-        self._schemas = [footer.schema.to_arrow_schema() for footer in footers]
+    """The columns of all files, and which files store each.
+
+    Args:
+        schemas: Arrow's, one for each file.
+        is_all_null: Whether the file of that number is known to have no value in a column.
+    """
+
+    def __init__(self, files: Sequence[File], schemas: Sequence[Any], is_all_null: Callable[[int, Leaf], bool]) -> None:
+        self._files = files
+        self._schemas = schemas
         self._own: list[dict[str, Leaf]] = []
         self.first_of_schema: list[int] = []
         """For each file, the first of the run of files that have the same schema."""
@@ -28,9 +35,8 @@ class CommonSchema:
         self.top_names = [{leaf.path[0] for leaf in own.values()} for own in self._own]
         """The columns of each file, before structs are flattened."""
         self._require_common_column()
-        self._dotted_paths: dict[int, dict[str, list[int]]] = {}
         names = dict.fromkeys(name for leaves in self._own for name in leaves)
-        self.leaves = {name: self._common_leaf(name) for name in names}
+        self.leaves = {name: self._common_leaf(name, is_all_null) for name in names}
         structs = {"/".join(leaf.path[:end]) for leaf in self.leaves.values() for end in range(1, len(leaf.path))}
         for name in structs & self.leaves.keys():  # A struct that is null throughout a file has no fields there.
             if pa.types.is_null(self.leaves[name].kind):
@@ -45,7 +51,7 @@ class CommonSchema:
         return number in self._holders.get(name, ())
 
     def classes(self) -> list[str] | None:
-        classes, *others = map(_classes, self._schemas)
+        classes, *others = map(classes_in_schema, self._schemas)
         for file, other in zip(self._files[1:], others, strict=True):
             if other != classes:
                 raise ValueError(
@@ -61,13 +67,7 @@ class CommonSchema:
                 names = f"{sorted(first)!s:.200} and {sorted(own)!s:.200}"
                 raise ValueError(f"{self._files[0]} and {file} have no column in common: {names}.")
 
-    def _is_all_null(self, number: int, leaf: Leaf) -> bool:
-        footer = self._footers[number]
-        if number not in self._dotted_paths:
-            self._dotted_paths[number] = _parts_by_dotted_path(footer)
-        return _is_all_null(footer, self._dotted_paths[number], leaf)
-
-    def _common_leaf(self, name: str) -> Leaf:
+    def _common_leaf(self, name: str, is_all_null: Callable[[int, Leaf], bool]) -> Leaf:
         found = {number: own[name] for number, own in enumerate(self._own) if name in own}
         leaf = next(iter(found.values()))
         if all(other is leaf for other in found.values()):  # Files with one schema share their leaves.
@@ -76,16 +76,30 @@ class CommonSchema:
         first = max(found, key=lambda number: _knownness(found[number]))
         if all(_can_be_read_as(leaf, found[first]) for leaf in found.values()):
             return found[first]
-        with_values = {number: leaf for number, leaf in found.items() if not self._is_all_null(number, leaf)}
+        with_values = {number: leaf for number, leaf in found.items() if not is_all_null(number, leaf)}
         found = with_values or found
         first = max(found, key=lambda number: _knownness(found[number]))
         for number, leaf in found.items():
-            if not (_can_be_read_as(leaf, found[first]) or self._is_all_null(number, leaf)):
+            if not (_can_be_read_as(leaf, found[first]) or is_all_null(number, leaf)):
                 raise ValueError(
                     f"{self._files[first]} and {self._files[number]} differ in the columns {[name]}: "
                     f"{found[first].feature} and {leaf.feature}. Read them apart, and join them with hr.concat."
                 )
         return found[first]
+
+
+class NullStatistics:
+    """What the footers of Parquet files say of nulls."""
+
+    def __init__(self, footers: Sequence[Any]) -> None:
+        self._footers = footers
+        self._dotted_paths: dict[int, dict[str, list[int]]] = {}
+
+    def is_all_null(self, number: int, leaf: Leaf) -> bool:
+        footer = self._footers[number]
+        if number not in self._dotted_paths:
+            self._dotted_paths[number] = _parts_by_dotted_path(footer)
+        return _is_all_null(footer, self._dotted_paths[number], leaf)
 
 
 def _leaves_in(file: File, schema: Any) -> dict[str, Leaf]:
@@ -143,12 +157,23 @@ def partition_leaves(partitions: Sequence[Partition]) -> dict[str, Leaf]:
     return leaves
 
 
-def _classes(schema: Any) -> list[str] | None:
+def classes_in_schema(schema: Any) -> list[str] | None:
+    """Hugging Face notes its features in the metadata of a schema."""
+    with suppress(KeyError, TypeError, ValueError):
+        return classes_in_features(json.loads(schema.metadata[b"huggingface"])["info"]["features"])
+    return None
+
+
+def classes_in_features(features: Any) -> list[str] | None:
     """Hugging Face's names for the column `label`, or for its only column of classes."""
-    with suppress(KeyError, TypeError, ValueError, AttributeError):
-        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        named = {
-            name: f["names"] for name, f in features.items() if isinstance(f, dict) and f.get("_type") == "ClassLabel"
+    with suppress(KeyError, AttributeError):
+        names_by_column = {
+            column: feature["names"]
+            for column, feature in features.items()
+            if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
         }
-        return named.get("label") or (named.popitem()[1] if len(named) == 1 else None)
+        if names_by_column.get("label"):
+            return names_by_column["label"]
+        if len(names_by_column) == 1:
+            return next(iter(names_by_column.values()))
     return None

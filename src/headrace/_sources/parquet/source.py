@@ -1,31 +1,23 @@
 """Parquet files as one indexed source. The footers give the counts, and only the needed column chunks are read."""
 
-import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cached_property, partial
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from headrace._core.columns import Column, Columns, rows_by_group, take
-from headrace._core.errors import RowError, blaming_column, blaming_rows
-from headrace._core.machine import memory_state, ranks_on_node
-from headrace._core.memory import Array, Memory
-from headrace._core.ragged import offsets_from
+from headrace._core.memory import Array
 from headrace._order.request import Request
 from headrace._sources.other_formats import other_format
-from headrace._sources.parquet.arrow import column_of, leaf_array, objects_of
+from headrace._sources.parquet.arrow import leaf_array
 from headrace._sources.parquet.chunks import Path, Readers, decoded_size_of, extent_of, parts_by_path
-from headrace._sources.parquet.groups import GroupsInMemory, MappedGroups
-from headrace._sources.parquet.held import Piece, Rows
-from headrace._sources.parquet.leaves import OBJECT, Leaf
-from headrace._sources.parquet.schema import CommonSchema, partition_leaves
+from headrace._sources.parquet.grouped import GroupedSource
+from headrace._sources.parquet.schema import CommonSchema, NullStatistics, partition_leaves
 from headrace._sources.parquet.tables import require_one_table
 from headrace._sources.partitions import partitions_of
-from headrace._sources.sampling import digest, spread
-from headrace._sources.sharded import Ranges, ShardedSource, ShardTable
+from headrace._sources.sampling import spread
+from headrace._sources.sharded import Ranges
 from headrace._storage.demand import CacheDemand
 from headrace._storage.file import File, in_short
 from headrace._storage.files import Files
@@ -34,13 +26,10 @@ from headrace._storage.paths import Paths
 from headrace._storage.sequential import head_of
 from headrace._storage.transfers import Transfer
 
-_SHARE_OF_FREE_MEMORY = 1 / 8
 _GROUPS_FOR_AN_ESTIMATE = 8
 
 
-class ParquetSource(ShardedSource):
-    """Row groups are numbered through all files. In this class, `group` is such a number, and `shard` a file's."""
-
+class ParquetSource(GroupedSource):
     def __init__(self, paths: Paths, storage: Storage) -> None:
         listings = storage.listings(paths)
         shards = storage.files_of(listings)
@@ -49,7 +38,8 @@ class ParquetSource(ShardedSource):
         transfers = [Transfer(partial(self._footer, file, shard)).start() for shard, file in enumerate(shards)]
         self._footers = [transfer.result() for transfer in transfers]
 
-        self._stored = CommonSchema(shards, self._footers)
+        schemas = [footer.schema.to_arrow_schema() for footer in self._footers]
+        self._stored = CommonSchema(shards, schemas, NullStatistics(self._footers).is_all_null)
         columns = {file.path: names for file, names in zip(shards, self._stored.top_names, strict=True)}
         for listing in listings:
             require_one_table({path: columns[path] for path in listing.paths if path in columns})
@@ -60,23 +50,13 @@ class ParquetSource(ShardedSource):
         self.schema = {name: leaf.feature for name, leaf in self._leaves.items()}
         self.classes = self._stored.classes()
 
-        group_counts = [footer.num_row_groups for footer in self._footers]
-        self._groups = [(shard, number) for shard, count in enumerate(group_counts) for number in range(count)]
-        """The shard of each row group, and its number there."""
-        described = [self._footers[shard].row_group(number) for shard, number in self._groups]
-        self._first_rows = offsets_from([group.num_rows for group in described])
-        row_counts = np.diff(self._first_rows[offsets_from(group_counts)])
-        super().__init__(f"read_parquet({in_short(shards)})", ShardTable(shards, row_counts), files)
-
-        self._versions = [f"{file.key}{tuple(file.stamp())}" for file in shards]
-        self._column_keys = {name: f"{name!r} {leaf.kind}" for name, leaf in self._leaves.items()}
+        described = [[footer.row_group(number) for number in range(footer.num_row_groups)] for footer in self._footers]
+        group_rows = [[group.num_rows for group in groups] for groups in described]
+        decoded_bytes = sum(group.total_byte_size for groups in described for group in groups)
+        super().__init__(f"read_parquet({in_short(shards)})", shards, files, group_rows, decoded_bytes)
         self._parts_by_schema: dict[int, dict[Path, list[int]]] = {}
         self._sizes: dict[str, tuple[int, int]] = {}
         self._estimates: dict[str, int] = {}
-        budget = _SHARE_OF_FREE_MEMORY * memory_state()[0] / ranks_on_node()
-        may_fit = sum(group.total_byte_size for group in described) <= budget
-        self._in_memory = GroupsInMemory(len(self._groups), budget, may_fit)
-        self._mapped = MappedGroups(files.cache_demand.is_local)
 
     def _footer(self, file: File, shard: int, transfer: Transfer) -> Any:
         try:
@@ -88,22 +68,6 @@ class ParquetSource(ShardedSource):
             if not head.startswith(b"PAR1") and (advice := other_format(file, head)):
                 raise ValueError(f"{file} is not Parquet. {advice}.") from None
             raise ValueError(f"{file} is damaged or not Parquet: {error}") from None
-
-    @cached_property
-    def fingerprint(self) -> str:  # type: ignore[override]
-        """Partition columns are left out, as saved states were made without them."""
-        sizes = (f"{file.size}" for file in self.shards)
-        return digest([*self._stored.leaves, f"{zlib.crc32(self._first_rows.data)}", *sizes])
-
-    def _changeable_shards(self) -> Sequence[File]:
-        """`cache_key` has their versions, from the time when their footers were read."""
-        return ()
-
-    def cache_key(self) -> str:
-        return f"{super().cache_key()} {self._versions}"
-
-    def _group_of(self, ids: Array) -> Array:
-        return self._first_rows.searchsorted(ids, side="right") - 1
 
     def _parts(self, name: str, shard: int) -> list[int]:
         """The numbers of the stored columns that hold this one. There are none if the file lacks it."""
@@ -150,15 +114,6 @@ class ParquetSource(ShardedSource):
         stored = sum(self._sizes_of(name)[0] for name in columns)
         return CacheDemand(min(stored, self._files.limit / 4), is_local=False, is_here=False)
 
-    def _key(self, name: str, group: int) -> str:
-        shard, number = self._groups[group]
-        return f"{self._versions[shard]} {number} {self._column_keys[name]}"
-
-    def _is_decoded(self, name: str, group: int) -> bool:
-        if self._in_memory.is_in_use:
-            return self._in_memory.has(name, group)
-        return self._mapped.has(self._key(name, group))
-
     def _ranges(self, ids: Array, columns: Sequence[str]) -> Ranges:
         """The chunks that are still to be decoded, as far as half of the cache holds them."""
         ranges = []
@@ -193,89 +148,5 @@ class ParquetSource(ShardedSource):
                 return coarse
         return array
 
-    def _filler(self, name: str, shard: int, count: int) -> Any:
-        """Values for a file that does not store the column: those of its folder's name, or nulls."""
-        kind, value = self._leaves[name].kind, self._partitions[shard].get(name)
-        if value is None:
-            return pa.nulls(count, kind)
-        return pa.repeat(pa.scalar(value).cast(kind), count)
-
-    def _whole_group(self, name: str, group: int) -> Any:
-        shard, _ = self._groups[group]
-        if self._stored.is_stored(name, shard):
-            return self._decode(name, group)
-        return self._filler(name, shard, int(self._first_rows[group + 1] - self._first_rows[group]))
-
-    def fetch(self, request: Request, columns: Sequence[str]) -> Columns:
-        fetched: Columns = {}
-        for name in columns:
-            if (numbers := self._in_memory.column(name).numbers) is not None:
-                fetched[name] = take(numbers, request.positions, request.memory)
-        if others := [name for name in columns if name not in fetched]:
-            fetched |= self._through_arrow(request, others)
-        return {name: fetched[name] for name in columns}
-
-    def _through_arrow(self, request: Request, columns: Sequence[str]) -> Columns:
-        groups = self._group_of(request.positions)
-        within = request.positions - self._first_rows[groups]
-        rows = Rows(np.arange(len(groups)), pa.array(request.positions), groups, within)
-        by_group = None
-        fetched = {}
-        for name in columns:
-            with blaming_column(name):
-                pieces = self._from_memory(name, rows, request) if self._in_memory.is_in_use else None
-                if pieces is None:
-                    by_group = by_group or _by_group(rows)
-                    pieces = [self._from_cache(name, *part, request) for part in by_group]
-                fetched[name] = _column_from(pieces, self._leaves[name], request.memory)
-        return fetched
-
-    def _from_memory(self, name: str, rows: Rows, request: Request) -> list[Piece] | None:
-        """None if the row groups turn out not to fit."""
-        column = self._in_memory.column(name)
-
-        def load(group: int, row: int) -> bool:
-            request.raise_if_stopped()
-            with _blaming_group_of(row):
-                return self._in_memory.load(column, name, group, partial(self._whole_group, name, group))
-
-        return column.take(rows, load)
-
-    def _from_cache(self, name: str, group: int, rows: Array, within: Any, request: Request) -> Piece:
-        request.raise_if_stopped()
-        shard, _ = self._groups[group]
-        if not self._stored.is_stored(name, shard):
-            return Piece(self._filler(name, shard, len(rows)), rows)
-        with _blaming_group_of(rows[0]):
-            array = self._mapped.get(self._key(name, group), partial(self._decode, name, group))
-        return Piece(array.take(within), rows)
-
-
-def _by_group(rows: Rows) -> list[tuple[int, Array, Any]]:
-    """Each row group, the request's rows in it, and their numbers there."""
-    _, parts = rows_by_group(rows.groups)
-    return [(int(rows.groups[part[0]]), part, pa.array(rows.within[part])) for part in parts]
-
-
-@contextmanager
-def _blaming_group_of(row: int) -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowException, OSError) as error:
-        is_io = getattr(error, "errno", None)
-        raise RowError(row, error if is_io else f"its row group is damaged: {error}") from None
-
-
-def _column_from(pieces: list[Piece], leaf: Leaf, memory: Memory) -> Column:
-    if len(pieces) == 1:
-        return column_of(pieces[0].values, leaf, memory)
-    back = np.concatenate([piece.rows for piece in pieces]).argsort()
-    if leaf.feature != OBJECT:
-        joined = pa.concat_arrays([piece.values for piece in pieces])
-        return column_of(joined.take(pa.array(back)), leaf, memory)
-    # Each piece is converted alone, as their types may differ: in a time's unit, or in a struct's fields.
-    objects = []
-    for piece in pieces:
-        with blaming_rows(piece.rows):
-            objects += objects_of(piece.values)
-    return [objects[place] for place in back.tolist()]
+    def _partition_value(self, name: str, shard: int) -> Any:
+        return self._partitions[shard].get(name)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations
 
 from headrace._sources.tar.fields import Field
+from headrace._sources.tar.json_keys import JsonKey
 
 KEY = "__key__"
 
@@ -27,10 +28,16 @@ class ColumnMap:
         self._decodes = decodes
         self.given = _parsed(given)
         """The fields of each named column, of which a sample's first counts."""
-        self._named_fields = {field for fields in self.given.values() for field in fields}
+        self.keys = {name: JsonKey(text.partition(":")[2]) for name, text in (given or {}).items() if ":" in text}
+        """For the columns that take one key of a JSON member. That member stays a column too."""
+        self._named_fields = {field for name, fields in self.given.items() if name not in self.keys for field in fields}
         for name, fields in self.given.items():
-            if len({Field(field, decodes).feature for field in fields}) > 1:
+            if len({self.decoder(name, field).feature for field in fields}) > 1:
                 raise ValueError(f"The extensions {list(fields)} of the column {name!r} decode to different types.")
+
+    def decoder(self, name: str, field: str) -> Field:
+        """What makes a value of this column out of a member with this field."""
+        return Field(field, self._decodes, self.keys.get(name))
 
     def of(self, fields: Iterable[str]) -> dict[str, tuple[str, ...]]:
         """The columns that these fields make, each with those of the fields that it takes."""
@@ -45,7 +52,7 @@ class ColumnMap:
 
     def holds_objects(self, name: str) -> bool:
         field = self.given.get(name, (name,))[0]
-        return Field(field, self._decodes).feature.dtype == "object"
+        return self.decoder(name, field).feature.dtype == "object"
 
     def rivals(self, names: Iterable[str]) -> list[tuple[str, str]]:
         """The pairs of columns that could be one thing in two formats, unless the argument names them both."""
@@ -69,6 +76,8 @@ class ColumnMap:
         names = sorted({name for pair in pairs for name in pair if self._kind_of(name) == kind})
         target = next((name for name in names if name in self.given), str(kind))
         columns = {name: ";".join(fields) for name, fields in self.given.items()}
+        for name, key in self.keys.items():
+            columns[name] += f":{key.text}"
         columns[target] = ";".join([*self.given.get(target, ()), *(name for name in names if name not in self.given)])
         error = MixedFormats(
             f"The samples of {source} differ in their format: each has one of {names}, so every such column "
@@ -84,8 +93,9 @@ def _parsed(given: Mapping[str, str] | None) -> dict[str, Sequence[str]]:
     if not isinstance(given, Mapping) or not all(isinstance(text, str) for pair in given.items() for text in pair):
         raise TypeError(f"columns must map names to extensions, as in {{'image': 'jpg;png;webp'}}; got {given!r}.")
     parsed: dict[str, Sequence[str]] = {}
-    for name, extensions in given.items():
+    for name, text in given.items():
+        extensions = text.partition(":")[0]
         parsed[name] = tuple(extension.strip().removeprefix(".").lower() for extension in extensions.split(";"))
         if name == KEY or not all(parsed[name]):
-            raise ValueError(f"columns cannot map {name!r} to {extensions!r}.")
+            raise ValueError(f"columns cannot map {name!r} to {text!r}.")
     return parsed

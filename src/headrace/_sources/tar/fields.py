@@ -2,7 +2,6 @@
 
 import io
 import json
-import math
 import struct
 import zipfile
 from collections.abc import Callable
@@ -12,6 +11,9 @@ import numpy as np
 
 from headrace._core.memory import Array
 from headrace._core.schema import UNKNOWN, Feature
+from headrace._ops.npy import header_of
+from headrace._sources.tar.json_keys import JsonKey
+from headrace._sources.tar.names import unpacked
 from headrace._storage.compression import MAX_INFLATED_BYTES, inflated_value
 
 _CHUNK = struct.Struct("<8sq")
@@ -26,15 +28,7 @@ def _integer(data: bytes) -> np.int64:
 
 
 def _npy(data: bytes) -> Array:
-    """`np.load` would allocate whatever the header claims."""
-    file = io.BytesIO(data)
-    is_first_version = np.lib.format.read_magic(file) == (1, 0)
-    read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-    shape, is_transposed, dtype = read_header(file)
-    if dtype.hasobject:
-        raise ValueError("the array holds pickled objects")
-    values = np.frombuffer(data, dtype, math.prod(shape), file.tell())
-    return values.reshape(shape, order="F" if is_transposed else "C").copy()
+    return header_of(data).view(data).copy()
 
 
 def _npz(data: bytes) -> dict[str, Array]:
@@ -75,17 +69,28 @@ _AS_IT_IS: _Decoder = Feature(bytes), None
 
 
 class Field:
-    def __init__(self, name: str, decodes: bool) -> None:
-        self._is_packed = decodes and name.endswith(".gz")
-        extension = name.removesuffix(".gz").rpartition(".")[2]
+    """With a `key`, it gives only that part of a JSON member."""
+
+    def __init__(self, name: str, decodes: bool, key: JsonKey | None = None) -> None:
+        decodes = decodes or key is not None
+        self._is_packed = decodes and unpacked(name) != name
+        extension = unpacked(name).rpartition(".")[2]
         self.feature, self._decode = _DECODERS.get(extension, _AS_IT_IS) if decodes else _AS_IT_IS
         self.is_plain = not (self._is_packed or self._decode)
         self.is_integer = self._decode is _integer and not self._is_packed
+        self._key = key
+        if key is not None:
+            if self._decode is not json.loads:
+                raise ValueError(f"Only JSON members have keys, so columns cannot take {name}:{key.text}.")
+            self.feature = key.feature
 
     def decoded(self, data: bytes) -> Any:
         """Raises ValueError."""
         try:
             data = inflated_value(data) if self._is_packed else data
-            return self._decode(data) if self._decode else data
+            value = self._decode(data) if self._decode else data
+        except ImportError:  # A missing package is no damage.
+            raise
         except Exception as error:  # These parsers raise many types, and none of them is I/O here.
             raise ValueError(f"it cannot be decoded ({error}). To get its bytes, pass decode=False") from None
+        return value if self._key is None else self._key.value_in(value)

@@ -31,9 +31,12 @@ def split_name(name: str, at_last_dot: bool = False) -> tuple[str, str] | None:
 
 def middle_of(field: str) -> str:
     """What stands before the extension: `left` in `left.jpg` and in `left.txt.gz`, and nothing in `jpg`."""
-    if field.lower().endswith(".gz"):
-        field = field[: -len(".gz")]
-    return field.rpartition(".")[0]
+    return unpacked(field).rpartition(".")[0]
+
+
+def unpacked(field: str) -> str:
+    """Without the suffix of a compressed member."""
+    return field.rpartition(".")[0] if field.lower().endswith((".gz", ".zst")) else field
 
 
 def first_samples(members: Iterable[tuple[str, str]], fewest_members: int) -> Iterator[tuple[str, str]]:

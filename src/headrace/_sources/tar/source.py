@@ -2,8 +2,9 @@
 
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +33,7 @@ from headrace._storage.finding import Storage
 from headrace._storage.paths import Paths
 
 _SIZE_FIELD = slice(124, 136)
+_CHECKED_DOCUMENTS = 64
 
 
 class _JoinedIndex(NamedTuple):
@@ -88,17 +90,34 @@ class TarSource(ShardedSource):
 
         names = sorted({name for shard in shards for name in shard.index.facts["fields"]})
         self._numbers = {name: number for number, name in enumerate(names)}
-        self._fields = {name: Field(name, options.decodes) for name in names}
         self._choices = dict(sorted(options.columns.of(names).items()))
         """The fields that each column takes."""
         if unmatched := [name for name in options.columns.given if name not in self._choices]:
             wanted = list(options.columns.given[unmatched[0]])
             raise ValueError(f"No member of {self} ends in one of {wanted}. They end in {names!s:.500}.")
-        features = {name: self._fields[fields[0]].feature for name, fields in self._choices.items()}
+        self._decoders = {
+            name: {self._numbers[field]: options.columns.decoder(name, field) for field in fields}
+            for name, fields in self._choices.items()
+        }
+        """For each column, by the number of the field."""
+        features = {name: next(iter(decoders.values())).feature for name, decoders in self._decoders.items()}
         self.schema = {KEY: Feature(str), **features}
 
         self._index = _JoinedIndex(*shared(_joined_index(shards, self._numbers), files))
         checks.require_one_format(self, options.columns, self._numbers, self._index.fields, self._index.firsts[:-1])
+        for name, key in options.columns.keys.items():
+            key.require_in_one_of(self._some_documents(self._choices[name][0]), self)
+
+    def _some_documents(self, field: str) -> list[Any]:
+        """The JSON members with this field of a few samples from the start, apart from damaged ones."""
+        members = np.flatnonzero(self._index.fields == self._numbers[field])
+        members = members[:_CHECKED_DOCUMENTS]
+        ids = self._index.firsts.searchsorted(members, side="right") - 1
+        decoder, documents = Field(field, decodes=True), []
+        for shard, offset, length in zip(*self._member_ranges(members, ids), strict=True):
+            with suppress(ValueError):
+                documents.append(decoder.decoded(self._files.read_bytes(shard, offset, length)[BLOCK:].tobytes()))
+        return documents
 
     @cached_property
     def fingerprint(self) -> str:  # type: ignore[override]
@@ -112,6 +131,10 @@ class TarSource(ShardedSource):
         key = super().cache_key()
         if given := self._options.columns.given:
             key += f" {sorted(given.items())}"
+        if json_keys := self._options.columns.keys:
+            key += f" {sorted((name, json_key.text) for name, json_key in json_keys.items())}"
+        if self._options.decodes and any(name.endswith(".zst") for name in self._numbers):
+            key += " inflated"  # The schema is the same either way.
         return key
 
     def cache_demand(self, columns: Sequence[str]) -> CacheDemand:
@@ -169,21 +192,20 @@ class TarSource(ShardedSource):
 
     def _column(self, name: str, contents: Blobs, fields: Array, rows: Array, request: Request) -> Column:
         """`contents`, `fields` and `rows` describe the members that were read, for all columns."""
-        choices, count = self._choices[name], len(request.positions)
+        choices, decoders, count = self._choices[name], self._decoders[name], len(request.positions)
         members = np.flatnonzero(fields == self._numbers[choices[0]])
         for field in choices[1:]:  # A later choice counts only in the rows that have no earlier one.
             others = np.flatnonzero(fields == self._numbers[field])
             members = np.union1d(members, others[~np.isin(rows[others], rows[members])])
-        if len(members) == count and all(self._fields[field].is_plain for field in choices):
+        if len(members) == count and all(decoder.is_plain for decoder in decoders.values()):
             return contents[members]
-        if len(members) == count and all(self._fields[field].is_integer for field in choices):
+        if len(members) == count and all(decoder.is_integer for decoder in decoders.values()):
             numbers = plain_integers(contents[members])
             if numbers is not None:
                 column = request.memory.column((count,), np.int64)
                 column[:] = numbers
                 return column
 
-        decoders = {self._numbers[field]: self._fields[field] for field in choices}
         values = [MISSING] * count
         for row, number, data in zip(rows[members].tolist(), fields[members].tolist(), contents[members], strict=True):
             try:

@@ -1,12 +1,13 @@
 """Tar shards as a stream."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from itertools import groupby
+from itertools import groupby, islice
 from tarfile import TarError
 from typing import Any
 
+from headrace._core.columns import MISSING
 from headrace._core.errors import Origin, RecordError, RowError
 from headrace._sources.indexing import find_shards
 from headrace._sources.shard_stream import ShardStream
@@ -29,6 +30,17 @@ class TarStream(ShardStream):
         self._options = options
         self._whole_alone: set[str] = set()
         """The fields that a shard has shown to be whole samples by themselves. Any other lone member may be a half."""
+        for name, key in options.columns.keys.items():
+            key.require_in_one_of(self._first_documents(options.columns.given[name]), self)
+
+    def _first_documents(self, fields: Sequence[str]) -> list[Any]:
+        """The JSON members with these fields among the first members, as far as they are sound."""
+        documents = []
+        with suppress(ValueError, TarError):
+            for member, read in islice(self._members(self._files[0]), JUDGED_MEMBERS):
+                if member.field in fields:
+                    documents.append(Field(member.field, decodes=True).decoded(read()))
+        return documents
 
     @property
     def identity(self) -> str:
@@ -74,9 +86,11 @@ class TarStream(ShardStream):
         for name, field, decoder in _columns_of(self._options, tuple(contents)):
             offset, data = contents[field]
             try:
-                values[name] = decoder.decoded(data)
+                value = decoder.decoded(data)
             except ValueError as error:
                 raise RowError(0, str(error), name).naming([Origin(str(self), number, str(file), offset)]) from None
+            if value is not MISSING:
+                values[name] = value
         return values
 
     def _members(self, file: File) -> index.Members:
@@ -120,7 +134,8 @@ class TarStream(ShardStream):
 @lru_cache(maxsize=64)
 def _columns_of(options: TarOptions, fields: tuple[str, ...]) -> list[tuple[str, str, Field]]:
     """Each column of a sample with these fields, with the field that it takes and its decoder."""
-    return [(name, field, Field(field, options.decodes)) for name, (field, *_) in options.columns.of(fields).items()]
+    columns = options.columns
+    return [(name, field, columns.decoder(name, field)) for name, (field, *_) in columns.of(fields).items()]
 
 
 class _Formats:

@@ -58,7 +58,11 @@ def _each_row(function: Callable[..., Any], *columns: Column) -> list[Any]:
 def from_sidecar(name: str, described: Mapping[str, Any]) -> Coded:
     """The encodings are listed in docs/formats.md."""
     feature = Feature(
-        described["dtype"], described["shape"], channels_first=described["channels_first"], axes=described.get("axes")
+        described["dtype"],
+        described["shape"],
+        channels_first=described["channels_first"],
+        axes=described.get("axes"),
+        sample_rate=described.get("sample_rate"),
     )
     encoding = described["encoding"]
     if encoding in ("list", "raw") and not is_within_limits(feature.shape, 1):  # type: ignore[arg-type]

@@ -7,11 +7,9 @@ import numpy as np
 from headrace import _native
 from headrace._core.blobs import Blobs
 from headrace._core.errors import Origin, RowError
-from headrace._sources.other_formats import is_zstandard, other_format
-from headrace._sources.tfrecord.index import HEADER_BYTES, is_header, plain_pieces
-from headrace._storage.compression import DamagedStream, looks_compressed
+from headrace._sources.tfrecord.index import HEADER_BYTES, plain_pieces
+from headrace._storage.compression import DamagedStream
 from headrace._storage.file import File
-from headrace._storage.sequential import head_of
 
 _SEARCHED_BYTES = 2**16
 
@@ -25,10 +23,6 @@ class FramingCheck:
         self.is_broken = self._is_lost = False
 
     def damage(self) -> Iterator[str]:
-        head = head_of(self._file)
-        if is_zstandard(self._file, head) and not (is_header(head) or looks_compressed(head)):
-            yield self._broken(f"the file is not a TFRecord. {other_format(self._file, head)}")
-            return
         try:
             for piece in plain_pieces(self._file):
                 self._pending += piece

@@ -12,6 +12,7 @@ from headrace._core.columns import Columns
 from headrace._core.errors import Origin, RowError
 from headrace._core.memory import Array
 from headrace._core.schema import UNKNOWN, Feature, Schema, as_schema
+from headrace._ops.stored_roles import StoredRoles
 from headrace._order.request import Request, request_for
 from headrace._sources import sidecar
 from headrace._sources.indexing import Indexes, find_shards, sidecar_in, unusable
@@ -68,16 +69,17 @@ class TFRecordSource(RecordSource):
         files, written = _shards(paths, storage)
         name = f"read_tfrecord({in_short(files)})"
         records = Records(files, Indexes(files, storage, TFRecordIndexer()).completed(), verify)
-        parser = _given_parser(features, written)
+        parser = given_parser(features, written)
         if parser is None and features is None:
-            parser = _inferred_parser(records.surveyed(name) if records.length else None, files)
+            parser = inferred_parser(records.surveyed(name) if records.length else None, files)
         elif parser and features is not None and records.length and may_be_absent(parser.schema):
             # A survey may take many requests, so the first record has to raise the doubt.
-            doubt = _misspelling(parser, records.intact(np.arange(1), name))
-            if complaint := doubt and _misspelling(parser, records.surveyed(name)):
+            doubt = misspelling(parser, records.intact(np.arange(1), name))
+            if complaint := doubt and misspelling(parser, records.surveyed(name)):
                 raise ValueError(complaint)
         super().__init__(name, records, parser)
         self.classes = written["classes"] if written else None
+        self.stored_roles = _roles_in(written)
 
     @cached_property
     def fingerprint(self) -> str:  # type: ignore[override]
@@ -91,12 +93,13 @@ class TFRecordStream(ShardStream):
     def __init__(self, paths: Paths, features: Features, verify: bool, storage: Storage) -> None:
         files, written = _shards(paths, storage)
         super().__init__(files, f"read_tfrecord({in_short(files)}, stream=True)")
-        self._parser, self._verify = _given_parser(features, written), verify
+        self._parser, self._verify = given_parser(features, written), verify
+        self.stored_roles = _roles_in(written)
         if self._parser is None and features is None:
-            self._parser = _inferred_parser(self._first_payloads(), files)
+            self._parser = inferred_parser(self._first_payloads(), files)
         elif self._parser and features is not None and may_be_absent(self._parser.schema):
             first = self._first_payloads()
-            if first is not None and (complaint := _misspelling(self._parser, first)):
+            if first is not None and (complaint := misspelling(self._parser, first)):
                 raise ValueError(complaint)
 
     def _first_payloads(self) -> Blobs | None:
@@ -146,7 +149,9 @@ def _shards(paths: Paths, storage: Storage) -> tuple[list[File], Mapping[str, An
         by_folder.setdefault(urls.folder_of(file.path), []).append(file)
     noted = [_noted(place, names, storage) for place, names in by_folder.items()]
     if any(note != noted[0] for note in noted) and all(noted):
-        raise ValueError("These folders were written with different columns or classes. Read each, and use hr.concat.")
+        raise ValueError(
+            "These folders were written with different columns, classes or roles. Read each, and use hr.concat."
+        )
     return files, noted[0] if all(noted) else None
 
 
@@ -185,12 +190,17 @@ def _noted(folder: str, files: list[File], storage: Storage) -> Mapping[str, Any
 def _is_sound(written: Mapping[str, Any]) -> bool:
     try:
         CodedParser({name: from_sidecar(name, column) for name, column in written["columns"].items()})
+        _roles_in(written)
         return isinstance(written["classes"], list | None)
     except (AttributeError, LookupError, SyntaxError, TypeError, ValueError):
         return False
 
 
-def _given_parser(features: Features, written: Mapping[str, Any] | None) -> CodedParser | None:
+def _roles_in(written: Mapping[str, Any] | None) -> StoredRoles | None:
+    return StoredRoles.parsed(written["roles"]) if written and "roles" in written else None
+
+
+def given_parser(features: Features, written: Mapping[str, Any] | None) -> CodedParser | None:
     """A declared feature that is what the sidecar says is decoded as the sidecar says."""
     if (isinstance(features, str) and features == "raw") or (features is None and not written):
         return None
@@ -205,11 +215,11 @@ def _given_parser(features: Features, written: Mapping[str, Any] | None) -> Code
     return CodedParser(columns)
 
 
-def _misspelling(parser: CodedParser, payloads: Blobs) -> str | None:
+def misspelling(parser: CodedParser, payloads: Blobs) -> str | None:
     return complaint_about_spelling(parser.schema, infer_schema(payloads))
 
 
-def _inferred_parser(payloads: Blobs | None, files: Sequence[File]) -> CodedParser:
+def inferred_parser(payloads: Blobs | None, files: Sequence[File]) -> CodedParser:
     schema = {} if payloads is None else infer_schema(payloads)
     if payloads is not None and not schema:
         raise ValueError(f"Found no features in {', '.join(map(str, files[:3]))}. {NOT_AN_EXAMPLE}")

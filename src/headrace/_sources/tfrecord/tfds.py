@@ -2,15 +2,21 @@
 
 import json
 import re
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
+from headrace._core.blobs import Blobs
+from headrace._core.extras import needing_extra
+from headrace._core.schema import Feature
+from headrace._sources.array_record.source import RECORD, ArrayRecordSource
 from headrace._sources.indexing import Indexes, companions
 from headrace._sources.sampling import digest
 from headrace._sources.text import text_of
-from headrace._sources.tfrecord.coded import Coded, CodedParser, plain
+from headrace._sources.tfrecord.coded import CodedParser, plain
 from headrace._sources.tfrecord.index import TFRecordIndexer
 from headrace._sources.tfrecord.inference import infer_schema
+from headrace._sources.tfrecord.parsed import ParsedExamples, StoredExamples
 from headrace._sources.tfrecord.records import Records
 from headrace._sources.tfrecord.source import RecordSource
 from headrace._sources.tfrecord.tfds_features import Described, describe
@@ -23,13 +29,16 @@ from headrace._storage.sequential import content_of
 from headrace._storage.wildcards import matches
 
 INFO = "dataset_info.json"
+_FILE_FORMATS = ("tfrecord", "array_record", "parquet")
+"""If a folder holds its records in several of them, the first counts."""
+_PARQUET_COLUMN = "data"
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _BOUND = r"\s*(-?[\d_]+(?:\.\d+)?)?(%|shard)?\s*"
 _PART = re.compile(rf"\s*([\w-]+)\s*(?:\[{_BOUND}(:){_BOUND}\]|\[\s*(-?\d+)shard\s*\])?\s*")
 
 
 class Part(NamedTuple):
-    source: "TfdsSource"
+    source: "SplitSource"
     start: int
     stop: int
 
@@ -38,17 +47,13 @@ class TfdsFolder:
     def __init__(self, folder: PathLike, storage: Storage) -> None:
         self.storage = storage
         info_file = self._find_info(located(folder).rstrip("/"))
-        self.path, self.info = urls.folder_of(info_file.path), _json_in(info_file)
+        self.path = urls.folder_of(info_file.path)
+        self.info = _json_in(info_file)
         if not _is_of_tfds(self.info):
             raise FileNotFoundError(
                 f"{info_file} is not that of TensorFlow Datasets. For its shards, use read_tfrecord."
             )
-        format = self.info.get("fileFormat") or "tfrecord"
-        if format != "tfrecord" and "tfrecord" not in str(self.info.get("alternativeFileFormats")):
-            raise ValueError(
-                f"{info_file} says that its shards are {format}, and read_tfds reads only tfrecord. "
-                f"Prepare it with file_format='tfrecord', or pass tfds.data_source(...) to hr.from_sequence."
-            )
+        self.file_format = _file_format(self.info, info_file)
         # As in protobuf's JSON, a null stands for the default.
         self.splits = {
             split["name"]: {key: value for key, value in split.items() if value is not None}
@@ -73,27 +78,63 @@ class TfdsFolder:
             if len(configs := {urls.folder_of(urls.folder_of(file.path)) for file in below}) > 1:
                 raise ValueError(f"{folder} holds several data sets or configs. Name one of {sorted(configs)}.")
             return max(below, key=lambda file: [*map(int, re.findall(r"\d+", file.path.split("/")[-2]))])
-        return self.storage.file(urls.inside(folder, INFO))  # It raises.
+        try:
+            return self.storage.file(urls.inside(folder, INFO))
+        except FileNotFoundError as error:
+            raise FileNotFoundError(
+                f"{str(error).rstrip('.')}. read_tfds downloads nothing: pass the folder that TensorFlow Datasets "
+                "has prepared, such as ~/tensorflow_datasets/mnist."
+            ) from error
 
     def classes(self) -> list[str] | None:
         labels = self.described.labels
-        name = "label" if "label" in labels else labels[0] if len(labels) == 1 else None
-        file = name and self.storage.optional(urls.inside(self.path, f"{name}.labels.txt"))
-        lines = re.split("[\r\n]", text_of(file)) if file else []
+        if "label" not in labels and len(labels) != 1:
+            return None
+        name = "label" if "label" in labels else labels[0]
+        file = self.storage.optional(urls.inside(self.path, f"{name}.labels.txt"))
+        if not file:
+            return None
+        lines = re.split("[\r\n]", text_of(file))
         return [line.strip() for line in lines if line.strip()] or None
 
     def parts(self, split: str, verify: bool) -> list[Part]:
         if not isinstance(split, str):
             raise TypeError(f"split must be text such as 'train' or 'train[:10%]'; got {split!r}.")
         texts = list(self.splits) if split.strip() == "all" else split.split("+")
-        sources: dict[str, TfdsSource] = {}
+        sources: dict[str, SplitSource] = {}
         parts = []
         for text in texts:
             if not (match := _PART.fullmatch(text)) or match[1] not in self.splits:
                 raise ValueError(f"{text!r} is not one of the splits {list(self.splits)}, or a part like train[:10%].")
-            source = sources[match[1]] = sources.get(match[1]) or TfdsSource(self, match[1], verify)
-            parts.append(Part(source, *_bounds(match, source.counts)))
+            name = match[1]
+            if name not in sources:
+                sources[name] = self._source(name, verify)
+            parts.append(Part(sources[name], *_bounds(match, sources[name].counts)))
         return parts
+
+    def _source(self, split: str, verify: bool) -> "SplitSource":
+        if self.file_format == "tfrecord":
+            return TfdsSource(self, split, verify)
+        return WrappedTfdsSource(self, split)
+
+    def name_of(self, split: str) -> str:
+        return f"read_tfds({self.info['name']}, {split})"
+
+    def counts_of(self, split: str) -> list[int]:
+        """The records of each shard. Old metadata lacks them."""
+        return [int(count) for count in self.splits[split].get("shardLengths", ())]
+
+    def fingerprint_of(self, split: str, files: Sequence[File]) -> str:
+        sizes = [f"{file.size}" for file in files]
+        return digest([self.name_of(split), self.info.get("version", ""), *sizes])
+
+    def parser(self, length: int, survey: Callable[[], Blobs]) -> CodedParser:
+        """Features of a kind that is not known here are read as they are stored, which a survey of records tells."""
+        unknown = self.described.unknown
+        found = infer_schema(survey()) if unknown and length else {}
+        stored = {name: plain(name, feature) for name, feature in found.items() if _is_within(name, unknown)}
+        columns = stored | self.described.columns
+        return CodedParser(dict(sorted(columns.items())))
 
     def shard_paths(self, split: str) -> list[str]:
         count = len(self.splits[split].get("shardLengths", ())) or int(self.splits[split].get("numShards", 0))
@@ -101,7 +142,7 @@ class TfdsFolder:
         fixed = {
             "DATASET": self.info["name"],
             "SPLIT": split,
-            "FILEFORMAT": "tfrecord",
+            "FILEFORMAT": self.file_format,
             "NUM_SHARDS": f"{count:0{width}}",
         }
         template = self.splits[split].get("filepathTemplate", _TEMPLATE)
@@ -112,24 +153,68 @@ class TfdsFolder:
 
 
 class TfdsSource(RecordSource):
+    """A split in TFRecord files."""
+
     def __init__(self, folder: TfdsFolder, split: str, verify: bool) -> None:
-        self._name = f"read_tfds({folder.info['name']}, {split})"
-        counts = [int(count) for count in folder.splits[split].get("shardLengths", ())]
+        name = folder.name_of(split)
+        counts = folder.counts_of(split)
         if paths := folder.shard_paths(split):
             folder.storage.expect_in(folder.path, [*paths, *companions(paths[0])])
         files = folder.storage.files(paths)
         indexes = Indexes(files, folder.storage, TFRecordIndexer())
         records = Records(files, indexes.shards if counts else indexes.completed(), verify, counts or None)
         records.is_vouched_for = False  # The fingerprint covers no record.
-        super().__init__(self._name, records, CodedParser(self._columns(folder.described, records)))
-        self.counts, self.classes = list(records.counts), folder.classes()
-        self.fingerprint = digest([self._name, folder.info.get("version", ""), *(f"{f.size}" for f in files)])
+        super().__init__(name, records, folder.parser(records.length, partial(records.surveyed, name)))
+        self.counts = list(records.counts)
+        self.classes = folder.classes()
+        self.fingerprint = folder.fingerprint_of(split, files)
 
-    def _columns(self, described: Described, records: Records) -> dict[str, Coded]:
-        """Features of a kind that is not known here are read as they are stored."""
-        found = infer_schema(records.surveyed(self._name)) if described.unknown and records.length else {}
-        stored = {name: plain(name, f) for name, f in found.items() if _is_within(name, described.unknown)}
-        return dict(sorted({**stored, **described.columns}.items()))
+
+class WrappedTfdsSource(ParsedExamples):
+    """A split in ArrayRecord or Parquet files. They hold the same Examples as TFRecord files would."""
+
+    def __init__(self, folder: TfdsFolder, split: str) -> None:
+        name = folder.name_of(split)
+        counts = folder.counts_of(split)
+        paths = folder.shard_paths(split)
+        folder.storage.expect_in(folder.path, paths)
+        files = folder.storage.files(paths)
+        if folder.file_format == "parquet" and files:
+            stored = _in_parquet(files, counts, folder.storage)
+        else:
+            stored = StoredExamples(ArrayRecordSource(name, files, counts), RECORD)
+        super().__init__(name, stored, folder.parser(stored.source.length, stored.surveyed))
+        self.counts = stored.source.records_per_shard
+        self.classes = folder.classes()
+        self.fingerprint = folder.fingerprint_of(split, files)
+
+
+SplitSource: TypeAlias = TfdsSource | WrappedTfdsSource
+
+
+def _in_parquet(files: list[File], counts: list[int], storage: Storage) -> StoredExamples:
+    with needing_extra("parquet", "Reading TFDS in Parquet"):
+        from headrace._sources.parquet.source import ParquetSource
+
+    source = ParquetSource([file.path for file in files], storage.reading("parquet", None))
+    if source.schema.get(_PARQUET_COLUMN) != Feature(bytes):
+        raise ValueError(f"{files[0]} lacks the column {_PARQUET_COLUMN!r} of serialized Examples. Use read_parquet.")
+    for file, stored, expected in zip(files, source.records_per_shard, counts, strict=False):
+        if stored != expected:
+            raise ValueError(f"{file} holds {stored:,} records, but its metadata says {expected:,}.")
+    return StoredExamples(source, _PARQUET_COLUMN)
+
+
+def _file_format(info: dict[str, Any], info_file: File) -> str:
+    own = info.get("fileFormat") or "tfrecord"
+    others = str(info.get("alternativeFileFormats"))
+    for file_format in _FILE_FORMATS:
+        if file_format == own or file_format in others:
+            return file_format
+    raise ValueError(
+        f"{info_file} says that its shards are {own}, and read_tfds reads only {', '.join(_FILE_FORMATS)}. "
+        "Prepare it with one of those as its file_format, or pass tfds.data_source(...) to hr.from_sequence."
+    )
 
 
 def _is_within(key: str, roots: Sequence[str]) -> bool:

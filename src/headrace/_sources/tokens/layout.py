@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from headrace._core.schema import as_dtype
+from headrace._sources.tokens.megatron import megatron_index
 from headrace._storage import urls
 from headrace._storage.file import File
 from headrace._storage.files import Files
@@ -21,8 +22,8 @@ DType: TypeAlias = np.dtype[Any]
 
 _HEAD_BYTES = 4096
 _DEFAULT = np.dtype("<u2")
-_NPY, _LITGPT, _MEGATRON = b"\x93NUMPY", b"LITPKDS", b"MMIDIDX\0\0"
-_LITGPT_HEADER, _MEGATRON_HEADER = struct.Struct("<7sQBQ"), struct.Struct("<9sQBQ")
+_NPY, _LITGPT = b"\x93NUMPY", b"LITPKDS"
+_LITGPT_HEADER = struct.Struct("<7sQBQ")
 # Megatron, fairseq and LitGPT share these codes. 6 and 7 are floats.
 _CODES = {1: "<u1", 2: "<i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2", 9: "<u4", 10: "<u8"}
 _LLMC_HEADER_BYTES = 1024
@@ -163,25 +164,15 @@ def _coded(file: File, version: int, code: int) -> DType:
     return np.dtype(_CODES[code])
 
 
-def _from_index(file: File, index: File, given: DType | None) -> Layout | None:
-    """After the header come each sequence's tokens (int32), and then each one's offset (int64)."""
-    stored = Files([index], 0, exact=True)
-    head = stored.read_bytes(0, 0, min(index.size, _MEGATRON_HEADER.size)).tobytes()
-    if not head.startswith(_MEGATRON):
+def _from_index(file: File, index_file: File, given: DType | None) -> Layout | None:
+    index = megatron_index(index_file)
+    if index is None:
         if given is None:
-            raise ValueError(f"{index} is no index of Megatron's, so the type of {file.name} is unknown. Pass dtype=.")
+            unknown = f"so the type of {file.name} is unknown"
+            raise ValueError(f"{index_file} is no index of Megatron's, {unknown}. Pass dtype=.")
         return None
-    _, version, code, count = _MEGATRON_HEADER.unpack(head.ljust(_MEGATRON_HEADER.size, b"\0"))
-    # Megatron adds a count of documents to fairseq's header.
-    start = _MEGATRON_HEADER.size + 8 * (index.size != _MEGATRON_HEADER.size + 12 * count)
-    if index.size < start + 12 * count:
-        raise ValueError(f"{index} is truncated.")
-    dtype = _coded(index, version, code)
-    if not count:
-        return Layout(0, dtype, 1, 0)
-    last_tokens = int(stored.read_bytes(0, start + 4 * count - 4, 4).view("<u4")[0])
-    last_offset = int(stored.read_bytes(0, start + 12 * count - 8, 8).view("<u8")[0])
-    return Layout(0, dtype, 1, last_offset // dtype.itemsize + last_tokens)
+    dtype = _coded(index_file, index.version, index.code)
+    return Layout(0, dtype, 1, index.count_tokens(dtype.itemsize))
 
 
 def _raw(file: File, head: bytes, given: DType | None) -> Layout:

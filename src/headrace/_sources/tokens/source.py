@@ -1,7 +1,6 @@
 """Windows of token files, as a language model's inputs and targets."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 
 from headrace import _native
 from headrace._core.blobs import Blobs
+from headrace._core.callers import warn_caller
 from headrace._core.columns import Columns, in_groups
 from headrace._core.errors import RowError, whole_number
 from headrace._core.memory import Array
@@ -44,9 +44,10 @@ class TokenSource(ShardedSource):
 
         self._dtypes = list(dict.fromkeys(layout.dtype for layout in layouts))
         self._kinds = np.array([self._dtypes.index(layout.dtype) for layout in layouts])
-        self._starts, self._widths, self._rows, self._row_tokens = np.array(
-            [(layout.start, layout.dtype.itemsize, *layout[2:]) for layout in layouts], np.int64
-        ).T.copy()
+        self._starts = np.array([layout.start for layout in layouts], np.int64)
+        self._widths = np.array([layout.dtype.itemsize for layout in layouts], np.int64)
+        self._rows = np.array([layout.rows for layout in layouts], np.int64)
+        self._row_tokens = np.array([layout.row_tokens for layout in layouts], np.int64)
         self._stride = min(self._stride, int(self._row_tokens.max()))
         self._row_windows = (self._row_tokens - self._window) // self._stride + 1
         self._steps = self._stride * self._widths
@@ -65,15 +66,24 @@ class TokenSource(ShardedSource):
         return self.overlapping_neighbours > 0 and self._stride < self._window - 1
 
     def _with_windows(self, files: list[File], layouts: list[Layout]) -> tuple[list[File], list[Layout]]:
-        held = {n: layout.row_tokens for n, layout in enumerate(layouts) if layout.rows * layout.row_tokens}
+        """Leaves out the files that hold no window."""
+        usable = []
+        short = []
+        for number, layout in enumerate(layouts):
+            if layout.rows and layout.row_tokens >= self._window:
+                usable.append(number)
+            elif layout.rows and layout.row_tokens:
+                short.append(number)
         needs = f"A window takes {self._window:,} tokens, as target is one ahead of input"
-        if not (usable := [n for n, tokens in held.items() if tokens >= self._window]):
-            most = max(held, key=held.__getitem__, default=0)
-            where = "each row of " if layouts[most].rows > 1 else ""
-            raise ValueError(f"{needs}, but {where}{files[most]} has only {held.get(most, 0):,}.")
-        if short := [files[n] for n, tokens in held.items() if tokens < self._window]:
-            warnings.warn(f"{needs}, so nothing is read from {in_short(short)}.", stacklevel=4)
-        return [files[n] for n in usable], [layouts[n] for n in usable]
+        if not usable:
+            longest = max(short, key=lambda number: layouts[number].row_tokens, default=0)
+            tokens = layouts[longest].row_tokens if short else 0
+            where = f"each row of {files[longest]}" if layouts[longest].rows > 1 else files[longest]
+            raise ValueError(f"{needs}, but {where} has only {tokens:,}.")
+        if short:
+            names = in_short([files[number] for number in short])
+            warn_caller(f"{needs}, so nothing is read from {names}.")
+        return [files[number] for number in usable], [layouts[number] for number in usable]
 
     @cached_property
     def fingerprint(self) -> str:  # type: ignore[override]
@@ -154,8 +164,30 @@ def _token_files(paths: Paths, storage: Storage) -> list[File]:
     """A folder also holds the likes of nanoGPT's meta.pkl, and those could not be told from tokens."""
     given = [paths] if isinstance(paths, str | bytes | os.PathLike) else list(paths)
     named = {located(path).rstrip("/") for path in given}
-    found = storage.shards(given)
-    files = [f for f in found if f.name.lower().endswith(SUFFIXES) or urls.folder_of(f.path) not in named]
-    if bare := named & {urls.folder_of(f.path) for f in found} - {urls.folder_of(f.path) for f in files}:
-        raise FileNotFoundError(f"{urls.shown(min(bare))} holds no .bin or .npy files. Name others with a glob.")
+    try:
+        found = storage.shards(given)
+    except (FileNotFoundError, PermissionError):  # A bucket that may not be listed refuses what it does not have.
+        completed = [_with_suffix_if_prefix(located(path), storage) for path in given]
+        if completed == list(map(located, given)):
+            raise
+        found = storage.shards(completed)
+
+    def holds_tokens(file: File) -> bool:
+        return file.name.lower().endswith(SUFFIXES) or urls.folder_of(file.path) not in named
+
+    files = list(filter(holds_tokens, found))
+    named_folders = named & {urls.folder_of(file.path) for file in found}
+    bare_folders = named_folders - {urls.folder_of(file.path) for file in files}
+    if bare_folders:
+        folder = urls.shown(min(bare_folders))
+        raise FileNotFoundError(f"{folder} holds no .bin or .npy files. Name others with a glob.")
     return files
+
+
+def _with_suffix_if_prefix(path: str, storage: Storage) -> str:
+    """Megatron names a dataset by what its `.bin` and its `.idx` have in common."""
+    is_bucket_or_host = urls.is_url(path) and path.count("/") == 2
+    if is_bucket_or_host or os.path.isdir(path) or storage.optional(path):
+        return path
+    is_prefix = storage.optional(f"{path}.idx") and storage.optional(f"{path}.bin")
+    return f"{path}.bin" if is_prefix else path

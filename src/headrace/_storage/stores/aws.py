@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from headrace._core.extras import needing_extra
 from headrace._storage.stores.store import Failure, no_credentials
 
 # A machine's metadata service throttles when many ranks and workers start together, and botocore asks only once.
@@ -40,7 +41,8 @@ def read_profile(name: str | None) -> Profile:
     keys_file = os.path.expanduser(os.environ.get("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials"))
     if not (name or os.path.exists(config_file) or os.path.exists(keys_file)):
         return Profile()
-    from botocore.configprovider import ConfiguredEndpointProvider
+    with needing_extra("remote", "Reading the configuration of AWS"):
+        from botocore.configprovider import ConfiguredEndpointProvider
 
     session = _session(name)
     config = session.get_scoped_config()
@@ -52,7 +54,8 @@ def read_profile(name: str | None) -> Profile:
 
 
 def _session(profile: str | None) -> Any:
-    from botocore.session import Session
+    with needing_extra("remote", "Finding credentials for s3://"):
+        from botocore.session import Session
 
     session = Session(profile=profile)
     if endpoint := os.environ.get("AWS_METADATA_ENDPOINT"):  # obstore's name for it.

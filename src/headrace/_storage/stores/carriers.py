@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable, Generator, Hashable
 from typing import Any
 
+from headrace._core.extras import needing_extra
 from headrace._storage.stores.store import Body, Failure, Span, version_from_tag, version_from_time
 
 LEAST_BYTES = 2**18
@@ -29,10 +30,8 @@ def obstore_works_here() -> bool:
 
 
 def obstore_stores() -> Any:
-    try:
+    with needing_extra("remote", "Reading from a URL"):
         from obstore import store
-    except ImportError:
-        raise ImportError("Reading from a URL needs the package obstore. Install it.") from None
     return store
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from headrace._core.extras import needing_extra
 from headrace._storage.stores import carriers, responses
 from headrace._storage.stores.bucket import PUBLIC_ADVICE, BucketStore
 from headrace._storage.stores.client import Response
@@ -74,11 +75,9 @@ class GoogleStore(BucketStore):
         return {**self._headers, "authorization": f"Bearer {token}"}
 
     def _token(self) -> str:
-        try:
+        with needing_extra("remote", "Finding credentials for gs://"):
             from google.auth import exceptions
             from google.auth.transport.requests import Request
-        except ImportError:
-            raise ImportError("Credentials for gs:// need the package google-auth[requests]. Install it.") from None
 
         with self._lock:
             if self._lacks_credentials:  # Remembered, as a search that ends at the machine's identity takes seconds.

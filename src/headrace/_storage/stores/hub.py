@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, unquote
 
+from headrace._core.extras import needing_extra
 from headrace._storage.stores import responses, store
 from headrace._storage.stores.client import Response
 from headrace._storage.stores.options import Options, checked_header, is_true
@@ -47,10 +48,8 @@ class HubStore(WebStore):
     can_change = False
 
     def __init__(self, root: str, options: Options, commits: dict[str, str]) -> None:
-        try:
+        with needing_extra("remote", f"Reading {root}"):
             from huggingface_hub import constants, utils
-        except ImportError:
-            raise ImportError(f"Reading {root} needs the package huggingface_hub. Install it.") from None
         settings = dict(options.settings)
         endpoint = settings.pop("endpoint", None) or os.environ.get("HF_ENDPOINT") or constants.ENDPOINT
         super().__init__(endpoint, options)

@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
+from headrace._core.extras import needing_extra
 from headrace._storage.stores.options import is_true
 from headrace._storage.stores.store import Failure
 from headrace._storage.stores.wire import Wire
@@ -90,7 +91,8 @@ def _encrypted(connected: socket.socket, peer: SplitResult, options: Mapping[str
         options.get("proxy_ca_certificate"),
     )
     if isinstance(connected, ssl.SSLSocket):  # `ssl` cannot put one encrypted connection inside another.
-        from urllib3.util.ssltransport import SSLTransport
+        with needing_extra("remote", "Reading through an HTTPS proxy"):
+            from urllib3.util.ssltransport import SSLTransport
 
         return SSLTransport(connected, context, peer.hostname)
     return context.wrap_socket(connected, server_hostname=peer.hostname)

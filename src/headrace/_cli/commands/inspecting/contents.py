@@ -11,10 +11,17 @@ import numpy as np
 
 import headrace as hr
 import headrace.transforms as T
+from headrace._cli.commands.arrays import array_sizes
+from headrace._cli.commands.images import readable
+from headrace._cli.commands.inspecting.sounds import described_sounds
+from headrace._cli.commands.inspecting.videos import opened_videos
+from headrace._cli.commands.media import holds_only_sound, may_be_video
 from headrace._preview.encoded import UNREADABLE, is_image, open_image
 
 _SHOWN_LETTERS = 40
 _SMALLEST_SIDE = 8
+_MEDIA_START = re.compile(rb"RIFF....(WAVE|AVI )|fLaC|OggS|ID3[\x02-\x04]|....ftyp|\x1a\x45\xdf\xa3", re.DOTALL)
+_CLIP_FRAMES = 16
 _TENSOR_START = re.compile(rb"\x08[\x01-\x17]\x12")
 
 
@@ -32,8 +39,10 @@ def content_of(name: str, samples: Sequence[dict[str, Any]]) -> Content:
         return Content("")
     if 2 * sum(map(is_image, values)) >= len(values):
         content = _images(values)
+    elif 2 * sum(map(holds_only_sound, values)) > len(values):
+        content = Content(*described_sounds(values))
     elif all(isinstance(value, bytes) for value in values):
-        content = _bytes(name, values, holders[0])
+        content = _videos(values) or _bytes(name, values, holders[0])
     else:
         content = Content(_others(values))
     if len(values) < len(samples):  # An op would stop at the first record without it.
@@ -62,7 +71,29 @@ def _images(values: list[Any]) -> Content:
     return Content(summary, T.DecodeImage("GRAY") if modes == "grey" else T.DecodeImage(), varies)
 
 
+def _videos(values: list[bytes]) -> Content | None:
+    if 2 * sum(map(may_be_video, values)) < len(values):
+        return None
+    videos, tried = opened_videos(values)
+    if not videos:
+        return None if tried else Content("video or sound; the extra 'video' reads it")
+    by_area = sorted(videos, key=lambda video: video.height * video.width)
+    sizes = dict.fromkeys(f"{video.width} x {video.height}" for video in (by_area[0], by_area[-1]))
+    frames = [video.frames for video in videos]
+    codecs = _commonest_first(video.codec for video in videos)
+    seconds = _between([video.seconds for video in videos])
+    summary = f"video, {codecs}, {' to '.join(sizes)}, {_between(frames)} frames, {seconds} s"
+    if len(videos) < tried:
+        summary += f"; {tried - len(videos)} of {tried} cannot be read"
+    varies = len(sizes) > 1 or tried < len(values)  # Those that were not opened may have other sizes.
+    return Content(summary, T.DecodeVideo(min(_CLIP_FRAMES, *frames), pad="last"), varies)
+
+
 def _bytes(name: str, values: list[bytes], sample: dict[str, Any]) -> Content:
+    if arrays := _arrays(values):
+        return arrays
+    if all(map(_MEDIA_START.match, values)):
+        return Content(f"sound or video, {_between(list(map(len, values)))} bytes")
     if all(map(_is_text, values)):
         return Content(f"text, such as {_example(max(values[:8], key=bool).decode())}")
     lengths = sorted(map(len, values))
@@ -80,6 +111,25 @@ def _bytes(name: str, values: list[bytes], sample: dict[str, Any]) -> Content:
         if dtype == "float32":
             return Content(f"{summary}, perhaps float32", T.DecodeRaw(dtype, (lengths[0] // 4,)))
     return Content(summary)
+
+
+def _arrays(files: list[bytes]) -> Content | None:
+    """Of several arrays in an `.npz` file, the largest is described. None for zips of anything else."""
+    sizes = array_sizes(files[0])
+    if sizes is None:
+        return None
+    key = max(sizes, key=sizes.__getitem__) if len(sizes) > 1 else None
+    decoder = T.DecodeNpy() if key is None else T.DecodeNpy(key)
+    arrays = [np.asarray(sample["x"]) for sample in readable(hr.from_arrays({"x": files}).transform("x", decoder))]
+    if not arrays:
+        return Content("NumPy files that cannot be read")
+    dtypes = _commonest_first(array.dtype.name for array in arrays)
+    shapes = sorted({array.shape for array in arrays}, key=math.prod)
+    shape = shapes[0] if len(shapes) == 1 else f"{shapes[0]} to {shapes[-1]}"
+    summary = f"{dtypes} of shape {shape}"
+    if key is not None:
+        summary = f"{list(sizes)!s:.100}, of which {key!r} is {summary}"
+    return Content(f"NumPy arrays: {summary}", decoder)
 
 
 def _is_text(value: bytes) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+import headrace.transforms as T
 from headrace._api.formats.found import Found
 from headrace._cli.commands.inspecting.survey import RESIZE, Survey
 from headrace._storage import urls
@@ -96,12 +97,17 @@ def _common_start(texts: list[str]) -> str:
 
 
 def _steps(survey: Survey) -> Iterator[str]:
+    if survey.opened.columns:
+        yield f".select_columns({survey.opened.columns!r})"
     is_for_training = meaning_of(survey.name or "") in (None, "train", "trainval")
     if is_for_training and survey.opened.records != 0:
         yield ".shuffle()"
     for name, content in survey.contents.items():
         if content.decoder:
             ops = [content.decoder, RESIZE] if content.varies else [content.decoder]
+            if isinstance(content.decoder, T.DecodeAudio):
+                clip = T.RandomClip if is_for_training else T.CenterClip
+                ops.append(clip(1, pad_if_needed=True))
             yield f".transform({name!r}, {', '.join(f'T.{op!r}' for op in ops)})"
     if survey.can_batch:
         yield f".batch({_BATCH_SIZE})"

@@ -87,18 +87,18 @@ def classes_heading(balance: Balance) -> str:
     return heading
 
 
-def _classes_summary(sizes: list[int], named_classes: int) -> str:
+def _classes_summary(sizes: list[int], named_classes: int, unit: str) -> str:
     """`sizes` has the records of each class that was found, sorted."""
     found = counted(len(sizes), "class")
     if named_classes > len(sizes):
         found += f" of {named_classes:,}"
     if sizes[0] == sizes[-1]:
-        return f"{found}, {counted(sizes[0], 'record')} each"
-    return f"{found}, {sizes[0]:,} to {sizes[-1]:,} records each, median {sizes[len(sizes) // 2]:,}"
+        return f"{found}, {counted(sizes[0], unit)} each"
+    return f"{found}, {sizes[0]:,} to {sizes[-1]:,} {unit}s each, median {sizes[len(sizes) // 2]:,}"
 
 
 def class_lines(survey: Survey, balance: Balance, has_bars: bool) -> Iterator[str]:
-    names = survey.opened.classes if balance.column == "label" else None
+    names = survey.opened.classes if balance.column == "label" or balance.unit == "object" else None
     counts = dict(balance.counts)
     if names and balance.is_complete and survey.opened.class_counts is None:
         counts = dict.fromkeys(range(len(names)), 0) | counts
@@ -106,7 +106,7 @@ def class_lines(survey: Survey, balance: Balance, has_bars: bool) -> Iterator[st
         return
     sizes = sorted(counts.values())
     total = sum(sizes) or 1
-    yield f"  {_classes_summary(sizes, len(names or ()))}"
+    yield f"  {_classes_summary(sizes, len(names or ()), balance.unit)}"
 
     def row(label: Any) -> list[str]:
         name, count = text_of(label, names), counts[label]

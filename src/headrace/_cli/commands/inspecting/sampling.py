@@ -25,6 +25,8 @@ class Balance(NamedTuple):
     column: str
     counts: Counter[Any]
     is_complete: bool
+    unit: str = "record"
+    """What has a class."""
 
 
 def _ids(found: Found, opened: Overview, wanted: int, most_bytes: int) -> Array:
@@ -49,12 +51,14 @@ def sampled(found: Found, opened: Overview) -> tuple[list[dict[str, Any]], Array
 
 def class_balance(found: Found, opened: Overview, samples: list[dict[str, Any]]) -> Balance | None:
     if opened.class_counts is not None:
+        if "label" not in opened.dataset.schema and "labels" in opened.dataset.schema:
+            return Balance("labels", Counter(opened.class_counts), True, "object")
         return Balance("label", Counter(opened.class_counts), True)
     if not (column := _label_column(samples)):
         return None
     labels = opened.dataset.select_columns(column)
     # A folder's labels are in its listing, and other formats read whole records for them.
-    if not found.format.images_are_files and (opened.size > SCANNED_BYTES or len(labels) > _ALL_LABELS):
+    if not found.format.records_are_files and (opened.size > SCANNED_BYTES or len(labels) > _ALL_LABELS):
         labels = labels.subset(_ids(found, opened, _LABELS, SCANNED_BYTES // 4))
     counts: Counter[Any] = Counter()
     for start in range(0, len(labels), _CHUNK):

@@ -10,6 +10,7 @@ from headrace._api.formats.overview import Overview
 from headrace._cli.commands.inspecting.contents import Content, content_of
 from headrace._cli.commands.inspecting.opening import opened
 from headrace._cli.commands.inspecting.sampling import Balance, class_balance, sampled
+from headrace._cli.commands.refused import readable_columns
 from headrace._core.memory import Array
 
 RESIZE = T.Resize((224, 224))
@@ -31,6 +32,8 @@ def survey(name: str | None, found: Found) -> Survey:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         data = opened(found)
+        if columns := readable_columns(data.dataset, warnings.warn):
+            data = data._replace(dataset=data.dataset.select_columns(columns), columns=columns)
         samples, ids = sampled(found, data)
         contents = {column: content_of(column, samples) for column in data.dataset.schema}
         balance = class_balance(found, data, samples)
@@ -45,8 +48,9 @@ def survey(name: str | None, found: Found) -> Survey:
 
 
 def _can_batch(dataset: hr.Dataset, ids: Array, contents: dict[str, Content]) -> bool:
-    """Columns may be absent, or of shapes that do not stack. Images are left out, as they get one size."""
-    names = [name for name, content in contents.items() if not isinstance(content.decoder, T.DecodeImage)]
+    """Columns may be absent, or of shapes that do not stack. Media are left out, as their ops give them one size."""
+    fitted = (T.DecodeImage, T.DecodeAudio, T.DecodeVideo)
+    names = [name for name, content in contents.items() if not isinstance(content.decoder, fitted)]
     if not (names and len(ids)):
         return bool(len(ids))
     tried = dataset.subset(ids).select_columns(names)
