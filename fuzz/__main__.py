@@ -10,6 +10,7 @@ import atheris
 # Coverage of the engine would only slow the parsers down, and vary from run to run.
 _TRACED = ["headrace._sources", "headrace._storage.compression", "headrace._sample_cache.values"]
 _TRACED += ["headrace._ops.decode_tensor", "headrace._ops.decode_image"]
+_TRACED += ["headrace._storage.zip_directory", "headrace._ops.npy", "headrace._ops.decode_npy"]
 
 
 def main(name: str, work: Path, options: list[str]) -> None:

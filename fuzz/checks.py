@@ -1,5 +1,6 @@
 """What counts as a clear error, and reading a dataset as a user would."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,6 +9,7 @@ import headrace as hr
 from headrace._core.errors import RowError
 from headrace._ops import decode_tensor as _decode_tensor
 
+_REFUSAL = re.compile(r"The column .* of read_\w+\(")
 _ROWS = 8
 
 
@@ -18,14 +20,14 @@ def lower_limits() -> None:
 
 @contextmanager
 def clear_errors(folder: Path) -> Iterator[None]:
-    """An error must name the file or the row. That tells it from a ValueError that escaped from NumPy."""
+    """An error must name the file, the row or the column. That tells it from a ValueError that escaped from NumPy."""
     try:
         yield
     except RowError as error:
         if not isinstance(error.cause, str | UnicodeDecodeError):
             raise
     except (ValueError, OSError) as error:
-        is_named = isinstance(error, hr.RecordError) or str(folder) in str(error)
+        is_named = isinstance(error, hr.RecordError) or str(folder) in str(error) or _REFUSAL.match(str(error))
         if not is_named or not isinstance(error.__cause__, OSError | UnicodeDecodeError | None):
             raise
 

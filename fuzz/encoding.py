@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import zstandard
+
 from headrace._native import masked_crc32c
 
 PACKERS: tuple[Callable[[bytes], bytes], ...] = (
@@ -17,6 +19,7 @@ PACKERS: tuple[Callable[[bytes], bytes], ...] = (
     zlib.compress,
     partial(bz2.compress, compresslevel=1),
     partial(lzma.compress, preset=0),
+    zstandard.compress,
 )
 
 

@@ -8,6 +8,7 @@ import enum
 import hashlib
 import json
 import os
+import re
 import shutil
 import struct
 import sys
@@ -16,6 +17,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from deeplake_files import fixed_deeplake
 from meta_dataset_files import spec_for
 from support import ROOT, numbers, write_beton, write_files, write_idx, write_tar
 
@@ -27,6 +29,10 @@ from headrace._sources.getters import DeepLake
 PIXELS = np.arange(4 * 8 * 8 * 3).reshape(4, 8, 8, 3).astype(np.uint8)
 PPM = b"P6 8 8 255\n" + PIXELS[0].tobytes()
 MODIFIED_NS = 1_700_000_000 * 10**9
+ZARR_ARRAY = {
+    **{"zarr_format": 2, "shape": [3], "chunks": [3], "dtype": "|u1", "order": "C", "fill_value": 0},
+    **{"compressor": None, "filters": None},
+}
 
 
 def field(number, content):
@@ -49,9 +55,20 @@ def records(label, count=4):
 def write_inputs(folder):
     tfds_info = {"name": "toy", "version": "1.0.0", "splits": [{"name": "train", "shardLengths": ["4"]}]}
     graph = {"root": ["left", "right"], "left": [0, 1], "right": [2, 3]}
+    coco = {
+        "images": [{"id": 1, "file_name": "cat/0.ppm"}],
+        "categories": [{"id": 7, "name": "cat"}],
+        "annotations": [{"id": 2, "image_id": 1, "category_id": 7, "bbox": [1, 2, 3, 4]}],
+    }
     contents = {
+        "coco.json": json.dumps(coco).encode(),
+        "yolo/images/0.ppm": PPM,
+        "yolo/labels/0.txt": b"0 0.5 0.5 0.25 0.25\n",
         "rows.tfrecord": records(1),
         "rows.jsonl": b'{"id": 1, "tokens": [1, 2], "text": "a"}\n{"id": 2, "tokens": [3], "text": "b"}\n',
+        "rows.csv": b"id,kind\n0,cat\n1,dog\n",
+        "rows.zarr/.zarray": json.dumps(ZARR_ARRAY).encode(),
+        "rows.zarr/0": b"\1\2\3",
         "tokens.bin": np.arange(41, dtype="<u2").tobytes(),
         "photos/cat/0.ppm": PPM,
         "photos/dog/0.ppm": PPM,
@@ -61,10 +78,14 @@ def write_inputs(folder):
         **{f"meta/{label}.tfrecords": records(label) for label in range(4)},
     }
     write_files(folder, contents)
+    write_files(folder, fixed_deeplake("lake"))
     write_idx(folder / "images.idx", PIXELS[..., 0])
     write_tar(folder / "rows.tar", {"0.cls": b"1", "0.ppm": PPM, "1.cls": b"0", "1.ppm": PPM})
     write_beton(folder / "rows.beton", PIXELS, range(4), np.float32(PIXELS[:, 0]), [{}] * 4)
-    shutil.copy(ROOT / "tests" / "golden" / "rows.parquet", folder)  # Each pyarrow writes other bytes.
+    for name in ("rows.parquet", "rows.arrow", "rows.h5", "rows.array_record"):
+        shutil.copy(ROOT / "tests" / "golden" / name, folder)  # Each release of their writers gives other bytes.
+    for name in ("mds", "litdata"):
+        shutil.copytree(ROOT / "tests" / "golden" / name, folder / name)
     for path in folder.rglob("*"):
         os.utime(path, ns=(MODIFIED_NS, MODIFIED_NS))
 
@@ -125,6 +146,10 @@ def is_even(sample):
     return sample["id"] % 2 == 0
 
 
+def waveforms():
+    return hr.from_arrays({"x": np.zeros((2, 8), np.float32)})
+
+
 def images():
     return hr.from_arrays({"x": PIXELS})
 
@@ -151,6 +176,13 @@ def with_roles():
     return scenes.transform({"x": hr.Image(), "mask": hr.Mask(255, scale=1.0), "boxes": boxes}, T.Resize((4, 4)))
 
 
+def with_instances(op):
+    masks = hr.Masks.encode([[[1, 1, 3, 1, 3, 3]]])
+    columns = {"x": PIXELS, "boxes": [[[1, 1, 3, 3]]] * 4, "masks": [masks] * 4, "points": np.ones((4, 1, 2, 3))}
+    roles = {"x": hr.Image(), "boxes": hr.Boxes(), "masks": hr.Masks(), "points": hr.Keypoints([(0, 1)])}
+    return hr.from_arrays(columns).transform(roles, op)
+
+
 def with_our_objects():
     """Objects and classes of Headrace's, among the arguments of a function, are stored by the name of the class."""
     ragged = next(iter(sequences().batch(2)))["tokens"]
@@ -168,8 +200,19 @@ def sources(folder):
         "from_sequence of a Ragged": hr.from_sequence(next(iter(sequences().batch(2)))["tokens"]),
         "from_sequence of Deep Lake": hr.from_sequence(DeepLake([0, 1]), "x"),
         "from_source": hr.from_source(Squares()),
+        "read_array_record": hr.read_array_record(folder / "rows.array_record"),
+        "read_coco": hr.read_coco(folder / "coco.json", folder / "photos"),
+        "read_litdata": hr.read_litdata(folder / "litdata"),
+        "read_mds": hr.read_mds(folder / "mds"),
+        "read_yolo": hr.read_yolo(folder / "yolo"),
+        "read_arrow": hr.read_arrow(folder / "rows.arrow"),
+        "read_csv": hr.read_csv(folder / "rows.csv", label="kind"),
+        "read_hdf5": hr.read_hdf5(folder / "rows.h5"),
+        "read_zarr": hr.read_zarr(folder / "rows.zarr"),
         "read_beton": hr.read_beton(folder / "rows.beton"),
+        "read_deeplake": hr.read_deeplake(folder / "lake"),
         "read_files": hr.read_files({"cat": folder / "photos/cat", "dog": folder / "photos/dog"}),
+        "read_folder": hr.read_folder(folder / "photos", [".bmp", ".ppm", ".pgm"]),
         "read_idx": hr.read_idx({"x": folder / "images.idx"}),
         "read_images": hr.read_images(folder / "photos"),
         "read_jsonl": hr.read_jsonl(folder / "rows.jsonl"),
@@ -185,16 +228,24 @@ def sources(folder):
 def ops(folder):
     """Each is named after its op."""
     return {
+        "AmplitudeToDB": waveforms().transform("x", T.AmplitudeToDB(top_db=80)),
+        "CenterClip": waveforms().transform("x", T.CenterClip(0.5, sample_rate=8)),
         "CenterCrop": images().transform("x", T.CenterCrop((4, 6))),
         "ChannelsFirst": images().transform("x", T.ChannelsFirst()),
+        "ConvertBoxes": with_instances(T.ConvertBoxes("cxcywh", normalized=True)),
+        "DecodeAudio": files().transform("x", T.DecodeAudio(16000, mono=True)),
         "DecodeImage": files().transform("x", T.DecodeImage("GRAY", dtype=np.uint16)),
         "DecodeImage as a draft": files().transform("x", T.DecodeImage(draft=True), T.Resize(4)),
         "DecodeImage as a draft with no resize": files().transform("x", T.DecodeImage(draft=True)),
+        "DecodeNpy": files().transform("x", T.DecodeNpy("points", dtype="float32")),
         "DecodeRaw": files().transform("x", T.DecodeRaw("uint8", (-1,), little_endian=False)),
         "DecodeTensor": files().transform("x", T.DecodeTensor("float32", [2, 3])),
+        "DrawMasks": with_instances(T.DrawMasks()),
         "GaussianBlur": images().transform("x", T.GaussianBlur(3, sigma=1.5)),
         "Grayscale": images().transform("x", T.Grayscale(3)),
         "Grayscale subclass": images().transform("x", Luma()),
+        "LetterBox": images().transform("x", T.LetterBox((4, 6))),
+        "MelSpectrogram": waveforms().transform("x", T.MelSpectrogram(8, 4, n_mels=2)),
         "Normalize": images().transform("x", T.Normalize(np.float32([0.1, 0.2, 0.3]), std=[0.5, 0.5, 0.25])),
         "Op": images().transform("x", Invert()),
         "Op with a repr": images().transform("x", Described()),
@@ -203,6 +254,7 @@ def ops(folder):
         "Resize": images().transform("x", T.Resize(4, interpolation=Mode.BILINEAR, antialias=False)),
         "Resize subclass": images().transform("x", Thumbnail(size=4)),
         "Resize with roles": with_roles(),
+        "ResizeToBucket": images().transform("x", T.ResizeToBucket([(4, 4), (2, 6)])),
         "ToDtype": images().transform("x", T.ToDtype("float32", scale=True)),
         "Torchvision": images().transform("x", Resize()),
     }
@@ -261,13 +313,14 @@ def streams(folder):
 
 
 def cache_key(dataset, folder):
-    """With placeholders for what no test can fix: the folder, each file's time of change, and a hash of a path."""
+    """With placeholders for what no test can fix: the folder, each file's time of change, and hashes of those."""
     key = dataset.cache(folder / "samples", version="1")._node.store._key()
     for path in folder.rglob("*"):
         status = path.stat()
         hashed = hashlib.sha256(f"{path}\n{status.st_mtime_ns}\n{status.st_size}".encode()).hexdigest()[:32]
         key = key.replace(hashed, "<hash of path, time and size>")
         key = key.replace(str(status.st_ctime_ns), "<time of change>")
+    key = re.sub(r"^(read_(coco|yolo)\(.*?\)) [0-9a-f]{64}", r"\1 <hash of options and stamps>", key)
     return key.replace(str(folder), "<folder>")
 
 

@@ -10,6 +10,7 @@ import sys
 import tarfile
 import textwrap
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -131,6 +132,15 @@ def samples_of(batches):
 
 def worker_threads():
     return [thread for thread in threading.enumerate() if thread.name == "headrace"]
+
+
+def opened_by(process="self"):
+    """What a process's descriptors lead to."""
+    names = []
+    for descriptor in Path(f"/proc/{process}/fd").iterdir():
+        with suppress(FileNotFoundError):  # It has been closed since the listing.
+            names.append(os.readlink(descriptor))
+    return names
 
 
 def run(*arguments, environment=None, **options):

@@ -37,9 +37,33 @@ def test_a_surprise_is_one_line_unless_its_traceback_is_asked_for():
     assert (traced.returncode, "Traceback" in traced.stderr) == (1, True)
 
 
-def test_a_closed_pipe_is_one_line():
+@pytest.fixture
+def closed_pipe():
     reader, writer = os.pipe()
     os.close(reader)
-    result = subprocess.run([sys.executable, "-m", "headrace", "--version"], stdout=writer, stderr=subprocess.PIPE)
+    yield writer
     os.close(writer)
-    assert (result.returncode, result.stderr) == (141, b"headrace: The output was closed before the end.\n")
+
+
+@pytest.mark.parametrize("arguments", [["--version"], ["--help"], ["--traceback", "cache"]], ids=" ".join)
+def test_a_closed_pipe_ends_a_command_quietly(closed_pipe, arguments):
+    result = subprocess.run([sys.executable, "-m", "headrace", *arguments], stdout=closed_pipe, stderr=subprocess.PIPE)
+    assert (result.returncode, result.stderr) == (141, b"")
+
+
+@pytest.mark.parametrize(("option", "code"), [("--version", 141), ("--wrong", 2)])
+def test_standard_error_may_go_to_the_closed_pipe_too(closed_pipe, option, code):
+    result = subprocess.run([sys.executable, "-m", "headrace", option], stdout=closed_pipe, stderr=closed_pipe)
+    assert result.returncode == code
+
+
+def test_another_broken_pipe_is_a_failure():
+    code = """if True:
+        import os, headrace._cli.app as c
+        reader, writer = os.pipe()
+        os.close(reader)
+        c.app.command("fail")(lambda: os.write(writer, b"x"))
+        c.main()
+    """
+    result = subprocess.run([sys.executable, "-c", code, "fail"], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (1, "headrace: [Errno 32] Broken pipe\n")

@@ -15,6 +15,7 @@ import headrace as hr
 import headrace.transforms as T
 from headrace._engine import pool
 from headrace._engine.sizing import CostModel, JobSize
+from headrace._frameworks.label_integers import with_wide_labels
 from headrace._plan.reference import reference_samples
 
 SEED = 5
@@ -52,11 +53,15 @@ def loader_of(dataset, size, **options):
 
 def test_every_source_and_op_has_a_case():
     cases = (ROOT / "tests" / "conformance_cases.py").read_text()
-    sources = [
-        f"hr.{name}("
-        for name in hr.__all__
-        if name.islower() and name not in ("transforms", "diagnose", "hf_trainer", "from_iterable")
-    ]  # An iterable has no index.
+    exempt = {
+        "transforms": "is a module",
+        "diagnose": "makes no dataset",
+        "hf_trainer": "makes no dataset",
+        "add_cu_seqlens": "is a function of a whole batch, for map_batches",
+        "from_iterable": "has no index",
+        "read": "calls one of the other readers",
+    }
+    sources = [f"hr.{name}(" for name in hr.__all__ if name.islower() and name not in exempt]
     ops = [f"T.{name}" for name in T.__all__ if name not in ("Torchvision", "MixUp", "CutMix")]  # Outside promise 1.
     assert [name for name in sources + ops if name not in cases] == []
 
@@ -80,7 +85,8 @@ def test_1_same_data_whatever_the_machinery(dataset, expected, monkeypatch, size
 
 
 def test_1_same_data_as_tensors_and_as_single_samples(dataset, expected):
-    assert samples_of(dataset.batch(4).to_torch(seed=SEED)) == expected[0]
+    widened = [with_wide_labels(batch, 1, ()) for batch in loader_of(dataset, 4)]  # Torch gets labels as int64.
+    assert samples_of(dataset.batch(4).to_torch(seed=SEED)) == samples_of(widened)
     assert plain(list(dataset.to_numpy(seed=SEED))) == expected[0]
     assert plain([dataset[index] for index in range(len(dataset))]) == plain(list(dataset))
 
@@ -116,8 +122,9 @@ def test_3_resumes_at_every_step_with_another_batch_size(dataset, expected):
             resumed = loader_of(dataset, 4, seed=0)
             resumed.load_state_dict(state)
             assert resumed.state_dict() == state
-            rest = samples_of(resumed) + samples_of(resumed)
-            assert rest[: len(stream) - delivered] == stream[delivered:]
+            rest = samples_of(resumed) + samples_of(islice(resumed, 1))  # To the epoch's end, and a batch beyond.
+            assert len(rest) > -delivered % len(dataset)
+            assert rest[: len(stream) - delivered] == stream[delivered : delivered + len(rest)]
 
 
 def test_4_epochs_advance_by_themselves_but_not_on_a_peek(dataset, expected):

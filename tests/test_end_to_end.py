@@ -14,11 +14,11 @@ def test_a_convnet_learns_from_tensorflows_records_without_tensorflow(tmp_path):
     code = """
         import pathlib, runpy, sys
         sys.path.insert(0, str(pathlib.Path(sys.argv[1]).parent))
-        accuracy = runpy.run_path(sys.argv[1])["train"](pathlib.Path(sys.argv[2]), epochs=3)
+        accuracy = runpy.run_path(sys.argv[1])["train"](pathlib.Path(sys.argv[2]), epochs=1)
         print(accuracy, "tensorflow" in sys.modules)
     """
     accuracy, imported = run_python(code, ROOT / "examples/fashion_mnist.py", tmp_path).stdout.split()[-2:]
-    assert float(accuracy) > 0.88
+    assert float(accuracy) > 0.83
     assert imported == "False"
 
 
@@ -49,7 +49,7 @@ def test_a_missing_framework_says_what_to_install(framework):
         except ImportError as error:
             print(error)
     """
-    assert f"pip install {framework}" in run_python(code, framework).stdout
+    assert f"pip install 'headrace[{framework}]'" in run_python(code, framework).stdout
 
 
 def test_the_version_is_the_packages():

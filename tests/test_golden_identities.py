@@ -32,17 +32,31 @@ CORRECTED = {"zip of parts": (".shard(2)", ".shard(1, 2)")}
 NEVER_CACHED = {
     "ColorJitter": (),
     "CutMix": (),
+    "GaussianNoise": (),
+    "FrequencyMasking": (2,),
     "MixUp": (),
+    "Mosaic": (4,),
+    "Pillow": (repr,),
     "RandAugment": (),
     "RandomAffine": (0,),
     "RandomApply": ([T.Pad(0)],),
     "RandomChoice": ([T.Pad(0)],),
+    "RandomClip": (1,),
     "RandomCrop": (2,),
     "RandomErasing": (),
+    "RandomGrayscale": (),
     "RandomHorizontalFlip": (),
+    "RandomIoUCrop": (),
     "RandomResizedCrop": (2,),
     "RandomRot90": (),
+    "RandomRotation": (0,),
+    "RandomSolarize": (1,),
     "RandomVerticalFlip": (),
+    "RandomZoomOut": (),
+    "ScaleJitter": (4,),
+    "TimmRandAugment": ("rand",),
+    "SpecAugment": (1, 2, 1, 2),
+    "TimeMasking": (2,),
     "TrivialAugmentWide": (),
 }
 
@@ -57,7 +71,7 @@ WITH_OTHER_NAMES = """
     folder = Path(sys.argv[1])
     identity_cases.identities(folder)  # It imports the modules that are loaded on demand.
     for kind in gc.get_objects():
-        if isinstance(kind, type) and str(kind.__module__).startswith("headrace."):
+        if isinstance(kind, type) and str(kind.__module__).partition(".")[0] == "headrace":
             kind.__name__ = kind.__qualname__ = "Renamed"
             kind.__repr__ = kind.__str__ = lambda self: "reworded"
     assert type(hr.transforms.Pad(1)).__name__ == "Renamed"
@@ -125,13 +139,20 @@ def test_every_source_is_pinned():
 
 
 def test_every_op_is_pinned_or_never_cached():
-    assert set(T.__all__) - RELEASED["cache keys"].keys() == NEVER_CACHED.keys()
+    pinned = {*RELEASED["cache keys"], "DecodeVideo"}  # Its key is in test_decode_video.py.
+    assert set(T.__all__) - pinned == NEVER_CACHED.keys()
 
 
 @pytest.mark.parametrize("name", NEVER_CACHED)
 def test_an_op_without_a_pinned_key_is_refused(name, tmp_path):
     op = getattr(T, name)(*NEVER_CACHED[name])
     dataset = hr.from_arrays({"x": identity_cases.PIXELS, "label": [[0.0, 1.0]] * 4})
+    if name in ("FrequencyMasking", "SpecAugment", "TimeMasking"):
+        dataset = identity_cases.waveforms().transform("x", T.MelSpectrogram(8, 4, n_mels=2))
+    elif name == "RandomClip":
+        dataset = identity_cases.files().transform("x", T.DecodeAudio(16000))
+    elif name == "RandomIoUCrop":
+        dataset = identity_cases.with_instances(T.DrawMasks())
     if name in ("CutMix", "MixUp"):
         transformed, refusal = dataset.batch(2).transform(["x", "label"], op), "before batch"
     else:
@@ -141,6 +162,6 @@ def test_an_op_without_a_pinned_key_is_refused(name, tmp_path):
 
 
 def test_every_built_in_op_has_a_stored_name_of_its_own():
-    built_in = {getattr(T, name) for name in T.__all__} - {T.Op, T.Torchvision} | {NameAxes, Renumber}
+    built_in = {getattr(T, name) for name in T.__all__} - {T.Op, T.Pillow, T.Torchvision} | {NameAxes, Renumber}
     assert built_in == BUILT_IN_OPS.keys()
     assert len({stored.name for stored in BUILT_IN_OPS.values()}) == len(built_in)

@@ -12,9 +12,11 @@ OF_FRAMEWORKS = {
     "_combined_loader",
     "_data_fetcher",
     "_flatten_layers",
+    "_ffi",
     "_get_default_store",
     "_initialized",
     "_sample_dirichlet",
+    "_snd",
     "_user_metrics",
 }
 
@@ -39,7 +41,8 @@ def defined_name(node):
 
 
 def is_on_self(attribute):
-    return ast.unparse(attribute.value) in ("self", "cls", "super()")
+    owner = attribute.value.func if isinstance(attribute.value, ast.Call) else attribute.value
+    return isinstance(owner, ast.Name) and owner.id in ("self", "cls", "super")
 
 
 def reaches(trees):

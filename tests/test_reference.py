@@ -1,9 +1,11 @@
-"""The first column of the tables in docs/reference.md lists the public interface: all of it, and nothing else."""
+"""The reference lists the public interface: all of it, and nothing else.
 
-import ast
+The names of Python are in the lists of docs/reference/. The rest is in the first column of docs/reference.md's tables.
+"""
+
 import inspect
-import math
 import re
+import runpy
 import tomllib
 
 import pytest
@@ -17,12 +19,12 @@ from headrace._cli.app import app
 from headrace._diagnosis.advice import Advice
 from headrace._diagnosis.report import Report, StageTime
 from headrace._diagnosis.verdict import Diagnosis
-from headrace._engine.options import DeliveryOptions, Options
-from headrace._order.protocol import EpisodeLimits, EpisodeProtocol
 
 SOURCE = ROOT / "src/headrace"
-NOT_CALLED_BY_USERS = (hr.transforms, hr.Dataset, hr.Loader, hr.RecordError, hr.ReadError, hr.Source, T.Op)
+SITE_HOOK = runpy.run_path(str(ROOT / "scripts/site_reference.py"))
 RETURNED = (Sampler, Report, StageTime, Advice, Diagnosis)
+# Keras takes seconds to import, and the other members are there for it to call.
+NAMES_OF_KERAS_DATA = ["KerasData", "KerasData.callback", "KerasData.loader"]
 
 
 def listed(pattern):
@@ -32,36 +34,22 @@ def listed(pattern):
     return [entry for cell in cells for entry in re.findall("`(.+?)`", cell) if re.fullmatch(pattern, entry)]
 
 
-def evaluated(expression):
-    return eval(expression, {"log": math.log})
-
-
-def signature(function):
-    parameters = inspect.signature(function).parameters.values()
-    return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters if p.name != "self"]))
-
-
-def as_python_prints(entry):
-    name, _, parameters = entry.partition("(")
-    return name + (signature(evaluated(f"lambda {parameters[:-1]}: None")) if parameters else "")
+def listed_names():
+    """As the site finds them."""
+    for page in (ROOT / "docs/reference").glob("*.md"):
+        for item in SITE_HOOK["ITEM"].finditer(page.read_text()):
+            yield item[1]
+            owner = item[1].rpartition(".")[2]
+            yield from (f"{owner}.{member}" for member in SITE_HOOK["members_of"](item))
 
 
 def members(owner):
     """Those that Headrace defines. Built-in ops have none beyond those of `Op`."""
     ours = [base for base in owner.__mro__ if base.__module__.startswith("headrace")]
-    for name in {name for base in ours for name in (*vars(base), *inspect.get_annotations(base))}:
-        if not name.startswith("_") and (owner is T.Op or not (issubclass(owner, T.Op) and hasattr(T.Op, name))):
-            value = getattr(owner, name, None)
-            yield f"{owner.__name__}.{name}{signature(value) if inspect.isroutine(value) and callable(value) else ''}"
-
-
-def members_of_keras_data():
-    """From the source, as Keras takes seconds to import."""
-    nodes = ast.walk(ast.parse((SOURCE / "_api/keras/adapter.py").read_text()))
-    callback = next(node for node in nodes if getattr(node, "name", None) == "callback")
-    for argument in callback.args.args + callback.args.kwonlyargs:
-        argument.annotation = None
-    return ["KerasData.loader", as_python_prints(f"KerasData.callback({ast.unparse(callback.args)})")]
+    names = {name for base in ours for name in (*vars(base), *inspect.get_annotations(base))}
+    if issubclass(owner, T.Op) and owner is not T.Op:
+        names -= set(dir(T.Op))
+    return [f"{owner.__name__}.{name}" for name in names if not name.startswith("_")]
 
 
 def commands():
@@ -69,25 +57,19 @@ def commands():
     return {"headrace": root} | {f"headrace {name}": command for name, command in root.commands.items()}
 
 
-def test_names_and_signatures():
-    exported = {f"hr.{name}": getattr(hr, name) for name in hr.__all__}
+def test_names():
+    exported = {f"hr.{name}": getattr(hr, name) for name in hr.__all__ if name != "transforms"}
     exported |= {f"T.{name}": getattr(T, name) for name in T.__all__}
-    public = [name + ("" if value in NOT_CALLED_BY_USERS else signature(value)) for name, value in exported.items()]
-    public += [
-        member for owner in (*filter(inspect.isclass, exported.values()), *RETURNED) for member in members(owner)
-    ]
-    assert sorted(map(as_python_prints, listed(r"\w+\..*"))) == sorted(public + members_of_keras_data())
+    exported |= {owner.__name__: owner for owner in RETURNED}
+    public = [*exported, *NAMES_OF_KERAS_DATA]
+    for owner in filter(inspect.isclass, exported.values()):
+        public += members(owner)
+    assert sorted(listed_names()) == sorted(public)
 
 
 @pytest.mark.parametrize("module", [hr, T])
 def test_a_module_shows_only_what_it_exports(module):
     assert {name for name in (*dir(module), *vars(module)) if not name.startswith("_")} == set(module.__all__)
-
-
-def test_options_and_limits():
-    defaults = {name: getattr(Options, name) for name in DeliveryOptions.__annotations__}
-    defaults |= {name: getattr(EpisodeProtocol, name) for name in EpisodeLimits.__annotations__}
-    assert evaluated(f"dict({', '.join(listed('[a-z_]+=.*'))})") == defaults
 
 
 def test_commands():

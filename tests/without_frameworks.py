@@ -2,7 +2,8 @@
 
 import pytest
 
-HEAVY = {"cv2", "datasets", "jax", "keras", "ray", "scipy", "tensorflow", "torch", "torchvision", "webdataset"}
+HEAVY = {"cv2", "datasets", "jax", "keras", "ray", "scipy", "torch", "torchvision", "webdataset"}
+HEAVY |= {"tensorflow", "tensorflow_datasets"}
 
 
 @pytest.hookimpl(wrapper=True)

@@ -110,5 +110,5 @@ def test_ctrl_c_leaves_nothing_behind(start):
 
 def test_a_missing_matplotlib_is_named_before_any_work(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(ImportError, match="pip install matplotlib"):
+    with pytest.raises(ImportError, match=r"pip install 'headrace\[plot\]'"):
         _cli._run(["bench", "nowhere", "--plot", "rates.png"])

@@ -170,7 +170,7 @@ def test_another_default_of_a_built_in_op_starts_a_new_file(tmp_path, monkeypatc
         )
 
     assert corner() == 0
-    monkeypatch.setattr(T.Pad.__init__, "__defaults__", (7, "constant"))
+    monkeypatch.setattr(T.Pad.__init__.__wrapped__, "__defaults__", (7, "constant"))
     assert corner() == 7
 
 

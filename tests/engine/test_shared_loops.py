@@ -57,11 +57,14 @@ def test_of_several_damaged_rows_the_first_is_named(folder, shared):
 
 
 def test_python_calls_do_not_grow_with_threads_or_rows(folder):
-    def calls(threads, rows):
+    def calls_of_a_run(threads, rows):
         loader = crops(folder).repeat().batch(rows).take(1).to_numpy("image", seed=0, threads=threads)
         return calls_during(lambda: list(loader))
 
-    calls(1, 1)  # For the imports.
+    def calls(threads, rows):
+        """Imports, finalizers and waking up during a wait add calls to some runs."""
+        return min(calls_of_a_run(threads, rows) for _ in range(3))
+
     few = calls(1, 64)
     assert calls(1, 512) < few + 64
     assert calls(16, 64) < few + 16 * 100  # Each thread is started and joined.

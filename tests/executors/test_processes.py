@@ -9,14 +9,13 @@ import time
 import types
 from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 from executor_cases import *  # noqa: F403
 from executor_cases import TABLE, comparable, ids_in
-from support import run_python, worker_threads
+from support import opened_by, run_python, worker_threads
 
 import headrace as hr
 from headrace._core.memory import HEAP
@@ -58,11 +57,7 @@ def test_kept_batches_hold_no_descriptor_and_closing_frees_all():
     kept = list(loader)
     loader.close()
     assert ids_in(kept) == list(range(40)) * 5
-    assert not [
-        path
-        for path in Path("/proc/self/fd").iterdir()
-        if path.is_symlink() and "memfd:headrace" in str(path.readlink())
-    ]
+    assert not [name for name in opened_by() if "memfd:headrace" in name]
 
 
 def test_a_stuck_function_keeps_neither_a_break_nor_the_next_iteration_waiting(monkeypatch, tmp_path):
@@ -183,7 +178,7 @@ def test_nothing_is_left_however_the_program_ends(end):
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     with subprocess.Popen([sys.executable, "-c", code], **pipes, text=True, start_new_session=True) as program:
         worker = psutil.Process(int(program.stdout.readline()))
-        opened = [str(path.readlink()) for path in Path(f"/proc/{worker.pid}/fd").iterdir()]
+        opened = opened_by(worker.pid)
         assert {name for name in opened if "memfd" in name or "/dev/shm" in name} == {"/memfd:headrace (deleted)"}
         if end != "exit":
             (os.kill if end == "kill the parent" else os.killpg)(
@@ -239,7 +234,7 @@ def test_a_script_with_no_guard_keeps_its_modules_arguments_managers_and_shared_
         threading.Thread(target=run).start()
     """
     result = run_python(code, "an argument", cwd=tmp_path)
-    assert result.stdout.splitlines() == ["printed by the worker", "[42] {0: 'an argument'}"]
+    assert result.stdout.splitlines() == ["printed by the worker", "[42] {0: 'an argument'}"], result.stderr
     assert "Traceback" not in result.stderr
     assert "leaked" not in result.stderr
 
@@ -295,5 +290,7 @@ def test_threads_need_no_extra_and_processes_name_theirs():
         except ImportError as error:
             print(error)
     """
-    advice = "executor='processes' needs cloudpickle. Install Headrace with its extra [processes]."
-    assert run_python(code).stdout.splitlines() == ["4", advice]
+    length, advice = run_python(code).stdout.splitlines()
+    assert length == "4"
+    assert advice.startswith("executor='processes' needs the extra 'processes' (import of cloudpickle")
+    assert advice.endswith("Install it with `pip install 'headrace[processes]'`.")

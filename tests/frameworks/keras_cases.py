@@ -5,10 +5,12 @@ import os
 
 import numpy as np
 import pytest
+from docstrings import described, docstring, parameters_of, run_examples
 from frameworks.examples import accuracy_of
 from frameworks.hiding import import_keras
 
 import headrace as hr
+from headrace._api.keras.adapter import KerasData
 
 BACKEND = os.environ["KERAS_BACKEND"]
 keras = import_keras(BACKEND)
@@ -268,3 +270,10 @@ EXAMPLES = {"jax": ["keras_any_backend.py", "jax_sharded.py"], "torch": ["keras_
 @pytest.mark.parametrize("script", EXAMPLES[BACKEND])
 def test_example(records, script):
     assert accuracy_of(script, records) > 90
+
+
+def test_the_docstrings(tmp_path):
+    run_examples(hr.Dataset.to_keras, tmp_path)
+    run_examples(KerasData, tmp_path)
+    run_examples(KerasData.callback, tmp_path)
+    assert described(docstring(KerasData.callback), "Args") == parameters_of(KerasData.callback)

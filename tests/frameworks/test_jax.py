@@ -5,6 +5,7 @@ import textwrap
 import jax
 import numpy as np
 import pytest
+from docstrings import run_examples
 from support import free_port, ids, numbers, run_python
 
 import headrace as hr
@@ -106,3 +107,7 @@ def test_global_arrays_across_processes(monkeypatch):
 def test_workers_follow_the_consumers_64_bit_setting():
     with jax.enable_x64(True):
         assert next(iter(hr.from_arrays({"id": [2**40 + 5]}).batch(1).to_jax("id"))).tolist() == [2**40 + 5]
+
+
+def test_the_example_in_the_docstring(tmp_path):
+    run_examples(hr.Dataset.to_jax, tmp_path)

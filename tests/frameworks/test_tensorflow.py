@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from docstrings import run_examples
 from support import ids, numbers, plain, tensorflow
 
 import headrace as hr
@@ -96,3 +97,23 @@ def test_dense_batches_of_varying_width_stay_dense():
         dataset = hr.from_iterable(batches, batched=True).to_tensorflow()
         assert dataset.element_spec == tf.TensorSpec((None, None, 5), tf.float32)
         assert sorted(batch.shape[1] for batch in dataset) == widths
+
+
+def test_the_example_in_the_docstring(tmp_path):
+    tensorflow()
+    run_examples(hr.Dataset.to_tensorflow, tmp_path)
+
+
+def test_one_number_for_a_whole_batch():
+    packs = hr.from_arrays({"tokens": [[7, 8], [9]]}).pack(8).batch(1).map_batches(hr.add_cu_seqlens, concurrent=True)
+    batch = next(iter(packs.to_tensorflow()))
+    assert (batch["cu_seqlens"].numpy().tolist(), batch["max_seqlen"].numpy().tolist()) == ([0, 2, 3, 8], 5)
+
+
+@pytest.mark.parametrize("is_batched", [False, True])
+def test_the_boxes_of_views_are_ragged(is_batched):
+    scenes = hr.from_arrays({"image": np.zeros((2, 4, 4, 3), np.uint8), "boxes": [[[0, 0, 2, 3]], []]})
+    views = scenes.views({"image": hr.Image(), "boxes": hr.Boxes()}, {"view": (2, [T.RandomHorizontalFlip(1)])})
+    pipeline = (views.batch(2) if is_batched else views).to_tensorflow()
+    boxes = [[[[2, 0, 4, 3]]] * 2, [[], []]]
+    assert [each["view_boxes"].to_list() for each in pipeline] == ([boxes] if is_batched else boxes)

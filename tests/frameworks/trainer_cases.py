@@ -1,15 +1,18 @@
 """Lightning and Hugging Face's Trainer. test_trainers.py runs these apart, as they clash with TensorFlow."""
 
 import json
+import re
+import runpy
 
 import lightning
 import numpy as np
 import pytest
 import torch
+from docstrings import run_examples
 from frameworks.examples import accuracy_of
 from lightning.pytorch.callbacks import ModelCheckpoint
-from support import ids, numbers
-from transformers import Seq2SeqTrainer, Seq2SeqTrainingArguments, TrainingArguments
+from support import ROOT, ids, numbers
+from transformers import LlamaConfig, LlamaForCausalLM, Seq2SeqTrainer, Seq2SeqTrainingArguments, TrainingArguments
 
 import headrace as hr
 
@@ -191,3 +194,43 @@ def test_the_trainer_keeps_its_base_its_collator_and_other_datasets(tmp_path):
 @pytest.mark.parametrize("script", ["lightning_module.py", "hugging_face.py"])
 def test_example(records, script):
     assert accuracy_of(script, records) > 90
+
+
+@pytest.mark.parametrize("attention", ["eager", "sdpa"])
+@torch.no_grad()
+def test_a_llamas_loss_on_packed_documents_is_its_loss_on_them_apart(attention):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    model = LlamaForCausalLM(LlamaConfig(vocab_size=50, initializer_range=0.5, attn_implementation=attention, **sizes))
+    documents = [torch.randint(50, (length,)) for length in (5, 2, 9, 3, 20, 7)]
+    pieces = [piece[None] for document in documents for piece in document.split(16)]
+    losses = [model(piece, labels=piece).loss for piece in pieces]
+    apart = np.average(losses, weights=[piece.numel() - 1 for piece in pieces])
+
+    dataset = hr.from_arrays({"input_ids": [document.numpy() for document in documents]})
+    (batch,) = dataset.pack(16, overflow="split", labels="input_ids").batch(8).map_batches(hr.add_cu_seqlens).to_torch()
+    given = {name: batch[name] for name in ("input_ids", "position_ids", "labels")}
+    assert model(**given, use_cache=False).loss.item() == pytest.approx(apart, rel=1e-5)
+    assert model(batch["input_ids"], labels=batch["labels"]).loss.item() != pytest.approx(apart, rel=1e-3)
+
+    # As a kernel for varying lengths sees the batch: in one row, with nothing but `cu_seqlens` to part it.
+    lengths = batch["cu_seqlens"].diff()
+    sequences = torch.arange(len(lengths)).repeat_interleave(lengths)
+    may_attend = (sequences[:, None] == sequences).tril()
+    mask = torch.where(may_attend, 0, -torch.inf)[None, None]
+    flat = {name: batch[name].reshape(1, -1) for name in ("input_ids", "labels")}
+    assert model(**flat, attention_mask=mask).loss.item() == pytest.approx(apart, rel=1e-4)
+
+
+def test_the_language_model_learns(tmp_path, monkeypatch, capsys):
+    chats = [[{"role": "user", "content": "?" * n}, {"role": "assistant", "content": "yes"}] for n in range(16)]
+    (tmp_path / "chats.jsonl").write_text("".join(f"{json.dumps({'messages': chat})}\n" for chat in chats))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", ["language_model.py", "chats.jsonl", "--length", "64"])
+    runpy.run_path(str(ROOT / "examples/language_model.py"), run_name="__main__")
+    first, _, last = map(float, re.findall(r"loss (\S+)", capsys.readouterr().out))
+    assert last < first - 0.5
+
+
+def test_the_example_in_the_docstring_of_hf_trainer(tmp_path):
+    run_examples(hr.hf_trainer, tmp_path)

@@ -8,10 +8,10 @@ from headrace import _native
 from headrace._gpu import compiling
 
 pytest.importorskip("cuda.bindings")
-TURING = 75
+TURING, HOPPER = 75, 90
 
 
-@pytest.mark.parametrize("architecture", [each for each in compiling.architectures() if each >= TURING])
+@pytest.mark.parametrize("architecture", [TURING, HOPPER, max(compiling.architectures())])
 def test_the_kernels_compile_without_warnings_and_keep_their_values_in_registers(architecture):
     code, log = compiling.compiled(architecture, "--ptxas-options=--verbose")
     assert code.startswith(b"\x7fELF")

@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 import torch
+from gpu_batches import assert_as_on_the_cpu, bits
 from gpu_support import MEAN, STD
 from PIL import Image
 from support import ROOT, encoded, picture, write_files, write_tar
@@ -31,28 +32,6 @@ def photos(files=JPEGS):
     return hr.from_arrays({"image": files, "label": np.arange(len(files))})
 
 
-def bits(batches):
-    def of(value):
-        if isinstance(value, hr.Ragged):
-            return of(value.values), of(value.offsets)
-        if not isinstance(value, torch.Tensor):
-            return value
-        return value.dtype, value.shape, value.cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes()
-
-    return [{name: of(value) for name, value in batch.items()} for batch in batches]
-
-
-def assert_as_on_the_cpu(dataset, decode="gpu", **options):
-    """Returns the loader's report."""
-    loader = dataset.to_torch(device="cuda", decode=decode, **options)
-    options.pop("gpu_scratch_bytes", None)
-    on_cpu = dataset.to_torch(**options)
-    assert bits(loader) == bits(on_cpu)
-    report, expected = loader.report(), on_cpu.report()
-    assert (report.errors, report.replaced, report.masked) == (expected.errors, expected.replaced, expected.masked)
-    return report
-
-
 @pytest.fixture(params=[JobSize(1, 1), JobSize(2, 1), JobSize(1, 3, width=3)], ids=["whole", "grouped", "split"])
 def each_job_size(request, monkeypatch):
     monkeypatch.setattr(CostModel, "job_size", lambda *_: request.param)
@@ -60,10 +39,10 @@ def each_job_size(request, monkeypatch):
 
 @pytest.mark.usefixtures("gpu")
 def test_the_readmes_first_example_runs_through_the_kernels(tmp_path, monkeypatch):
-    monkeypatch.chdir(write_files(tmp_path, {f"photos/train/{n % 2}/{n}.jpg": file for n, file in enumerate(JPEGS)}))
+    monkeypatch.chdir(write_files(tmp_path, {f"demo-photos/{n % 2}/{n}.jpg": file for n, file in enumerate(JPEGS)}))
     example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
     names, call = {}, re.search(r"photos\.to_torch\((.*)\):", example)
-    exec(example[: example.index("for ")], names)
+    exec(example[: example.index("for images")], names)
     loader = eval(f'photos.to_torch({call[1]}, device="cuda")', names)
     ((images, labels),), ((expected, expected_labels),) = loader, eval(call[0][:-1], names)
     assert torch.equal(images.cpu(), expected)
@@ -91,6 +70,16 @@ def test_dtypes_and_layouts_with_mixing(ending, decode, memory_format):
     assert_as_on_the_cpu(dataset, decode, memory_format=memory_format)
     images = next(iter(dataset.to_torch("image", device="cuda", decode=decode, memory_format=memory_format)))
     assert images.is_contiguous(memory_format=memory_format or torch.contiguous_format)
+
+
+@pytest.mark.usefixtures("gpu")
+@pytest.mark.parametrize("decode", ["gpu", "cpu"])
+def test_timms_recipe_with_smoothed_labels(decode):
+    smoothing = {"num_classes": 30, "label_smoothing": 0.1}
+    mix = T.RandomApply([T.RandomChoice([T.MixUp(**smoothing), T.CutMix(**smoothing)])], p=0.7)
+    ops = *CROP, T.TimmRandAugment("rand-m9-mstd0.5-inc1"), *FINISH, T.RandomErasing(value="random")
+    dataset = photos().transform("image", *ops).batch(4).transform(BOTH, mix)
+    assert assert_as_on_the_cpu(dataset, decode).gpu_share == {"gpu": 1, "cpu": 0}[decode]
 
 
 def test_mixing_a_batch_in_several_blocks(simulated, monkeypatch):

@@ -32,6 +32,12 @@ CHANGES = [
     *(T.RandomAffine(0, (0.2, 0.2), scale, None, "bilinear") for scale in (None, (0.5, 2))),
     T.RandAugment(3, 20, fill=7),
     T.TrivialAugmentWide(interpolation="bilinear"),
+    T.RandomGrayscale(0.5),
+    T.RandomSolarize(99.5),
+    T.RandomRotation(180, "bilinear", expand=True, fill=5),
+    T.TimmRandAugment("rand-m9-n4-p1-mstd3"),
+    T.TimmRandAugment("rand-m12-mmax15-n3-t3aw", "nearest"),
+    T.GaussianNoise(0.05, 0.3),
     T.RandomApply([T.ColorJitter(0.5), T.RandomChoice([T.GaussianBlur(3), T.RandomHorizontalFlip()])]),
 ]
 ENDINGS = [

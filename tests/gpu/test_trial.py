@@ -76,7 +76,7 @@ def test_a_child_tries_the_kernels_once_for_all_runs(untried, in_child, cache):
     [
         ("import os\nos.abort()", "ended by signal 6"),
         ("import os\nos.write(2, b'x\\nNo luck.')\nos._exit(1)", "No luck"),
-        (None, r"Install Headrace with its extra \[cuda\]"),
+        (None, r"pip install 'headrace\[cuda\]'"),
     ],
     ids=["crash", "failure", "no bindings"],
 )

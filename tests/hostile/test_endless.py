@@ -201,7 +201,7 @@ def capped(tmp_path_factory):
 
 @pytest.mark.parametrize("name", CASES)
 def test_it_is_refused_under_a_cap_on_memory_and_files(capped, name):
-    assert re.match(r"(Record|Value)Error|CacheTooSmall", outcome := capped[0][name]), outcome
+    assert re.match(r"(Record|Value|OS)Error|CacheTooSmall", outcome := capped[0][name]), outcome
     assert name in outcome
     assert re.search(CASES[name][2], outcome), outcome
 

@@ -12,6 +12,7 @@ import pytest
 from support import plain, run_python, write_beton, write_tar
 
 import headrace as hr
+import headrace.transforms as T
 from headrace._sources import indexing
 from headrace._sources.jsonl.index import JsonlIndexer
 from headrace._sources.sidecar import NAME, Sidecar
@@ -156,6 +157,14 @@ def test_an_index_cannot_claim_more_than_a_file_could_inflate_to(tmp_path, cache
     assert indexer.describes(index, file)
     index.facts["size"] = 2**31
     assert indexer.describes(index, file) == (pack is bz2.compress)
+
+
+def test_an_edge_from_far_away_is_not_walked_step_by_step():
+    """Each column took up to a billion steps."""
+    masks = hr.Masks.encode([[[0, -2e8, 4096, 2e8, 0, 2e8]]])
+    scenes = hr.from_arrays({"image": np.zeros((1, 2, 4096, 1), np.uint8), "masks": [masks]})
+    drawn = scenes.transform({"image": hr.Image(), "masks": hr.Masks()}, T.DrawMasks())[0]["masks"]
+    assert drawn.tolist() == [[[1] * 2048 + [0] * 2048] * 2]
 
 
 def test_a_thread_that_is_in_the_core_at_exit_does_not_abort_the_process():

@@ -16,8 +16,8 @@ def write_tokens(server, value):
     return f"{server.url}/bucket/a.bin"
 
 
-def distinct(dataset):
-    return np.unique(list(dataset.batch(10).to_numpy("input", threads=0))).tolist()
+def distinct(dataset, batch_size=10):
+    return np.unique(list(dataset.batch(batch_size).to_numpy("input", threads=0))).tolist()
 
 
 @pytest.fixture(autouse=True)
@@ -37,7 +37,8 @@ def test_only_the_changed_part_of_a_download_is_fetched_again(server, cache, is_
     assert server.bytes_sent == entry.stat().st_size
 
 
-def test_after_a_restart_downloads_are_verified_as_they_are_used(server, monkeypatch):
+@pytest.mark.parametrize("batch_size", [10, 250, 1000])  # How many reads an epoch takes must not matter.
+def test_after_a_restart_downloads_are_verified_as_they_are_used(server, monkeypatch, batch_size):
     distinct(hr.read_tokens(url := write_tokens(server, 300), 100))
     read, checksum_of = [], bounded._checksum_of
     monkeypatch.setattr(bounded, "_checksum_of", lambda path: read.append(path) or checksum_of(path))
@@ -45,7 +46,7 @@ def test_after_a_restart_downloads_are_verified_as_they_are_used(server, monkeyp
     server.served.clear()
     dataset = hr.read_tokens(url, 100)
     assert sum(map(os.path.getsize, read)) < 100_000
-    assert (distinct(dataset), server.bytes_sent) == ([300], 0)
+    assert (distinct(dataset, batch_size), server.bytes_sent) == ([300], 0)
     assert len(read) == len(set(read))
     assert dataset._plan.cache_demand.is_here
 

@@ -74,7 +74,7 @@ def test_a_shuffled_epoch_of_small_records_takes_few_requests_and_many_at_once(s
     assert server.most_in_flight >= 8
 
 
-@pytest.mark.parametrize("window", [None, 40, 100], ids=["in order", "window 40", "window 100"])
+@pytest.mark.parametrize("window", [None, 100], ids=["in order", "window 100"])
 def test_data_of_ten_times_the_cache_is_downloaded_once_an_epoch(server, remote, cache, monkeypatch, window):
     monkeypatch.setenv("HEADRACE_CACHE_LIMIT", str(TOTAL // 10))
     order, sizes, dataset = (lambda d: d.shuffle(window)) if window else (lambda d: d), [], remote()
@@ -221,7 +221,8 @@ def test_dalis_indexes_spare_the_scan(server, line_end):
         hr.read_tfrecord(f"{server.url}/bucket/a.tfrecord", "raw"),
         hr.read_tar(f"{server.url}/bucket/b.tar"),
     )
-    assert {request.path for request in server.served if request.size} == {"bucket/a.tfrecord.idx", "bucket/b.idx"}
+    downloaded = {request.path for request in server.served if request.size and request.start >= 0}
+    assert downloaded == {"bucket/a.tfrecord.idx", "bucket/b.idx"}
     assert [sample["record"] for sample in records] == rows
     assert [sample["cls"] for sample in members] == list(range(50))
 

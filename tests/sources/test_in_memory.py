@@ -31,7 +31,8 @@ CUBE = np.arange(5 * 4 * 6, dtype=np.int32).reshape(5, 4, 6)
 def test_arrays_of_any_layout(array):
     expected = np.asarray(array)[[3, 0, 3]]
     batch = next(iter(hr.from_arrays({"x": array}).subset([3, 0, 3]).batch(3).to_torch()))
-    assert plain(batch["x"]) == plain(expected.astype(expected.dtype.name))
+    dtype = "int64" if expected.ndim == 1 else expected.dtype.name  # Single integers are widened for torch.
+    assert plain(batch["x"]) == plain(expected.astype(dtype))
 
 
 def test_text_bytes_lists_and_ragged():

@@ -265,7 +265,7 @@ def test_limits(file, monkeypatch):
         (b'[\n{"x": 1},\n{"x": 2}\n]', "this is an array"),
         (json.dumps(ROWS[0], indent=2).encode(), "objects that span lines"),
         (TEXT.decode().encode("utf-16"), "UTF-8"),
-        (b"\x28\xb5\x2f\xfd\0\0", "Zstandard"),
+        (b"\x28\xb5\x2f\xfd\0\0", "ends early"),
         (gzip.compress(TEXT)[:-9], "truncated"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

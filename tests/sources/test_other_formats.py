@@ -2,7 +2,6 @@
 
 import gzip
 
-import pyarrow as pa
 import pytest
 
 import headrace as hr
@@ -16,13 +15,10 @@ READERS = {
     "jsonl": hr.read_jsonl,
     "streamed jsonl": lambda path: hr.read_jsonl(path, stream=True),
 }
-ZSTANDARD = pa.compress(b'{"id": 0}\n{"x": 1}\n{"y": 2}\n', "zstd", asbytes=True)
 FILES = {
     "table": (b'\xef\xbb\xbf"id";"score"\r\n0;0,5\r\n', "CSV"),
     "one column.CSV": (b"id\n0\n1\n", "CSV"),
     "table.tsv.gz": (gzip.compress(b"id\tscore\n" * 100), "CSV"),
-    "packed": (ZSTANDARD, "Zstandard"),
-    "by pzstd.zst": (b"\x50\x2a\x4d\x18\4\0\0\0\0\0\0\0" + ZSTANDARD, "Zstandard"),
     "pointer": (b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"5e" * 32 + b"\nsize 9\n", "Git LFS"),
 }
 

@@ -10,13 +10,13 @@ from support import ids, numbers, picture, plain, shared_files
 
 import headrace as hr
 import headrace.transforms as T
-from headrace._sources.parquet import source
+from headrace._sources.parquet import grouped, source
 
 
 @pytest.fixture(params=["in memory", "in the cache folder"])
 def _kept(request, monkeypatch, cache):
     if request.param != "in memory":
-        monkeypatch.setattr(source, "memory_state", lambda: (0, 0))
+        monkeypatch.setattr(grouped, "memory_state", lambda: (0, 0))
 
 
 def written(path, row_group_size=2, **columns):
@@ -107,7 +107,7 @@ def test_a_shuffle_decodes_each_row_group_once_and_only_the_columns_in_use(tmp_p
 
 
 def test_row_groups_that_do_not_fit_are_refused_under_a_shuffle_and_read_in_order(tmp_path, cache, monkeypatch):
-    monkeypatch.setattr(source, "memory_state", lambda: (0, 0))
+    monkeypatch.setattr(grouped, "memory_state", lambda: (0, 0))
     monkeypatch.setenv("HEADRACE_CACHE_LIMIT", "400kB")
     blobs = [np.random.default_rng(n).bytes(5000) for n in range(300)]
     dataset = written(tmp_path / "t", 10, x=blobs)

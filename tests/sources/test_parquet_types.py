@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import headrace as hr
-from headrace._sources.parquet import source
+from headrace._sources.parquet import grouped
 
 VALUES = np.arange(48, dtype=np.float32).reshape(2, 2, 3, 4)
 
@@ -115,7 +115,7 @@ def test_a_column_that_one_file_lacks_or_has_no_values_of(tmp_path, empty, full,
 
 
 def test_structs_and_files_that_are_null_throughout_a_file(tmp_path, monkeypatch, cache):
-    monkeypatch.setattr(source, "memory_state", lambda: (0, 0))
+    monkeypatch.setattr(grouped, "memory_state", lambda: (0, 0))
     image = {"bytes": b"pixels", "path": "a.png"}
     dataset = read(tmp_path, {"a": [None], "image": [None]}, {"a": [{"b": 0.5}], "image": [image]})
     assert dataset[1] == {"a/b": 0.5, "image": b"pixels"}

@@ -1,6 +1,7 @@
 """What the readers make of folders that hold splits, wrappers, metadata or pointers."""
 
 import io
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -135,6 +136,28 @@ def test_cells_become_numbers_only_if_that_loses_nothing(tmp_path):
     assert np.isnan(second["score"])
 
 
+@pytest.mark.parametrize(
+    "table",
+    [
+        "sep=;\nfile_name;n;x\n0.jpg;1200;0,5\n1.jpg;3;1234,5\n",
+        "Photos, 2024\n\nfile_name|n|x\n0.jpg|1200|0.5\n1.jpg|3|1234.5\n",
+        "file_name;n;x\n0.jpg;1.200;0,5\n1.jpg;3;1.234,5\n",
+        "file_name,n,x\n,pcs,kg\n0.jpg,1200,0.5\n1.jpg,3,1234.5\n,601.5,Mean\n",
+    ],
+    ids=["hint", "title", "thousands", "units and totals"],
+)
+def test_metadata_as_spreadsheets_save_it_needs_no_pyarrow(tmp_path, monkeypatch, table):
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    batch = hr.read_images(photos(tmp_path, "0 1", {"metadata.csv": table.encode()})).batch(2)[0]
+    assert (batch["n"].dtype, batch["n"].tolist(), batch["x"].tolist()) == (np.int64, [1200, 3], [0.5, 1234.5])
+
+
+@pytest.mark.parametrize("cells", [["1,5", "2"], ["120,340", "100,200"]])
+def test_lists_of_numbers_in_metadata_stay_text(tmp_path, cells):
+    table = 'file_name,items\n0.jpg,"{}"\n1.jpg,"{}"\n'.format(*cells)
+    assert hr.read_images(photos(tmp_path, "0 1", {"metadata.csv": table.encode()})).batch(2)[0]["items"] == cells
+
+
 def test_labels_come_from_the_metadata_if_the_folders_are_no_classes(tmp_path):
     def read(*labels):
         table = "file_name,label\na/0.jpg,{}\na/1.jpg,{}\nb/2.jpg,{}\n".format(*labels)
@@ -151,7 +174,9 @@ def test_labels_come_from_the_metadata_if_the_folders_are_no_classes(tmp_path):
         (b"file_name,a\n0.jpg,1\n1.jpg,1\n2.jpg,1\n", r"not there, such as 2\.jpg"),
         (b"file_name,a\n0.jpg,1\n0.jpg,2\n", "several rows"),
         (b"id,a\n0,1\n", "no file_name"),
-        (b"file_name,a\n0.jpg,1,2\n", "Line 2 .* 3 cells"),
+        (b"file_name,a\n0.jpg,1,2\n", "line 2 .* 3 cells"),
+        (b"file_name;a\n0.jpg;1.234\n1.jpg;2\n", r"'1\.234' in the column 'a' .* several ways.*decimal="),
+        (b"file_name,a\n0.jpg,1\n1.jpg,2\nTotal,3\n", "line 4 .*'Total' has no suffix.*totals"),
         (b"file_name,a\n0.jpg,caf\xe9\n", r"metadata\.csv is not UTF-8 text, from line 2"),
     ],
 )
@@ -247,7 +272,7 @@ def test_a_tfds_folder_is_not_misread(tmp_path):
     write_files(tmp_path, {name: text.encode("cp1252") for name, text in files.items()})
     with pytest.raises(ValueError, match=r"label\.labels\.txt is not UTF-8"):
         hr.read_tfds(tmp_path, "train")
-    write_files(tmp_path, {"dataset_info.json": (info % "parquet").encode(), "a-train.parquet": parquet(data=[b""])})
+    write_files(tmp_path, {"dataset_info.json": (info % "riegeli").encode(), "a-train.parquet": parquet(data=[b""])})
     for read in (lambda: hr.read_tfds(tmp_path, "train"), lambda: command("inspect", tmp_path)):
-        with pytest.raises(ValueError, match="its shards are parquet"):
+        with pytest.raises(ValueError, match="its shards are riegeli"):
             read()

@@ -7,7 +7,7 @@ import pytest
 from support import plain, samples_of
 
 import headrace as hr
-from headrace._sources.parquet import chunks, held, source
+from headrace._sources.parquet import chunks, grouped, held
 from headrace._writing import examples, wire
 
 
@@ -45,7 +45,7 @@ def test_joined_row_groups_give_the_right_rows_from_one_array(tmp_path, monkeypa
 
 @pytest.mark.parametrize("has_statistics", [True, False])
 def test_repeated_text_counts_at_its_decoded_size(tmp_path, cache, monkeypatch, has_statistics):
-    monkeypatch.setattr(source, "memory_state", lambda: (2**23, 2**23))
+    monkeypatch.setattr(grouped, "memory_state", lambda: (2**23, 2**23))
     prompts = [f"{n % 10}" * 2000 for n in range(3000)]
     table = pa.table({"prompt": prompts})
     pyarrow.parquet.write_table(table, tmp_path / "a", row_group_size=100, write_statistics=has_statistics)
@@ -55,7 +55,7 @@ def test_repeated_text_counts_at_its_decoded_size(tmp_path, cache, monkeypatch, 
 
 
 def test_a_shuffle_of_repeated_text_that_fits_nowhere_is_refused_before_it_starts(tmp_path, cache, monkeypatch):
-    monkeypatch.setattr(source, "memory_state", lambda: (2**23, 2**23))
+    monkeypatch.setattr(grouped, "memory_state", lambda: (2**23, 2**23))
     monkeypatch.setenv("HEADRACE_CACHE_LIMIT", "2MB")
     pyarrow.parquet.write_table(pa.table({"prompt": ["x" * 2000] * 3000}), tmp_path / "a", row_group_size=100)
     with pytest.raises(ValueError, match="row groups are read whole"):

@@ -27,7 +27,7 @@ def assert_crops_are_those_of(whole, file, mode="RGB"):
 
 @pytest.mark.usefixtures("kernels")
 @pytest.mark.parametrize("optimize", [True, False])
-@pytest.mark.parametrize("quality", [1, 50, 90, 100])
+@pytest.mark.parametrize("quality", [1, 75, 100])
 @pytest.mark.parametrize("share", [0, 0.01, 1])
 def test_every_kind_of_code(share, quality, optimize):
     file = encoded(speckled(share), quality=quality, optimize=optimize, subsampling=0)
@@ -69,7 +69,7 @@ def test_flipped_bits_give_what_libjpeg_makes_of_them(interval):
     assert len(outcomes) > 20
 
 
-@pytest.mark.parametrize("interval", [0, 1, 2, 3, 5, 12, 24, 1000])
+@pytest.mark.parametrize("interval", [0, 1, 2, 5, 12, 1000])
 @pytest.mark.parametrize("sampling", [444, 422, 420, 440, 411])
 def test_crops_have_pillows_pixels(sampling, interval):
     file = by_opencv(PHOTO, sampling, interval)

@@ -146,8 +146,8 @@ def test_verify_decodes_a_folder_of_images(tmp_path):
 @pytest.mark.parametrize("command", ["index", "verify"])
 def test_mistakes_get_one_line(tmp_path, command):
     (tmp_path / "table.bin").write_text("id,label\n")
-    (tmp_path / "table.csv").write_text("id,label\n")
-    messages = {"nothing": "No file matches", "table.bin": "none of the known formats", "table.csv": "like CSV"}
+    (tmp_path / "table.dat").write_text("id,label\n1,2\n")
+    messages = {"nothing": "No file matches", "table.bin": "none of the known formats", "table.dat": "like CSV"}
     for path, message in messages.items():
         code, output = headrace_command(command, tmp_path / path)
         assert (code, output.count("\n"), message in output) == (1, 1, True)

@@ -32,6 +32,14 @@ def assert_round_trip(dataset, folder):
 @pytest.mark.parametrize("name", CASES)
 def test_every_chain_reads_back_the_same(data, tmp_path, name):
     dataset = CASES[name](data)
+    if name == "read_files optional":  # TFRecord has no None, and an empty value would stand for an empty file.
+        with pytest.raises(hr.RecordError, match="column 'mask': None does not fit"):
+            dataset.write_tfrecord(tmp_path)
+        dataset = dataset.subset([row for row, sample in enumerate(dataset) if sample["mask"] is not None])
+    if name == "DecodeAudio":  # A column of TFRecord has one rate.
+        with pytest.raises(ValueError, match="Give all sounds one rate"):
+            dataset.write_tfrecord(tmp_path)
+        return
     assert assert_round_trip(dataset, tmp_path).schema == dataset.schema
 
 
