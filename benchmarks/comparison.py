@@ -116,7 +116,7 @@ def print_results(title: str, results: list[Result]) -> None:
     ran = [result for result in results if not result.failure]
     ours = [result for result in ran if result.entry.library == "Headrace"]
     has_crops = ran[0].crops is not None
-    heads = ["Samples a second", "Range", *(f"{our.entry.name.replace(',', '')} is" for our in ours)]
+    heads = ["Samples a second", "Range", *(f"{our.entry.name}, times as fast" for our in ours)]
     heads += ["Mean crop"] * has_crops
     print(f"\n{title}\n\n| Loader | {' | '.join(heads)} |\n|---|{'--:|' * len(heads)}")
     for result in ran:

@@ -80,7 +80,8 @@ def run(shards: list[str], photos: Path, rounds: int, seconds: float) -> None:
         "Fashion-MNIST TFRecords": partial(_records, shards),
     }.items():
         print(f"\n{title}, in samples a second\n")
-        print("| Cores | One loader | Processes, `threads=0` | Processes, `threads=1` | Of the stronger | Range |")
+        rate_headings = "One loader | Processes, `threads=0` | Processes, `threads=1`"
+        print(f"| Cores | {rate_headings} | One loader, against the faster processes | Range |")
         print("|--:|--:|--:|--:|--:|--:|")
         for count in (count for count in COUNTS if count <= len(cores)):
             ours, *separate = rates = _race(chain, cores[:count], rounds, seconds)

@@ -150,6 +150,7 @@ def _plot(alone: Rates, trained: Rates, path: Path) -> None:
     for panel, rates, title in zip(panels, (alone, trained), ("Alone", "Under a small model"), strict=True):
         draw_bars(panel, {name: statistics.median(rates[name]) for name in alone})
         panel.set(title=title, xlabel="Pairs a second", xlim=(0, 1.18 * max(map(statistics.median, rates.values()))))
+        panel.locator_params(axis="x", nbins=5)
     panels[1].axvline(statistics.median(trained[IN_MEMORY]), color="#444", linestyle=":", label=IN_MEMORY)
     panels[1].legend(loc="upper right", framealpha=1)
     figure.savefig(path, dpi=110)

@@ -16,16 +16,28 @@ BENCHMARKS = {
     "arrays": False,
     "tiles": True,
     "views": True,
+    "self-supervised": True,
+    "video": True,
     "cores": True,
     "engine": True,
     "cached": True,
     "augmented": True,
+    "timm-recipe": True,
     "deblur": True,
+    "detection": True,
+    "coco-opening": False,
     "episodes": True,
+    "audio": False,
     "tokens": False,
     "tables": False,
+    "archives": True,
+    "table-formats": True,
+    "stored-photos": True,
+    "chunked": True,
+    "deep-lake": True,
     "indexes": False,
     "packing": False,
+    "chat": False,
     "startup": True,
     "memory": True,
     "remote": False,
@@ -58,6 +70,10 @@ def run(name: str, options: argparse.Namespace, folder: Path, shards: list[str])
             raced("Fashion-MNIST arrays", module.array_contenders(options.fashion_mnist, cores))
         case "tiles" | "views":
             module.run(photos, rounds)
+        case "self-supervised":
+            in_new_process(module.run, photos, own_folder, rounds, seconds)
+        case "video":
+            module.run(photos, own_folder, rounds, seconds, cores)
         case "cores":
             module.run(shards, photos, rounds, seconds)
         case "engine":
@@ -72,8 +88,6 @@ def run(name: str, options: argparse.Namespace, folder: Path, shards: list[str])
 
             frames = Frames(options.gopro or write_frames(photos, folder / "gopro", options.pairs), options.pairs)
             module.run(frames, own_folder, cores, rounds, seconds, options.plot, options.only_cached)
-        case "episodes":
-            module.run(photos, own_folder, rounds, seconds)
         case "tokens":
             module.run(own_folder, rounds, seconds)
         case "tables":
@@ -104,7 +118,7 @@ def run(name: str, options: argparse.Namespace, folder: Path, shards: list[str])
             module.run(options.fashion_mnist, folder, rounds, options.trainers or module.TRAINERS)
         case "gpu-host":
             in_new_process(module.run, photos, own_folder, rounds)
-        case "gpu":
+        case _:
             module.run(photos, own_folder, rounds, seconds)
 
 

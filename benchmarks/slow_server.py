@@ -95,7 +95,7 @@ class _Handler(BaseHTTPRequestHandler):
         elif path.is_file():
             self._send(name, path, is_cut=fault == "cut")
         else:
-            self._answer(404, name, b"")
+            self._answer(404, name, b"<Error><Code>NoSuchKey</Code></Error>")
 
     do_HEAD = do_GET
 

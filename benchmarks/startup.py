@@ -14,6 +14,9 @@ import fashion_mnist
 import photos
 from harness import Contender, in_new_process
 
+# The contenders are built with these parts of `headrace bench`, which a user's program does not import.
+_HELPERS = {"torch": "headrace._cli.bench.loaders.ours", "tensorflow": "headrace._cli.bench.loaders.tf_data"}
+
 
 def import_seconds(statement: str) -> float:
     code = f"import time; start = time.perf_counter(); {statement}; print(time.perf_counter() - start)"
@@ -25,6 +28,7 @@ def first_batch_seconds(framework: str, contender: Contender) -> float:
     dir(importlib.import_module("headrace"))  # Loads all of it.
     module = importlib.import_module(framework)
     module.zeros(1)
+    importlib.import_module(_HELPERS[framework])
     start = time.perf_counter()
     batches = iter(contender())
     next(batches)
@@ -36,7 +40,7 @@ def compare(title: str, measures: Mapping[str, Callable[[], float]], rounds: int
         measure()
     seconds = [[measure() for measure in measures.values()] for _ in range(rounds)]
     medians = [statistics.median(column) for column in zip(*seconds, strict=True)]
-    print(f"\n{title}\n\n| | Milliseconds | Of the first |\n|---|--:|--:|")
+    print(f"\n{title}\n\n| | Milliseconds | Ratio to the first row |\n|---|--:|--:|")
     for name, median in zip(measures, medians, strict=True):
         print(f"| {name} | {1000 * median:,.0f} | {median / medians[0]:.3f} |", flush=True)
 

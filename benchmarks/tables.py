@@ -37,7 +37,7 @@ def open_and_read(path: Path) -> None:
     epoch_of(hr.read_parquet(path))
 
 
-def compare(title: str, small: Callable[[], object], large: Callable[[], object], target: int, rounds: int) -> None:
+def compare(title: str, small: Callable[[], object], large: Callable[[], object], rounds: int) -> None:
     """The two take turns, after a turn that is not timed."""
     seconds: tuple[list[float], list[float]] = [], []
     for _ in range(rounds + 1):
@@ -46,7 +46,7 @@ def compare(title: str, small: Callable[[], object], large: Callable[[], object]
             work()
             times.append(time.process_time() - start)
     first, second = (statistics.median(times[1:]) for times in seconds)
-    print(f"| {title} | {first:.3f} s | {second:.3f} s | {second / first:.1f} | {target} |", flush=True)
+    print(f"| {title} | {first:.3f} s | {second:.3f} s | {second / first:.1f} |", flush=True)
 
 
 def compare_widths(folder: Path, rounds: int) -> None:
@@ -57,8 +57,8 @@ def compare_widths(folder: Path, rounds: int) -> None:
         pyarrow.parquet.write_table(pa.table(columns), path)
         reads.append(partial(open_and_read, path))
         writes.append(partial(hr.from_arrays(columns).write_tfrecord, folder / f"{count}-columns", overwrite=True))
-    compare(f"Parquet, opening and an epoch: {NARROW} and {WIDE:,} columns", *reads, 12, rounds)
-    compare(f"`write_tfrecord`: {NARROW} and {WIDE:,} columns", *writes, 12, rounds)
+    compare(f"Parquet, opening and an epoch: {NARROW} and {WIDE:,} columns", *reads, rounds)
+    compare(f"`write_tfrecord`: {NARROW} and {WIDE:,} columns", *writes, rounds)
 
 
 def compare_row_groups(folder: Path, rounds: int) -> None:
@@ -69,12 +69,12 @@ def compare_row_groups(folder: Path, rounds: int) -> None:
         paths.append(folder / f"{count}-groups.parquet")
         pyarrow.parquet.write_table(table, paths[-1], row_group_size=LONG_ROWS // count)
     groups = f"{FEW_GROUPS} and {MANY_GROUPS} row groups"
-    compare(f"Parquet, a later epoch: {groups}", *(partial(epoch_of, hr.read_parquet(p)) for p in paths), 2, rounds)
-    compare(f"Parquet, opening and an epoch: {groups}", *(partial(open_and_read, p) for p in paths), 2, rounds)
+    compare(f"Parquet, a later epoch: {groups}", *(partial(epoch_of, hr.read_parquet(p)) for p in paths), rounds)
+    compare(f"Parquet, opening and an epoch: {groups}", *(partial(open_and_read, p) for p in paths), rounds)
 
 
 def run(folder: Path, rounds: int = 5) -> None:
-    print("\nCPU time for tables, shuffled\n\n| Work | Smaller | Larger | Ratio | Target |\n|---|--:|--:|--:|--:|")
+    print("\nCPU time for tables, shuffled\n\n| Work | Smaller | Larger | Ratio |\n|---|--:|--:|--:|")
     compare_widths(folder, rounds)
     compare_row_groups(folder, rounds)
 

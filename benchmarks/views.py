@@ -45,7 +45,7 @@ def run(folder: Path, rounds: int) -> None:
         "The same, tiled": (tiled, [decode, T.RandomCrop(128)], 2),
         "Large photos, 2 resized crops of 224 with `draft=True`": (large, [draft, T.RandomResizedCrop(224)], 2),
     }
-    print("\nViews\n\n| Case | Microseconds a sample, apart | Shared | Speed |\n|---|--:|--:|--:|")
+    print("\nViews\n\n| Case | Microseconds a sample, apart | Shared | Times as fast |\n|---|--:|--:|--:|")
     for name, (files, ops, count) in cases.items():
         batches = {shared: _zipped(files, ops, count, shared) for shared in (False, True)}
         best = dict.fromkeys(batches, float("inf"))
