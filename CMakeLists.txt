@@ -42,6 +42,8 @@ file(GLOB sources CONFIGURE_DEPENDS native/*.cpp native/gpu/*.cpp native/binding
 nanobind_add_module(_native FREE_THREADED NOMINSIZE NB_DOMAIN headrace ${sources})
 target_include_directories(_native PRIVATE native ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_link_libraries(_native PRIVATE JPEG::JPEG PNG::PNG ZLIB::ZLIB)
+# Most files would spend longer on these headers than on their own code.
+target_precompile_headers(_native PRIVATE native/bindings/arrays.h <algorithm> <cmath> <numeric>)
 
 # The core can do without these libraries. For one that is found, it defines HEADRACE_<name>.
 function(link_if_found name header library warning)
