@@ -4,6 +4,20 @@
 #include <cmath>
 
 namespace headrace {
+namespace {
+
+// If `taps` is a compile-time constant, an output's few weights are cleared without a call of memset.
+template <class Taps>
+[[gnu::flatten]] void weigh_outputs(Axis axis, Taps taps, int64_t start, Filter& filter) {
+  axis.taps = taps;
+  for (size_t i = 0; i < filter.first.size(); ++i) {
+    const Reach reach = axis.weigh(start + i, &filter.weights[i * taps], &filter.fixed[i * taps]);
+    filter.first[i] = reach.first;
+    filter.count[i] = reach.count;
+  }
+}
+
+}  // namespace
 
 Axis axis_of(Extent extent, int64_t to, Resampling how) {
   // A reduction is a power of two, so dividing by it is exact.
@@ -30,6 +44,7 @@ void Filter::build(Extent extent, int64_t to, int64_t start, int64_t length, Res
   first.resize(length);
   count.assign(length, 1);
   if (how.interpolation == Interpolation::kNearest) {
+    taps = 0;
     // Summed step by step, as Pillow does, so that ties fall on the same side.
     double centre = axis.begin + axis.scale / 2;
     for (int64_t i = 0; i < start + length; ++i, centre += axis.scale)
@@ -42,17 +57,25 @@ void Filter::build(Extent extent, int64_t to, int64_t start, int64_t length, Res
   shift = axis.shift;
   weights.resize(length * taps);
   fixed.resize(length * taps);
-  for (int64_t i = 0; i < length; ++i) {
-    const Reach reach = axis.weigh(start + i, &weights[i * taps], &fixed[i * taps]);
-    first[i] = reach.first;
-    count[i] = reach.count;
-  }
+  if (taps == 4) return weigh_outputs(axis, std::integral_constant<int32_t, 4>(), start, *this);
+  if (taps == 8) return weigh_outputs(axis, std::integral_constant<int32_t, 8>(), start, *this);
+  weigh_outputs(axis, axis.taps, start, *this);
 }
 
 int64_t Filter::rebase() {
   const int32_t origin = first.front();
   for (int32_t& input : first) input -= origin;
   return origin;
+}
+
+void Filter::reverse() {
+  std::ranges::reverse(first);
+  std::ranges::reverse(count);
+  for (size_t left = 0, right = first.size() - 1; left < right; ++left, --right)
+    for (size_t tap = 0; tap < taps; ++tap) {
+      std::swap(weights[left * taps + tap], weights[right * taps + tap]);
+      std::swap(fixed[left * taps + tap], fixed[right * taps + tap]);
+    }
 }
 
 }  // namespace headrace

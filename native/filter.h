@@ -25,6 +25,8 @@ struct Filter {
   // Moves the origin from the extent's first sample to the first that is used, and returns how far it moved.
   int64_t rebase();
   int64_t inputs() const { return first.back() + count.back(); }
+  // Puts the outputs in the opposite order. It comes after the two calls above, which need the first order.
+  void reverse();
 
   size_t taps;  // A multiple of four; unused weights are zero.
   int shift;    // `fixed` weights sum to 1 << shift.

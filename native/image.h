@@ -19,6 +19,7 @@ struct Size {
 
 struct Box {
   int64_t top, left, height, width;
+  bool operator==(const Box&) const = default;
   Size size() const { return {height, width}; }
   bool inside(Size outer) const {
     return top >= 0 && left >= 0 && top + height <= outer.height && left + width <= outer.width;

@@ -51,6 +51,14 @@ ImageView with_slack(const ImageView& image) {
   return copy;
 }
 
+bool is_mirrored_by_resize(const Pass& pass) {
+  const bool mirrors_columns = (pass.turn & kMirrored) && !(pass.turn & kTransposed);
+  return mirrors_columns && pass.resizes() && pass.frame == all_of(pass.window.size());
+}
+
+// Whether the way into a store has to mirror the image.
+bool is_mirrored_by_store(const Pass& pass) { return (pass.turn & kMirrored) && !is_mirrored_by_resize(pass); }
+
 // Does a pass's geometry up to its frame.
 ImageView unframed(const Source& source, const Pass& pass, int reduction) {
   thread_local Resizer resizer;
@@ -64,13 +72,14 @@ ImageView unframed(const Source& source, const Pass& pass, int reduction) {
     const Timer timer(counters.resizing_seconds);
     const uint8_t* end = image.row(image.size.height - 1) + image.row_bytes();
     const bool has_slack = !is_raw || std::to_address(source.bytes.end()) - end + source.spare_bytes >= kSlack;
+    if (is_mirrored_by_resize(pass)) resizer.mirror();
     image = resizer.run(has_slack ? image : with_slack(image));
   }
   if (!is_raw) counters.resized_bytes += bytes_in(pass.resized, source);
   return image;
 }
 
-// Does the rest, apart from the flips, which cost nothing on the way into a store.
+// Does the rest, apart from the flips, which cost little on the way into a store.
 ImageView framed(ImageView image, const Pass& pass) {
   image = pass.frame.inside(image.size) ? image.crop(pass.frame) : pad(image, pass.frame, pass.border, pass.fill);
   return pass.turn & kTransposed ? transposed(image) : image;
@@ -88,7 +97,7 @@ ImageView edited(const ImageView& image, const Pass& pass) {
   thread_local std::vector<uint8_t> scratch;
   thread_local Store as_it_is(false, 1, {}, {}, 0);
   const Canvas flipped(scratch, image.size, image.channels, image.sample_bytes);
-  as_it_is.write(image, pass.turn & kMirrored, pass.turn & kUpsideDown, flipped.row(0));
+  as_it_is.write(image, is_mirrored_by_store(pass), pass.turn & kUpsideDown, flipped.row(0));
   ImageView result = flipped;
   for (const auto& [change, fill] : pass.edits) result = changed(result, change, fill);
   return result;
@@ -129,12 +138,13 @@ void render(const Recipe& recipe, std::span<Store> stores, std::span<uint8_t> in
     ImageView image = unframed(source, pass, index == 0 ? recipe.reduction() : 1);
     if (index + 1 == recipe.passes.size() && is_padded_by_store(image, pass)) {
       require_room(into, pass.frame.size(), image, store);
-      store.write_padded(image, pass.frame, pass.fill, pass.turn & kMirrored, pass.turn & kUpsideDown, into.data());
+      store.write_padded(image, pass.frame, pass.fill, is_mirrored_by_store(pass), pass.turn & kUpsideDown,
+                         into.data());
       return;
     }
     image = framed(image, pass);
-    const uint8_t flips = pass.edits.empty() ? pass.turn : 0;
-    if (!pass.edits.empty()) image = edited(image, pass);
+    const bool is_edited = !pass.edits.empty();  // The flips come before the edits.
+    if (is_edited) image = edited(image, pass);
 
     const size_t sample_bytes = store.sample_bytes_for(image);
     uint8_t* to = into.data();
@@ -146,7 +156,7 @@ void render(const Recipe& recipe, std::span<Store> stores, std::span<uint8_t> in
     } else {
       require_room(into, image.size, image, store);
     }
-    store.write(image, flips & kMirrored, flips & kUpsideDown, to);
+    store.write(image, !is_edited && is_mirrored_by_store(pass), !is_edited && (pass.turn & kUpsideDown), to);
   }
 }
 

@@ -18,6 +18,8 @@ class Resizer {
   // `from` counts the pixels of the full image, and the input is that image shrunk by `reduction`.
   // Returns the part of the input that the window depends on.
   Box prepare(Box from, int reduction, Size to, Box window, Resampling how);
+  // After `prepare`, makes the result come out mirrored, which costs nothing for each pixel.
+  void mirror() { across_.reverse(); }
   // Takes that part, followed by kSlack readable bytes. The result is valid until the next call.
   ImageView run(const ImageView& image);
 
@@ -32,6 +34,11 @@ class Resizer {
 // For uint8. The second takes up to four channels.
 void resize_down_avx2(const ImageView& from, const Filter& filter, const Canvas& to);
 void resize_across_avx2(const ImageView& from, const Filter& filter, const Canvas& to);
+
+// Whether the faster kernels below take this filter. The second may still say no, and then writes nothing.
+bool blends_pairs(const Filter& filter);
+void blend_down_avx2(const ImageView& from, const Filter& filter, const Canvas& to);
+bool blend_across_avx2(const ImageView& from, const Filter& filter, const Canvas& to);
 #endif
 
 }  // namespace headrace

@@ -1,8 +1,8 @@
 // Both passes pair up two taps as 16-bit values, so that one multiply-add serves both.
 #include <algorithm>
 
-#include "mapped.h"
 #include "resize.h"
+#include "rows_ahead.h"
 
 #ifdef HEADRACE_X86
 
@@ -31,24 +31,11 @@ HEADRACE_AVX2 __m256i lane_shuffle(Source source) {
   return _mm256_loadu_si256(reinterpret_cast<const __m256i*>(bytes));
 }
 
-// The rows of a crop from a cache are too short and far apart for the CPU to foresee.
-class RowsAhead {
- public:
-  explicit RowsAhead(const ImageView& image) : image_(image) {}
-  void fetch_past(int64_t y) {
-    for (; next_ < std::min<int64_t>(y + kPrefetchRows, image_.size.height); ++next_)
-      for (size_t x = 0; x < image_.row_bytes(); x += 64) __builtin_prefetch(image_.row(next_) + x);
-  }
-
- private:
-  const ImageView image_;
-  int64_t next_ = 0;
-};
-
 }  // namespace
 
 // The last store of a row runs into the next one, which is written afterwards.
 HEADRACE_AVX2 void resize_down_avx2(const ImageView& from, const Filter& filter, const Canvas& to) {
+  if (blends_pairs(filter)) return blend_down_avx2(from, filter, to);
   const __m256i zero = _mm256_setzero_si256(), shift = _mm256_set1_epi32(filter.shift);
   const __m256i half = _mm256_set1_epi32(1 << (filter.shift - 1));
   const size_t stride = from.stride, row_bytes = to.row_bytes();
@@ -137,7 +124,8 @@ HEADRACE_AVX2 void resize_across(const ImageView& from, const Filter& filter, co
 }  // namespace
 
 HEADRACE_AVX2 void resize_across_avx2(const ImageView& from, const Filter& filter, const Canvas& to) {
-  // As when a bilinear resize enlarges.
+  if (blends_pairs(filter) && blend_across_avx2(from, filter, to)) return;
+  // As when a bilinear resize shrinks without antialiasing.
   if (filter.taps == 4 && std::ranges::all_of(filter.count, [](int32_t count) { return count <= 2; }))
     return resize_across<true>(from, filter, to, std::integral_constant<size_t, 4>());
   if (filter.taps == 4) return resize_across(from, filter, to, std::integral_constant<size_t, 4>());

@@ -12,6 +12,8 @@ namespace headrace {
 namespace {
 
 constexpr size_t kPatternPixels = 256;
+// The unaligned ends of a copy cannot be streamed, so a short one would gain little.
+constexpr size_t kLeastStreamedCopy = 32 * 1024;
 
 #ifdef HEADRACE_X86
 // Mirrors the end of the line, in shuffles of five pixels, and returns how many pixels that was.
@@ -69,7 +71,10 @@ inline void Store::write_line(const uint8_t* __restrict line, size_t pixels, con
   const float* __restrict mean = mean_.data(), * __restrict gain = gain_.data();
 
   if (mean_.empty() && !planar) {
-    std::memcpy(to + offset * image.pixel_bytes(), line, pixels * image.pixel_bytes());
+    const size_t bytes = pixels * image.pixel_bytes();
+    to += offset * image.pixel_bytes();
+    if (streams_ && bytes >= kLeastStreamedCopy) return stream(to, line, bytes);
+    std::memcpy(to, line, bytes);
   } else if (mean_.empty()) {
     specialise(image.sample_bytes, [&](auto size) {
       specialise(channels, [&](auto step) {

@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -67,6 +69,42 @@ def test_simd_and_portable_kernels_agree_exactly(before, after, channels, interp
         np.testing.assert_array_equal(applied(image, *ops), fast)
     finally:
         _native.allow_simd(True)
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+@pytest.mark.parametrize("options", [{}, {"antialias": False}, {"interpolation": "bicubic"}])
+def test_kernels_for_two_taps_round_as_the_portable_ones_do(channels, options):
+    rng = np.random.default_rng(0)
+    sizes = [((1, 1), (3, 40)), ((2, 2), (33, 37)), ((9, 30), (9, 31)), ((31, 47), (224, 223)), ((20, 60), (13, 34))]
+    for before, after in sizes:
+        noise = rng.integers(0, 256, (*before, channels), np.uint8)
+        for image, flips in product([noise, noise // 128 * 255], [0, 1]):
+            ops = T.Resize(after, **options), T.RandomHorizontalFlip(flips)
+            fast = applied(image, *ops)
+            _native.allow_simd(False)
+            try:
+                np.testing.assert_array_equal(applied(image, *ops), fast)
+            finally:
+                _native.allow_simd(True)
+
+
+@pytest.mark.usefixtures("kernels")
+@pytest.mark.parametrize("interpolation", FILTERS)
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32])
+def test_a_flip_after_a_resize_mirrors_its_result(interpolation, dtype):
+    image = np.random.default_rng(0).integers(0, 256, (23, 41, 3)).astype(dtype)
+    between = [[], [T.CenterCrop((7, 8))], [T.Pad((3, 0, 0, 1))]]
+    for size, later in product([(50, 77), (11, 16), (9, 1)], between):
+        ops = T.Resize(size, interpolation), *later
+        np.testing.assert_array_equal(applied(image, *ops, T.RandomHorizontalFlip(1)), applied(image, *ops)[:, ::-1])
+
+
+def test_images_of_odd_sizes_in_a_large_batch_are_whole():
+    """Such a batch is written around the CPU's caches, in aligned pieces."""
+    images = np.random.default_rng(0).integers(0, 256, (24, 101, 103, 3), np.uint8)
+    resize = T.Resize((211, 213))
+    batch = hr.from_arrays({"x": images}).transform("x", resize).batch(24)[0]["x"]
+    np.testing.assert_array_equal(batch, [applied(image, resize) for image in images])
 
 
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
