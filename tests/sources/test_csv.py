@@ -214,6 +214,15 @@ ODD_ROWS = {
     "sums with no name": (BODY + ";21;7\n", {"skip_last": 1}),
     "sums with any name": (BODY + "Yhteensä;21;7\n", {"skip_last": 1}),
     "totals and a note": (BODY + "Summe;21;7\nSource: a shop;;\n", {"skip_last": 2}),
+    "means": (BODY + "Mean;5,25;1,75\n", {"skip_last": 1}),
+    "rounded means on top": ("Mittelwert:;5;1,8\n" + BODY, {"skip_first": 1}),
+    "means with no name": (BODY + ";5,25;\n", {"skip_last": 1}),
+    "maxima": (BODY + "MAX;9;2,5\n", {"skip_last": 1}),
+    "medians and a note": (BODY + "Median;4,5;1,75\nSource: a shop;;\n", {"skip_last": 2}),
+    "deviations": (BODY + "Std. dev.;2,63;0,65\n", {"skip_last": 1}),
+    "totals and means": (BODY + "Total;21;7\nMean;5,25;1,75\n", {"skip_last": 2}),
+    "means and totals": (BODY + "Mean;5,25;1,75\nTotal;21;7\n", {"skip_last": 2}),
+    "many statistics": (BODY + "Count;4;4\nMin;3;1\nMax;9;2,5\nMean;5,25;1,75\nSD;2,6;0,6\n", {"skip_last": 5}),
 }
 
 
@@ -230,6 +239,30 @@ def test_a_row_of_units_or_totals_is_not_taken_for_a_record(read, name):
 @pytest.mark.parametrize("numbers", [[0, 1, 2, 3], [1, -1, 1, 1, -1, 1], [0, 0, 0, 0, 0, 0]])
 def test_a_sum_by_chance_is_a_record(read, numbers):
     assert read("k,x\n" + "".join(f"a,{number}\n" for number in numbers))["x"] == numbers
+
+
+def test_what_pandas_describes_is_not_taken_for_records(read):
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame(np.random.default_rng(0).normal(size=(50, 3)), columns=list("xyz"))
+    text = pandas.concat([frame, frame.describe()]).to_csv(index_label="id")
+    with pytest.raises(ValueError, match=r"statistics of the other rows.*skip_last=8"):
+        read(text)
+    assert read(text, skip_last=8)["x"] == frame["x"].tolist()
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        BODY + "Max;7;2\n",
+        BODY + "Min;3;2\n",
+        BODY + ";5;2\n",
+        "max;9;2,5\n" + BODY + "max;9;2,5\n",
+        "a;0;1\nb;1;0\nc;0;0\nd;1;1\nmax;1;1\n",
+        "mean;1;2\nstd;3;4\nmin;5;6\nmax;7;8\n",
+    ],
+)
+def test_a_record_that_has_the_name_of_a_statistic_is_a_record(read, rows):
+    assert len(read("k;n;x\n" + rows)["k"]) == rows.count("\n")
 
 
 def test_held_out_files_have_the_types_of_the_training_split(tmp_path):

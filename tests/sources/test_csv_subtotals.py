@@ -39,6 +39,8 @@ SAVED = {
     "stacked": f"{CATS}cats Sum;;8;\ncats Sum;;8;\n{BIRD}birds Sum;;7;\n{DOGS}dogs Sum;;14;\ncats Sum;;21;\n",
     "rounded": f"{CATS}cats Total;;;4,01\n{BIRD}birds Total;;;3\n{DOGS}dogs Total;;;3,24\n",
     "with a ratio": f"{CATS}Subtotal;;8;0,5\n{BIRD}Subtotal;;7;0,4\n{DOGS}Subtotal;;14;0,2\n",
+    "maxima": f"{CATS}cats Max;;5;\n{BIRD}birds Max;;7;\n{DOGS}dogs Max;;9;\n",
+    "minima": f"{CATS}cats Min;;3;\n{BIRD}birds Min;;7;\n{DOGS}dogs Min;;1;\n",
     "means": f"{CATS}cats Average;;4;\n{BIRD}birds Average;;7;\n{DOGS}dogs Average;;4,6667;\n",
     "counts": f"{CATS}cats Count;2;;\n{BIRD}birds Count;1;;\n{DOGS}dogs Count;3;;\n",
 }
@@ -89,6 +91,11 @@ def test_subtotals_that_were_asked_to_be_left_out_are_never_kept_in_silence(read
 def test_a_record_with_the_word_stays_among_subtotals(read):
     rows = SAVED["grand total"].replace("dogs;d", "Colgate Total;average")
     assert read(rows, skip_subtotals=True)["n"] == ("int64", [3, 5, 7, 4, 9, 1])
+
+
+def test_a_record_named_max_does_not_split_its_group(read):
+    rows = with_sums("Total").replace("dogs;d", "Max;d")
+    assert read(rows, skip_subtotals=True) == read((CATS + BIRD + DOGS).replace("dogs;d", "Max;d"))
 
 
 def test_a_subtotal_that_does_not_add_up_is_neither_kept_nor_dropped(read):

@@ -20,7 +20,7 @@ class GroupSums(NamedTuple):
     """Each has a value for each labelled row."""
 
     fits: Array
-    """Whether its number is the sum, the mean or the count that its label names."""
+    """Whether its number is the sum or the other summary that its label names."""
     summands: Array
     """How many numbers it sums up. It is 0 unless it fits, and where fitting proves nothing."""
     misses: Array
@@ -32,8 +32,13 @@ class _Groups(NamedTuple):
     numbers: Array
     nonzero_numbers: Array
     records: Array
-    largest: Array
-    """The size of the number that is farthest from 0."""
+    maxima: Array
+    minima: Array
+
+    @property
+    def largest(self) -> Array:
+        """The size of the number that is farthest from 0."""
+        return np.fmax(np.abs(self.maxima), np.abs(self.minima))
 
 
 def group_sums(readings: Sequence[Amounts], labels: Labels, is_record: Array, are_on_top: bool) -> GroupSums:
@@ -57,10 +62,14 @@ def _with_groups_above(amounts: Amounts, labels: Labels, is_record: Array) -> Gr
     is_sum = labels.summaries["sum"] & _are_close(stated, groups.sums, amounts.step * (groups.numbers + 1) / 2)
     is_mean = labels.summaries["mean"] & labels.is_typical & _are_close(stated, means, amounts.step)
     is_count = labels.summaries["count"] & labels.is_typical & (stated == groups.records)
-    fits = is_sum | is_mean | is_count
+    is_maximum = labels.summaries["maximum"] & (stated == groups.maxima)
+    is_minimum = labels.summaries["minimum"] & (stated == groups.minima)
+    fits = is_sum | is_mean | is_count | is_maximum | is_minimum
 
     # A number that only repeats the one above, as in a constant column, proves nothing.
     is_new = stated != amounts.values[labels.rows - 1]
+    # In a sorted group, though, a maximum or a minimum has to.
+    is_new |= (is_maximum | is_minimum) & (groups.maxima > groups.minima)
     # Small numbers around zero often have one of themselves for their sum.
     is_telling = ~is_sum | (np.abs(stated) > groups.largest) | (np.abs(stated) >= _MANY_STEPS * amounts.step)
     summands = np.where(is_count, groups.records, groups.nonzero_numbers)
@@ -78,7 +87,7 @@ def _groups_above(values: Array, rows: Array, is_record: Array) -> _Groups:
     is_member[rows] = False
     numbers = np.where(is_member, values[: len(is_member)], np.nan)
     has_number = ~np.isnan(numbers)
-    numbers[~has_number] = 0
+    summands = np.where(has_number, numbers, 0)
     starts = np.append(0, rows[:-1] + 1)
     has_members = np.logical_or.reduceat(is_member, starts)
 
@@ -87,11 +96,12 @@ def _groups_above(values: Array, rows: Array, is_record: Array) -> _Groups:
         return np.where(has_members, of_groups, join.accumulate(of_groups))
 
     return _Groups(
-        sums=by_group(np.add, numbers),
+        sums=by_group(np.add, summands),
         numbers=by_group(np.add, has_number),
-        nonzero_numbers=by_group(np.add, numbers != 0),
+        nonzero_numbers=by_group(np.add, summands != 0),
         records=by_group(np.add, is_member),
-        largest=by_group(np.maximum, np.abs(numbers)),
+        maxima=by_group(np.fmax, numbers),
+        minima=by_group(np.fmin, numbers),
     )
 
 

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Mapping, Sequence
 from itertools import islice
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from headrace._sources.csv.notation import NO_VALUE
 from headrace._sources.csv.numbers import BadColumn, typed_columns
-
-End = Literal["first", "last"]
+from headrace._sources.csv.statistics import End, rows_of_statistics
+from headrace._sources.csv.summary_words import OF_PLAIN_SUMS, OF_TABLES
 
 MOST_ODD_ROWS = 3
 _COMPARED_ROWS = 32
@@ -19,10 +19,8 @@ _FEWEST_COMPARED_ROWS = 2
 # Fewer numbers add up to the next one by chance, as 0, 1 and 2 do.
 _FEWEST_SUMMANDS = 4
 _NUMBER = re.compile(r"[-+\u2212]?[.,]?\d[\d.,'\u2019\u00a0\u202f]*(e[-+]?\d+)?|[-+]?inf(inity)?")
-_TOTAL = re.compile(
-    r"((grand|sub)[- ]?)?(totals?|totale|totaal|totalt|sum|summe|suma|somme|gesamt(summe|ergebnis)?|insgesamt|average"
-    r"|итого|всего|合计|总计|合計|총계|합계)( général| general| geral)?:?"
-)
+_PLAIN_WORDS = "|".join((*OF_TABLES, *OF_PLAIN_SUMS, "average"))
+_TOTAL = re.compile(rf"((grand|sub)[- ]?)?({_PLAIN_WORDS})( général| general| geral)?:?")
 
 
 class OddRows(NamedTuple):
@@ -39,7 +37,8 @@ def odd_rows(columns: Mapping[str, Any], end: End, decimal: str | None, separato
     else:
         window = [cells[:_COMPARED_ROWS].to_pylist() for cells in compared.values()]
     rows = [[cell.strip().lower() for cell in row] for row in zip(*window, strict=True)]
-    for count in range(min(MOST_ODD_ROWS, len(rows) - _FEWEST_COMPARED_ROWS), 0, -1):
+    statistics = rows_of_statistics(compared, rows, end)
+    for count in range(min(MOST_ODD_ROWS, len(rows) - _FEWEST_COMPARED_ROWS), statistics, -1):
         body = _Body(list(compared), rows[count:])
         causes = [body.oddity_of(row) for row in rows[:count]]
         if count == 1 and not causes[0] and body.numbers_in(rows[0]):
@@ -48,7 +47,7 @@ def odd_rows(columns: Mapping[str, Any], end: End, decimal: str | None, separato
                 return OddRows(1, "its numbers are the sums of their columns")
         if all(causes):
             return OddRows(count, causes[0])
-    return None
+    return OddRows(statistics, "it has statistics of the other rows") if statistics else None
 
 
 class _Body:

@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from headrace._sources.csv.cells import cells_of
 from headrace._sources.csv.layout import Dialect, layout_of
-from headrace._sources.csv.odd_rows import MOST_ODD_ROWS, End, odd_rows
+from headrace._sources.csv.odd_rows import MOST_ODD_ROWS, odd_rows
+from headrace._sources.csv.statistics import End
 from headrace._sources.csv.subtotals import Subtotals, subtotals_in
 from headrace._sources.csv.text import room_for_text, utf8_content
 from headrace._sources.partitions import partitions_of

@@ -8,23 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace._core.memory import Array
+from headrace._sources.csv.summary_words import OF_COUNTS, OF_MAXIMA, OF_MEANS, OF_MINIMA, OF_SUMS, OF_TABLES
 
-Summary = Literal["sum", "mean", "count"]
+Summary = Literal["sum", "mean", "count", "maximum", "minimum"]
 
-# Only tables use these.
-_OF_TABLES = (
-    *("subtotal", "subtotals", "sub-total", "sub total", "grand total", "total result", "subtotale", "subtotaal"),
-    *("zwischensumme", "teilergebnis", "gesamtergebnis", "sous-total", "total général", "delsumma"),
-    *("小计", "小計", "소계"),
-)
-_OF_SUMS = (
-    *("total", "totals", "totale", "totaal", "totalt", "sum", "summe", "summa", "suma", "somme", "somma", "soma"),
-    *("result", "ergebnis", "résultat", "resultado", "risultato", "resultaat", "gesamt", "gesamtsumme", "insgesamt"),
-    *("итог", "итого", "всего", "汇总", "合计", "总计", "集計", "合計", "総計", "요약", "합계", "총계"),
-)
-_OF_MEANS = ("average", "mean", "mittelwert", "moyenne", "promedio")
-_OF_COUNTS = ("count", "anzahl")
-_WORDS = (*_OF_TABLES, *_OF_SUMS, *_OF_MEANS, *_OF_COUNTS)
+_WORDS = (*OF_SUMS, *OF_MEANS, *OF_COUNTS, *OF_MAXIMA, *OF_MINIMA)
 _LONGEST_LABEL_BYTES = 200
 _NINE = ord("9")
 
@@ -84,12 +72,19 @@ def labels_in(cells: Any) -> Labels | None:
     indices = encoded.indices.to_numpy()
     is_kept = is_label[indices]
     text_of_row = (np.cumsum(is_label) - 1)[indices[is_kept]]
-    has_word_of_tables = _have(texts, _OF_TABLES)[text_of_row]
+    has_word_of_tables = _have(texts, OF_TABLES)[text_of_row]
     is_typical = has_word_of_tables | _name_groups(texts, cells)[text_of_row]
-    is_mean = _have(texts, _OF_MEANS)[text_of_row]
-    is_count = _have(texts, _OF_COUNTS)[text_of_row]
-    summaries: dict[Summary, Array] = {"sum": ~is_mean & ~is_count, "mean": is_mean, "count": is_count}
-    return Labels(np.flatnonzero(may_be_label)[is_kept], is_typical, has_word_of_tables, summaries)
+    summaries: dict[Summary, Array] = {
+        "mean": _have(texts, OF_MEANS)[text_of_row],
+        "count": _have(texts, OF_COUNTS)[text_of_row],
+        "maximum": _have(texts, OF_MAXIMA)[text_of_row],
+        "minimum": _have(texts, OF_MINIMA)[text_of_row],
+    }
+    summaries["sum"] = ~np.any(list(summaries.values()), axis=0)
+    labels = Labels(np.flatnonzero(may_be_label)[is_kept], is_typical, has_word_of_tables, summaries)
+    # `Max` and `Min` are common names, which must not split the groups between other subtotals.
+    is_name = (summaries["maximum"] | summaries["minimum"]) & ~is_typical
+    return None if is_name.all() else labels.where(~is_name)
 
 
 def _may_be_labels(cells: Any) -> Array:
