@@ -41,7 +41,11 @@ SAVED = {
     "with a ratio": f"{CATS}Subtotal;;8;0,5\n{BIRD}Subtotal;;7;0,4\n{DOGS}Subtotal;;14;0,2\n",
     "maxima": f"{CATS}cats Max;;5;\n{BIRD}birds Max;;7;\n{DOGS}dogs Max;;9;\n",
     "minima": f"{CATS}cats Min;;3;\n{BIRD}birds Min;;7;\n{DOGS}dogs Min;;1;\n",
+    "deviations": f"{CATS}cats StdDev;;1,41421;\n{BIRD}birds StdDev;;#DIV/0!;\n{DOGS}dogs StdDev;;4,04145;\n",
+    "variances": f"{CATS}cats Varp;;1;\n{BIRD}birds Varp;;0;\n{DOGS}dogs Varp;;10,889;\nGrand Varp;;6,806;\n",
     "means": f"{CATS}cats Average;;4;\n{BIRD}birds Average;;7;\n{DOGS}dogs Average;;4,6667;\n",
+    "grand maximum": f"{CATS}cats Max;;5;\n{BIRD}birds Max;;7;\n{DOGS}dogs Max;;9;\nGrand Max;;9;\n",
+    "grand mean": f"{CATS}cats Avg;;4;\n{BIRD}birds Avg;;7;\n{DOGS}dogs Avg;;4,67;\nGrand Avg;;4,83;\n",
     "counts": f"{CATS}cats Count;2;;\n{BIRD}birds Count;1;;\n{DOGS}dogs Count;3;;\n",
 }
 

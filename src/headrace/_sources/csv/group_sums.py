@@ -34,6 +34,8 @@ class _Groups(NamedTuple):
     records: Array
     maxima: Array
     minima: Array
+    spreads: Array
+    """The sum of the squared distances from the group's mean."""
 
     @property
     def largest(self) -> Array:
@@ -64,7 +66,7 @@ def _with_groups_above(amounts: Amounts, labels: Labels, is_record: Array) -> Gr
     is_count = labels.summaries["count"] & labels.is_typical & (stated == groups.records)
     is_maximum = labels.summaries["maximum"] & (stated == groups.maxima)
     is_minimum = labels.summaries["minimum"] & (stated == groups.minima)
-    fits = is_sum | is_mean | is_count | is_maximum | is_minimum
+    fits = is_sum | is_mean | is_count | is_maximum | is_minimum | _is_spread(stated, groups, labels, amounts.step)
 
     # A number that only repeats the one above, as in a constant column, proves nothing.
     is_new = stated != amounts.values[labels.rows - 1]
@@ -95,14 +97,33 @@ def _groups_above(values: Array, rows: Array, is_record: Array) -> _Groups:
         of_groups = join.reduceat(of_rows, starts)
         return np.where(has_members, of_groups, join.accumulate(of_groups))
 
+    counts = by_group(np.add, has_number)
+    # The squares of large numbers would round their small differences away.
+    offsets = np.where(has_number, numbers - numbers[has_number.argmax()], 0)
+    spreads = by_group(np.add, offsets**2) - by_group(np.add, offsets) ** 2 / np.maximum(counts, 1)
     return _Groups(
         sums=by_group(np.add, summands),
-        numbers=by_group(np.add, has_number),
+        numbers=counts,
         nonzero_numbers=by_group(np.add, summands != 0),
         records=by_group(np.add, is_member),
         maxima=by_group(np.fmax, numbers),
         minima=by_group(np.fmin, numbers),
+        spreads=np.maximum(spreads, 0),
     )
+
+
+def _is_spread(stated: Array, groups: _Groups, labels: Labels, step: float) -> Array:
+    """Whether it is the variance or the deviation that its label names, of a sample or of a whole population."""
+    is_spread = np.zeros(len(stated), np.bool_)
+    for divisors in (groups.numbers - 1, groups.numbers):
+        variances = groups.spreads / np.maximum(divisors, 1)
+        deviations = np.sqrt(variances)
+        is_spread |= labels.summaries["deviation"] & _are_close(stated, deviations, step)
+        # A variance is a square, so the rounding of its numbers weighs more.
+        is_spread |= labels.summaries["variance"] & _are_close(stated, variances, step * (1 + 2 * deviations))
+    # For a group of one number, a spreadsheet writes an error such as `#DIV/0!`.
+    is_meant = labels.summaries["deviation"] | labels.summaries["variance"]
+    return is_spread | (is_meant & (groups.numbers < 2) & np.isnan(stated))
 
 
 def _is_outer_sum(stated: Array, groups: _Groups, step: float, rows: Array) -> Array:

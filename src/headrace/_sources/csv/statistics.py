@@ -26,13 +26,13 @@ _NO_WORD = ""
 
 _STATISTICS: dict[str, Statistic] = {
     **dict.fromkeys(words.OF_SUMS, lambda numbers: [numbers.sum()]),
-    # Subtotals are not searched for `media`, which is a common class in English.
+    # Subtotals are not searched for `media`, which is a common class in English, nor for the short `n` and `sd`.
     **dict.fromkeys((*words.OF_MEANS, "media", _NO_WORD), lambda numbers: [numbers.mean()]),
     **dict.fromkeys((*words.OF_COUNTS, "n"), lambda numbers: [len(numbers)]),
     **dict.fromkeys(words.OF_MAXIMA, lambda numbers: [numbers.max()]),
     **dict.fromkeys(words.OF_MINIMA, lambda numbers: [numbers.min()]),
     **dict.fromkeys(words.OF_MEDIANS, lambda numbers: [np.median(numbers)]),
-    **dict.fromkeys(words.OF_DEVIATIONS, lambda numbers: [numbers.std(ddof=1), numbers.std()]),
+    **dict.fromkeys((*words.OF_DEVIATIONS, "sd"), lambda numbers: [numbers.std(ddof=1), numbers.std()]),
     **dict.fromkeys(words.OF_VARIANCES, lambda numbers: [numbers.var(ddof=1), numbers.var()]),
     "25%": lambda numbers: [np.percentile(numbers, 25)],
     "75%": lambda numbers: [np.percentile(numbers, 75)],

@@ -28,7 +28,7 @@ OF_MINIMA = ("min", "minimum", "mínimo", "minimo", "минимум", "最小值
 
 OF_MEDIANS = ("median", "médiane", "mediana", "50%", "медиана", "中位数", "中央値")
 OF_DEVIATIONS = (
-    *("std", "sd", "stdev", "stddev", "stddevp", "std dev", "std. dev", "st. dev", "standard deviation"),
+    *("std", "stdev", "stddev", "stddevp", "std dev", "std. dev", "st. dev", "standard deviation"),
     *("standardabweichung", "écart-type", "écart type", "desviación estándar", "标准差", "標準偏差"),
 )
 OF_VARIANCES = ("var", "varp", "variance", "varianz", "varianza")

@@ -1,6 +1,8 @@
 """Finds the cells that name a total, such as `Subtotal`, `cats Total` and `Total cats`. Records have them too."""
 
+import re
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -8,18 +10,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace._core.memory import Array
-from headrace._sources.csv.summary_words import OF_COUNTS, OF_MAXIMA, OF_MEANS, OF_MINIMA, OF_SUMS, OF_TABLES
+from headrace._sources.csv import summary_words
 
-Summary = Literal["sum", "mean", "count", "maximum", "minimum"]
+Summary = Literal["sum", "mean", "count", "maximum", "minimum", "deviation", "variance"]
 
-_WORDS = (*OF_SUMS, *OF_MEANS, *OF_COUNTS, *OF_MAXIMA, *OF_MINIMA)
+_WORDS_BESIDE_SUMS: dict[Summary, tuple[str, ...]] = {
+    "mean": summary_words.OF_MEANS,
+    "count": summary_words.OF_COUNTS,
+    "maximum": summary_words.OF_MAXIMA,
+    "minimum": summary_words.OF_MINIMA,
+    "deviation": summary_words.OF_DEVIATIONS,
+    "variance": summary_words.OF_VARIANCES,
+}
+_WORDS = tuple(chain(summary_words.OF_SUMS, *_WORDS_BESIDE_SUMS.values()))
+_ALSO_NAMES: tuple[Summary, ...] = ("maximum", "minimum", "deviation", "variance")
 _LONGEST_LABEL_BYTES = 200
 _NINE = ord("9")
 
 
 def _at_an_end(words: Iterable[str]) -> str:
     """A pattern for one of the words at the start or the end of a cell, with the space that sets it apart."""
-    word = "|".join(sorted(words, key=len, reverse=True))
+    word = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
     return rf"(?i)^\s*({word})([\s:]+(-\s+)?|$)|(\s+-)?\s+({word})[\s:]*$"
 
 
@@ -72,18 +83,13 @@ def labels_in(cells: Any) -> Labels | None:
     indices = encoded.indices.to_numpy()
     is_kept = is_label[indices]
     text_of_row = (np.cumsum(is_label) - 1)[indices[is_kept]]
-    has_word_of_tables = _have(texts, OF_TABLES)[text_of_row]
+    has_word_of_tables = _have(texts, summary_words.OF_TABLES)[text_of_row]
     is_typical = has_word_of_tables | _name_groups(texts, cells)[text_of_row]
-    summaries: dict[Summary, Array] = {
-        "mean": _have(texts, OF_MEANS)[text_of_row],
-        "count": _have(texts, OF_COUNTS)[text_of_row],
-        "maximum": _have(texts, OF_MAXIMA)[text_of_row],
-        "minimum": _have(texts, OF_MINIMA)[text_of_row],
-    }
+    summaries = {summary: _have(texts, words)[text_of_row] for summary, words in _WORDS_BESIDE_SUMS.items()}
     summaries["sum"] = ~np.any(list(summaries.values()), axis=0)
     labels = Labels(np.flatnonzero(may_be_label)[is_kept], is_typical, has_word_of_tables, summaries)
-    # `Max` and `Min` are common names, which must not split the groups between other subtotals.
-    is_name = (summaries["maximum"] | summaries["minimum"]) & ~is_typical
+    # `Max`, `Min` and `Var` are common names, which must not split the groups between other subtotals.
+    is_name = np.any([summaries[summary] for summary in _ALSO_NAMES], axis=0) & ~is_typical
     return None if is_name.all() else labels.where(~is_name)
 
 
@@ -116,4 +122,5 @@ def _name_groups(texts: Any, cells: Any) -> Array:
     names = pc.utf8_trim_whitespace(pc.replace_substring_regex(texts, _at_an_end(_WORDS), "", max_replacements=1))
     wanted = names.filter(pc.not_equal(names, ""))
     groups = pc.unique(cells.filter(pc.is_in(cells, wanted))) if len(wanted) else pa.array([], names.type)
-    return pc.is_in(names, groups).to_numpy(zero_copy_only=False)
+    # `Grand Average` names all groups.
+    return pc.or_(pc.is_in(names, groups), pc.equal(names, "Grand")).to_numpy(zero_copy_only=False)
