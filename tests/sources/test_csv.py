@@ -220,8 +220,13 @@ ODD_ROWS = {
     "maxima": (BODY + "MAX;9;2,5\n", {"skip_last": 1}),
     "medians and a note": (BODY + "Median;4,5;1,75\nSource: a shop;;\n", {"skip_last": 2}),
     "deviations": (BODY + "Std. dev.;2,63;0,65\n", {"skip_last": 1}),
+    "a subtotal and a total": (BODY + "Subtotal;21;\nGrand Total;21;\n", {"skip_last": 2}),
     "totals and means": (BODY + "Total;21;7\nMean;5,25;1,75\n", {"skip_last": 2}),
     "means and totals": (BODY + "Mean;5,25;1,75\nTotal;21;7\n", {"skip_last": 2}),
+    "means and errors": (BODY + "Mean;5,25;1,75\nSD;2,63;0,65\nSEM;1,31;0,32\n", {"skip_last": 3}),
+    "means and unknown rows": (BODY + "Mean;5,25;1,75\nCI low;1,1;0,7\nCI high;9,4;2,8\n", {"skip_last": 3}),
+    "modes and means": (BODY + "Mode;3;1\nOverall mean;5,25;1,75\n", {"skip_last": 2}),
+    "means and a split note": (BODY + "Mean value;5,25;1,75\nSource:;a shop;\n", {"skip_last": 2}),
     "many statistics": (BODY + "Count;4;4\nMin;3;1\nMax;9;2,5\nMean;5,25;1,75\nSD;2,6;0,6\n", {"skip_last": 5}),
 }
 
@@ -241,10 +246,24 @@ def test_a_sum_by_chance_is_a_record(read, numbers):
     assert read("k,x\n" + "".join(f"a,{number}\n" for number in numbers))["x"] == numbers
 
 
-def test_what_pandas_describes_is_not_taken_for_records(read):
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",k,x\n0,a,1\n1,b,5\n2,c,9\n3,d,7\n4,Mean,5.5\n",
+        "x,k\n1,a\n5,b\n9,c\n7,d\n5.5,Mean\n",
+        "k,flag\na,0\nb,1\nc,1\nd,0\ne,1\nMean,0.6\n",
+    ],
+)
+def test_a_mean_is_found_in_any_column_and_of_flags(read, text):
+    with pytest.raises(ValueError, match=r"such as 'mean'.*skip_last=1"):
+        read(text)
+
+
+@pytest.mark.parametrize("percentiles", [None, [0.05, 0.5, 0.95]])
+def test_what_pandas_describes_is_not_taken_for_records(read, percentiles):
     pandas = pytest.importorskip("pandas")
     frame = pandas.DataFrame(np.random.default_rng(0).normal(size=(50, 3)), columns=list("xyz"))
-    text = pandas.concat([frame, frame.describe()]).to_csv(index_label="id")
+    text = pandas.concat([frame, frame.describe(percentiles)]).to_csv(index_label="id")
     with pytest.raises(ValueError, match=r"statistics of the other rows.*skip_last=8"):
         read(text)
     assert read(text, skip_last=8)["x"] == frame["x"].tolist()
@@ -258,6 +277,10 @@ def test_what_pandas_describes_is_not_taken_for_records(read):
         BODY + ";5;2\n",
         "max;9;2,5\n" + BODY + "max;9;2,5\n",
         "a;0;1\nb;1;0\nc;0;0\nd;1;1\nmax;1;1\n",
+        "".join(f"{letter};{number};\n" for number, letter in enumerate("ABCDEFGHIJKLMN")),
+        BODY + "Average;5;2\ne;1;1\n",
+        BODY + "Max;9;2,5\ne;1;1\n",
+        BODY + "Range;6;1,5\n",
         "mean;1;2\nstd;3;4\nmin;5;6\nmax;7;8\n",
     ],
 )

@@ -32,7 +32,6 @@ SAVED = {
     "grand total": with_sums("{} Total") + "Grand Total;;29;10,25\n",
     "on top": f"Grand Total;;29;\ncats Total;;8;\n{CATS}birds Total;;7;\n{BIRD}dogs Total;;14;\n{DOGS}",
     "only one": f"{CATS}Subtotal;;8;\n{BIRD}{DOGS}",
-    "of one group": f"{CATS}{BIRD}{DOGS}Subtotal;;29;\nGrand Total;;29;\n",
     "second column": f"{CATS}cats;Total;8;4\n;;;\n{BIRD}birds;Total;7;3\n{DOGS}dogs;Total;14;3,25\n",
     "two levels": f"{CATS};Subtotal;8;\n{BIRD};Subtotal;7;\nTotal;;15;7\n{DOGS};Subtotal;14;\nTotal;;14;3,25\n",
     "two bare levels": f"{CATS};Sum;8;\n{BIRD};Sum;7;\nSum;;15;7\n{DOGS};Sum;14;\nSum;;14;3,25\n",
@@ -44,6 +43,7 @@ SAVED = {
     "deviations": f"{CATS}cats StdDev;;1,41421;\n{BIRD}birds StdDev;;#DIV/0!;\n{DOGS}dogs StdDev;;4,04145;\n",
     "variances": f"{CATS}cats Varp;;1;\n{BIRD}birds Varp;;0;\n{DOGS}dogs Varp;;10,889;\nGrand Varp;;6,806;\n",
     "means": f"{CATS}cats Average;;4;\n{BIRD}birds Average;;7;\n{DOGS}dogs Average;;4,6667;\n",
+    "bare means": f"{CATS}Mean;;4;2\n{BIRD}Mean;;7;3\n{DOGS}Mean;;4,6667;1,08\n",
     "grand maximum": f"{CATS}cats Max;;5;\n{BIRD}birds Max;;7;\n{DOGS}dogs Max;;9;\nGrand Max;;9;\n",
     "grand mean": f"{CATS}cats Avg;;4;\n{BIRD}birds Avg;;7;\n{DOGS}dogs Avg;;4,67;\nGrand Avg;;4,83;\n",
     "counts": f"{CATS}cats Count;2;;\n{BIRD}birds Count;1;;\n{DOGS}dogs Count;3;;\n",
@@ -57,6 +57,10 @@ def test_subtotals_are_not_taken_for_records(read, name):
     assert read(SAVED[name], skip_subtotals=True) == read(CATS + BIRD + DOGS)
     kept = read(SAVED[name], skip_subtotals=False, skip_first=0, skip_last=0)
     assert len(kept["kind"][1]) == len(SAVED[name].replace(";;;\n", "").splitlines())
+
+
+def test_the_subtotal_of_the_only_group_is_left_out_with_the_total(read):
+    assert read(f"{CATS}{DOGS}Subtotal;;22;\nGrand Total;;22;\n", skip_subtotals=True) == read(CATS + DOGS)
 
 
 def test_the_message_names_the_first_subtotal(read):
@@ -102,6 +106,16 @@ def test_a_record_named_max_does_not_split_its_group(read):
     assert read(rows, skip_subtotals=True) == read((CATS + BIRD + DOGS).replace("dogs;d", "Max;d"))
 
 
+@pytest.mark.parametrize("label", ["{} Total", "Total {}"])
+@pytest.mark.parametrize("group", ["Max", "Min Li", "Var", "Mean", "cats Max"])
+def test_a_group_may_have_the_name_of_a_summary(read, label, group):
+    for renamed in ("dogs", "birds"):
+        rows = with_sums(label).replace(renamed, group)
+        with pytest.raises(ValueError, match="subtotal"):
+            read(rows)
+        assert read(rows, skip_subtotals=True) == read((CATS + BIRD + DOGS).replace(renamed, group))
+
+
 def test_a_subtotal_that_does_not_add_up_is_neither_kept_nor_dropped(read):
     with pytest.raises(ValueError, match=r"Record 4 .*'birds Total'.*may be a record"):
         read(SAVED["grand total"].replace(";;7;3", ";;70;30"), skip_subtotals=True)
@@ -117,6 +131,8 @@ ORDINARY = {
     "one sum by chance": "a,3\nb,5\ntotal,8\nc,2\n",
     "around zero": "a,-2\nb,2\nc,-2\nd,3\ne,1\nthe end result,2\nf,1\n",
     "means by chance": "above,4\nbelow,2\nabove average,3\n" * 5 + "above,4\n",
+    "a class like a maximum": "Pro,3\nPro,5\nPro,4\nPro,2\nPro,4\nPro Max,5\nPro Max,4\nPro Max,5\nPro Max,3\n",
+    "one maximum by chance": "Pro,3\nPro,5\nPro,4\nPro,2\nPro,4\nPro Max,5\n",
     "no numbers": "a,u\nb,v\nSubtotal,w\nc,u\n",
 }
 

@@ -14,6 +14,7 @@ _LARGEST_SHARE_OF_ROUNDING = 0.011
 _FLOAT_ERROR = 1e-9
 # A number of so many steps seldom fits by chance.
 _MANY_STEPS = 100
+_SUMMANDS_IF_WEAK = 2
 
 
 class GroupSums(NamedTuple):
@@ -62,7 +63,7 @@ def _with_groups_above(amounts: Amounts, labels: Labels, is_record: Array) -> Gr
     stated = amounts.values[labels.rows]
     means = groups.sums / np.maximum(groups.numbers, 1)
     is_sum = labels.summaries["sum"] & _are_close(stated, groups.sums, amounts.step * (groups.numbers + 1) / 2)
-    is_mean = labels.summaries["mean"] & labels.is_typical & _are_close(stated, means, amounts.step)
+    is_mean = labels.summaries["mean"] & _are_close(stated, means, amounts.step)
     is_count = labels.summaries["count"] & labels.is_typical & (stated == groups.records)
     is_maximum = labels.summaries["maximum"] & (stated == groups.maxima)
     is_minimum = labels.summaries["minimum"] & (stated == groups.minima)
@@ -75,6 +76,9 @@ def _with_groups_above(amounts: Amounts, labels: Labels, is_record: Array) -> Gr
     # Small numbers around zero often have one of themselves for their sum.
     is_telling = ~is_sum | (np.abs(stated) > groups.largest) | (np.abs(stated) >= _MANY_STEPS * amounts.step)
     summands = np.where(is_count, groups.records, groups.nonzero_numbers)
+    # These often fit by chance, however long their group is, so it takes two groups to prove them.
+    is_weak = is_maximum | is_minimum | (is_mean & ~labels.is_typical)
+    summands = np.where(is_weak, np.minimum(summands, _SUMMANDS_IF_WEAK), summands)
     summands = np.where(fits & is_new & is_telling & (summands > 1), summands, 0)
     # The first values of an id or of a cumulative column add up to the next one, as in 1, 2, 3 and 1, 1, 2, 4.
     if np.count_nonzero(summands) == 1 and _rises_through(amounts.values, labels.rows[summands.argmax()]):

@@ -38,7 +38,8 @@ def odd_rows(columns: Mapping[str, Any], end: End, decimal: str | None, separato
         window = [cells[:_COMPARED_ROWS].to_pylist() for cells in compared.values()]
     rows = [[cell.strip().lower() for cell in row] for row in zip(*window, strict=True)]
     statistics = rows_of_statistics(compared, rows, end)
-    for count in range(min(MOST_ODD_ROWS, len(rows) - _FEWEST_COMPARED_ROWS), statistics, -1):
+    known_count = statistics.rows if statistics else 0
+    for count in range(min(MOST_ODD_ROWS, len(rows) - _FEWEST_COMPARED_ROWS), known_count, -1):
         body = _Body(list(compared), rows[count:])
         causes = [body.oddity_of(row) for row in rows[:count]]
         if count == 1 and not causes[0] and body.numbers_in(rows[0]):
@@ -47,7 +48,10 @@ def odd_rows(columns: Mapping[str, Any], end: End, decimal: str | None, separato
                 return OddRows(1, "its numbers are the sums of their columns")
         if all(causes):
             return OddRows(count, causes[0])
-    return OddRows(statistics, "it has statistics of the other rows") if statistics else None
+    if statistics is None:
+        return None
+    example = repr(statistics.label) if statistics.label else "their means"
+    return OddRows(statistics.rows, f"that end has statistics of the other rows, such as {example}")
 
 
 class _Body:

@@ -82,17 +82,18 @@ def _refuse_odd_ends(file: File, sheet: Sheet, options: CsvOptions) -> None:
 
 
 def _refuse_subtotals(file: File, sheet: Sheet, levels: Sequence[Subtotals], options: CsvOptions) -> None:
-    """One row of totals at an end of the table is a matter for `skip_first` and `skip_last`."""
+    """A run of totals at an end of the table is a matter for `skip_first` and `skip_last`."""
     level = min(levels, key=lambda level: level.rows[0])
     row = int(level.rows[0])
-    if all(other.rows[-1] == row for other in levels):
+    rows = np.unique(np.concatenate([other.rows for other in levels]))
+    if (np.diff(rows) == 1).all():
         _refuse_odd_ends(file, sheet, options)
         distance = row if level.are_on_top else sheet.rows - 1 - row
         skipped = options.skip_first if level.are_on_top else options.skip_last
         if distance < MOST_ODD_ROWS and skipped == 0:
             return
     raise ValueError(
-        f"{_label_of(file, sheet, level.column, row)}, and its numbers sum up the rows "
+        f"{_label_of(file, sheet, level.column, row)}, and its numbers are that summary of the rows "
         f"{'below' if level.are_on_top else 'above'} it, so it seems to be a subtotal. Pass skip_subtotals=True to "
         "leave out such rows, or skip_subtotals=False if all are records."
     )
@@ -107,7 +108,7 @@ def _without_subtotals(file: File, sheet: Sheet, levels: Sequence[Subtotals]) ->
         if len(doubtful_rows):
             raise ValueError(
                 f"{_label_of(file, sheet, level.column, int(doubtful_rows[0]))}, as subtotals do, but its numbers do "
-                "not sum up its group, so it may be a record. Remove the subtotals from the file, or pass "
+                "not fit its group, so it may be a record. Remove the subtotals from the file, or pass "
                 "skip_subtotals=False and drop them with filter."
             )
     return sheet._replace(columns={name: cells.filter(is_record) for name, cells in sheet.columns.items()})

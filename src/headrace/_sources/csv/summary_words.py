@@ -19,8 +19,8 @@ OF_DOUBTFUL_SUMS = (
 OF_SUMS = (*OF_TABLES, *OF_PLAIN_SUMS, *OF_DOUBTFUL_SUMS)
 
 OF_MEANS = (
-    *("average", "avg", "mean", "mittelwert", "durchschnitt", "moyenne", "promedio", "média", "gemiddelde"),
-    *("среднее", "平均", "平均值", "평균"),
+    *("average", "averages", "avg", "mean", "mittelwert", "durchschnitt", "moyenne", "promedio", "média"),
+    *("gemiddelde", "среднее", "平均", "平均值", "평균"),
 )
 OF_COUNTS = ("count", "anzahl")
 OF_MAXIMA = ("max", "maximum", "máximo", "massimo", "максимум", "最大值", "最大値", "최대값")
@@ -28,7 +28,7 @@ OF_MINIMA = ("min", "minimum", "mínimo", "minimo", "минимум", "最小值
 
 OF_MEDIANS = ("median", "médiane", "mediana", "50%", "медиана", "中位数", "中央値")
 OF_DEVIATIONS = (
-    *("std", "stdev", "stddev", "stddevp", "std dev", "std. dev", "st. dev", "standard deviation"),
+    *("std", "stdev", "stddev", "stddevp", "std dev", "std. dev", "st. dev", "std deviation", "standard deviation"),
     *("standardabweichung", "écart-type", "écart type", "desviación estándar", "标准差", "標準偏差"),
 )
 OF_VARIANCES = ("var", "varp", "variance", "varianz", "varianza")

@@ -14,7 +14,8 @@ from headrace._sources.csv import summary_words
 
 Summary = Literal["sum", "mean", "count", "maximum", "minimum", "deviation", "variance"]
 
-_WORDS_BESIDE_SUMS: dict[Summary, tuple[str, ...]] = {
+_WORDS_OF: dict[Summary, tuple[str, ...]] = {
+    "sum": summary_words.OF_SUMS,
     "mean": summary_words.OF_MEANS,
     "count": summary_words.OF_COUNTS,
     "maximum": summary_words.OF_MAXIMA,
@@ -22,8 +23,7 @@ _WORDS_BESIDE_SUMS: dict[Summary, tuple[str, ...]] = {
     "deviation": summary_words.OF_DEVIATIONS,
     "variance": summary_words.OF_VARIANCES,
 }
-_WORDS = tuple(chain(summary_words.OF_SUMS, *_WORDS_BESIDE_SUMS.values()))
-_ALSO_NAMES: tuple[Summary, ...] = ("maximum", "minimum", "deviation", "variance")
+_WORDS = tuple(chain(*_WORDS_OF.values()))
 _LONGEST_LABEL_BYTES = 200
 _NINE = ord("9")
 
@@ -82,15 +82,43 @@ def labels_in(cells: Any) -> Labels | None:
     texts = encoded.dictionary.filter(is_label)
     indices = encoded.indices.to_numpy()
     is_kept = is_label[indices]
+    rows = np.flatnonzero(may_be_label)[is_kept]
     text_of_row = (np.cumsum(is_label) - 1)[indices[is_kept]]
-    has_word_of_tables = _have(texts, summary_words.OF_TABLES)[text_of_row]
-    is_typical = has_word_of_tables | _name_groups(texts, cells)[text_of_row]
-    summaries = {summary: _have(texts, words)[text_of_row] for summary, words in _WORDS_BESIDE_SUMS.items()}
-    summaries["sum"] = ~np.any(list(summaries.values()), axis=0)
-    labels = Labels(np.flatnonzero(may_be_label)[is_kept], is_typical, has_word_of_tables, summaries)
+
+    summaries, names_group = _summaries_of(texts, cells)
+    has_word_of_tables = _have(texts, summary_words.OF_TABLES)
     # `Max`, `Min` and `Var` are common names, which must not split the groups between other subtotals.
-    is_name = np.any([summaries[summary] for summary in _ALSO_NAMES], axis=0) & ~is_typical
-    return None if is_name.all() else labels.where(~is_name)
+    is_name = ~(names_group | summaries["sum"] | summaries["mean"] | summaries["count"])
+    is_name |= ~summaries["sum"] & _are_classes(texts, rows, text_of_row)
+    labels = Labels(
+        rows,
+        (has_word_of_tables | names_group)[text_of_row],
+        has_word_of_tables[text_of_row],
+        {summary: is_meant[text_of_row] for summary, is_meant in summaries.items()},
+    )
+    return None if is_name.all() else labels.where(~is_name[text_of_row])
+
+
+def _summaries_of(texts: Any, cells: Any) -> tuple[dict[Summary, Array], Array]:
+    """Which texts may stand for each summary, and which of them name a group of the column."""
+    has_word = {summary: _have(texts, words) for summary, words in _WORDS_OF.items()}
+    of_group = {
+        summary: has_word[summary] & _name_groups(texts, words, cells) if has_word[summary].any() else has_word[summary]
+        for summary, words in _WORDS_OF.items()
+    }
+    names_group = np.any(list(of_group.values()), axis=0)
+    # `Max Total` has two words. It is a sum if there is a group `Max`.
+    summaries = {summary: np.where(names_group, of_group[summary], has_word[summary]) for summary in _WORDS_OF}
+    return summaries, names_group
+
+
+def _are_classes(texts: Any, rows: Array, text_of_row: Array) -> Array:
+    """`Pro Max` is no maximum of `Pro` if it stands in two rows running, or if there is a `Pro Max Total`."""
+    is_repeat = (np.diff(rows) == 1) & (np.diff(text_of_row) == 0)
+    sums = texts.filter(_have(texts, summary_words.OF_SUMS))
+    is_class = pc.is_in(texts, _without(summary_words.OF_SUMS, sums)).to_numpy(zero_copy_only=False)
+    is_class[text_of_row[1:][is_repeat]] = True
+    return is_class
 
 
 def _may_be_labels(cells: Any) -> Array:
@@ -118,8 +146,12 @@ def _have(texts: Any, words: Iterable[str]) -> Array:
     return pc.match_substring_regex(texts, _at_an_end(words)).to_numpy(zero_copy_only=False)
 
 
-def _name_groups(texts: Any, cells: Any) -> Array:
-    names = pc.utf8_trim_whitespace(pc.replace_substring_regex(texts, _at_an_end(_WORDS), "", max_replacements=1))
+def _without(words: Iterable[str], texts: Any) -> Any:
+    return pc.utf8_trim_whitespace(pc.replace_substring_regex(texts, _at_an_end(words), "", max_replacements=1))
+
+
+def _name_groups(texts: Any, words: Iterable[str], cells: Any) -> Array:
+    names = _without(words, texts)
     wanted = names.filter(pc.not_equal(names, ""))
     groups = pc.unique(cells.filter(pc.is_in(cells, wanted))) if len(wanted) else pa.array([], names.type)
     # `Grand Average` names all groups.
